@@ -1,0 +1,1 @@
+"""A coverage-guided dtype fuzzer for torch.compile."""

@@ -1,0 +1,1 @@
+"""Verdicts, findings, and the messages between coordinator and workers."""

@@ -1,0 +1,93 @@
+"""What the oracle says about one compiled function."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from dtfuzz.program.dtypes import Number
+
+
+class Verdict(StrEnum):
+    MATCH = "match"
+    ROUNDING = "rounding"
+    UNDEFINED = "undefined"
+    UNJUDGED = "unjudged"
+    BUG = "bug"
+
+
+class Kind(StrEnum):
+    """The kinds of bug, most serious first."""
+
+    VALUE = "value"
+    DTYPE = "dtype"
+    SHAPE = "shape"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    COMPILE_ERROR = "compile-error"
+    SCALAR_ROUNDING = "scalar-rounding"
+    SPECIAL_VALUE = "special-value"
+    MISSING_ERROR = "missing-error"
+    ACCURACY = "accuracy"
+
+    @property
+    def family(self) -> Kind:
+        """One wrong formula shows as any of three kinds, depending only on the inputs."""
+        return Kind.VALUE if self in (Kind.SPECIAL_VALUE, Kind.ACCURACY) else self
+
+
+class Blame(StrEnum):
+    COMPILED = "compiled"
+    EAGER = "eager"
+    UNKNOWN = "unknown"
+
+
+class Part(StrEnum):
+    OUTPUT = "output"
+    GRADIENT = "gradient"
+    INPUT = "input"  # as the call left it
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One result that is wrong and, for a wrong value, its worst element."""
+
+    part: Part
+    position: int  # among the flattened outputs or, for the other parts, the flattened arguments
+    dtype: str  # eager's, as torch prints it without the prefix
+    shape: tuple[int, ...]
+    index: tuple[int, ...] = ()
+    eager: Number | None = None
+    compiled: Number | None = None
+    fp64: Number | None = None
+    low: Number | None = None  # the legal results; -0.0 counts as below 0.0; None: only NaN
+    high: Number | None = None
+    nan_legal: bool = False
+    ulps: float | None = None  # from eager to compiled; None unless both are finite
+    differing: int = 0  # elements of this result outside the envelope
+    operands: tuple[Number, ...] = ()  # of `Judgement.op` at this element, where it is pointwise
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    kind: Kind | None = None
+    blame: Blame | None = None
+    op: str | None = None  # the first ATen op that goes wrong, such as "remainder"
+    source: str | None = None  # file:line of that op; for an error, the frame that raised it
+    reason: str | None = None  # one line: why it is unjudged, or what went wrong
+    evidence: Evidence | None = None
+    elements: int = 0  # compared
+    too_wide: int = 0  # of those, the ones that differ and whose envelope says nothing
+
+    @property
+    def is_bug(self) -> bool:
+        return self.verdict is Verdict.BUG
+
+
+def bug(kind: Kind, reason: str, source: str | None = None) -> Judgement:
+    return Judgement(Verdict.BUG, kind, Blame.COMPILED, reason=reason, source=source)
+
+
+def unjudged(reason: str) -> Judgement:
+    return Judgement(Verdict.UNJUDGED, reason=reason)

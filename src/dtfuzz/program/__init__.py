@@ -1,0 +1,1 @@
+"""The graph as immutable data; to and from JSON; to plain Python source."""

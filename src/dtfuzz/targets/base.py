@@ -1,0 +1,79 @@
+"""The interface that every target implements."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from dtfuzz.model.messages import Scope
+from dtfuzz.model.target import TargetName
+from dtfuzz.program.graph import Program
+
+Function = Callable[..., Any]
+
+
+class CompileFailure(Exception):
+    """The compiler failed on a function that eager runs: a finding."""
+
+    def __init__(self, message: str, frame: str | None = None) -> None:
+        super().__init__(message)
+        self.frame = frame  # the innermost compiler frame, as "path/in/torch.py:function"
+
+
+class Unsupported(Exception):
+    """The target declines the function, as it may: counted, never filed."""
+
+
+class MachineFault(Exception):
+    """Out of memory, a full disk, a killed or broken C++ compiler: never a torch bug."""
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One function to compile."""
+
+    fn: Function
+    calls: Sequence[tuple[Any, ...]]  # arguments, one tuple per distinct call; may be mutated
+    dynamic: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)  # Inductor settings
+    program: Program | None = None  # when the function was rendered from one
+
+
+@dataclass(frozen=True)
+class Lowered:
+    kernels: tuple[str, ...]  # generated source
+    # Call after `Target.link`. Returns the compiled function, or None from a target that only
+    # type-checks. Raises CompileFailure or Unsupported.
+    load: Callable[[], Function | None]
+
+
+class Target(ABC):
+    """Compiles for one back end and device, in two steps so that builds can be shared."""
+
+    batch_size = 1  # graphs worth lowering before one `link`
+
+    def __init__(self, name: TargetName, *, fast: bool) -> None:
+        """Without `fast`, only the public API is used. Raises UserError if it cannot run here."""
+        self.name = name
+        self.fast = fast
+
+    @property
+    def device(self) -> str:
+        """Where inputs live and eager runs."""
+        return self.name.device
+
+    def narrow(self, scope: Scope) -> Scope:
+        """The part of `scope` that this target can take."""
+        return scope
+
+    @abstractmethod
+    def lower(self, unit: Unit) -> Lowered:
+        """Generate code. Raises CompileFailure, Unsupported or MachineFault."""
+
+    def link(self) -> None:  # noqa: B027
+        """Build what `lower` has put off. One bad graph must not sink the rest."""
+
+    def reset(self) -> None:  # noqa: B027
+        """Forget every function compiled so far."""
