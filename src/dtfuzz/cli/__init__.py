@@ -1,0 +1,55 @@
+"""The command line: a thin front over the library.
+
+Every command's module is imported for `--help`, so none may import torch at its top.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Annotated
+
+import typer
+
+from dtfuzz.cli import status
+from dtfuzz.cli.options import Exit
+from dtfuzz.errors import UserError
+from dtfuzz.report.text import one_line
+
+app = typer.Typer(
+    name="dtfuzz",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(status.status)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"dtfuzz {version('dtfuzz')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _dtfuzz(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Find dtype bugs in torch.compile, and follow them from finding to regression test."""
+
+
+def main() -> None:
+    if hasattr(sys.stdout, "reconfigure"):
+        # Stored text may hold characters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="dtfuzz")
+    except UserError as error:
+        print(f"dtfuzz: {one_line(str(error))}", file=sys.stderr)
+        sys.exit(Exit.USAGE)

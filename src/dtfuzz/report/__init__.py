@@ -1,0 +1,1 @@
+"""Rank findings; render reproducers, drafts and regression suites."""

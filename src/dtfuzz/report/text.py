@@ -1,0 +1,53 @@
+"""Keep stored text as text: in the terminal, in Python comments and in Markdown."""
+
+from __future__ import annotations
+
+import re
+from datetime import UTC, datetime
+
+SETTING_KEY = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*", re.ASCII)
+
+
+def one_line(text: str) -> str:
+    """Without line breaks, and with control and direction characters spelt out."""
+    return _spelt_out(" ".join(text.split()))
+
+
+def block(text: str) -> str:
+    """Like `one_line`, but the lines and their indentation stay."""
+    return "\n".join(_spelt_out(line.expandtabs(4)) for line in text.splitlines())
+
+
+def comment(text: str) -> str:
+    """One ASCII comment line. On a file's first two lines it could name an encoding: go lower."""
+    return "# " + one_line(text).encode("ascii", "backslashreplace").decode()
+
+
+def code_span(text: str) -> str:
+    """Markdown that shows `text` as it is, so that it can neither link nor mention anyone."""
+    text = one_line(text)
+    ticks = "`" * (_longest_backticks(text) + 1)
+    return f"{ticks} {text} {ticks}" if "`" in text or not text else f"`{text}`"
+
+
+def code_block(text: str, language: str = "") -> str:
+    fence = "`" * max(len("```"), _longest_backticks(text) + 1)
+    return f"{fence}{language}\n{block(text)}\n{fence}"
+
+
+def moment(timestamp: float) -> str:
+    return datetime.fromtimestamp(timestamp, UTC).strftime("%Y-%m-%d %H:%M UTC")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _spelt_out(line: str) -> str:
+    if line.isprintable():
+        return line
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
+
+
+def _longest_backticks(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)

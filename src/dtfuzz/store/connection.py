@@ -1,0 +1,191 @@
+"""Open a store, and turn every way that SQLite can fail into a message."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dtfuzz.errors import UserError
+from dtfuzz.store import schema
+from dtfuzz.store.records import Damaged
+
+if TYPE_CHECKING:
+    from sqlite_utils import Database
+
+BUSY_SECONDS = 20.0  # far longer than any transaction of ours
+MAX_WAL_BYTES = 2**24  # what the log is cut back to, after a slow reader has let it grow
+# WAL needs memory shared by every process that has the file open, which these cannot promise.
+_NETWORK_FILE_SYSTEMS = (
+    *("nfs", "cifs", "smb", "afs", "afp", "webdav", "9p", "virtiofs", "vboxsf", "fuse", "macfuse"),
+    *("lustre", "gpfs", "beegfs", "ceph", "glusterfs", "panfs", "wekafs", "pvfs", "gfs2", "ocfs2"),
+)
+_KEPT = "what was committed is kept"
+_PROBLEMS = {
+    sqlite3.SQLITE_BUSY: "is locked by another process; try again when that has finished",
+    sqlite3.SQLITE_FULL: f"cannot grow because the disk is full; {_KEPT}",
+    sqlite3.SQLITE_IOERR: f"met an I/O error (is the disk full, or a quota reached?); {_KEPT}",
+    sqlite3.SQLITE_CORRUPT: "is corrupt; the sqlite3 shell's `.recover` may salvage it",
+    sqlite3.SQLITE_NOTADB: "is not a dtfuzz store: it is not an SQLite database",
+    sqlite3.SQLITE_READONLY: "cannot be written: it or its folder is read-only",
+    sqlite3.SQLITE_CANTOPEN: "cannot be opened; check its and its folder's permissions",
+}
+_PRIMARY_CODE = 0xFF  # the rest of an extended result code gives detail
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        code = getattr(error, "sqlite_errorcode", 0) & _PRIMARY_CODE
+        problem = _PROBLEMS.get(code, f"is damaged: {error!s:.200}")
+        raise UserError(f"the store {path} {problem}") from error
+    except Damaged as error:
+        raise UserError(f"the store {path} is damaged: {error}") from error
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[sqlite3.Connection]:
+    """A read-only snapshot. Keep it short: on a network file system it holds the writer up."""
+    require_store(path)
+    with explained(path), closing(_connect(path, _reading_mode(path))) as connection:
+        version = _version(connection, path)
+        if version == 0:
+            raise UserError(f"the store {path} is empty; `dtfuzz run` fills it")
+        if version < len(schema.MIGRATIONS):
+            open_for_writing(path).close()
+        connection.execute("PRAGMA query_only = ON")
+        connection.execute("BEGIN")
+        _check_tables(connection)
+        yield connection
+
+
+@contextmanager
+def editing(path: Path) -> Iterator[Database]:
+    """One transaction on an existing store. It needs no campaign lock."""
+    require_store(path)
+    with closing(open_for_writing(path)) as db, transaction(db, path):
+        yield db
+
+
+@contextmanager
+def transaction(db: Database, path: Path) -> Iterator[None]:
+    """All or nothing. Inside another transaction, it is part of that one."""
+    with explained(path):
+        if db.conn.in_transaction:
+            yield
+            return
+        # A deferred transaction that reads first fails at once, without waiting, if a mark lands.
+        db.conn.execute("BEGIN IMMEDIATE")
+        try:
+            yield
+            db.conn.commit()
+        except BaseException:
+            db.conn.rollback()
+            raise
+
+
+def open_for_writing(path: Path) -> Database:
+    """Creates or migrates the store. A file that is not ours is refused untouched."""
+    # sqlite-utils imports numpy and pandas, which commands that only read should not wait for.
+    from sqlite_utils import Database
+
+    with explained(path):
+        connection = _connect(path, "mode=rwc")
+        try:
+            version = _version(connection, path)
+            _choose_journal(connection, path)
+            db = Database(connection, execute_plugins=False)
+            if version < len(schema.MIGRATIONS):
+                _migrate(db, path)
+            _check_tables(connection)
+        except BaseException:
+            connection.close()
+            raise
+    return db
+
+
+def require_store(path: Path) -> None:
+    if not os.path.exists(path):
+        raise UserError(f"there is no store at {path}; `dtfuzz run` makes one, --db names another")
+    require_file(path)
+
+
+def require_file(path: Path) -> None:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise UserError(f"the store {path} is not a regular file")
+
+
+def on_network(path: Path) -> bool:
+    import psutil
+
+    real = path.resolve()
+    mounts = [m for m in psutil.disk_partitions(all=True) if real.is_relative_to(m.mountpoint)]
+    # Of two mounts at one place, the later hides the earlier.
+    nearest = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
+    return nearest is not None and nearest.fstype.lower().startswith(_NETWORK_FILE_SYSTEMS)
+
+
+def _connect(path: Path, mode: str) -> sqlite3.Connection:
+    uri = f"{path.resolve().as_uri()}?{mode}"
+    connection = sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None)
+    connection.text_factory = lambda data: data.decode(errors="replace")
+    connection.execute("PRAGMA trusted_schema = OFF")
+    return connection
+
+
+def _reading_mode(path: Path) -> str:
+    real = path.resolve()
+    in_use = any(os.path.exists(f"{real}-{suffix}") for suffix in ("wal", "journal"))
+    if not in_use and not os.access(real.parent, os.W_OK):
+        return "immutable=1"  # a WAL store cannot be opened otherwise where no log can be made
+    # With mode=ro, SQLite could neither roll back after a killed writer nor remove its own log.
+    return "mode=rw"
+
+
+def _version(connection: sqlite3.Connection, path: Path) -> int:
+    """The number of migrations applied; 0 for an empty file."""
+    application, version, objects = connection.execute(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
+        " FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if not (application or version or objects):
+        return 0
+    if application != schema.APPLICATION_ID or version < 1:
+        raise UserError(f"{path} is not a dtfuzz store: it is another program's SQLite database")
+    if version > len(schema.MIGRATIONS):
+        raise UserError(
+            f"the store {path} was written by a newer dtfuzz (schema {version}; this one knows "
+            f"up to {len(schema.MIGRATIONS)}); upgrade dtfuzz"
+        )
+    if connection.execute("SELECT 1 FROM sqlite_master WHERE type = 'trigger'").fetchone():
+        raise Damaged("it holds an SQL trigger, which dtfuzz never makes and will not run")
+    return int(version)
+
+
+def _check_tables(connection: sqlite3.Connection) -> None:
+    """A view or a virtual table in a table's place would run a stranger's SQL."""
+    rows = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage")
+    if missing := schema.TABLES - {name for (name,) in rows}:
+        raise Damaged(f"it lacks the table {min(missing)}")
+
+
+def _choose_journal(connection: sqlite3.Connection, path: Path) -> None:
+    wanted = "DELETE" if on_network(path) else "WAL"
+    (mode,) = connection.execute(f"PRAGMA journal_mode = {wanted}").fetchone()
+    # With a log, NORMAL survives any crash of ours, and a power cut costs only the last commits.
+    connection.execute(f"PRAGMA synchronous = {'NORMAL' if mode == 'wal' else 'FULL'}")
+    connection.execute(f"PRAGMA journal_size_limit = {MAX_WAL_BYTES}")
+
+
+def _migrate(db: Database, path: Path) -> None:
+    with transaction(db, path):
+        # Asked again under the write lock, since another process may have got there first.
+        for migration in schema.MIGRATIONS[_version(db.conn, path) :]:
+            migration(db)
+        db.conn.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
+        db.conn.execute(f"PRAGMA user_version = {len(schema.MIGRATIONS)}")

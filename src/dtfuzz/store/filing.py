@@ -1,0 +1,173 @@
+"""File cases and hits under findings. Campaigns and merges both go through here."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from dtfuzz.model.finding import Case, Replay
+from dtfuzz.model.verdict import Blame, Kind
+from dtfuzz.program import codec
+from dtfuzz.program.dtypes import DType
+from dtfuzz.program.graph import Literal, Program
+from dtfuzz.store import records
+from dtfuzz.store.findings import CASE_ORDER, CaseDetails, Status
+
+if TYPE_CHECKING:
+    from sqlite_utils import Database
+
+MAX_VARIANTS = 8  # enough to show which dtypes and targets a cause reaches
+MAX_KERNEL_CHARACTERS = 2**17  # a reduced case's kernel is a few thousand
+
+
+def id_of(signature: str) -> str:
+    return hashlib.sha256(signature.encode()).hexdigest()[: records.ID_DIGITS]
+
+
+def owner(db: Database, signatures: Iterable[str]) -> str | None:
+    """The finding that the first known one of these signatures belongs to."""
+    for signature in signatures:
+        row = db.execute("SELECT finding FROM signatures WHERE signature = ?", [signature])
+        if found := row.fetchone():
+            return records.finding_id(found[0])
+    return None
+
+
+def original(db: Database, finding: str) -> str:
+    """Follows a `dup` link. Links are kept flat, so one step is enough."""
+    query = "SELECT coalesce(duplicate_of, id) FROM findings WHERE id = ?"
+    if row := db.execute(query, [finding]).fetchone():
+        return records.finding_id(row[0])
+    raise records.Damaged(f"finding {finding} is missing")
+
+
+def found(db: Database, signature: str, now: float) -> str:
+    """Start a finding. It is whole once it has a case."""
+    finding = id_of(signature)
+    db.execute(
+        "INSERT OR IGNORE INTO findings (id, signature, first_seen, last_seen, status, regressed,"
+        " marked, hits) VALUES (?, ?, ?, ?, ?, 0, 0, 0)",
+        [finding, signature, now, now, Status.OPEN],
+    )
+    return finding
+
+
+def add_signatures(db: Database, finding: str, signatures: Iterable[str]) -> None:
+    rows = ((signature, finding) for signature in signatures)
+    db.conn.executemany("INSERT OR IGNORE INTO signatures VALUES (?, ?)", rows)
+
+
+def add_case(db: Database, finding: str, case: Case, campaign: str, now: float) -> None:
+    digest = codec.digest(case.program)
+    earlier = db.execute(
+        "SELECT confirmation FROM cases WHERE finding = ? AND target = ? AND digest = ?",
+        [finding, case.target, digest],
+    ).fetchone()
+    if earlier and _sureness(case.confirmation) <= _sureness(earlier[0]):
+        return
+    details = CaseDetails(
+        case.judgement, case.signatures, case.aten_ops, case.ablation, case.elsewhere
+    )
+    row = {
+        "finding": finding,
+        "target": case.target,
+        "digest": digest,
+        "campaign": campaign,
+        "found": now,
+        "severity": case.severity,
+        "size": len(case.program.nodes),
+        "title": records.storable(case.title),
+        "kind": case.judgement.kind or Kind.VALUE,
+        "blame": case.judgement.blame or Blame.UNKNOWN,
+        "ops": " ".join(case.program.ops),
+        "dtypes": " ".join(_dtypes(case.program)),
+        "confirmation": case.confirmation,
+        "details": records.dump(details),
+        "program": codec.dumps(case.program),
+        "kernel": records.storable(case.kernel[:MAX_KERNEL_CHARACTERS]),
+    }
+    db.table("cases").insert(row, replace=True)
+    _evict(db, finding)
+    _summarise(db, finding)
+
+
+def add_hit(db: Database, finding: str, campaign: str, now: float) -> bool:
+    """Returns whether this reopened a fixed finding."""
+    db.execute(
+        "INSERT INTO hits VALUES (?, ?, 1) ON CONFLICT (finding, campaign)"
+        " DO UPDATE SET amount = amount + 1",
+        [finding, campaign],
+    )
+    db.execute("UPDATE findings SET hits = hits + 1, last_seen = ? WHERE id = ?", [now, finding])
+    return reopen(db, finding, now)
+
+
+def reopen(db: Database, finding: str, now: float) -> bool:
+    changed = db.execute(
+        "UPDATE findings SET status = ?, regressed = 1, marked = ? WHERE id = ? AND status = ?",
+        [Status.OPEN, now, finding, Status.FIXED],
+    )
+    return changed.rowcount > 0
+
+
+def add_replay(db: Database, finding: str, version: str, result: Replay, now: float) -> None:
+    """The latest result on each version stands, but one that could not run replaces nothing."""
+    db.execute(
+        "INSERT INTO replays VALUES (?, ?, ?, ?) ON CONFLICT (finding, version) DO UPDATE"
+        " SET result = excluded.result, replayed = excluded.replayed"
+        " WHERE excluded.replayed > replayed AND excluded.result != ?",
+        [finding, records.storable(version), result, now, Replay.SKIPPED],
+    )
+
+
+def _sureness(confirmation: object) -> int:
+    """How much a confirmation tells: a later look at a case replaces one that told less."""
+    order = (None, Replay.SKIPPED, Replay.PASSES, Replay.FLAKY, Replay.FAILS)
+    return order.index(confirmation) if confirmation in order else 0
+
+
+def _dtypes(program: Program) -> list[DType]:
+    literals = (arg.value for n in program.nodes for arg in n.args if isinstance(arg, Literal))
+    used = (*(tensor.dtype for tensor in program.tensors), *literals, program.autocast)
+    return list(dict.fromkeys(item for item in used if isinstance(item, DType)))
+
+
+def _evict(db: Database, finding: str) -> None:
+    """Keep the best case, the best that has an ablation, and then a spread of the others."""
+    db.execute(
+        f"""
+        DELETE FROM cases WHERE rowid IN (
+            SELECT id FROM (
+                SELECT rowid AS id,
+                    row_number() OVER (ORDER BY {CASE_ORDER}) AS place,
+                    row_number() OVER (PARTITION BY confirmation ORDER BY {CASE_ORDER}) AS checked,
+                    row_number() OVER (PARTITION BY target ORDER BY {CASE_ORDER}) AS there,
+                    row_number() OVER (
+                        PARTITION BY target, kind, ops, dtypes ORDER BY {CASE_ORDER}
+                    ) AS alike
+                FROM cases WHERE finding = ?
+            )
+            ORDER BY place > 1, checked > 1, there > 1, alike, place LIMIT -1 OFFSET ?
+        )
+        """,
+        [finding, MAX_VARIANTS],
+    )
+
+
+def _summarise(db: Database, finding: str) -> None:
+    db.execute(
+        f"""
+        UPDATE findings SET
+            (title, kind, blame, target, severity, ops) = (
+                SELECT title, kind, blame, target, severity, ops FROM cases
+                WHERE finding = :id ORDER BY {CASE_ORDER} LIMIT 1
+            ),
+            confirmation = (
+                SELECT confirmation FROM cases WHERE finding = :id AND confirmation IS NOT NULL
+                ORDER BY {CASE_ORDER} LIMIT 1
+            )
+        WHERE id = :id
+        """,
+        {"id": finding},
+    )

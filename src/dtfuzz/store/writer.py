@@ -1,0 +1,288 @@
+"""The only way a campaign's results reach the store."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import secrets
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Self
+
+from dtfuzz.model.finding import Case, Environment, Hit, Trigger
+from dtfuzz.model.messages import GraphResult
+from dtfuzz.model.verdict import Verdict
+from dtfuzz.program import codec
+from dtfuzz.program.graph import Program
+from dtfuzz.store import backlog, connection, filing, lock, progress, records
+from dtfuzz.store.corpus import CorpusEntry, list_corpus
+from dtfuzz.store.findings import Status
+from dtfuzz.store.progress import SIGNALS, Topic, WorkerHealth
+
+__all__ = ["CampaignWriter", "CorpusEntry", "Recorded", "WorkerHealth"]
+
+MAX_NAMES = 200  # distinct reasons or counters in one topic of one campaign; the rest are OTHER
+MAX_NAME_LENGTH = 200
+OTHER = "other"
+MAX_SAMPLES = 256  # of one campaign's timeline: about one for every few pixels of a chart
+FIRST_SAMPLE_SECONDS = 2.0
+_OPEN_ENDED = (Topic.COUNTER, Topic.UNJUDGED, Topic.ROUNDING, Topic.UNDEFINED)
+
+
+@dataclass(frozen=True)
+class Recorded:
+    finding_id: str
+    signature: str  # the finding's first
+    new: bool
+    reopened: bool
+
+
+def build_of(environment: Environment) -> str:
+    """What decides the generated code. Another host or OS release with the same build resumes."""
+    e = environment
+    parts = (e.torch_version, e.torch_commit, e.cpu, e.setup_digest, e.settings)
+    return hashlib.sha256(records.dump(parts).encode()).hexdigest()[: records.ID_DIGITS]
+
+
+class CampaignWriter:
+    """Holds the store's lock. Each call is atomic; `transaction` makes several calls so."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with ExitStack() as stack:
+            stack.enter_context(lock.exclusive(path))
+            self._db = stack.enter_context(closing(connection.open_for_writing(path)))
+            self._resources = stack.pop_all()
+        self._campaign = secrets.token_hex(8)
+        self._build = ""
+        self._names: dict[Topic, set[str]] = {topic: set() for topic in _OPEN_ENDED}
+        self._last_hit = 0
+        self._last_sample = 0.0
+        self._sample_seconds = FIRST_SAMPLE_SECONDS
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with connection.explained(self.path):
+            self._resources.close()
+
+    def transaction(self) -> AbstractContextManager[None]:
+        return connection.transaction(self._db, self.path)
+
+    def begin(
+        self, seed: int, arguments: dict[str, object], environment: Environment
+    ) -> str | None:
+        """Start a campaign. Returns a notice if torch has changed since the last one."""
+        self._build = build_of(environment)
+        now = time.time()
+        with self.transaction():
+            earlier = progress.campaigns(self._db.conn)
+            self._last_hit = backlog.last_id(self._db.conn)
+            row = {
+                "id": self._campaign,
+                "build": self._build,
+                "seed": str(seed),
+                "next_index": 0,
+                "started": now,
+                "updated": now,
+                "arguments": json.dumps(arguments, default=str),
+                "environment": records.dump(environment),
+            }
+            self._db.table("campaigns").insert(row)
+            self._db.execute("DELETE FROM workers")
+            self._sample(now)
+        return _torch_change(earlier[-1].environment, environment) if earlier else None
+
+    def end(self) -> None:
+        now = time.time()
+        with self.transaction():
+            self._db.execute(
+                "UPDATE campaigns SET updated = ?, ended = ? WHERE id = ?",
+                [now, now, self._campaign],
+            )
+            self._db.execute("UPDATE workers SET state = 'stopped'")
+            self._sample(now)
+
+    def next_index(self, seed: int) -> int:
+        """How many graph indices campaigns with this seed have been handed."""
+        return self._number("SELECT max(next_index) FROM campaigns WHERE seed = ?", str(seed))
+
+    def reserve(self, index: int) -> None:
+        """Every index below this one has been handed out."""
+        self._write(
+            "UPDATE campaigns SET next_index = max(next_index, ?) WHERE id = ?",
+            [(index, self._campaign)],
+        )
+
+    def record_graphs(self, results: Sequence[GraphResult]) -> None:
+        """Only sums are kept, so that the store does not grow with the graphs run."""
+        sums: Counter[tuple[Topic, str]] = Counter()
+        for result in results:
+            sums[Topic.GRAPHS, f"{result.target}|{result.verdict}"] += 1
+            sums[Topic.TOTALS, "input_sets"] += result.input_sets
+            sums[Topic.TOTALS, "elements"] += result.elements
+            sums[Topic.TOTALS, "too_wide"] += result.too_wide
+            if result.verdict in (Verdict.UNJUDGED, Verdict.ROUNDING, Verdict.UNDEFINED):
+                topic = Topic(result.verdict)
+                sums[topic, self._bounded(topic, result.reason or OTHER)] += 1
+            for op_and_dtype in {cell.rpartition("|")[0] for cell in result.features.cells}:
+                sums[Topic.TRIED, op_and_dtype] += 1
+        self._tally(sums)
+
+    def count(self, name: str, amount: float = 1) -> None:
+        self._tally({(Topic.COUNTER, self._bounded(Topic.COUNTER, name)): amount})
+
+    def features(self) -> dict[str, set[str]]:
+        query = "SELECT name FROM features WHERE build = ? AND signal = ?"
+        with connection.explained(self.path):
+            return {
+                signal: {records.text(n) for (n,) in self._db.execute(query, [self._build, signal])}
+                for signal in SIGNALS
+            }
+
+    def add_features(self, signal: str, names: Iterable[str]) -> None:
+        rows = ((self._build, signal, records.storable(name)) for name in names)
+        self._write("INSERT OR IGNORE INTO features VALUES (?, ?, ?)", rows)
+
+    def corpus(self) -> list[CorpusEntry]:
+        with connection.explained(self.path):
+            return list_corpus(self._db.conn)
+
+    def add_to_corpus(self, program: Program, features: frozenset[str], origin: str) -> None:
+        """A program that is already there keeps its origin; it gains features if it had none."""
+        row = (codec.digest(program), records.storable(origin), time.time())
+        self._write(
+            "INSERT INTO corpus VALUES (?, ?, ?, ?, ?) ON CONFLICT (id)"
+            " DO UPDATE SET features = excluded.features WHERE features = '[]'",
+            [(*row, records.dump(features), codec.dumps(program))],
+        )
+
+    def remove_from_corpus(self, ids: Iterable[str]) -> None:
+        self._write("DELETE FROM corpus WHERE id = ?", ((digest,) for digest in ids))
+
+    def push_hit(self, hit: Hit) -> int:
+        # SQLite would reuse the id of a hit that was dropped while a worker still has it.
+        self._last_hit += 1
+        with self.transaction():
+            hit_id = backlog.push(self._db.conn, self._build, hit, self._last_hit)
+            if dropped := backlog.trim(self._db.conn, self._build):
+                self.count("dropped: the backlog is full", dropped)
+        return hit_id
+
+    def backlog(self, limit: int | None = None) -> list[tuple[int, Hit]]:
+        with connection.explained(self.path):
+            return backlog.waiting(self._db.conn, self._build, limit)
+
+    def drop_hit(self, hit_id: int) -> None:
+        self._write("DELETE FROM backlog WHERE id = ?", [(hit_id,)])
+
+    def record_case(self, case: Case, triggers: Sequence[Trigger]) -> Recorded:
+        db, now = self._db, time.time()
+        with self.transaction():
+            known = filing.owner(db, case.signatures)
+            finding = filing.original(db, known or filing.found(db, case.signatures[0], now))
+            filing.add_signatures(db, finding, case.signatures)
+            filing.add_case(db, finding, case, self._campaign, now)
+            reopened = filing.add_hit(db, finding, self._campaign, now)
+            rows = ((self._build, records.dump(trigger), finding) for trigger in triggers)
+            self._write("INSERT OR IGNORE INTO triggers VALUES (?, ?, ?)", rows)
+            (first,) = db.execute("SELECT signature FROM findings WHERE id = ?", [finding])
+            return Recorded(finding, records.text(first[0]), known is None, reopened)
+
+    def record_attributed(self, signature: str) -> None:
+        with self.transaction():
+            if known := filing.owner(self._db, [signature]):
+                finding = filing.original(self._db, known)
+                filing.add_hit(self._db, finding, self._campaign, time.time())
+
+    def knowledge(self) -> tuple[frozenset[str], tuple[tuple[Trigger, str], ...]]:
+        """A fixed finding's triggers are left out: a regression must be shown, not presumed."""
+        with connection.explained(self.path):
+            signatures = self._db.execute("SELECT signature FROM signatures").fetchall()
+            triggers = self._db.execute(
+                "SELECT DISTINCT pattern, root.signature FROM triggers"
+                " JOIN findings f ON f.id = finding"
+                " JOIN findings root ON root.id = coalesce(f.duplicate_of, f.id)"
+                " WHERE build = ? AND root.status != ? ORDER BY 1, 2",
+                [self._build, Status.FIXED],
+            )
+            return (
+                frozenset(records.text(signature) for (signature,) in signatures),
+                tuple((records.load(Trigger, t), records.text(first)) for t, first in triggers),
+            )
+
+    def link_report(self, finding_id: str, report: str) -> None:
+        """The finding has the same cause as a seed, which was reported there."""
+        self._write(
+            "UPDATE findings SET upstream = coalesce(upstream, ?) WHERE id = ?",
+            [(records.storable(report), finding_id)],
+        )
+
+    def finding_count(self) -> int:
+        return self._number("SELECT count(*) FROM findings WHERE duplicate_of IS NULL")
+
+    def heartbeat(self, workers: Sequence[WorkerHealth]) -> None:
+        now = time.time()
+        with self.transaction():
+            self._db.execute("UPDATE campaigns SET updated = ? WHERE id = ?", [now, self._campaign])
+            self._db.execute("DELETE FROM workers")
+            self._write("INSERT OR REPLACE INTO workers VALUES (?,?,?,?,?)", map(astuple, workers))
+            if now - self._last_sample >= self._sample_seconds:
+                self._sample(now)
+
+    def _sample(self, now: float) -> None:
+        """Add to the timeline. When that is full, every second sample goes and the pace halves."""
+        self._last_sample = now
+        graphs = self._number("SELECT total(amount) FROM tallies WHERE topic = ?", Topic.GRAPHS)
+        features = "SELECT count(*) FROM features WHERE build = ? AND signal = ?"
+        coverage = (self._number(features, self._build, signal) for signal in SIGNALS)
+        row = (self._campaign, now, graphs, self.finding_count(), *coverage)
+        self._write("INSERT OR REPLACE INTO timeline VALUES (?, ?, ?, ?, ?, ?, ?)", [row])
+        query = "SELECT rowid FROM timeline WHERE campaign = ? ORDER BY at"
+        samples = self._db.execute(query, [self._campaign]).fetchall()
+        if len(samples) > MAX_SAMPLES:
+            self._write("DELETE FROM timeline WHERE rowid = ?", samples[1:-1:2])
+            self._sample_seconds *= 2
+
+    def _bounded(self, topic: Topic, name: str) -> str:
+        name, known = records.storable(name[:MAX_NAME_LENGTH]), self._names[topic]
+        if name not in known and len(known) >= MAX_NAMES:
+            return OTHER
+        known.add(name)
+        return name
+
+    def _tally(self, sums: Mapping[tuple[Topic, str], float]) -> None:
+        self._write(
+            "INSERT INTO tallies VALUES (?, ?, ?, ?) ON CONFLICT (topic, name, campaign)"
+            " DO UPDATE SET amount = amount + excluded.amount",
+            ((topic.value, name, self._campaign, n) for (topic, name), n in sums.items()),
+        )
+
+    def _write(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        with self.transaction():
+            self._db.conn.executemany(statement, rows)
+
+    def _number(self, query: str, *values: object) -> int:
+        with connection.explained(self.path):
+            return records.whole(self._db.conn.execute(query, values).fetchone()[0] or 0)
+
+
+def _torch_change(before: Environment, now: Environment) -> str | None:
+    old, new = before.torch_version, now.torch_version
+    if old == new:
+        if before.torch_commit == now.torch_commit:
+            return None
+        old, new = f"{old} ({before.torch_commit:.10})", f"{new} ({now.torch_commit:.10})"
+    return (
+        f"this store was last used with torch {old!r:.80}, and this is {new!r:.80}: findings and "
+        "corpus carry over, while coverage and unreduced hits are kept apart for each build; "
+        "`dtfuzz recheck` shows which findings remain"
+    )
