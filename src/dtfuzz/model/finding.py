@@ -60,7 +60,7 @@ class Trigger:
 
 @dataclass(frozen=True)
 class Case:
-    """A reduced divergence. The first one with a signature founds a finding; others are variants."""
+    """A reduced divergence. The first with a signature founds a finding; others are variants."""
 
     target: str
     program: Program

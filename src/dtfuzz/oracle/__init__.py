@@ -1,0 +1,1 @@
+"""Verdict and blame, from a callable and its results. It knows no target."""

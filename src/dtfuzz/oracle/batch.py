@@ -1,0 +1,61 @@
+"""Apply a function of one row's arguments to all the rows of a replay."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dtfuzz.oracle.bounds import Args
+from dtfuzz.oracle.tape import map_items
+
+
+@dataclass(frozen=True)
+class Stacked:
+    """An argument with a leading dimension of rows."""
+
+    rows: Tensor
+
+
+def map_stacked(args: Args, change: Callable[[Tensor], Tensor]) -> Args:
+    return {k: map_items(v, Stacked, lambda s: Stacked(change(s.rows))) for k, v in args.items()}
+
+
+def stacked_in(args: Args) -> list[Tensor]:
+    items = (i for v in args.values() for i in (v if isinstance(v, list) else [v]))
+    return [item.rows for item in items if isinstance(item, Stacked)]
+
+
+def apply(
+    fn: Callable[[Args], list[Tensor]], args: Args, rows: int, *, pointwise: bool, careful: bool
+) -> list[Tensor]:
+    """`careful` calls `fn` row by row, so that no verdict rests on one of vmap's batching rules."""
+    tensors = stacked_in(args)
+
+    def on(*values: Tensor) -> list[Tensor]:
+        supply = iter(values)
+        return fn({k: map_items(v, Stacked, lambda _: next(supply)) for k, v in args.items()})
+
+    if not tensors:
+        return [result.expand(rows, *result.shape) for result in on()]
+    if pointwise:
+        rank = max(tensor.dim() for tensor in tensors)
+        return on(*(aligned(tensor, rank) for tensor in tensors))
+    if not careful:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                batched: Any = torch.vmap(on)(*tensors)
+            return list(batched)
+        except (RuntimeError, IndexError, ValueError):
+            pass  # no batching rule for these arguments
+    by_row = [on(*row) for row in zip(*(tensor.unbind() for tensor in tensors), strict=True)]
+    return [torch.stack(column) for column in zip(*by_row, strict=True)]
+
+
+def aligned(rows: Tensor, rank: int) -> Tensor:
+    """Add dimensions after the first, so that each row broadcasts as it would alone."""
+    return rows[(slice(None), *[None] * (rank - rows.dim()))] if rows.dim() < rank else rows

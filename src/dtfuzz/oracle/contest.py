@@ -1,0 +1,72 @@
+"""Run a function eager and compiled on its input sets, and rule on results and errors alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dtfuzz.model.verdict import Judgement, Kind, Verdict, bug
+from dtfuzz.oracle.judge import Ruling, judge
+from dtfuzz.oracle.observe import Results, Subject, observe
+
+# What torch raises for an argument that it refuses.
+REJECTIONS = (RuntimeError, IndexError, ValueError, TypeError, ArithmeticError, AssertionError)
+
+
+@dataclass(frozen=True)
+class Runs:
+    """What one side did with each input set."""
+
+    results: dict[int, Results]
+    errors: dict[int, Exception]
+
+
+def run_sets(
+    fn: Callable[..., Any],
+    subject: Subject,
+    sets: Iterable[int],
+    guard: Callable[[int], AbstractContextManager[object]] = nullcontext,
+) -> Runs:
+    """Call `fn`, which is the subject's function or its compiled form, each time inside `guard`."""
+    runs = Runs({}, {})
+    for n in sets:
+        args = subject.arguments(n)
+        with guard(n):
+            try:
+                runs.results[n] = observe(fn, args, subject.random_incoming_grad)
+            except Exception as error:
+                runs.errors[n] = error
+    return runs
+
+
+def rule(
+    subject: Subject,
+    eager: Runs,
+    compiled: Runs,
+    explain: Callable[[Exception], Judgement],
+    *,
+    emulates_casts: bool = False,
+) -> Ruling:
+    """`explain` gives the verdict on an error that only the compiled side raised."""
+    both = {n: results for n, results in compiled.results.items() if n in eager.results}
+    ruling = Ruling(Judgement(Verdict.MATCH))
+    if both:
+        ruling = judge(subject, eager.results, both, emulates_casts=emulates_casts)
+    found = list(ruling.bugs)
+    for n in [n for n in compiled.errors if n in eager.results][:1]:
+        found.append((n, explain(compiled.errors[n])))
+    for n in [n for n in eager.errors if n in compiled.results][:1]:
+        found.append((n, bug(Kind.MISSING_ERROR, first_line(eager.errors[n]))))
+    bugs = [(n, judgement) for n, judgement in found if judgement.is_bug]
+    bugs.sort(key=lambda item: list(Kind).index(item[1].kind or Kind.VALUE))
+    if not found:
+        return ruling
+    counts = ruling.overall.elements, ruling.overall.too_wide
+    overall = replace((bugs or found)[0][1], elements=counts[0], too_wide=counts[1])
+    return Ruling(overall, tuple(bugs))
+
+
+def first_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"[:300]

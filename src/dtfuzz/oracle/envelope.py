@@ -1,0 +1,137 @@
+"""The range of legal values of each element of each result, found by sampling."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from dtfuzz.model.verdict import Part
+from dtfuzz.oracle.compare import close
+from dtfuzz.oracle.masks import Mask
+from dtfuzz.oracle.observe import Key, Subject
+from dtfuzz.oracle.plan import plan
+from dtfuzz.oracle.replay import Replay
+from dtfuzz.oracle.rules import Rows, Rules
+from dtfuzz.oracle.tape import Tape, contents
+
+Stacks = dict[Key, Tensor]  # results, with a leading dimension of input sets
+_PASS_ELEMENTS = 2**21  # per storage and pass: 16 MB of fp64
+_WIDE_SHARE = 0.5  # a range this large, relative to its ends, tells nothing about a value
+_NEGATIVE_ZERO = -math.ulp(0.0)  # stands in for -0.0, so that it sorts below 0.0
+
+
+@dataclass(frozen=True)
+class Envelope:
+    low: Tensor  # in the result's dtype; NaN where NaN is the only legal value
+    high: Tensor
+    nan: Tensor  # NaN is legal
+    mask: Tensor
+    signed_zeros: bool
+
+    def admits(self, values: Tensor) -> Tensor:
+        """Inside the range or, for floats, an ulp outside; masked and wide elements admit all."""
+        inside = (values > self.low) & (values < self.high)
+        inside |= close(values, self.low, self.signed_zeros)
+        inside |= close(values, self.high, self.signed_zeros)
+        return inside | (self.nan & (values != values)) | self.wide | (self.mask > 0)
+
+    @property
+    def wide(self) -> Tensor:
+        if not self.low.is_floating_point():
+            return self.mask == Mask.WIDE
+        low, high = self.low.double(), self.high.double()
+        size = torch.maximum(low.abs(), high.abs())
+        spread = (low != high) & (high - low >= _WIDE_SHARE * size)
+        return spread | (self.nan & (low == low)) | (self.mask == Mask.WIDE)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    envelopes: dict[Key, Envelope]
+    unbounded: tuple[str, ...]  # the ops that have no bound
+    settled_tie: bool
+
+
+class Sampler:
+    def __init__(self, subject: Subject, tape: Tape) -> None:
+        self.tape = tape
+        self.plans = {step: plan(step, tape.device) for step in tape.steps}
+        self.largest = max((length for _, length in tape.storages), default=0) or 1
+        self._subject = subject
+        self._inputs: dict[int, dict[int, Tensor]] = {}
+
+    def draw(self, sets: list[int], samples: range, rules: Rules, keys: list[Key]) -> Stacks:
+        """The results themselves: samples x input sets x the result's shape."""
+        replay = self._replay(sets, samples, rules, {}, careful=False)
+        return {key: self._read(replay, key, len(sets))[0] for key in keys}
+
+    def exact(self, input_set: int, key: Key) -> Tensor:
+        """A result with every float, scalars included, held in fp64."""
+        replay = self._replay([input_set], range(1), Rules(exact=True), {}, careful=True)
+        return replay.memory.read(self.tape.results[key])
+
+    def sample(
+        self, sets: list[int], samples: int, rules: Rules, claims: Stacks, careful: bool = False
+    ) -> Sampling:
+        """The envelopes of the results in `claims`."""
+        per_pass = max(1, _PASS_ELEMENTS // (self.largest * len(sets)))
+        drawn: dict[Key, list[tuple[Tensor, ...]]] = {key: [] for key in claims}
+        unbounded: dict[str, None] = {}
+        settled_tie = False
+        for start in range(0, samples, per_pass):
+            span = range(start, min(start + per_pass, samples))
+            replay = self._replay(sets, span, rules, claims, careful)
+            unbounded.update(dict.fromkeys(replay.unbounded))
+            settled_tie |= replay.settled_tie
+            for key in claims:
+                drawn[key].append(_extremes(*self._read(replay, key, len(sets))))
+        envelopes = {
+            key: _envelope(passes, claims[key].dtype, signed_zeros=key[0] is not Part.GRADIENT)
+            for key, passes in drawn.items()
+        }
+        return Sampling(envelopes, tuple(unbounded), settled_tie)
+
+    def _replay(
+        self, sets: list[int], samples: range, rules: Rules, claims: Stacks, careful: bool
+    ) -> Replay:
+        for n in sets:
+            if n not in self._inputs:
+                args = tree_leaves(self._subject.arguments(n))
+                self._inputs[n] = {s: contents(args[p]).cpu() for s, p in self.tape.inputs.items()}
+        inputs = {s: torch.stack([self._inputs[n][s] for n in sets]) for s in self.tape.inputs}
+        claimed = {self.tape.results[key]: values for key, values in claims.items()}
+        rows = Rows(samples, len(sets))
+        return Replay(self.tape, self.plans, inputs, rows, rules, claimed, careful)
+
+    def _read(self, replay: Replay, key: Key, sets: int) -> tuple[Tensor, Tensor]:
+        window = self.tape.results[key]
+        values, mask = replay.memory.read(window).to(window.dtype), replay.memory.mask(window)
+        shape = (len(values) // sets, sets, *window.shape)
+        if mask is None:
+            return values.reshape(shape), torch.zeros((1, *shape[1:]), dtype=torch.uint8)
+        return values.reshape(shape), mask.reshape(shape)
+
+
+def _extremes(values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    nan = values != values
+    if not values.is_floating_point():
+        return values.amin(0), values.amax(0), nan.any(0), mask.amax(0)
+    keyed = values.double().masked_fill((values == 0) & values.signbit(), _NEGATIVE_ZERO)
+    low, high = keyed.masked_fill(nan, torch.inf), keyed.masked_fill(nan, -torch.inf)
+    return low.amin(0), high.amax(0), nan.any(0), mask.amax(0)
+
+
+def _envelope(passes: list[tuple[Tensor, ...]], dtype: torch.dtype, signed_zeros: bool) -> Envelope:
+    lows, highs, nans, masks = (torch.stack(column) for column in zip(*passes, strict=True))
+    low, high = lows.amin(0), highs.amax(0)
+    if dtype.is_floating_point:
+        only_nan = low > high
+        low, high = (
+            end.masked_fill(end == _NEGATIVE_ZERO, -0.0).masked_fill(only_nan, torch.nan).to(dtype)
+            for end in (low, high)
+        )
+    return Envelope(low, high, nans.any(0), masks.amax(0), signed_zeros)

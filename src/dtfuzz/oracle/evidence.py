@@ -1,0 +1,58 @@
+"""Describe the elements that lie outside their envelope."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dtfuzz.model.verdict import Evidence, Kind
+from dtfuzz.oracle.compare import DTYPES, special, tolerated
+from dtfuzz.oracle.envelope import Envelope
+from dtfuzz.oracle.observe import Key
+
+# The kinds that a wrong element can be, by `seriousness`; 0 is an element that is not wrong.
+KINDS = {3: Kind.VALUE, 2: Kind.SPECIAL_VALUE, 1: Kind.ACCURACY}
+
+
+def seriousness(eager: Tensor, compiled: Tensor, wrong: Tensor) -> Tensor:
+    level = torch.where(special(eager, compiled), 2, torch.where(tolerated(eager, compiled), 1, 3))
+    return level * wrong
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def describe(
+    key: Key, eager: Tensor, compiled: Tensor, fp64: Tensor, envelope: Envelope, levels: Tensor
+) -> Evidence:
+    """The most telling element of one input set: the most serious, and then the furthest off."""
+    a, b = eager.double(), compiled.double()
+    distance = ((a - b).abs() / (a.abs() + b.abs() + 1)).nan_to_num(0, 0, 0)
+    flat = int((levels * 2 + distance).flatten().argmax())
+
+    def at(tensor: Tensor) -> Any:
+        return tensor.flatten()[flat].item()
+
+    index = tuple(int(i) for i in torch.unravel_index(torch.tensor(flat), eager.shape[1:] or (1,)))
+    low, high = at(envelope.low), at(envelope.high)
+    ulps = None
+    if math.isfinite(at(eager)) and math.isfinite(at(compiled)):
+        ulps = abs(at(eager) - at(compiled)) / DTYPES[eager.dtype].spacing(at(eager))
+    return Evidence(
+        *key,
+        dtype=dtype_name(eager.dtype),
+        shape=tuple(eager.shape[1:]),
+        index=index[: eager.dim() - 1],
+        eager=at(eager),
+        compiled=at(compiled),
+        fp64=at(fp64),
+        low=None if low != low else low,
+        high=None if high != high else high,
+        nan_legal=at(envelope.nan),
+        ulps=ulps if ulps is None or math.isfinite(ulps) else None,
+        differing=int((levels > 0).sum()),
+    )

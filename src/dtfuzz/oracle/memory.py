@@ -1,0 +1,107 @@
+"""The storages of a replay: one row per sample, floats held in fp64, with their masks."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from dtfuzz.oracle.masks import Mask, worst_in_row
+from dtfuzz.oracle.rules import per_row
+from dtfuzz.oracle.tape import Tape, Window
+
+
+def widened(tensor: Tensor) -> Tensor:
+    return tensor.double() if tensor.is_floating_point() else tensor
+
+
+class Memory:
+    def __init__(self, tape: Tape, inputs: dict[int, Tensor], samples: int, rows: int) -> None:
+        """`inputs` holds each input storage's contents, one row per input set."""
+        self._tape, self._rows = tape, rows
+        self._values = {s: widened(sets).repeat(samples, 1) for s, sets in inputs.items()}
+        self._values |= {s: widened(flat).expand(rows, -1) for s, flat in tape.constants.items()}
+        self._masks: dict[int, Tensor] = {}
+        self.writer: dict[int, object] = {}  # the step that last wrote each storage
+
+    def read(self, window: Window) -> Tensor:
+        dtype, _ = self._tape.storages[window.storage]
+        if window.dtype == dtype:
+            return _view(self._storage(window.storage), window)
+        # A bit-cast sees the bits of the storage's own dtype.
+        stored = self._storage(window.storage).to(dtype).contiguous().view(torch.uint8)
+        whole = stored.shape[1] - stored.shape[1] % window.dtype.itemsize
+        cast = stored[:, :whole].reshape(-1).view(window.dtype).view(self._rows, -1)
+        return widened(_view(cast, window))
+
+    def mask(self, window: Window) -> Tensor | None:
+        mask = self._masks.get(window.storage)
+        dtype, _ = self._tape.storages[window.storage]
+        if window.dtype != dtype:
+            return self._bit_cast_mask(window, mask, dtype)
+        return None if mask is None else _view(mask, window)
+
+    def write(self, window: Window, values: Tensor, mask: Tensor | None, writer: object) -> None:
+        dtype, length = self._tape.storages[window.storage]
+        self.writer[window.storage] = writer
+        if window.dtype != dtype:
+            self._masks[window.storage] = self._filled(length, Mask.NO_BOUND)
+            return
+        if math.prod(window.shape) == length and _is_contiguous(window):
+            shape = (self._rows, *window.shape)
+            self._values[window.storage] = values.expand(shape).reshape(self._rows, length)
+        else:
+            self._values[window.storage] = _updated(self._storage(window.storage), window, values)
+        old = self._masks.get(window.storage)
+        if mask is not None or old is not None:
+            old = self._filled(length, Mask.NONE) if old is None else old
+            new = torch.zeros((), dtype=torch.uint8) if mask is None else mask
+            self._masks[window.storage] = _updated(old, window, new)
+
+    def _storage(self, storage: int) -> Tensor:
+        if storage not in self._values:
+            dtype, length = self._tape.storages[storage]
+            self._values[storage] = widened(torch.zeros(self._rows, length, dtype=dtype))
+        return self._values[storage]
+
+    def _filled(self, length: int, reason: Mask) -> Tensor:
+        return torch.full((self._rows, length), int(reason), dtype=torch.uint8)
+
+    def _bit_cast_mask(
+        self, window: Window, mask: Tensor | None, dtype: torch.dtype
+    ) -> Tensor | None:
+        """The bits of a computed float are not fixed: its last one, or a NaN's, may differ."""
+        if not math.prod(window.shape):
+            return None
+        worst = self._filled(1, Mask.NONE)[:, 0] if mask is None else worst_in_row([mask])
+        if dtype.is_floating_point:
+            has_nan = self._storage(window.storage).isnan().any(1)
+            worst = torch.maximum(worst, has_nan.to(torch.uint8) * int(Mask.UNDEFINED))
+            if window.storage in self.writer and window.dtype.itemsize != dtype.itemsize:
+                worst = worst.clamp(min=int(Mask.WIDE))
+        shaped = torch.empty(()).expand(self._rows, *window.shape)
+        return per_row(worst, shaped).expand(shaped.shape) if worst.any() else None
+
+
+def _view(storage: Tensor, window: Window) -> Tensor:
+    if storage.shape[1] > 1 and storage.stride(1) != 1:
+        storage = storage.contiguous()
+    shape, stride = (len(storage), *window.shape), (storage.stride(0), *window.stride)
+    return storage.as_strided(shape, stride, storage.storage_offset() + window.offset)
+
+
+def _updated(storage: Tensor, window: Window, values: Tensor) -> Tensor:
+    # Earlier results may share memory with the storage, so it is never written in place.
+    storage = storage.clone(memory_format=torch.contiguous_format)
+    _view(storage, window).copy_(values)
+    return storage
+
+
+def _is_contiguous(window: Window) -> bool:
+    expected = 1
+    for size, stride in zip(reversed(window.shape), reversed(window.stride), strict=True):
+        if size != 1 and stride != expected:
+            return False
+        expected *= size
+    return window.offset == 0

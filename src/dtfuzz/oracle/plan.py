@@ -1,0 +1,140 @@
+"""What a replay needs to know about a step, worked out once per tape."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from dtfuzz.oracle.bounds import Args, Bound, bound_of
+from dtfuzz.oracle.compare import DTYPES, HALVES, identical
+from dtfuzz.oracle.tape import Step, Window, map_items, windows
+from dtfuzz.program.dtypes import DType
+
+# Arguments that select elements, and are never converted to the op's dtype.
+_SELECTORS = frozenset({"condition", "mask", "index", "indices", "target", "sorter", "repeats"})
+_NUMBER_TYPES = ("number", "float", "Tensor")
+_PROBE_SIZE = 512
+_PROBE_AGREEMENT = 0.98  # below it, eager's kernel is more than one rounding of the exact result
+
+
+@dataclass(frozen=True)
+class Plan:
+    bound: Bound | None
+    dtype: torch.dtype | None  # what the op computes in
+    args: Args  # without those that give only a shape or a device
+    converts: bool  # it converts its operands to `dtype` first
+    scalars: tuple[Args, ...]  # the ways to round its Python scalars, as eager's come first
+    as_eager: int  # how many of them eager might be using
+    length: int  # an upper estimate of the terms in one result
+
+
+def plan(step: Step, device: torch.device) -> Plan:
+    bound = bound_of(step)
+    args = _value_arguments(step)
+    dtype = _working_dtype(step, args, bound)
+    converts = bound is not None and (bound.pointwise or bound.promotes or "dtype" in args)
+    scalars, as_eager = _scalar_roundings(step, args, dtype, bound, device)
+    operands = [w for value in args.values() for w in windows(value)]
+    results = max((math.prod(out.shape) for out in step.outs[-1:] if out), default=1)
+    sizes = [n for w in operands for n in (*w.shape, math.prod(w.shape) // max(results, 1))]
+    return Plan(bound, dtype, args, converts, scalars, as_eager, max(sizes, default=1))
+
+
+def is_selector(name: str, window: Window) -> bool:
+    return name in _SELECTORS and not window.dtype.is_floating_point
+
+
+def _value_arguments(step: Step) -> Args:
+    args = {k: v for k, v in step.args.items() if k not in ("device", "pin_memory")}
+    if args.get("dtype") is None:
+        args.pop("dtype", None)
+    out = step.outs[0]
+    shape_only = step.name.endswith("_like") or step.name.startswith("new_")
+    if out and (shape_only or step.name in ("fill", "zero")):
+        args["self"] = torch.zeros(args["self"].shape, dtype=out.dtype)
+    if step.name == "nan_to_num" and out and out.dtype.is_floating_point:
+        # The defaults are the limits of its own dtype, whatever dtype it is replayed in.
+        limit = torch.finfo(out.dtype).max
+        defaults = {"posinf": limit, "neginf": -limit}
+        args |= {name: value for name, value in defaults.items() if args.get(name) is None}
+    return args
+
+
+def _working_dtype(step: Step, args: Args, bound: Bound | None) -> torch.dtype | None:
+    operands = [w for name, v in args.items() for w in windows(v) if not is_selector(name, w)]
+    outs = [out.dtype for out in step.outs if out]
+    if bound and bound.pointwise and outs[0] is torch.bool:
+        pair = [args[name] for name in ("self", "other") if name in args]
+        samples = [map_items(value, Window, _stand_in) for value in pair]
+        return torch.result_type(*samples) if len(samples) == 2 else operands[0].dtype
+    if bound and bound.promotes:
+        dtype = operands[0].dtype
+        for operand in operands:
+            dtype = torch.promote_types(dtype, operand.dtype)
+        return dtype
+    if (bound and bound.pointwise) or "dtype" in args:
+        return outs[0]
+    return next((d for d in (*outs, *(w.dtype for w in operands)) if d.is_floating_point), None)
+
+
+def _stand_in(window: Window) -> torch.Tensor:
+    return torch.zeros((1,) if window.shape else (), dtype=window.dtype)
+
+
+def _scalar_roundings(
+    step: Step, args: Args, dtype: torch.dtype | None, bound: Bound | None, device: torch.device
+) -> tuple[tuple[Args, ...], int]:
+    if bound is None or dtype not in (torch.float32, *HALVES):
+        return ({},), 1
+    options: dict[str, list[Any]] = {}
+    for parameter in step.op._schema.arguments:
+        value = args.get(parameter.name)
+        is_number = any(name in str(parameter.type) for name in _NUMBER_TYPES)
+        if is_number and isinstance(value, int | float) and math.isfinite(value):
+            fitted = dict.fromkeys(kind.fit(value) for kind in (DType.FP32, DTYPES[dtype]))
+            # The length of a range must not change, and an unchanged int must stay an int.
+            if step.name != "arange" and list(fitted) != [value]:
+                options[parameter.name] = list(fitted)
+    ways = [dict(zip(options, way, strict=True)) for way in itertools.product(*options.values())]
+    if len(ways) == 1 or not bound.pointwise:
+        return tuple(ways), len(ways)
+    eagers = _probe(step, args, ways, dtype, device)
+    return (*eagers, *(way for way in ways if way not in eagers)), len(eagers)
+
+
+def _probe(
+    step: Step, args: Args, ways: list[Args], dtype: torch.dtype, device: torch.device
+) -> list[Args]:
+    """The roundings that explain what eager does on this device with values near the scalars."""
+    generator = torch.Generator().manual_seed(0)
+    anchors = torch.tensor([1.0, *(float(value) for value in ways[-1].values())])
+
+    def values(window: Window) -> torch.Tensor:
+        if window.dtype is torch.bool:
+            return torch.rand(_PROBE_SIZE, generator=generator) < 0.5
+        picks = anchors[torch.randint(len(anchors), (_PROBE_SIZE,), generator=generator)]
+        factors = torch.randn(_PROBE_SIZE, generator=generator) * 2
+        factors[::2].round_()  # exact multiples of a scalar are where its rounding shows most
+        return (picks * factors).to(dtype)
+
+    def widen(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.float() if tensor.is_floating_point() else tensor
+
+    def call(arguments: Args, change: Any) -> torch.Tensor:
+        result = step.op(**{k: map_items(v, torch.Tensor, change) for k, v in arguments.items()})
+        return (result[0] if isinstance(result, tuple) else result).cpu()  # type: ignore[no-any-return]
+
+    probe = {name: map_items(value, Window, values) for name, value in args.items()}
+    try:
+        eager = call(probe, lambda tensor: tensor.to(device))
+        guesses = [call(probe | way, widen).to(eager.dtype) for way in ways]
+    except RuntimeError:
+        return ways
+    scores = [identical(guess, eager).float().mean().item() for guess in guesses]
+    if max(scores) < _PROBE_AGREEMENT:
+        return ways
+    return [way for way, score in zip(ways, scores, strict=True) if score == max(scores)]

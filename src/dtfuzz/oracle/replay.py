@@ -1,0 +1,354 @@
+"""Run a tape many times at once, each row with its own draw of the legal choices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dtfuzz.oracle import masks
+from dtfuzz.oracle.batch import Stacked, aligned, apply, map_stacked, stacked_in
+from dtfuzz.oracle.bounds import BASIC_ULPS, Args, Bound
+from dtfuzz.oracle.compare import HALVES
+from dtfuzz.oracle.masks import Mask, marked, merged
+from dtfuzz.oracle.memory import Memory, widened
+from dtfuzz.oracle.plan import Plan, is_selector
+from dtfuzz.oracle.rules import Rows, Rules, by_row, per_row
+from dtfuzz.oracle.tape import Step, Tape, Window, map_items, windows
+
+_CASTS = {"copy": "src", "_to_copy": "self"}
+_RARE = 1 / 8  # the share of rows that take a choice that few compilers make
+_EAGER_SLACK = 16  # on fp32 and fp64 bounds: eager is blamed only for a gross error
+_SCATTERED_INTEGER = 16  # samples this far apart cannot be trusted to hit every value between
+_SCATTERED_FLOAT = 0.1  # likewise, as a share of the value
+_OP_ERRORS = (RuntimeError, IndexError, TypeError, ValueError)
+
+
+class Replay:
+    def __init__(
+        self,
+        tape: Tape,
+        plans: dict[Step, Plan],
+        inputs: dict[int, Tensor],
+        rows: Rows,
+        rules: Rules,
+        claims: dict[Window, Tensor],
+        careful: bool,
+    ) -> None:
+        """`claims` holds the results under judgement, which may settle ties their own way."""
+        self.memory = Memory(tape, inputs, rows.samples, rows.count)
+        self.unbounded: list[str] = []
+        self.settled_tie = False
+        self._rows, self._rules, self._claims, self._careful = rows, rules, claims, careful
+        self._device = tape.device
+        for step in tape.steps:
+            self._run(step, plans[step])
+
+    def _run(self, step: Step, plan: Plan) -> None:
+        try:
+            if plan.bound is None:
+                raise ValueError(step.name)
+            results = self._cast(step) if step.name in _CASTS else self._op(step, plan, plan.bound)
+            for out, (values, mask) in zip(step.outs, results, strict=True):
+                if out:
+                    self.memory.write(out, values, mask, step)
+        except _OP_ERRORS:
+            self.unbounded.append(step.name)
+            for out in filter(None, step.outs):
+                reason = torch.tensor(int(Mask.NO_BOUND), dtype=torch.uint8)
+                self.memory.write(out, widened(torch.zeros((), dtype=out.dtype)), reason, step)
+
+    def _use(self, window: Window, dtype: torch.dtype | None) -> tuple[Tensor, Tensor | None]:
+        """One use of a value, converted to `dtype` if there is one, with its mask."""
+        values, mask = self.memory.read(window), self.memory.mask(window)
+        writer = self.memory.writer.get(window.storage)
+        if window.dtype in HALVES and isinstance(writer, Step):
+            promised = self._rules.emulates_casts and _is_rounded_when_emulating(writer)
+            values = self._maybe_rounded(values, window.dtype, always=promised)
+        if dtype is None or dtype == window.dtype:
+            return values, mask
+        if not dtype.is_floating_point:
+            if window.dtype.is_floating_point and dtype is not torch.bool:
+                mask = merged(mask, marked(masks.out_of_range(values, dtype), Mask.UNDEFINED))
+            return values.to(dtype), mask
+        if not window.dtype.is_floating_point:
+            values = values.to(torch.float64 if self._rules.exact else _opmath(dtype)).double()
+        return self._maybe_rounded(values, dtype), mask
+
+    def _maybe_rounded(self, values: Tensor, dtype: torch.dtype, always: bool = False) -> Tensor:
+        if dtype is torch.float64:
+            return values
+        rounded = values.to(dtype).double()
+        return rounded if always else by_row(self._rows.keep(), rounded, values)
+
+    def _cast(self, step: Step) -> list[tuple[Tensor, Tensor | None]]:
+        source, out = step.args[_CASTS[step.name]], step.outs[0]
+        assert out
+        # The rounding to a 16-bit result is chosen at each use of it, not here.
+        values, mask = self._use(source, _opmath(out.dtype))
+        rank = len(out.shape) + 1
+        return [(aligned(values, rank), None if mask is None else aligned(mask, rank))]
+
+    def _op(self, step: Step, plan: Plan, bound: Bound) -> list[tuple[Tensor, Tensor | None]]:
+        operand_masks: dict[int, Tensor] = {}
+
+        def use(name: str, window: Window) -> Stacked:
+            convert = plan.converts and not is_selector(name, window)
+            values, mask = self._use(window, plan.dtype if convert else None)
+            if mask is None or not mask.any():
+                return Stacked(self._flushed(values, plan.dtype))
+            # What a masked element holds is arbitrary; it must not be a bad index or divisor.
+            operand = Stacked(values.masked_fill(mask > 0, not is_selector(name, window)))
+            operand_masks[id(operand)] = mask
+            return operand
+
+        args = {k: map_items(v, Window, partial(use, k)) for k, v in plan.args.items()}
+        is_float = plan.dtype is not None and plan.dtype.is_floating_point and not self._rules.exact
+        if is_float:
+            results = self._with_each_scalar(step, plan, bound, args)
+        else:
+            results = self._evaluate(step, bound, _in_dtype(args, torch.float64))
+        found: list[Tensor | None] = [None] * len(results)
+        if operand_masks:
+            found = self._spread(step, bound, args, operand_masks, results)
+        if is_float:
+            self._perturb(step, plan, bound, args, results, found)
+        self._mark_unspecified(step, bound, args, results, found)
+        return list(zip(results, found, strict=True))
+
+    def _apply(self, bound: Bound, fn: Callable[[Args], list[Tensor]], args: Args) -> list[Tensor]:
+        return apply(fn, args, self._rows.count, pointwise=bound.pointwise, careful=self._careful)
+
+    def _evaluate(self, step: Step, bound: Bound, args: Args) -> list[Tensor]:
+        results = self._apply(bound, lambda row: _listed(step.op(**row)), args)
+        return [widened(result.cpu()) for result in results]
+
+    def _with_each_scalar(self, step: Step, plan: Plan, bound: Bound, args: Args) -> list[Tensor]:
+        rows = self._rows
+        ways = plan.scalars if step in self._rules.free_scalars else plan.scalars[: plan.as_eager]
+        if bound.conditioned and rows.any_random:
+            reach = self._unit(plan, bound) * (bound.ulps + bound.accumulates * plan.length**0.5)
+            args = map_stacked(
+                args, lambda t: t * (1 + reach * rows.moves(t)) if t.is_floating_point() else t
+            )
+        assert plan.dtype is not None
+        wide = _opmath(plan.dtype) if bound.compound else torch.float64
+        if step.name == "nextafter":
+            return self._evaluate(step, bound, _in_dtype(args, plan.dtype))
+        results = self._evaluate(step, bound, _in_dtype(args | ways[0], wide))
+        others = [(way, wide) for way in ways[1:]]
+        if wide is not torch.float64 and rows.any_random:
+            others += [(way, torch.float64) for way in ways]
+        picks = rows.pick(len(others) + 1)
+        if len(ways) > 1:
+            # A scalar that eager might round, it does round in the row that stands for eager.
+            picks = picks.masked_fill(rows.as_eager, plan.as_eager - 1)
+        for n, (way, dtype) in enumerate(others, 1):
+            self._overlay(results, picks == n, step, bound, _in_dtype(args | way, dtype))
+        if bound.compound and (plan.dtype in HALVES or self._device.type != "cpu"):
+            own = self._as_recorded(plan, args)
+            self._overlay(results, rows.as_eager | rows.chance(2 * _RARE), step, bound, own)
+        return results
+
+    def _overlay(
+        self, results: list[Tensor], chosen: Tensor, step: Step, bound: Bound, args: Args
+    ) -> None:
+        """Put another legal way to compute a step into the chosen rows, if torch has that way."""
+        try:
+            others = self._evaluate(step, bound, args)
+        except _OP_ERRORS:
+            return
+        for n, (other, result) in enumerate(zip(others, results, strict=True)):
+            if other.shape == result.shape:
+                results[n] = by_row(chosen, other, result)
+
+    def _as_recorded(self, plan: Plan, args: Args) -> Args:
+        """The arguments in the dtypes, and on the device, that eager's own kernel gets."""
+        device = "cpu" if self._rules.judging_eager else self._device
+        own = dict(args)
+        for name, value in plan.args.items():
+            dtypes = iter(
+                plan.dtype if plan.converts and not is_selector(name, w) else w.dtype
+                for w in windows(value)
+            )
+            own[name] = map_items(
+                args[name], Stacked, lambda s, d=dtypes: Stacked(s.rows.to(device, next(d)))
+            )
+        return own
+
+    def _unit(self, plan: Plan, bound: Bound) -> float:
+        assert plan.dtype is not None
+        if plan.dtype in HALVES and (self._rules.judging_eager or bound.rounds_inside):
+            return torch.finfo(plan.dtype).eps
+        slack = _EAGER_SLACK if self._rules.judging_eager else 1
+        return slack * torch.finfo(_opmath(plan.dtype)).eps
+
+    def _perturb(
+        self,
+        step: Step,
+        plan: Plan,
+        bound: Bound,
+        args: Args,
+        results: list[Tensor],
+        found: list[Tensor | None],
+    ) -> None:
+        """Move each float result within its error bound, and round it to fp32."""
+        assert plan.dtype is not None
+        rows, opmath = self._rows, _opmath(plan.dtype)
+        limits = torch.finfo(opmath)
+        terms = self._terms(step, plan, bound, args, results) if rows.any_random else None
+        for n, result in enumerate(results):
+            if not result.is_floating_point():
+                continue
+            if rows.any_random and bound.ulps:
+                size = result.abs() if terms is None else result.abs() + terms[n]
+                error = size * self._unit(plan, bound)
+                error *= bound.ulps + bound.accumulates * plan.length / 2
+                if bound.ulps > BASIC_ULPS:
+                    # Maths libraries need not keep subnormal results.
+                    floor = math.sqrt(limits.tiny) if bound.squares else limits.tiny
+                    error += (size != 0) * floor
+                elif opmath is torch.float32:
+                    error *= result.float() != result
+                error = error.nan_to_num(0, 0, 0)
+                moved = torch.where(error > 0, result + error * rows.moves(result), result)
+                cancelled = per_row(rows.chance(_RARE), result) & (result.abs() < error)
+                result = moved.masked_fill(cancelled, 0)
+                if terms is not None and not bound.pointwise:
+                    found[n] = merged(found[n], marked(terms[n] > limits.max, Mask.WIDE))
+            result = self._flushed(result.to(opmath).double(), opmath)
+            if rows.any_random and (bound.compound or bound.either_zero):
+                flip = per_row(rows.chance(2 * _RARE), result) & (result == 0)
+                result = torch.where(flip, -result, result)
+            results[n] = result
+        if bound.squares and rows.any_random:
+            huge = [t.abs() > math.sqrt(limits.max / plan.length) / 2 for t in stacked_in(args)]
+            if any(where.any() for where in huge):
+                worst = masks.worst_in_row([where.to(torch.uint8) for where in huge])
+                found[:] = [
+                    merged(m, per_row(worst, r)) for m, r in zip(found, results, strict=True)
+                ]
+
+    def _terms(
+        self, step: Step, plan: Plan, bound: Bound, args: Args, results: list[Tensor]
+    ) -> list[Tensor] | None:
+        if (terms := bound.terms) is None:
+            return None
+
+        def sizes(row: Args) -> list[Tensor]:
+            outs = row.pop("results")
+            found = terms(step.op, row, outs)
+            each = _listed(found) if isinstance(found, list | tuple) else [found] * len(outs)
+            return [torch.zeros_like(o) + abs(size) for o, size in zip(outs, each, strict=True)]
+
+        both = _in_dtype(args, torch.float64) | {"results": [Stacked(r) for r in results]}
+        finite = map_stacked(both, lambda t: t.nan_to_num(0, 0, 0))
+        return [size.nan_to_num(0, torch.inf) for size in self._apply(bound, sizes, finite)]
+
+    def _flushed(self, values: Tensor, dtype: torch.dtype | None) -> Tensor:
+        """Accelerators may treat fp32 and bf16 subnormals as zero."""
+        if self._device.type == "cpu" or not self._rows.any_random:
+            return values
+        if dtype not in (torch.float32, *HALVES) or not values.is_floating_point():
+            return values
+        subnormal = values.abs() < torch.finfo(torch.float32).tiny
+        return torch.where(subnormal & per_row(self._rows.chance(0.5), values), values * 0, values)
+
+    def _spread(
+        self, step: Step, bound: Bound, args: Args, known: dict[int, Tensor], results: list[Tensor]
+    ) -> list[Tensor | None]:
+        """The masks of a step's results, from those of its operands."""
+        if bound.pointwise:
+            mask = None
+            for operand_mask in known.values():
+                mask = merged(mask, aligned(operand_mask, results[0].dim()))
+            return [mask] * len(results)
+        worst = masks.worst_in_row(list(known.values()))
+        selectors = [n for n, v in step.args.items() if any(is_selector(n, w) for w in windows(v))]
+        reached: list[Stacked] = []
+
+        def probe(operand: Stacked) -> Stacked:
+            reached.extend([operand] * (id(operand) in known))
+            ones = torch.ones(operand.rows.shape, dtype=torch.float64)
+            return Stacked(ones.masked_fill(known.get(id(operand), ones * 0) > 0, torch.nan))
+
+        if bound.local and len(results) == 1 and step.name != "nansum":
+            probes = {
+                k: v if k in selectors else map_items(v, Stacked, probe) for k, v in args.items()
+            }
+            probes.pop("dtype", None)
+            if len(reached) == len(known):
+                return [masks.spread_locally(partial(self._evaluate, step, bound), probes, worst)]
+        return [per_row(worst, result) for result in results]
+
+    def _mark_unspecified(
+        self,
+        step: Step,
+        bound: Bound,
+        args: Args,
+        results: list[Tensor],
+        found: list[Tensor | None],
+    ) -> None:
+        if "empty" in step.name:
+            found[0] = torch.tensor(int(Mask.UNDEFINED), dtype=torch.uint8)
+        if not self._rows.any_random or not results[-1].numel():
+            return
+        if masks.chooses_positions(step):
+            last = step.outs[-1]
+            assert last
+            claimed = self._claims.get(last)
+            equal = None
+            if claimed is not None:
+                claimed = claimed.repeat(self._rows.samples, *[1] * len(last.shape))
+                equal = masks.points_at_equal(step, args, results[-1], claimed)
+            if claimed is not None and equal is not None:
+                self.settled_tie |= bool((equal & (claimed != results[-1])).any())
+                results[-1] = torch.where(equal, claimed, results[-1])
+            else:
+                tied = masks.ties(step, args, partial(self._evaluate, step, bound))
+                found[-1] = merged(found[-1], marked(tied, Mask.UNDEFINED))
+            return
+        twice = masks.collisions(step, args, partial(self._apply, bound))
+        if twice is not None:
+            found[0] = merged(found[0], marked(twice, Mask.UNDEFINED))
+        if self._careful and (
+            bound.periodic or results[0].dtype not in (torch.float64, torch.bool)
+        ):
+            found[0] = merged(found[0], marked(self._scattered(results[0]), Mask.WIDE))
+
+    def _scattered(self, result: Tensor) -> Tensor:
+        samples = result.double().reshape(self._rows.samples, self._rows.sets, *result.shape[1:])
+        limit = _SCATTERED_INTEGER
+        if result.is_floating_point():
+            limit = _SCATTERED_FLOAT * samples.abs().amax(0)  # type: ignore[assignment]
+        scattered = samples.amax(0) - samples.amin(0) > limit
+        return scattered.expand(samples.shape).reshape(result.shape)
+
+
+def _opmath(dtype: torch.dtype) -> torch.dtype:
+    return torch.float32 if dtype in HALVES else dtype
+
+
+def _is_rounded_when_emulating(writer: Step) -> bool:
+    """emulate_precision_casts promises the roundings of forward pointwise ops, and no others."""
+    return not writer.backward and writer.op is not None and torch.Tag.pointwise in writer.op.tags
+
+
+def _in_dtype(args: Args, dtype: torch.dtype) -> Args:
+    def change(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return value.to(dtype) if value.is_floating_point() else value
+        return dtype if isinstance(value, torch.dtype) and value.is_floating_point else value
+
+    changed = {name: change(value) for name, value in map_stacked(args, change).items()}
+    return changed | {"half_to_float": False} if "half_to_float" in args else changed
+
+
+def _listed(result: Any) -> list[Tensor]:
+    """A result that is absent, as an unwanted gradient is, becomes an empty one."""
+    items = result if isinstance(result, list | tuple) else [result]
+    return [torch.zeros(0) if item is None else item for item in items]

@@ -1,0 +1,102 @@
+"""Build the C++ kernels of many graphs in one compiler call.
+
+Starting the compiler costs several times what one kernel does. The batch goes through Inductor's
+own code cache, so it gets Inductor's flags and header, and C++ exceptions become Python ones.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._inductor.codecache import CppPythonBindingsCodeCache
+
+from dtfuzz.targets.base import CompileFailure, MachineFault, Unsupported
+from dtfuzz.targets.dynamo import NotBuilt, failure_from
+
+_ENTRY = re.compile(r'extern "C"\s+(?:__declspec\(dllexport\)\s+)?void\s+kernel\(')
+_INCLUDE = re.compile(r"^\s*#include .*$", re.MULTILINE)
+_CULPRIT = re.compile(r"dtfuzz_kernel_(\d+):\d+(?::\d+)?: +(?:error|required from here)")
+_WORD = "int64_t"
+
+
+class Kernel:
+    """Stands in for a kernel in Inductor's generated wrapper, from before it is built."""
+
+    def __init__(self, argtypes: Sequence[str], source: str) -> None:
+        self.argtypes, self.source = tuple(argtypes), source
+        self.failure: CompileFailure | Unsupported | None = None
+        self._entry: Callable[[int, int], None] | None = None
+        self._number = 0
+
+    def __call__(self, *args: Any) -> None:
+        if self._entry is None:
+            raise NotBuilt
+        words = [arg.data_ptr() if isinstance(arg, torch.Tensor) else arg for arg in args]
+        packed = (ctypes.c_int64 * len(words))(*words)
+        self._entry(self._number, ctypes.addressof(packed))
+
+    def bind(self, entry: Callable[[int, int], None], number: int) -> None:
+        self._entry, self._number = entry, number
+
+
+def can_batch(argtypes: Sequence[str], source: str) -> bool:
+    are_words = all(t.endswith("*") or t.removeprefix("const ") == _WORD for t in argtypes)
+    return are_words and len(_ENTRY.findall(source)) == 1
+
+
+def build(kernels: Sequence[Kernel]) -> None:
+    """Bind each kernel to its code, or give it its `failure`."""
+    groups: dict[tuple[tuple[str, ...], str], list[Kernel]] = {}
+    for kernel in kernels:
+        groups.setdefault((kernel.argtypes, kernel.source), []).append(kernel)
+    _build(list(groups.values()))
+
+
+def _build(groups: list[list[Kernel]]) -> None:
+    if not groups:
+        return
+    try:
+        source = _combined([group[0] for group in groups])
+        entry = CppPythonBindingsCodeCache.load_pybinding([_WORD, _WORD], source)
+    except Exception as error:
+        failure = failure_from(error)
+        if isinstance(failure, MachineFault):
+            raise failure from error
+        if len(groups) == 1:
+            for kernel in groups[0]:
+                kernel.failure = failure
+            return
+        # The diagnostics usually name the bad kernels; failing that, halve the batch.
+        named = {int(number) for number in _CULPRIT.findall(str(error))}
+        parts = [[groups[n]] for n in named] + [[g for n, g in enumerate(groups) if n not in named]]
+        for part in parts if named else (groups[::2], groups[1::2]):
+            _build(part)
+        return
+    for number, group in enumerate(groups):
+        for kernel in group:
+            kernel.bind(entry, number)
+
+
+def _combined(kernels: list[Kernel]) -> str:
+    includes = dict.fromkeys(i.strip() for k in kernels for i in _INCLUDE.findall(k.source))
+    bodies, cases = [], []
+    for n, kernel in enumerate(kernels):
+        # Not inlined, so that each kernel is optimised on its own, as it is when built alone.
+        entry = "__attribute__((noinline)) void run("
+        body = _ENTRY.sub(entry, _INCLUDE.sub("", kernel.source))
+        bodies.append(f'#line 1 "dtfuzz_kernel_{n}"\nnamespace dtfuzz_{n} {{\n{body}\n}}')
+        args = ", ".join(f"({kind})words[{i}]" for i, kind in enumerate(kernel.argtypes))
+        cases.append(f"case {n}: return dtfuzz_{n}::run({args});")
+    dispatch = [
+        '#line 1 "dtfuzz_dispatch"',
+        f'extern "C" void kernel({_WORD} which, {_WORD} address) {{',
+        f"const {_WORD}* words = (const {_WORD}*)address;",
+        "switch (which) {",
+        *cases,
+        "}}",
+    ]
+    return "\n".join([*includes, *bodies, *dispatch, ""])

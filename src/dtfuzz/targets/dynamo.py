@@ -1,0 +1,180 @@
+"""Any registered Dynamo back end, and what all targets share about Dynamo's errors."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import re
+import traceback
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+import torch._dynamo
+from torch._dynamo.utils import counters
+from torch.utils._pytree import tree_leaves
+
+from dtfuzz.errors import UserError
+from dtfuzz.model.messages import Scope
+from dtfuzz.model.target import TargetName
+from dtfuzz.model.verdict import Judgement, Kind, bug, unjudged
+from dtfuzz.program.dtypes import DType
+from dtfuzz.program.graph import Mode
+from dtfuzz.targets.base import (
+    CompileFailure,
+    Function,
+    Lowered,
+    MachineFault,
+    Target,
+    Unit,
+    Unsupported,
+)
+
+_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+_MACHINE_FAULT = re.compile(
+    r"Killed signal terminated|terminated program cc1|Cannot allocate memory|out of memory"
+    r"|virtual memory exhausted|No space left on device|Disk quota exceeded|std::bad_alloc"
+    r"|can't allocate memory|No working C\+\+ compiler|Resource temporarily unavailable"
+    r"|cannot execute .cc1plus.|fatal error: .*: No such file or directory|Too many open files",
+    re.IGNORECASE,
+)
+_MACHINE_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.EAGAIN)
+_LACKS = {"mps": (DType.FP64,)}
+
+
+class DynamoTarget(Target):
+    batch_size = 8  # nothing is shared; this only spreads the cost of handing over a job
+
+    def __init__(self, name: TargetName, *, fast: bool) -> None:
+        super().__init__(name, fast=fast)
+        if name.backend not in torch.compiler.list_backends(exclude_tags=()):
+            raise UserError(
+                f"no back end is called {name.backend!r}: use aoti, helion, metal-lint, or one "
+                "that torch.compiler.list_backends() lists or that --setup registers"
+            )
+
+    def narrow(self, scope: Scope) -> Scope:
+        modes = tuple(mode for mode in scope.modes if mode is not Mode.EMULATE_CASTS)
+        return replace(narrow_to_device(scope, self.name.device_type), modes=modes)
+
+    def lower(self, unit: Unit) -> Lowered:
+        compiled = torch.compile(unit.fn, backend=self.name.backend, dynamic=unit.dynamic)
+        prime(compiled, unit)
+        return Lowered((), lambda: compiled)
+
+    def reset(self) -> None:
+        torch.compiler.reset()
+
+
+def narrow_to_device(scope: Scope, device_type: str) -> Scope:
+    lacks = _LACKS.get(device_type, ())
+    if device_type == "xpu" and not torch.xpu.get_device_properties().has_fp64:
+        lacks = (DType.FP64,)
+    return replace(scope, dtypes=tuple(dtype for dtype in scope.dtypes if dtype not in lacks))
+
+
+class NotBuilt(BaseException):
+    """A kernel was called before its batch was built. No `except Exception` may swallow it."""
+
+
+def prime(compiled: Function, unit: Unit) -> None:
+    """Make `compiled` compile, forward and backward, for each of the unit's calls."""
+    counted = counters["stats"]["unique_graphs"]
+    for args in unit.calls:
+        with compiler_errors(), contextlib.suppress(NotBuilt):
+            outputs = tree_leaves(compiled(*args))
+            roots = [o for o in outputs if isinstance(o, torch.Tensor) and o.requires_grad]
+            leaves = [a for a in tree_leaves(args) if isinstance(a, torch.Tensor)]
+            leaves = [a for a in leaves if a.requires_grad and a.is_leaf]
+            if roots and leaves:
+                ones = [torch.ones_like(root) for root in roots]
+                torch.autograd.grad(roots, leaves, ones, allow_unused=True)
+    if counters["stats"]["unique_graphs"] == counted:
+        raise Unsupported("Dynamo compiled nothing and ran the function in eager")
+
+
+@contextlib.contextmanager
+def compiler_errors() -> Iterator[None]:
+    """Classify the compiler's errors. One from running compiled code is left to the real run."""
+    try:
+        yield
+    except Exception as error:
+        failure = failure_from(error)
+        if isinstance(failure, MachineFault) or is_from_compiler(error):
+            raise failure from error
+
+
+def explain(error: Exception) -> Judgement:
+    """The verdict on an error from compiling or from running compiled code. Raises MachineFault."""
+    classified = isinstance(error, CompileFailure | Unsupported | MachineFault)
+    failure = error if classified else failure_from(error)
+    if isinstance(failure, Unsupported):
+        return unjudged(f"unsupported: {failure}")
+    if not isinstance(failure, CompileFailure):
+        raise failure
+    if classified or is_from_compiler(error):
+        return bug(Kind.COMPILE_ERROR, str(failure), failure.frame)
+    return bug(Kind.CRASH, str(failure))
+
+
+def is_from_compiler(error: BaseException) -> bool:
+    frames = (frame.filename for frame in traceback.extract_tb(error.__traceback__))
+    compiling = ("convert_frame.py", "compile_fx.py", "graph_compile.py")
+    is_dynamos = isinstance(error, torch._dynamo.exc.TorchDynamoException)
+    return is_dynamos or any(name.endswith(compiling) for name in frames)
+
+
+def failure_from(error: BaseException) -> CompileFailure | Unsupported | MachineFault:
+    chain = _chain(error)
+    root = chain[-1]
+    message = headline(root)
+    if any(map(_is_machine_fault, chain)):
+        return MachineFault(message)
+    if any(isinstance(link, NotImplementedError | torch._dynamo.exc.Unsupported) for link in chain):
+        return Unsupported(message)
+    return CompileFailure(message, _innermost_frame(chain))
+
+
+def headline(error: BaseException) -> str:
+    """One line that says what went wrong: for a C++ build, the compiler's first error."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
+    diagnostics = (line.partition("error: ")[2] for line in lines if ": error: " in line)
+    text = next(diagnostics, lines[-1] if type(error).__name__ == "CompilationError" else lines[0])
+    return f"{type(error).__name__}: {text}"[:300].removesuffix(": ")
+
+
+def _is_machine_fault(error: BaseException) -> bool:
+    if isinstance(error, OSError) and error.errno in _MACHINE_ERRNOS:
+        return True
+    # A compiler driver that was killed prints nothing at all.
+    silent = type(error).__name__ == "CppCompileError" and "error" not in _output(error)
+    return silent or isinstance(error, MemoryError) or bool(_MACHINE_FAULT.search(str(error)))
+
+
+def _output(error: BaseException) -> str:
+    return str(getattr(error, "output", "")).lower()
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+    """The error and the ones it wraps, innermost last."""
+    chain: list[BaseException] = []
+    link: Any = error
+    while link is not None and link not in chain:
+        chain.append(link)
+        if type(link).__name__ == "CppCompileError":
+            break  # what it wraps says only that a process failed
+        wraps = type(link).__module__.startswith("torch.")
+        inner = getattr(link, "inner_exception", None) or link.__cause__
+        link = inner or (link.__context__ if wraps else None)
+    return chain
+
+
+def _innermost_frame(chain: list[BaseException]) -> str | None:
+    for error in reversed(chain):
+        for frame in reversed(traceback.extract_tb(error.__traceback__)):
+            path = frame.filename.removeprefix(_TORCH_FOLDER)
+            if path != frame.filename and path not in ("_ops.py", "__init__.py"):
+                return f"{path}:{frame.name}"
+    return None

@@ -1,0 +1,119 @@
+"""Inductor, on any device. On the CPU the fast path puts off and shares the C++ builds."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import warnings
+from collections.abc import Iterator
+from typing import Any
+from unittest.mock import patch
+
+import torch
+import torch._functorch.config
+import torch._inductor.config
+from torch._inductor.async_compile import AsyncCompile
+
+from dtfuzz.errors import UserError
+from dtfuzz.model.messages import Scope
+from dtfuzz.model.target import TargetName
+from dtfuzz.targets import cpp_batch
+from dtfuzz.targets.base import Function, Lowered, Target, Unit
+from dtfuzz.targets.dynamo import narrow_to_device, prime
+
+CPU_BATCH = 32  # the compiler's start-up is then under a tenth of a batch's cost
+DEVICE_BATCH = 4  # nothing is shared, and a poisoned context costs the rest a second lowering
+# The methods through which generated wrappers hand over source, with the position of the source.
+_SOURCE_HOOKS = {"cpp_pybinding": 1, "triton": 1, "metal": 1}
+# Timing candidate launch configurations compiles each kernel several times over.
+_FAST_OPTIONS = {"triton.autotune_pointwise": False}
+
+
+class InductorTarget(Target):
+    def __init__(self, name: TargetName, *, fast: bool) -> None:
+        super().__init__(name, fast=fast)
+        on_cpu = name.device_type == "cpu"
+        if on_cpu:
+            require_cpp_compiler()
+        self._defers = fast and on_cpu and _can_defer()
+        self._waiting: list[cpp_batch.Kernel] = []
+        self.batch_size = CPU_BATCH if on_cpu else DEVICE_BATCH
+
+    def narrow(self, scope: Scope) -> Scope:
+        return narrow_to_device(scope, self.name.device_type)
+
+    def lower(self, unit: Unit) -> Lowered:
+        options = {**(_FAST_OPTIONS if self.fast else {}), **unit.options}
+        compiled = torch.compile(unit.fn, dynamic=unit.dynamic, options=options or None)
+        sources: list[str] = []
+        deferred: list[cpp_batch.Kernel] = []
+        with self._intercepting(sources, deferred):
+            prime(compiled, unit)
+        self._waiting += deferred
+
+        def load() -> Function:
+            for kernel in deferred:
+                if kernel.failure:
+                    raise kernel.failure
+            return compiled
+
+        return Lowered(tuple(dict.fromkeys(sources)), load)
+
+    def link(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        cpp_batch.build(waiting)
+
+    def reset(self) -> None:
+        torch.compiler.reset()
+        torch._inductor.codecache.PyCodeCache.cache_clear()
+
+    @contextlib.contextmanager
+    def _intercepting(self, sources: list[str], deferred: list[cpp_batch.Kernel]) -> Iterator[None]:
+        def hook(name: str) -> Any:
+            original = getattr(AsyncCompile, name)
+
+            def intercept(compiler: Any, *args: Any, **kwargs: Any) -> Any:
+                sources.append(args[_SOURCE_HOOKS[name]])
+                if self._defers and name == "cpp_pybinding" and cpp_batch.can_batch(*args):
+                    deferred.append(cpp_batch.Kernel(*args))
+                    return deferred[-1]
+                return original(compiler, *args, **kwargs)
+
+            return patch.object(AsyncCompile, name, intercept)
+
+        # A wrapper that is loaded from the cache would hand over no source.
+        torch._inductor.codecache.PyCodeCache.cache_clear()
+        with contextlib.ExitStack() as stack:
+            for name in _SOURCE_HOOKS:
+                if hasattr(AsyncCompile, name):
+                    stack.enter_context(hook(name))
+            if self._defers:
+                eager_backward = torch._functorch.config.patch(
+                    force_non_lazy_backward_lowering=True
+                )
+                stack.enter_context(eager_backward)
+            yield
+
+
+def require_cpp_compiler() -> str:
+    """The C++ compiler that Inductor will use."""
+    candidates = [name for name in torch._inductor.config.cpp.cxx if name]
+    for name in candidates:
+        if found := shutil.which(name):
+            return found
+    raise UserError(
+        f"Inductor needs a C++ compiler, and {' or '.join(candidates)} was not found: install g++ "
+        "(apt install g++, dnf install gcc-c++, or xcode-select --install), or set CXX"
+    )
+
+
+def _can_defer() -> bool:
+    hooks = {
+        "AsyncCompile.cpp_pybinding": AsyncCompile,
+        "config.force_non_lazy_backward_lowering": torch._functorch.config,
+    }
+    missing = [name for name, owner in hooks.items() if not hasattr(owner, name.split(".")[1])]
+    if missing:
+        message = f"this torch has no {missing[0]}, so kernels are built one by one, more slowly"
+        warnings.warn(message, stacklevel=1)
+    return not missing

@@ -1,0 +1,52 @@
+"""The compiler's process-wide settings, and facts about the build."""
+
+from __future__ import annotations
+
+import logging
+import os
+import subprocess
+from collections.abc import Iterable
+
+import torch
+import torch._dynamo.config
+import torch._functorch.config
+import torch._inductor.config
+
+from dtfuzz.errors import UserError
+from dtfuzz.model.finding import Setting
+from dtfuzz.targets.inductor import require_cpp_compiler
+
+_COMPILER_TIMEOUT = 30  # seconds, for `--version`
+
+
+def configure(cache_folder: str | None) -> None:
+    """What every process that compiles needs, with or without the fast path."""
+    if cache_folder is not None:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache_folder
+        os.environ["TRITON_CACHE_DIR"] = os.path.join(cache_folder, "triton")
+    # These caches are keyed by torch's files, so they would hide a compiler patched in memory.
+    torch._inductor.config.fx_graph_cache = False
+    torch._functorch.config.enable_autograd_cache = False
+    torch._dynamo.config.automatic_dynamic_local_pgo = False
+    # Workers are the unit of parallelism, and a process with a thread pool cannot fork.
+    torch._inductor.config.compile_threads = 1
+    torch.set_num_threads(1)
+    logging.disable(logging.CRITICAL)
+
+
+def checked_options(settings: Iterable[Setting]) -> dict[str, object]:
+    options: dict[str, object] = dict(settings)
+    try:
+        torch.compile(lambda: None, options=options or None)  # type: ignore[arg-type]
+    except RuntimeError as error:
+        raise UserError(f"--inductor: {str(error).partition(', known options')[0]}") from error
+    return options
+
+
+def compiler_version() -> str:
+    try:
+        command = [require_cpp_compiler(), "--version"]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=_COMPILER_TIMEOUT)
+    except (UserError, OSError, subprocess.TimeoutExpired):
+        return "none"
+    return done.stdout.partition("\n")[0]

@@ -1,0 +1,30 @@
+"""Imported by the template process, so that its children find the compiler already loaded.
+
+Only imports belong here: OpenMP pools and accelerator contexts do not survive a fork.
+"""
+
+import contextlib
+import gc
+import os
+import signal
+import warnings
+from importlib import import_module
+
+_MODULES = (
+    "torch",
+    "torch._dynamo",
+    "torch._inductor.compile_fx",
+    "torch._inductor.codegen.cpp",
+    "torch._inductor.codegen.triton",
+)
+
+signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # asks for GPUs without a context
+gc.disable()
+for module in _MODULES:
+    # A child meets the same error when it imports the module itself, and can report it.
+    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+        import_module(module)
+gc.freeze()
+gc.enable()
