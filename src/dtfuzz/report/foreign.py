@@ -1,0 +1,70 @@
+"""The `compile_fn` of a reproducer whose target is not reached through plain torch.compile."""
+
+from __future__ import annotations
+
+from dtfuzz.model.target import TargetName
+from dtfuzz.program.graph import Program
+from dtfuzz.program.source import INDENT
+from dtfuzz.report.helion_plan import Loop, plan
+
+KERNEL_PREFIX = "kernel_"
+# Sixteen rows are the fewest that tl.dot takes. Block pointers check the dtype of what is stored.
+_CONFIG = 'helion.Config(block_sizes=[16], indexing="block_ptr")'
+# By default Helion multiplies fp32 matrices in TF32, which eager does not.
+_DECORATOR = '@helion.kernel(config=CONFIG, static_shapes=True, dot_precision="ieee")'
+_METAL = """\
+def compile_fn(fn, inputs):
+    # Found by type-checking the generated Metal source on another system: not confirmed on a Mac.
+    return torch.compile(fn, dynamic={dynamic}{options})
+"""
+
+
+def compile_source(program: Program, target: TargetName) -> str:
+    """Python text that defines `compile_fn(fn, inputs)`, which returns the compiled function.
+
+    It follows the case file's own imports. Raises DoesNotFit for a program that Helion cannot hold.
+    """
+    if target.backend == "helion":
+        return helion_source(program)
+    if target.backend == "metal-lint":
+        options = ', options={"emulate_precision_casts": True}' * program.emulate_casts
+        return _METAL.format(dynamic=program.dynamic, options=options)
+    raise ValueError(f"{target} needs no compile_fn of its own")
+
+
+def helion_source(program: Program) -> str:
+    loops = plan(program)
+    header = f"import helion\nimport helion.language as hl\n\nCONFIG = {_CONFIG}\n"
+    kernels = [_kernel(f"{KERNEL_PREFIX}{n}", loop) for n, loop in enumerate(loops)]
+    return "\n\n".join([header, *kernels, _host(program, loops)])
+
+
+def _kernel(name: str, loop: Loop) -> str:
+    lines = [
+        _DECORATOR,
+        f"def {name}({', '.join(loop.parameters)}, out):",
+        f"{INDENT}for tile in hl.tile(out.size(0)):",
+        *(2 * INDENT + line for line in loop.body),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _host(program: Program, loops: tuple[Loop, ...]) -> str:
+    run = [f"{tensor.name} = fn.{tensor.name}.detach()" for tensor in program.captured]
+    for n, loop in enumerate(loops):
+        run.append(f"out{n} = torch.empty({loop.out_shape}, dtype=eager[{n}].dtype, device=device)")
+        run.append(f"{KERNEL_PREFIX}{n}({', '.join(loop.arguments)}, out{n})")
+    run.append("return " + ", ".join(loop.result.format(f"out{n}") for n, loop in enumerate(loops)))
+    anchor = min(program.tensors, key=lambda tensor: tensor.on_cpu)
+    names = [item.name for item in program.arguments]
+    held = f"inputs[{names.index(anchor.name)}]" if anchor.name in names else f"fn.{anchor.name}"
+    body = [
+        "eager = fn(*inputs)" if len(loops) > 1 else "eager = [fn(*inputs)]",
+        f"device = {held}.device",
+        "",
+        f"def compiled({', '.join(names)}):",
+        *(INDENT + line for line in run),
+        "",
+        "return compiled",
+    ]
+    return "def compile_fn(fn, inputs):\n" + "".join(f"{line and INDENT}{line}\n" for line in body)

@@ -1,0 +1,129 @@
+"""Helion: render a program as kernels with a fixed configuration, and run those."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+import tempfile
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from dtfuzz.errors import UserError
+from dtfuzz.model.messages import Scope
+from dtfuzz.model.target import TargetName
+from dtfuzz.program.graph import Mode
+from dtfuzz.program.source import imports
+from dtfuzz.report import helion_ops
+from dtfuzz.report.foreign import KERNEL_PREFIX, helion_source
+from dtfuzz.report.helion_plan import DoesNotFit
+from dtfuzz.targets.base import (
+    CompileFailure,
+    Function,
+    Lowered,
+    MachineFault,
+    Target,
+    Unit,
+    Unsupported,
+)
+from dtfuzz.targets.dynamo import failure_from, headline, narrow_to_device
+
+_COMPILERS = ("helion", "triton")
+# Helion reports its own faults through the first two, and what it declines through all others.
+_FAULTS = ("InternalError", "InductorLoweringError")
+_NO_LOWERING = "Lowering "  # how the second begins when Inductor would call an eager kernel
+
+
+class HelionTarget(Target):
+    """It uses only Helion's public API, with or without `fast`."""
+
+    def __init__(self, name: TargetName, *, fast: bool) -> None:
+        super().__init__(name, fast=fast)
+        if name.device_type == "cpu":
+            raise UserError(f"{name} is not a target: Helion needs a GPU, as in helion:cuda")
+        try:
+            self._errors = importlib.import_module("helion.exc")
+        except Exception as error:
+            raise UserError(
+                f"{name} needs a Helion that works with this torch "
+                f"(pip install 'dtfuzz[helion]'): {headline(error)}"
+            ) from error
+
+    def narrow(self, scope: Scope) -> Scope:
+        return replace(
+            narrow_to_device(scope, self.name.device_type),
+            ops=tuple(op for op in scope.ops if op in helion_ops.OPS),
+            modes=tuple(mode for mode in scope.modes if mode is Mode.FORWARD),
+        )
+
+    def lower(self, unit: Unit) -> Lowered:
+        if unit.program is None:
+            raise Unsupported("only graphs of catalogue ops can be written as Helion kernels")
+        try:
+            source = helion_source(unit.program)
+        except DoesNotFit as reason:
+            raise Unsupported(f"it does not fit in a Helion kernel: {reason}") from reason
+        kernels: list[str] = []
+        module = ModuleType("dtfuzz_helion_kernels")
+        # Helion finds a kernel's source through its file, and its globals through its module.
+        with tempfile.TemporaryDirectory() as folder, _importable(module):
+            path = Path(folder, "kernels.py")
+            path.write_text(imports(source) + source)
+            exec(compile(path.read_text(), path, "exec"), vars(module))
+            compiled: Function = module.compile_fn(unit.fn, unit.calls[-1])
+            _record_sources(vars(module), kernels)
+            try:
+                compiled(*unit.calls[-1])
+            except Exception as error:
+                raise self._classified(error) from error
+        return Lowered(tuple(kernels), lambda: compiled)
+
+    def _classified(self, error: Exception) -> CompileFailure | Unsupported | MachineFault:
+        failure = failure_from(error)
+        if not isinstance(failure, CompileFailure):
+            return failure
+        is_fault = type(error).__name__ in _FAULTS and not str(error).startswith(_NO_LOWERING)
+        declined = isinstance(error, self._errors.BaseError) and not is_fault
+        # The fixed configuration can ask for more shared memory than the GPU has.
+        if declined or type(error).__name__ == "OutOfResources":
+            return Unsupported(headline(error))
+        return CompileFailure(str(failure), _innermost_frame(error))
+
+
+@contextmanager
+def _importable(module: ModuleType) -> Iterator[None]:
+    sys.modules[module.__name__] = module
+    try:
+        yield
+    finally:
+        del sys.modules[module.__name__]
+
+
+def _record_sources(namespace: dict[str, Any], sources: list[str]) -> None:
+    """Make the first call of each kernel add its Triton source to `sources`."""
+
+    def recorder(name: str, kernel: Any) -> Function:
+        def call(*args: Any) -> Any:
+            namespace[name] = kernel
+            sources.append(kernel.bind(args).to_triton_code(namespace["CONFIG"]))
+            return kernel(*args)
+
+        return call
+
+    for name in [name for name in namespace if name.startswith(KERNEL_PREFIX)]:
+        namespace[name] = recorder(name, namespace[name])
+
+
+def _innermost_frame(error: BaseException) -> str | None:
+    if error.__cause__ is not None and (inner := _innermost_frame(error.__cause__)):
+        return inner
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        parts = Path(frame.filename).parts
+        start = next((n for n, part in enumerate(parts) if part in _COMPILERS), None)
+        if start is not None:
+            return f"{'/'.join(parts[start:])}:{frame.name}"
+    return None
