@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 from dtfuzz.model.target import TargetName
-from dtfuzz.program.graph import Program
+from dtfuzz.ops import FAMILIES
+from dtfuzz.program.dtypes import DType
+from dtfuzz.program.graph import Literal, Program
 from dtfuzz.program.source import INDENT
 from dtfuzz.report.helion_plan import Loop, plan
 
-KERNEL_PREFIX = "kernel_"
-# Sixteen rows are the fewest that tl.dot takes. Block pointers check the dtype of what is stored.
-_CONFIG = 'helion.Config(block_sizes=[16], indexing="block_ptr")'
-# By default Helion multiplies fp32 matrices in TF32, which eager does not.
-_DECORATOR = '@helion.kernel(config=CONFIG, static_shapes=True, dot_precision="ieee")'
+# Sixteen rows are the fewest that tl.dot takes. Helion would otherwise multiply fp32 in TF32.
+# It is imported late, so that a file that holds this text can be loaded without Helion.
+_JIT = """\
+def jit(kernel):
+    global hl
+    import helion
+    import helion.language as hl
+
+    config = helion.Config(block_sizes=[16], indexing="{indexing}")
+    quiet = [helion.exc.BaseWarning]
+    return helion.kernel(kernel, config=config, dot_precision="ieee", ignore_warnings=quiet)
+"""
 _METAL = """\
 def compile_fn(fn, inputs):
     # Found by type-checking the generated Metal source on another system: not confirmed on a Mac.
@@ -34,14 +43,22 @@ def compile_source(program: Program, target: TargetName) -> str:
 
 def helion_source(program: Program) -> str:
     loops = plan(program)
-    header = f"import helion\nimport helion.language as hl\n\nCONFIG = {_CONFIG}\n"
-    kernels = [_kernel(f"{KERNEL_PREFIX}{n}", loop) for n, loop in enumerate(loops)]
-    return "\n\n".join([header, *kernels, _host(program, loops)])
+    # Block pointers check the dtype of what is stored, but cannot hold bool.
+    jit = _JIT.format(indexing="pointer" if _has_bool(program) else "block_ptr")
+    kernels = [_kernel(f"kernel{n}", loop) for n, loop in enumerate(loops)]
+    return "\n\n".join([*kernels, jit, _host(program, loops)])
+
+
+def _has_bool(program: Program) -> bool:
+    return (
+        any(tensor.dtype is DType.BOOL for tensor in program.tensors)
+        or any(Literal(DType.BOOL) in node.args for node in program.nodes)
+        or any(op in FAMILIES["comparison"] for op in program.ops)
+    )
 
 
 def _kernel(name: str, loop: Loop) -> str:
     lines = [
-        _DECORATOR,
         f"def {name}({', '.join(loop.parameters)}, out):",
         f"{INDENT}for tile in hl.tile(out.size(0)):",
         *(2 * INDENT + line for line in loop.body),
@@ -53,7 +70,7 @@ def _host(program: Program, loops: tuple[Loop, ...]) -> str:
     run = [f"{tensor.name} = fn.{tensor.name}.detach()" for tensor in program.captured]
     for n, loop in enumerate(loops):
         run.append(f"out{n} = torch.empty({loop.out_shape}, dtype=eager[{n}].dtype, device=device)")
-        run.append(f"{KERNEL_PREFIX}{n}({', '.join(loop.arguments)}, out{n})")
+        run.append(f"launch{n}({', '.join(loop.arguments)}, out{n})")
     run.append("return " + ", ".join(loop.result.format(f"out{n}") for n, loop in enumerate(loops)))
     anchor = min(program.tensors, key=lambda tensor: tensor.on_cpu)
     names = [item.name for item in program.arguments]
@@ -61,6 +78,7 @@ def _host(program: Program, loops: tuple[Loop, ...]) -> str:
     body = [
         "eager = fn(*inputs)" if len(loops) > 1 else "eager = [fn(*inputs)]",
         f"device = {held}.device",
+        *(f"launch{n} = jit(kernel{n})" for n in range(len(loops))),
         "",
         f"def compiled({', '.join(names)}):",
         *(INDENT + line for line in run),

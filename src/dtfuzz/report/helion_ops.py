@@ -6,9 +6,14 @@ from dtfuzz.ops import CATALOGUE, FAMILIES
 
 _POINTWISE_FAMILIES = ("unary", "arithmetic", "bitwise", "comparison", "division", "activation")
 _NOT_POINTWISE = {"glu", "isin", "prelu"}
+# Inductor has no Triton for these, and Helion cannot call an eager kernel.
+_NO_TRITON = """rrelu gcd lcm isclose digamma i0e i1e ndtri spherical_bessel_j0 frexp_mantissa
+    frexp_exponent"""
 
 POINTWISE = frozenset(
-    {"to", *(op for family in _POINTWISE_FAMILIES for op in FAMILIES[family])} - _NOT_POINTWISE
+    {"to", *(op for family in _POINTWISE_FAMILIES for op in FAMILIES[family])}
+    - _NOT_POINTWISE
+    - set(_NO_TRITON.split())
 )
 # These take a dimension and remove it, unless a literal True follows it.
 REDUCTIONS = frozenset(

@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,7 +20,7 @@ from dtfuzz.model.target import TargetName
 from dtfuzz.program.graph import Mode
 from dtfuzz.program.source import imports
 from dtfuzz.report import helion_ops
-from dtfuzz.report.foreign import KERNEL_PREFIX, helion_source
+from dtfuzz.report.foreign import helion_source
 from dtfuzz.report.helion_plan import DoesNotFit
 from dtfuzz.targets.base import (
     CompileFailure,
@@ -67,20 +68,20 @@ class HelionTarget(Target):
             source = helion_source(unit.program)
         except DoesNotFit as reason:
             raise Unsupported(f"it does not fit in a Helion kernel: {reason}") from reason
-        kernels: list[str] = []
+        kernels: dict[Function, str] = {}
         module = ModuleType("dtfuzz_helion_kernels")
         # Helion finds a kernel's source through its file, and its globals through its module.
         with tempfile.TemporaryDirectory() as folder, _importable(module):
             path = Path(folder, "kernels.py")
             path.write_text(imports(source) + source)
             exec(compile(path.read_text(), path, "exec"), vars(module))
+            vars(module)["jit"] = partial(_recording, module.jit, kernels)
             compiled: Function = module.compile_fn(unit.fn, unit.calls[-1])
-            _record_sources(vars(module), kernels)
             try:
                 compiled(*unit.calls[-1])
             except Exception as error:
                 raise self._classified(error) from error
-        return Lowered(tuple(kernels), lambda: compiled)
+        return Lowered(tuple(kernels.values()), lambda: compiled)
 
     def _classified(self, error: Exception) -> CompileFailure | Unsupported | MachineFault:
         failure = failure_from(error)
@@ -103,19 +104,16 @@ def _importable(module: ModuleType) -> Iterator[None]:
         del sys.modules[module.__name__]
 
 
-def _record_sources(namespace: dict[str, Any], sources: list[str]) -> None:
-    """Make the first call of each kernel add its Triton source to `sources`."""
+def _recording(jit: Function, sources: dict[Function, str], function: Function) -> Function:
+    """The kernel that `jit` makes, except that its first call adds its Triton to `sources`."""
+    kernel = jit(function)
 
-    def recorder(name: str, kernel: Any) -> Function:
-        def call(*args: Any) -> Any:
-            namespace[name] = kernel
-            sources.append(kernel.bind(args).to_triton_code(namespace["CONFIG"]))
-            return kernel(*args)
+    def launch(*args: Any) -> Any:
+        if function not in sources:
+            sources[function] = kernel.bind(args).to_triton_code(kernel.configs[0])
+        return kernel(*args)
 
-        return call
-
-    for name in [name for name in namespace if name.startswith(KERNEL_PREFIX)]:
-        namespace[name] = recorder(name, namespace[name])
+    return launch
 
 
 def _innermost_frame(error: BaseException) -> str | None:

@@ -14,9 +14,13 @@ from dtfuzz.targets.base import CompileFailure, MachineFault, Unsupported
 LABEL = "Metal type check, not confirmed on a Mac"
 _FRAME = "_inductor/codegen/mps.py"
 _HEADER = files(__package__).joinpath("metal_lint.h").read_text()
-# Metal has no double: 0.0 is a float.
-_FLAGS = ("-x", "c++", "-std=gnu++17", "-fsyntax-only", "-fsingle-precision-constant", "-w", "-")
+_FLAGS = (
+    *("-x", "c++", "-std=gnu++17", "-fsyntax-only", "-w", "-"),
+    "-fsingle-precision-constant",  # Metal has no double: 0.0 is a float
+    "-ftrack-macro-expansion=0",  # places an error in the kernel, not in a macro of the header
+)
 _ERROR = re.compile(r"^kernel_(\d+):(\d+):\d+: (?:fatal )?error: (.*)", re.MULTILINE)
+_ALIAS = re.compile(r"'[^']*' \{aka ('[^']*')\}")
 _INCLUDE = re.compile(r"#include .*")
 # The names that Inductor gives to a kernel's own variables.
 _LOCAL = r"(?:tmp\w*\d|[xyz]\d+|[xyz]index|r\d+_\w+|ks\d+|(?:in|out|in_out)_ptr\d+)"
@@ -58,7 +62,7 @@ def type_check(compiler: str, kernels: Sequence[str]) -> list[Problem | None]:
     source = "".join(piece for piece, ok in zip(pieces, balanced, strict=True) if ok)
     errors = defaultdict(list)
     for number, line, message in _compile(compiler, _HEADER + source):
-        errors[int(number)].append((int(line), message))
+        errors[int(number)].append((int(line), _ALIAS.sub(r"\1", message)))
     return [
         _problem(kernel, errors[n]) if balanced[n] else _failure("its brackets do not match", "")
         for n, kernel in enumerate(kernels)
@@ -101,5 +105,5 @@ def _problem(kernel: str, errors: list[tuple[int, str]]) -> Problem | None:
 
 
 def _failure(rule: str, line: str) -> CompileFailure:
-    where = f" in `{_INCIDENTAL.sub('_', line)}`\n{line}" if line else ""
+    where = f" in `{_INCIDENTAL.sub('_', line)}`" if line else ""
     return CompileFailure(f"{LABEL}: {rule}{where}", _FRAME)

@@ -101,6 +101,7 @@ def _kernels(graph: torch.fx.GraphModule, inputs: Sequence[Any], details: Any) -
         for owner, name, value in (
             (GraphLowering, "compile_to_module", write_only),
             (torch._C, "_mps_get_core_count", lambda: _CORES),
+            (torch._C, "_mps_is_on_macos_or_newer", lambda major, minor: True),
             # Some releases share this set between all kernels, so that one changes the next.
             (mps.MetalKernel, "headers", OrderedSet(["utils"])),
         ):
