@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from dtfuzz.cli import status
+from dtfuzz.cli import export, merge, recheck, status, triage
 from dtfuzz.cli.options import Exit
 from dtfuzz.errors import UserError
 from dtfuzz.report.text import one_line
@@ -23,6 +23,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.add_typer(triage.app, name="triage")
+app.command()(export.export)
+app.command()(recheck.recheck)
+app.command()(merge.merge)
 app.command()(status.status)
 
 

@@ -6,15 +6,14 @@ from dataclasses import asdict
 
 from dtfuzz.cli.options import DEFAULT_DB, Db, Json, print_json
 from dtfuzz.model.verdict import Verdict
-from dtfuzz.report.table import clipped, table
-from dtfuzz.report.text import moment, one_line
+from dtfuzz.report.table import table
+from dtfuzz.report.text import moment
 from dtfuzz.store import progress
 from dtfuzz.store.connection import reading
 from dtfuzz.store.findings import Status
 from dtfuzz.store.progress import Campaign, Topic, Totals, WorkerHealth
 
 REASONS_SHOWN = 5
-NAME_WIDTH = 68  # with its count, a line fits 80 columns
 MEBIBYTE = 2**20
 
 
@@ -74,7 +73,7 @@ def _verdicts(totals: Totals) -> str:
 
 
 def _counts(heading: str, counts: list[tuple[str, float]]) -> str:
-    rows = [(f"{amount:,.0f}", clipped(one_line(name), NAME_WIDTH)) for name, amount in counts]
+    rows = [(f"{amount:,.0f}", name) for name, amount in counts]
     return table([("", heading), *rows], numeric=[0]) if rows else ""
 
 

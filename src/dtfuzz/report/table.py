@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
+import shutil
+import textwrap
 from collections.abc import Sequence
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len, chop_cells, set_cell_size
 
 from dtfuzz.report.text import one_line
 
 GAP = "  "
 ELLIPSIS = "..."
-MIN_LAST_COLUMN = 16  # narrower than this it says nothing, so the line runs over instead
+MIN_LAST_COLUMN = 16  # narrower than this it cannot be read, so the line runs over instead
 
 
-def table(
-    rows: Sequence[Sequence[str]], width: int | None = None, numeric: Sequence[int] = ()
-) -> str:
-    """With a `width`, the last column is cut to fit. `numeric` columns are aligned right."""
+def table(rows: Sequence[Sequence[str]], numeric: Sequence[int] = ()) -> str:
+    """The last column wraps to fit the terminal. `numeric` columns are aligned right."""
     cells = [[one_line(cell) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    if width is not None and widths:
-        room = width - sum(widths[:-1]) - len(GAP) * (len(widths) - 1)
-        widths[-1] = min(widths[-1], max(room, MIN_LAST_COLUMN))
+    indent = sum(widths[:-1]) + len(GAP) * (len(widths) - 1)
+    room = max(shutil.get_terminal_size().columns - indent, MIN_LAST_COLUMN)
 
     def aligned(column: int, cell: str) -> str:
-        cell = clipped(cell, widths[column])
+        if column == len(widths) - 1 and column not in numeric:
+            return ("\n" + " " * indent).join(_wrapped(cell, room))
         padding = " " * (widths[column] - cell_len(cell))
         return padding + cell if column in numeric else cell + padding
 
@@ -32,6 +32,15 @@ def table(
 
 
 def clipped(text: str, width: int) -> str:
+    text = one_line(text)
     if cell_len(text) <= width:
         return text
     return set_cell_size(text, width - len(ELLIPSIS)) + ELLIPSIS
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    if cell_len(text) <= width:
+        return [text]
+    lines = textwrap.wrap(text, width, break_on_hyphens=False)
+    # textwrap counts characters, and some take two columns.
+    return lines if text.isascii() else [part for line in lines for part in chop_cells(line, width)]

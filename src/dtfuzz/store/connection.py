@@ -41,11 +41,22 @@ def explained(path: Path) -> Iterator[None]:
     try:
         yield
     except sqlite3.Error as error:
-        code = getattr(error, "sqlite_errorcode", 0) & _PRIMARY_CODE
-        problem = _PROBLEMS.get(code, f"is damaged: {error!s:.200}")
+        problem = _PROBLEMS.get(_code(error), f"is damaged: {error!s:.200}")
         raise UserError(f"the store {path} {problem}") from error
     except Damaged as error:
         raise UserError(f"the store {path} is damaged: {error}") from error
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """While another store is read, the failures that only a write can meet are this one's."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        if _code(error) not in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+            raise
+        with explained(path):
+            raise
 
 
 @contextmanager
@@ -128,6 +139,10 @@ def on_network(path: Path) -> bool:
     # Of two mounts at one place, the later hides the earlier.
     nearest = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
     return nearest is not None and nearest.fstype.lower().startswith(_NETWORK_FILE_SYSTEMS)
+
+
+def _code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & _PRIMARY_CODE
 
 
 def _connect(path: Path, mode: str) -> sqlite3.Connection:

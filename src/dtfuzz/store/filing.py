@@ -95,9 +95,9 @@ def add_case(db: Database, finding: str, case: Case, campaign: str, now: float) 
 def add_hit(db: Database, finding: str, campaign: str, now: float) -> bool:
     """Returns whether this reopened a fixed finding."""
     db.execute(
-        "INSERT INTO hits VALUES (?, ?, 1) ON CONFLICT (finding, campaign)"
+        "INSERT INTO hits VALUES (?, ?, ?, 1) ON CONFLICT (campaign, filed_as)"
         " DO UPDATE SET amount = amount + 1",
-        [finding, campaign],
+        [campaign, finding, finding],
     )
     db.execute("UPDATE findings SET hits = hits + 1, last_seen = ? WHERE id = ?", [now, finding])
     return reopen(db, finding, now)

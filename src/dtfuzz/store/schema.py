@@ -30,7 +30,8 @@ def _create_tables(db: Database) -> None:
     )
     # Counts are kept by campaign and only ever grow, so a merge can take the larger of two.
     table("tallies", "topic name campaign", topic=str, name=str, campaign=str, amount=float)
-    table("hits", "finding campaign", finding=str, campaign=str, amount=int)
+    # `filed_as` is the finding's id in the campaign's own store; a merge may give it another.
+    table("hits", "campaign filed_as", campaign=str, filed_as=str, finding=str, amount=int)
     table(
         "findings",
         "id",
@@ -94,6 +95,7 @@ def _create_tables(db: Database) -> None:
     )
     table("workers", "name", name=str, state=str, graphs=int, restarts=int, memory=int)
     db.table("signatures").create_index(["finding"])
+    db.table("hits").create_index(["finding"])
     db.table("findings").create_index(["duplicate_of"])
     db.table("backlog").create_index(["build", "digest"], unique=True)
     db.table("backlog").create_index(["build", "bucket"])

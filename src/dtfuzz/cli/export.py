@@ -1,0 +1,110 @@
+"""`dtfuzz export`: findings as a regression corpus."""
+
+from __future__ import annotations
+
+import sqlite3
+import sys
+from collections.abc import Iterable
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dtfuzz.cli.filters import DTypes, FoundOn, Kinds, Ops, Since, Statuses, build_filter
+from dtfuzz.cli.options import DEFAULT_DB, Db, Exit, Json, print_json
+from dtfuzz.errors import UserError
+from dtfuzz.report import reproducer, suites
+from dtfuzz.report.harness import harness
+from dtfuzz.report.text import counted, one_line
+from dtfuzz.store import findings
+from dtfuzz.store.connection import reading
+from dtfuzz.store.findings import UNRESOLVED, Finding, Status
+from dtfuzz.store.records import Damaged
+
+
+class Format(StrEnum):
+    SCRIPT = "script"
+    PYTEST = "pytest"
+    INDUCTOR = "inductor"
+
+
+SUITES = {
+    Format.PYTEST: ("test_findings.py", suites.pytest_suite),
+    Format.INDUCTOR: ("test_inductor_findings.py", suites.inductor_suite),
+}
+
+
+def export(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it is missing.")],
+    form: Annotated[
+        Format,
+        typer.Option(
+            "--format",
+            help="Each writes ID.py for every finding. pytest and inductor add a test file, and "
+            "take fixed findings too.",
+        ),
+    ] = Format.SCRIPT,
+    status: Statuses = None,
+    kind: Kinds = None,
+    target: FoundOn = None,
+    op: Ops = None,
+    dtype: DTypes = None,
+    since: Since = None,
+    db: Db = DEFAULT_DB,
+    as_json: Json = False,
+) -> None:
+    """Write findings as scripts or tests that need only torch."""
+    default = UNRESOLVED if form is Format.SCRIPT else (*UNRESOLVED, Status.FIXED)
+    with reading(db) as store:
+        wanted = build_filter(store, status, kind, target, op, dtype, since, default)
+        ids = sorted(summary.id for summary in findings.list_findings(store, wanted))
+        found = load_readable(store, ids)
+    files = {folder / f"{f.summary.id}.py": reproducer.render_finding(f) for f in found}
+    if form in SUITES:
+        name, render = SUITES[form]
+        files[folder / name] = render(found)
+    _write(folder, files)
+    if as_json:
+        print_json({"findings": [f.summary.id for f in found], "files": list(map(str, files))})
+    else:
+        print(f"Wrote {counted(len(found), 'finding')} to {one_line(str(folder))}")
+    if len(found) < len(ids):
+        raise typer.Exit(Exit.UNCHECKED)
+
+
+def load_readable(store: sqlite3.Connection, ids: Iterable[str]) -> list[Finding]:
+    """One finding that cannot be read, and is named on stderr, does not stop the rest."""
+    found = []
+    for finding in ids:
+        try:
+            loaded = findings.load_finding(store, finding)
+            harness(loaded.case)  # a valid program may still be one that its target cannot hold
+            found.append(loaded)
+        except Damaged as error:
+            print(f"dtfuzz: left out {finding}: {one_line(str(error))}", file=sys.stderr)
+    return found
+
+
+def _write(folder: Path, files: dict[Path, str]) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        existing = {path: path.read_bytes() for path in files if path.exists()}
+        for path, content in existing.items():
+            if not content.startswith(reproducer.MARKER.encode()):
+                raise UserError(f"{path} was not written by dtfuzz; move it, or export elsewhere")
+        for path, text in files.items():
+            if existing.get(path) != text.encode():
+                _replace(path, text.encode())
+    except OSError as error:
+        raise UserError(f"cannot write {error.filename or folder}: {error.strerror}") from error
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """A full disk leaves the old file whole."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

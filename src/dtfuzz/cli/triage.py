@@ -1,0 +1,192 @@
+"""`dtfuzz triage`: list findings, read one, mark it, and draft its report."""
+
+from __future__ import annotations
+
+import sys
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dtfuzz.cli.filters import DTypes, FoundOn, Kinds, Ops, Since, Statuses, build_filter
+from dtfuzz.cli.options import DEFAULT_DB, Db, Json, print_json
+from dtfuzz.errors import UserError
+from dtfuzz.report import detail, draft
+from dtfuzz.report.replay import find_python
+from dtfuzz.report.table import table
+from dtfuzz.report.text import counted
+from dtfuzz.store import findings, marks, progress
+from dtfuzz.store.connection import editing, reading
+from dtfuzz.store.findings import Status, Summary
+from dtfuzz.store.progress import Topic
+
+DEFAULT_LIMIT = 100
+MARKS = tuple(status for status in Status if status is not Status.DUPLICATE)
+Id = Annotated[str, typer.Argument(metavar="ID", help="A finding's id, or the start of it.")]
+
+app = typer.Typer(invoke_without_command=True, subcommand_metavar="[COMMAND]")
+
+
+@app.callback()
+def triage(
+    context: typer.Context,
+    status: Statuses = None,
+    kind: Kinds = None,
+    target: FoundOn = None,
+    op: Ops = None,
+    dtype: DTypes = None,
+    since: Since = None,
+    by_design: Annotated[
+        bool, typer.Option("--by-design", help="List the differences that are no bugs, by cause.")
+    ] = False,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            metavar="N",
+            help=f"Rows to show; 0 for all. Default: {DEFAULT_LIMIT}, or all with --json.",
+        ),
+    ] = None,
+    db: Db = DEFAULT_DB,
+    as_json: Json = False,
+) -> None:
+    """List the findings that are open, confirmed or reported, most serious first."""
+    filters = (status, kind, target, op, dtype, since)
+    if any(filters) and (by_design or context.invoked_subcommand):
+        raise UserError("filters apply only to the list of findings")
+    if context.invoked_subcommand:
+        context.obj = (db, as_json)
+    elif by_design:
+        _list_by_design(db, as_json)
+    else:
+        with reading(db) as store:
+            found = findings.list_findings(store, build_filter(store, *filters))
+        if as_json:
+            print_json([detail.summary_json(summary) for summary in found[: limit or None]])
+        else:
+            _list(found, DEFAULT_LIMIT if limit is None else limit)
+
+
+@app.command()
+def show(context: typer.Context, finding: Id, db: Db = DEFAULT_DB, as_json: Json = False) -> None:
+    """Show a finding: reproducer, values, blame, ablation, variants, devices and kernel."""
+    db, as_json = _inherited(context, db, as_json)
+    with reading(db) as store:
+        found = findings.load_finding(store, finding)
+    if as_json:
+        print_json(detail.finding_json(found))
+    else:
+        print(detail.in_full(found))
+
+
+@app.command()
+def mark(
+    context: typer.Context,
+    finding: Id,
+    status: Annotated[str, typer.Argument(metavar="STATUS", help=f"One of {', '.join(MARKS)}.")],
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="Where it is reported.")
+    ] = None,
+    note: Annotated[
+        str | None, typer.Option("--note", metavar="TEXT", help="Replaces the finding's note.")
+    ] = None,
+    db: Db = DEFAULT_DB,
+    as_json: Json = False,
+) -> None:
+    """Set a finding's status. It works while a campaign runs, and outlasts it."""
+    db, as_json = _inherited(context, db, as_json)
+    if status not in tuple(Status):
+        raise UserError(f"{status!r:.80} is not a status: use {', '.join(MARKS)}")
+    with editing(db) as store:
+        finding = findings.resolve_id(store.conn, finding)
+        marks.mark(store, finding, Status(status), url, note, time.time())
+        summary = findings.load_summary(store.conn, finding)
+    _confirm(summary, f"{finding} is now {status}", as_json)
+
+
+@app.command()
+def dup(
+    context: typer.Context,
+    finding: Id,
+    of: Annotated[str, typer.Argument(metavar="OF", help="The finding that it repeats.")],
+    db: Db = DEFAULT_DB,
+    as_json: Json = False,
+) -> None:
+    """Count a finding towards another with the same cause. `mark ID open` undoes it."""
+    db, as_json = _inherited(context, db, as_json)
+    with editing(db) as store:
+        finding, of = (findings.resolve_id(store.conn, prefix) for prefix in (finding, of))
+        original = marks.mark_duplicate(store, finding, of, time.time())
+        if original is None:
+            circle = f": {of} is already a duplicate of it" * (of != finding)
+            raise UserError(f"{finding} cannot be a duplicate of itself{circle}")
+        summary = findings.load_summary(store.conn, finding)
+    _confirm(summary, f"{finding} is now a duplicate of {original}", as_json)
+
+
+@app.command()
+def report(
+    context: typer.Context,
+    finding: Id,
+    env: Annotated[bool, typer.Option(help="Run torch's collect_env for the draft.")] = True,
+    python: Annotated[
+        str | None, typer.Option(metavar="EXE", help="The interpreter for collect_env.")
+    ] = None,
+    db: Db = DEFAULT_DB,
+    as_json: Json = False,
+) -> None:
+    """Print a Markdown draft of a PyTorch issue. Nothing is posted."""
+    db, as_json = _inherited(context, db, as_json)
+    with reading(db) as store:
+        found = findings.load_finding(store, finding)
+    interpreter = sys.executable if python is None else find_python(python)
+    versions = draft.collect_env(interpreter) if env else None
+    markdown = draft.draft(found, versions)
+    if as_json:
+        warnings = draft.warnings(found, versions)
+        print_json({"id": found.summary.id, "markdown": markdown, "warnings": warnings})
+    else:
+        print(markdown, end="")
+
+
+def _inherited(context: typer.Context, db: Path, as_json: bool) -> tuple[Path, bool]:
+    """--db and --json may also stand before the subcommand."""
+    outer_db, outer_json = context.obj
+    source = context.get_parameter_source("db")
+    return db if source and source.name == "COMMANDLINE" else outer_db, as_json or outer_json
+
+
+def _confirm(summary: Summary, message: str, as_json: bool) -> None:
+    if as_json:
+        print_json(detail.summary_json(summary))
+    else:
+        print(message)
+
+
+def _list(found: list[Summary], limit: int) -> None:
+    if not found:
+        print("No findings match. `--status all` includes the fixed, expected and duplicate ones.")
+        return
+    shown = found[: limit or None]
+    targets = {summary.target for summary in found}
+    footer = counted(len(found), "finding") + (f" on {min(targets)}" if len(targets) == 1 else "")
+    if len(shown) < len(found):
+        footer += f"; --limit 0 lists the other {len(found) - len(shown):,}"
+    print(f"{detail.listing(shown)}\n\n{footer}. Next: dtfuzz triage show ID")
+
+
+def _list_by_design(db: Path, as_json: bool) -> None:
+    with reading(db) as store:
+        causes = [
+            (int(graphs), verdict, cause)
+            for verdict in (Topic.ROUNDING, Topic.UNDEFINED)
+            for cause, graphs in progress.tallies(store, verdict).items()
+        ]
+    if as_json:
+        print_json([{"graphs": n, "verdict": v, "cause": cause} for n, v, cause in causes])
+    elif causes:
+        rows = [(f"{graphs:,}", verdict, cause) for graphs, verdict, cause in causes]
+        print(table([("GRAPHS", "VERDICT", "CAUSE"), *rows], numeric=[0]))
+    else:
+        print("No graph has differed by design.")

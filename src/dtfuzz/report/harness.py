@@ -1,0 +1,180 @@
+"""The Python that runs a case eager and compiled, as the fuzzer ran it.
+
+Reproducers, drafts and Inductor tests are all put together from these pieces. Nothing stored
+reaches them except through `repr`, or as a validated program, target or setting name.
+"""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from dtfuzz.model.finding import Case, Environment, Setting
+from dtfuzz.model.target import INDUCTOR, TargetName
+from dtfuzz.model.verdict import Part
+from dtfuzz.program import source
+from dtfuzz.report import foreign
+from dtfuzz.report.helion_plan import DoesNotFit
+from dtfuzz.report.text import SETTING_KEY
+from dtfuzz.report.witness import differentiated, witness
+from dtfuzz.store.records import Damaged
+
+AOTI = "aoti"
+FOREIGN_BACKENDS = ("helion", "metal-lint")
+_ONES = "torch.ones((), dtype=o.dtype, device=o.device).expand(o.shape)"
+_RANDOM = "torch.randn(o.shape, generator=torch.Generator().manual_seed(0)).to(o.device, o.dtype)"
+
+
+@dataclass(frozen=True)
+class Harness:
+    """Statements expect `device`. With a witness, `eager` and `compiled` are that one tensor."""
+
+    device: str
+    imports: tuple[str, ...]  # of packages other than torch
+    body: str  # the case file, without its imports
+    helpers: tuple[str, ...]  # further top-level definitions
+    eager: str  # the statement that sets `eager`
+    probe: tuple[str, ...]  # fail on a machine that cannot compile anything
+    prepare: tuple[str, ...]  # fail where the back end is absent, or declines
+    compiled: tuple[str, ...]  # compile, call, and set `compiled`
+    runner: str  # the name of the helper that calls a function; empty when none is needed
+
+    def call(self, function: str, inputs: str) -> str:
+        return _call(self.runner, function, inputs)
+
+
+def portable(environment: Environment) -> tuple[Setting, ...]:
+    """The recorded settings that are safe to apply. A string could name a program to run."""
+    return tuple(
+        (key, value)
+        for key, value in environment.settings
+        if SETTING_KEY.fullmatch(key) and not isinstance(value, str)
+    )
+
+
+def needs(environment: Environment) -> str:
+    """The options of its campaign that a finding's user must pass again; empty if none."""
+    applied = dict(portable(environment))
+    return as_options(environment.setup, [s for s in environment.settings if s[0] not in applied])
+
+
+def as_options(setup: str | None, settings: Sequence[Setting]) -> str:
+    words = [f"--setup {setup}"] * (setup is not None)
+    return " ".join(words + [f"--inductor {key}={value}" for key, value in settings])
+
+
+def harness(case: Case, settings: Sequence[Setting] = ()) -> Harness:
+    program, target = case.program, TargetName.parse(case.target).kind
+    options = dict(settings) | ({"emulate_precision_casts": True} if program.emulate_casts else {})
+    run = _run_function(case)
+    runner = "run" if run else ""
+    helpers, probe, compile_steps = [run], [], []
+    if target.backend in (INDUCTOR, AOTI):
+        op = "exp" if "cos" in program.ops else "cos"  # the bug may be in the program's own op
+        probe = [f"torch.compile(lambda x: x.{op}())(torch.ones(2, device=device))"]
+    imports: list[str] = []
+    prepare = ["inputs = make_inputs(device)"]
+    if target.backend == AOTI:
+        helpers.append(_export_function(case))
+        prepare.append("exported = export(inputs)")
+        configs = ", inductor_configs=dict(OPTIONS)" * bool(options)
+        compile_steps = [
+            f"package = torch._inductor.aoti_compile_and_package(exported{configs})",
+            "compiled_fn = torch._inductor.aoti_load_package(package)",
+        ]
+    elif target.backend in FOREIGN_BACKENDS:
+        imports, definitions = _foreign(case, target)
+        helpers.append(definitions)
+        compile_steps = ["compiled_fn = compile_fn(fn, inputs)"]
+    else:
+        how = f", dynamic={'DYNAMIC' if program.dynamic else False}"
+        if target.backend == INDUCTOR:
+            how += ", options=OPTIONS" * bool(options)
+        else:
+            how += f', backend="{target.backend}"'
+        prepare.append(f"compiled_fn = torch.compile(fn{how})")
+        if program.has_earlier_call:
+            compile_steps = [_call(runner, "compiled_fn", "make_earlier_inputs(device)")]
+    return Harness(
+        device=target.device,
+        imports=tuple(imports),
+        body=_body(case, options.items()),
+        helpers=tuple(filter(None, helpers)),
+        eager=f"eager = {_call(runner, 'fn', 'make_inputs(device)')}",
+        probe=tuple(probe),
+        prepare=tuple(prepare),
+        compiled=(*compile_steps, f"compiled = {_call(runner, 'compiled_fn', 'inputs')}"),
+        runner=runner,
+    )
+
+
+def suite(header: str, lines: Iterable[str]) -> str:
+    """A compound statement, such as a `def`."""
+    return header + "\n" + textwrap.indent("\n".join(lines), source.INDENT)
+
+
+def module(*parts: str) -> str:
+    return "\n\n\n".join(part.strip("\n") for part in parts if part) + "\n"
+
+
+def _call(runner: str, function: str, inputs: str) -> str:
+    return f"{runner}({function}, {inputs})" if runner else f"{function}(*{inputs})"
+
+
+def _foreign(case: Case, target: TargetName) -> tuple[list[str], str]:
+    try:
+        lines = foreign.compile_source(case.program, target).splitlines()
+    except DoesNotFit as error:
+        raise Damaged(f"the program cannot be run on {target}: {error}") from error
+    imports = [line for line in lines if line.startswith("import ")]
+    return imports, "\n".join(line for line in lines if line not in imports)
+
+
+def _body(case: Case, options: Iterable[Setting]) -> str:
+    pairs = ", ".join(f"{key!r}: {source.literal(value)}" for key, value in options)
+    body = source.case_body(replace(case.program, emulate_casts=False))
+    if not pairs:
+        return body
+    return f"OPTIONS = {{{pairs}}}\n" + "\n\n" * body.startswith(("def ", "class ")) + body
+
+
+def _run_function(case: Case) -> str:
+    """Returns the witness or, when there is none, every result. Empty if the call does that."""
+    program, evidence = case.program, witness(case)
+    single = len(program.outputs) == 1
+    wanted = differentiated(program)
+    if evidence is not None and evidence.part is Part.INPUT:
+        lines = ["f(*inputs)", f"return inputs[{evidence.position}]"]
+    elif not wanted if evidence is None else evidence.part is Part.OUTPUT:
+        if evidence is None or single:
+            return ""
+        lines = [f"return f(*inputs)[{evidence.position}]"]
+    else:
+        leaves = ", ".join(f"inputs[{position}]" for position in wanted)
+        grads = f"torch.autograd.grad(outs, [{leaves}], incoming, materialize_grads=True)"
+        lines = [
+            "outputs = [f(*inputs)]" if single else "outputs = f(*inputs)",
+            "outs = [o for o in outputs if o.requires_grad]",
+            f"incoming = [{_RANDOM if program.random_incoming_grad else _ONES} for o in outs]",
+        ]
+        if evidence is None:
+            lines += [f"grads = {grads} if outs else ()", "return [*outputs, *grads]"]
+        else:
+            lines.append(f"return {grads}[{wanted.index(evidence.position)}]")
+    return suite("def run(f, inputs):", lines)
+
+
+def _export_function(case: Case) -> str:
+    program = case.program
+    lines, model, shapes = [], "fn", ""
+    if not program.captured:
+        forward = suite("def forward(self, *args):", ["return fn(*args)"])
+        lines, model = [suite("class Model(torch.nn.Module):", [forward]), ""], "Model()"
+    if program.dynamic:
+        auto = "shapes[x] = dict.fromkeys(range(x.dim()), torch.export.Dim.AUTO)"
+        each = suite("for x in filter(torch.is_tensor, inputs):", [auto])
+        lines += ["shapes = torch.export.ShapesCollection()", each]
+        shapes = ", dynamic_shapes=shapes"
+    lines.append(f"return torch.export.export({model}, inputs{shapes})")
+    return suite("def export(inputs):", lines)

@@ -1,0 +1,110 @@
+"""The one result that shows a bug, and the Python that decides by it whether the bug is gone."""
+
+from __future__ import annotations
+
+import math
+
+from dtfuzz.model.finding import Case
+from dtfuzz.model.verdict import Blame, Evidence, Kind, Part
+from dtfuzz.program.dtypes import Number
+from dtfuzz.program.graph import Program, Tensor
+from dtfuzz.program.source import literal
+
+# The defaults of torch.testing.assert_close, as (rtol, atol). Other dtypes are compared exactly.
+DEFAULT_TOLERANCES = {
+    "float16": (1e-3, 1e-5),
+    "bfloat16": (1.6e-2, 1e-5),
+    "float32": (1.3e-6, 1e-5),
+    "float64": (1e-7, 1e-7),
+}
+RAISES = (Kind.COMPILE_ERROR, Kind.CRASH, Kind.TIMEOUT)  # gone when the call simply returns
+
+
+def differentiated(program: Program) -> list[int]:
+    """The positions of the arguments that require grad. A view does if its base does."""
+    wanted: set[str] = set()
+    for tensor in program.tensors:
+        if tensor.alias_of in wanted if tensor.alias_of else tensor.requires_grad:
+            wanted.add(tensor.name)
+    return [n for n, item in enumerate(program.arguments) if item.name in wanted]
+
+
+def witness(case: Case) -> Evidence | None:
+    """The case's evidence, if it points at a result that the program has."""
+    evidence, program = case.judgement.evidence, case.program
+    if evidence is None or case.judgement.kind in (*RAISES, Kind.MISSING_ERROR):
+        return None
+    positions = {
+        Part.OUTPUT: list(range(len(program.outputs))),
+        Part.GRADIENT: differentiated(program),
+        Part.INPUT: [n for n, item in enumerate(program.arguments) if isinstance(item, Tensor)],
+    }
+    if evidence.position not in positions[evidence.part]:
+        return None
+    if case.judgement.kind in (Kind.DTYPE, Kind.SHAPE):
+        return evidence
+    has_element = evidence.eager is not None and len(evidence.index) == len(evidence.shape)
+    return evidence if has_element else None
+
+
+def element(case: Case) -> Evidence | None:
+    """The witness, when it is one wrong element."""
+    return None if case.judgement.kind in (Kind.DTYPE, Kind.SHAPE) else witness(case)
+
+
+def subscript(evidence: Evidence) -> str:
+    return f"[{', '.join(map(str, evidence.index))}]" if evidence.index else ""
+
+
+def place(evidence: Evidence, program: Program) -> str:
+    """Such as "the output" or "the gradient of x0"."""
+    if evidence.part is Part.OUTPUT:
+        return "the output" if len(program.outputs) == 1 else f"output {evidence.position}"
+    names = dict(enumerate(item.name for item in program.arguments))
+    name = names.get(evidence.position, f"argument {evidence.position}")
+    return f"the gradient of {name}" if evidence.part is Part.GRADIENT else f"{name} after the call"
+
+
+def legal_range(evidence: Evidence) -> str:
+    if evidence.low is None or evidence.high is None:
+        return "nan"
+    low, high = repr(evidence.low), repr(evidence.high)
+    return (low if low == high else f"{low} to {high}") + ", or nan" * evidence.nan_legal
+
+
+def element_test(evidence: Evidence, blame: Blame | None) -> tuple[list[str], str]:
+    """Statements on the tensors `eager` and `compiled`, and then what holds once it is fixed."""
+    at = subscript(evidence)
+    tests = _legal_values(evidence)
+    if blame is Blame.EAGER:
+        return [f"got = eager{at}.item()"], " or ".join(tests)
+    # Adding 0.0 turns -0.0 into 0.0. Comparing reprs tells the zeros apart and lets NaN equal NaN.
+    unsigned = " + 0.0" * (evidence.part is Part.GRADIENT)
+    read = f"got, want = compiled{at}.item(){unsigned}, eager{at}.item(){unsigned}"
+    return [read], " or ".join(["repr(got) == repr(want)", *tests])
+
+
+def is_close(evidence: Evidence, value: Number | None) -> bool:
+    """Whether `assert_close(value, eager, equal_nan=True)` passes at its default tolerances."""
+    eager = evidence.eager
+    if value is None or eager is None:
+        return False
+    if evidence.dtype not in DEFAULT_TOLERANCES or not all(map(math.isfinite, (value, eager))):
+        return value == eager or (math.isnan(value) and math.isnan(eager))
+    rtol, atol = DEFAULT_TOLERANCES[evidence.dtype]
+    return abs(value - eager) <= atol + rtol * abs(eager)
+
+
+def _legal_values(evidence: Evidence) -> list[str]:
+    low, high, is_nan = evidence.low, evidence.high, "got != got"
+    if low is None or high is None:
+        return [is_nan]
+    inside = (
+        f"got == {literal(low)}" if low == high else f"{literal(low)} <= got <= {literal(high)}"
+    )
+    if evidence.part is not Part.GRADIENT:
+        # A range that ends at one zero leaves out the other, which Python holds equal to it.
+        for end, excluded in ((low, -0.0), (high, 0.0)):
+            if isinstance(end, float) and repr(end) == repr(-excluded):
+                inside = f'({inside} and repr(got) != "{excluded}")'
+    return [inside, is_nan] if evidence.nan_legal else [inside]

@@ -1,0 +1,198 @@
+"""Fold one store into another. Every rule is a union or a maximum, so a repeat changes nothing.
+
+Rows pass through the same checks as on any read: the other store is never attached or copied.
+"""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from dtfuzz.model.finding import Trigger
+from dtfuzz.model.verdict import Verdict
+from dtfuzz.program import codec
+from dtfuzz.store import backlog, filing, marks, progress, records
+from dtfuzz.store.corpus import list_corpus
+from dtfuzz.store.findings import Filter, Finding, Status, Summary, list_findings, load_finding
+from dtfuzz.store.progress import Topic
+from dtfuzz.store.records import amount, text, timestamp, whole
+from dtfuzz.store.writer import build_of
+
+if TYPE_CHECKING:
+    from sqlite_utils import Database
+
+
+def merge(db: Database, other: sqlite3.Connection) -> None:
+    """Call inside a transaction on `db`."""
+    has_news = _campaigns(db, other)
+    _counts(db, other)
+    summaries = list_findings(other, Filter(statuses=()))
+    homes = {s.id: _finding(db, other, load_finding(other, s.id)) for s in summaries}
+    _hits(db, other, homes)
+    # Originals first, so that a link never has to be followed through a stale mark.
+    for summary in sorted(summaries, key=lambda summary: summary.duplicate_of is not None):
+        _mark(db, other, summary, homes)
+    _regressions(db)
+    _guidance(db, other, homes)
+    if has_news:  # or hits that have been reduced here since the last merge would come back
+        _backlog(db, other)
+
+
+def _rows(
+    other: sqlite3.Connection, table: str, **checks: Callable[[object], object]
+) -> Iterator[list[object]]:
+    for row in other.execute(f"SELECT {', '.join(checks)} FROM {table} ORDER BY rowid"):
+        yield [check(value) for check, value in zip(checks.values(), row, strict=True)]
+
+
+def _home(homes: Mapping[str, str], stored: object) -> str:
+    if stored not in homes:
+        raise records.Damaged(f"finding {stored!r:.40} is missing")
+    return homes[text(stored)]
+
+
+def _campaigns(db: Database, other: sqlite3.Connection) -> bool:
+    """Returns whether the other store knew of any campaign, or more of one, that this did not."""
+    handed = dict(other.execute("SELECT id, next_index FROM campaigns"))
+    rows = [
+        (
+            *(c.id, build_of(c.environment), c.seed, whole(handed[c.id])),
+            *(c.started, c.updated, c.ended, c.arguments, records.dump(c.environment)),
+        )
+        for c in progress.campaigns(other)
+    ]
+    changed = db.conn.executemany(
+        "INSERT INTO campaigns VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE"
+        " SET next_index = max(next_index, excluded.next_index),"
+        " updated = max(updated, excluded.updated), ended = coalesce(ended, excluded.ended)"
+        " WHERE excluded.updated > updated OR excluded.next_index > next_index",
+        rows,
+    )
+    return bool(changed.rowcount > 0)
+
+
+def _counts(db: Database, other: sqlite3.Connection) -> None:
+    for name in progress.tallies(other, Topic.GRAPHS):
+        target, _, verdict = name.partition("|")
+        records.target(target)
+        records.member(Verdict, verdict)
+    db.conn.executemany(
+        "INSERT INTO tallies VALUES (?, ?, ?, ?) ON CONFLICT (topic, name, campaign)"
+        " DO UPDATE SET amount = max(amount, excluded.amount)",
+        _rows(other, "tallies", topic=text, name=text, campaign=text, amount=amount),
+    )
+    db.conn.executemany(
+        "INSERT OR IGNORE INTO timeline VALUES (?, ?, ?, ?, ?, ?, ?)",
+        (tuple(vars(sample).values()) for sample in progress.timeline(other)),
+    )
+
+
+def _finding(db: Database, other: sqlite3.Connection, finding: Finding) -> str:
+    """Returns its id here: another, if one of its signatures is already known."""
+    summary = finding.summary
+    signatures = (summary.signature, *finding.signatures)
+    home = filing.owner(db, signatures) or filing.found(db, summary.signature, summary.first_seen)
+    filing.add_signatures(db, home, signatures)
+    for variant in finding.variants:
+        filing.add_case(db, home, variant.case, variant.campaign, variant.found)
+    db.execute(
+        "UPDATE findings SET first_seen = min(first_seen, ?), last_seen = max(last_seen, ?),"
+        " upstream = coalesce(upstream, ?) WHERE id = ?",
+        [summary.first_seen, summary.last_seen, summary.upstream, home],
+    )
+    query = "SELECT version, replayed FROM replays WHERE finding = ?"
+    times = dict(other.execute(query, [summary.id]))
+    for version, result in finding.replays:
+        filing.add_replay(db, home, version, result, timestamp(times[version]))
+    return home
+
+
+def _hits(db: Database, other: sqlite3.Connection, homes: Mapping[str, str]) -> None:
+    db.conn.executemany(
+        "INSERT INTO hits VALUES (?, ?, ?, ?) ON CONFLICT (campaign, filed_as)"
+        " DO UPDATE SET amount = max(amount, excluded.amount)",
+        _rows(
+            other,
+            "hits",
+            campaign=text,
+            filed_as=text,
+            finding=lambda stored: _home(homes, stored),
+            amount=whole,
+        ),
+    )
+    db.execute(
+        "UPDATE findings SET hits = (SELECT total(amount) FROM hits WHERE finding = findings.id)"
+    )
+
+
+def _mark(
+    db: Database, other: sqlite3.Connection, summary: Summary, homes: Mapping[str, str]
+) -> None:
+    """The later mark wins. A URL or a note from the earlier one fills a gap."""
+    home, query = homes[summary.id], "SELECT marked FROM findings WHERE id = ?"
+    marked = timestamp(other.execute(query, [summary.id]).fetchone()[0])
+    is_later = marked > timestamp(db.execute(query, [home]).fetchone()[0])
+    either = "coalesce(?, {})" if is_later else "coalesce({}, ?)"
+    db.execute(
+        f"UPDATE findings SET url = {either.format('url')}, note = {either.format('note')}"
+        " WHERE id = ?",
+        [summary.url, summary.note, home],
+    )
+    if is_later and summary.status is Status.DUPLICATE:
+        marks.mark_duplicate(db, home, _home(homes, summary.duplicate_of), marked)
+    elif is_later:
+        db.execute(
+            "UPDATE findings SET status = ?, duplicate_of = NULL, regressed = ?, marked = ?"
+            " WHERE id = ?",
+            [summary.status, summary.regressed, marked, home],
+        )
+
+
+def _regressions(db: Database) -> None:
+    """Reopen what one machine marked fixed and another met afterwards."""
+    returned = db.execute(
+        "SELECT f.id, max(seen.last_seen) FROM findings f"
+        " JOIN findings seen ON seen.id = f.id OR seen.duplicate_of = f.id"
+        " WHERE f.status = ? AND seen.last_seen > f.marked GROUP BY f.id",
+        [Status.FIXED],
+    )
+    for finding, last_seen in returned.fetchall():
+        filing.reopen(db, finding, last_seen)
+
+
+def _guidance(db: Database, other: sqlite3.Connection, homes: Mapping[str, str]) -> None:
+    db.conn.executemany(
+        "INSERT OR IGNORE INTO features VALUES (?, ?, ?)",
+        _rows(other, "features", build=text, signal=text, name=text),
+    )
+    db.conn.executemany(
+        "INSERT OR IGNORE INTO triggers VALUES (?, ?, ?)",
+        _rows(
+            other,
+            "triggers",
+            build=text,
+            pattern=lambda stored: records.dump(records.load(Trigger, stored)),
+            finding=lambda stored: _home(homes, stored),
+        ),
+    )
+    added = dict(other.execute("SELECT id, added FROM corpus"))
+    db.conn.executemany(
+        "INSERT OR IGNORE INTO corpus VALUES (?, ?, ?, ?, ?)",
+        (
+            (
+                *(codec.digest(entry.program), entry.origin, timestamp(added[entry.id])),
+                *(records.dump(entry.features), codec.dumps(entry.program)),
+            )
+            for entry in list_corpus(other)
+        ),
+    )
+
+
+def _backlog(db: Database, other: sqlite3.Connection) -> None:
+    for (stored,) in other.execute("SELECT DISTINCT build FROM backlog").fetchall():
+        build = text(stored)
+
+        for _, hit in backlog.waiting(other, build):
+            backlog.push(db.conn, build, hit, backlog.last_id(db.conn) + 1)
+        backlog.trim(db.conn, build)

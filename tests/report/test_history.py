@@ -1,0 +1,48 @@
+from dataclasses import replace
+
+import pytest
+
+from dtfuzz.model.finding import Replay
+from dtfuzz.report.history import Trend, trend
+from dtfuzz.store.findings import Status
+from tests.store.samples import campaign, case, finding
+
+FAILS, PASSES = Replay.FAILS, Replay.PASSES
+FOUND_ON = "2.13.0+cpu"
+
+
+@pytest.fixture(scope="module")
+def found(tmp_path_factory):
+    path = tmp_path_factory.mktemp("history") / "db"
+    return finding(path, campaign(path, case())[0].finding_id)
+
+
+@pytest.mark.parametrize(
+    ("status", "stored", "column", "result", "expected"),
+    [
+        ("open", {}, "2.16.0", PASSES, Trend.FIXED),
+        ("open", {}, "2.16.0", FAILS, Trend.OPEN),
+        ("open", {}, "2.9.0", PASSES, Trend.ABSENT),
+        ("open", {}, "2.16.0", Replay.SKIPPED, Trend.SKIPPED),
+        ("open", {"2.16.0": PASSES}, "2.16.0", PASSES, Trend.FIXED),
+        ("open", {"2.16.0": PASSES}, "2.17.0.dev20270101+cpu", FAILS, Trend.REGRESSED),
+        ("open", {"2.16.0": PASSES}, FOUND_ON, FAILS, Trend.OPEN),
+        ("open", {"2.11.0": PASSES}, FOUND_ON, FAILS, Trend.OPEN),
+        ("open", {"2.16.0": PASSES, "2.17.0": FAILS}, "2.17.0", FAILS, Trend.OPEN),
+        ("open", {f"{FOUND_ON} --setup fix.py": PASSES}, "2.16.0", FAILS, Trend.OPEN),
+        ("open", {"2.16.0": PASSES}, "2.16.0 --setup patch.py", FAILS, Trend.REGRESSED),
+        ("fixed", {}, "2.16.0", FAILS, Trend.REGRESSED),
+        ("fixed", {"2.16.0": PASSES}, FOUND_ON, FAILS, Trend.OPEN),
+    ],
+)
+def test_what_a_replay_means(found, status, stored, column, result, expected):
+    summary = replace(found.summary, status=Status(status))
+    known = replace(found, summary=summary, replays=tuple(stored.items()))
+    assert trend(known, column, result, {}) is expected
+
+
+def test_a_bump_from_a_version_that_passes_is_a_regression(found):
+    assert trend(found, FOUND_ON, FAILS, {"2.11.0": PASSES}) is Trend.REGRESSED
+    assert trend(found, FOUND_ON, FAILS, {"2.16.0": PASSES}) is Trend.OPEN
+    flaky = replace(found, summary=replace(found.summary, confirmation=Replay.FLAKY))
+    assert trend(flaky, FOUND_ON, FAILS, {"2.11.0": PASSES}) is Trend.OPEN

@@ -1,0 +1,54 @@
+import ast
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from dtfuzz.report.reproducer import render, render_finding
+from tests.store.samples import ENVIRONMENT, campaign, case, finding, program
+
+
+def exit_code(tmp_path, script, *flags):
+    path = tmp_path / "finding.py"
+    path.write_text(script)
+    return subprocess.run([sys.executable, *flags, path], capture_output=True).returncode
+
+
+def test_a_crash_exits_1(tmp_path):
+    crashing = render(case()).replace("    return t0", "    __import__('os').abort()")
+    assert exit_code(tmp_path, crashing) == 1
+
+
+def test_without_torch_it_exits_125(tmp_path):
+    assert exit_code(tmp_path, render(case()), "-I", "-S") == 125
+
+
+def test_only_settings_that_cannot_name_a_program_are_applied(tmp_path):
+    settings = (("cpp.simdlen", 1), ("cpp.cxx", "/bin/evil"), ("a': evil(), 'b", True))
+    environment = replace(ENVIRONMENT, setup="patch.py", settings=settings)
+    emulating = case(program=replace(program(), emulate_casts=True))
+    (recorded,) = campaign(tmp_path / "db", emulating, environment=environment)
+    script = render_finding(finding(tmp_path / "db", recorded.finding_id))
+    code = ast.unparse(ast.parse(script))
+    assert "OPTIONS = {'cpp.simdlen': 1, 'emulate_precision_casts': True}" in code
+    assert "options=OPTIONS" in code
+    assert "evil" not in code and "patch.py" not in code
+    assert "needs its campaign's --setup patch.py --inductor cpp.cxx=/bin/evil" in script
+
+
+@pytest.mark.parametrize(
+    ("target", "call"),
+    [
+        ("aoti:cpu", "aoti_load_package"),
+        ("helion:cuda", "hl.tile"),
+        ("metal-lint:mps", "compile_fn"),
+    ],
+)
+def test_other_back_ends_are_compiled_their_own_way(target, call):
+    tree = ast.parse(
+        render(case(target=target, program=replace(program(), dynamic=target[0] == "a")))
+    )
+    assert call in ast.unparse(tree)
+    unguarded = [node.names[0].name for node in tree.body if isinstance(node, ast.Import)]
+    assert unguarded == ["multiprocessing", "sys"]
