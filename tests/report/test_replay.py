@@ -99,7 +99,7 @@ def test_a_missing_error(replayer):
 @pytest.mark.parametrize("target", ["no_such_device", "no_such_backend:cpu"])
 def test_what_is_absent_is_skipped(replayer, target):
     assert replayer.replay(case(target=target)) is Replay.SKIPPED
-    assert "cannot run here" in replayer.output
+    assert replayer.output.startswith("cannot run here")
 
 
 def test_a_crash_and_a_hang_cost_one_case_each():

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from dtfuzz.cli import export, merge, recheck, status, triage
+from dtfuzz.cli import corpus, export, merge, recheck, status, triage
 from dtfuzz.cli.options import Exit
 from dtfuzz.errors import UserError
 from dtfuzz.report.text import one_line
@@ -26,6 +26,7 @@ app = typer.Typer(
 app.add_typer(triage.app, name="triage")
 app.command()(export.export)
 app.command()(recheck.recheck)
+app.add_typer(corpus.app, name="corpus")
 app.command()(merge.merge)
 app.command()(status.status)
 

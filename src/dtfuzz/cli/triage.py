@@ -60,12 +60,16 @@ def triage(
     elif by_design:
         _list_by_design(db, as_json)
     else:
+        if limit is None and not as_json:
+            limit = DEFAULT_LIMIT
         with reading(db) as store:
-            found = findings.list_findings(store, build_filter(store, *filters))
+            wanted = build_filter(store, *filters)
+            total = findings.count_findings(store, wanted)
+            found = findings.list_findings(store, wanted, min(limit or total, total))
         if as_json:
-            print_json([detail.summary_json(summary) for summary in found[: limit or None]])
+            print_json([detail.summary_json(summary) for summary in found])
         else:
-            _list(found, DEFAULT_LIMIT if limit is None else limit)
+            _list(found, total)
 
 
 @app.command()
@@ -164,15 +168,14 @@ def _confirm(summary: Summary, message: str, as_json: bool) -> None:
         print(message)
 
 
-def _list(found: list[Summary], limit: int) -> None:
-    if not found:
+def _list(shown: list[Summary], total: int) -> None:
+    if not shown:
         print("No findings match. `--status all` includes the fixed, expected and duplicate ones.")
         return
-    shown = found[: limit or None]
-    targets = {summary.target for summary in found}
-    footer = counted(len(found), "finding") + (f" on {min(targets)}" if len(targets) == 1 else "")
-    if len(shown) < len(found):
-        footer += f"; --limit 0 lists the other {len(found) - len(shown):,}"
+    targets = {summary.target for summary in shown}
+    footer = counted(len(shown), "finding") + f" on {min(targets)}" * (len(targets) == 1)
+    if len(shown) < total:
+        footer += f"; --limit 0 lists all {total:,}"
     print(f"{detail.listing(shown)}\n\n{footer}. Next: dtfuzz triage show ID")
 
 

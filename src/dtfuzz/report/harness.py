@@ -72,7 +72,7 @@ def harness(case: Case, settings: Sequence[Setting] = ()) -> Harness:
     helpers, probe, compile_steps = [run], [], []
     if target.backend in (INDUCTOR, AOTI):
         op = "exp" if "cos" in program.ops else "cos"  # the bug may be in the program's own op
-        probe = [f"torch.compile(lambda x: x.{op}())(torch.ones(2, device=device))"]
+        probe = [f"torch.compile(lambda x: x.{op}())(torch.ones(2, device=device))  # a test run"]
     imports: list[str] = []
     prepare = ["inputs = make_inputs(device)"]
     if target.backend == AOTI:

@@ -54,7 +54,7 @@ class Runner:
     def start(self) -> str:
         """Returns torch's version."""
         if self._child is None:
-            self._log = self._resources.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
+            self._log = self._resources.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
             self._child = subprocess.Popen(
                 self._command,
                 stdin=subprocess.PIPE,
@@ -113,7 +113,8 @@ class Runner:
     def _output(self) -> str:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_BYTES))
         output = self._log.read().decode(errors="replace")
-        self._log.truncate(0)
+        self._log.seek(0)  # the child writes at this same offset
+        self._log.truncate()
         return output
 
 

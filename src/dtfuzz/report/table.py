@@ -18,14 +18,14 @@ MIN_LAST_COLUMN = 16  # narrower than this it cannot be read, so the line runs o
 def table(rows: Sequence[Sequence[str]], numeric: Sequence[int] = ()) -> str:
     """The last column wraps to fit the terminal. `numeric` columns are aligned right."""
     cells = [[one_line(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
     indent = sum(widths[:-1]) + len(GAP) * (len(widths) - 1)
     room = max(shutil.get_terminal_size().columns - indent, MIN_LAST_COLUMN)
 
     def aligned(column: int, cell: str) -> str:
         if column == len(widths) - 1 and column not in numeric:
             return ("\n" + " " * indent).join(_wrapped(cell, room))
-        padding = " " * (widths[column] - cell_len(cell))
+        padding = " " * (widths[column] - _width(cell))
         return padding + cell if column in numeric else cell + padding
 
     return "\n".join(GAP.join(aligned(*pair) for pair in enumerate(row)).rstrip() for row in cells)
@@ -33,14 +33,18 @@ def table(rows: Sequence[Sequence[str]], numeric: Sequence[int] = ()) -> str:
 
 def clipped(text: str, width: int) -> str:
     text = one_line(text)
-    if cell_len(text) <= width:
+    if _width(text) <= width:
         return text
     return set_cell_size(text, width - len(ELLIPSIS)) + ELLIPSIS
 
 
 def _wrapped(text: str, width: int) -> list[str]:
-    if cell_len(text) <= width:
+    if _width(text) <= width:
         return [text]
     lines = textwrap.wrap(text, width, break_on_hyphens=False)
     # textwrap counts characters, and some take two columns.
     return lines if text.isascii() else [part for line in lines for part in chop_cells(line, width)]
+
+
+def _width(text: str) -> int:
+    return len(text) if text.isascii() else cell_len(text)

@@ -6,6 +6,7 @@ import re
 import sqlite3
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import islice
 from typing import Any
 
 from dtfuzz.errors import UserError
@@ -135,9 +136,24 @@ _SUMMARIES = """
 """
 
 
-def list_findings(db: sqlite3.Connection, wanted: Filter | None = None) -> list[Summary]:
+def list_findings(
+    db: sqlite3.Connection, wanted: Filter | None = None, limit: int | None = None
+) -> list[Summary]:
     """Most serious first; by default, the unresolved ones."""
-    wanted = wanted or Filter()
+    condition, values = _condition(wanted or Filter())
+    order = "severity, confirmation IS NOT 'fails', first_seen, id"
+    rows = db.execute(f"{_SUMMARIES} WHERE {condition} ORDER BY {order}", values)
+    return [_summary(*row) for row in islice(rows, limit)]
+
+
+def count_findings(db: sqlite3.Connection, wanted: Filter) -> int:
+    condition, values = _condition(wanted)
+    return int(
+        db.execute(f"SELECT count(*) FROM findings f WHERE {condition}", values).fetchone()[0]
+    )
+
+
+def _condition(wanted: Filter) -> tuple[str, list[object]]:
     values: list[object] = []
 
     def any_of(test: str, choices: tuple[str, ...]) -> str:
@@ -158,9 +174,7 @@ def list_findings(db: sqlite3.Connection, wanted: Filter | None = None) -> list[
     if wanted.since is not None:
         tests.append("(first_seen >= ? OR regressed AND marked >= ?)")
         values += [wanted.since, wanted.since]
-    order = "severity, confirmation IS NOT 'fails', first_seen, id"
-    rows = db.execute(f"{_SUMMARIES} WHERE {' AND '.join(tests)} ORDER BY {order}", values)
-    return [_summary(*row) for row in rows]
+    return " AND ".join(tests), values
 
 
 def resolve_id(db: sqlite3.Connection, prefix: str) -> str:
