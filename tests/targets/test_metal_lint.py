@@ -32,6 +32,7 @@ def test_sound_kernels_pass(target):
     x = torch.ones(4, 40, dtype=torch.bfloat16)
     units = [
         seed_unit(),
+        Unit(lambda x: x[1:].mul_(2), [(x.clone(),)]),
         Unit(lambda x: F.layer_norm(x, (40,)) * torch.tensor(1.7), [(x.clone().requires_grad_(),)]),
         Unit(lambda x, s: (x * s).amax(-1) + x.shape[0], [(x, 0.5)], dynamic=True),
     ]
@@ -39,7 +40,7 @@ def test_sound_kernels_pass(target):
     target.link()
     assert [item.load() for item in lowered] == [None] * len(units)
     assert all("kernel void" in kernel for item in lowered for kernel in item.kernels)
-    assert len(lowered[1].kernels) > 1, "the backward pass has kernels too"
+    assert len(lowered[2].kernels) > 1, "the backward pass has kernels too"
 
 
 def test_the_planted_missing_cast_is_reported_for_its_graph_only(target, monkeypatch):
@@ -59,6 +60,18 @@ def test_an_error_in_the_metal_generator_is_a_finding(target, monkeypatch):
     )
     with pytest.raises(CompileFailure, match="KeyError"):
         target.lower(Unit(lambda x: x.sin(), [(torch.ones(4),)]))
+
+
+def test_a_graph_that_fails_inside_a_loop_does_not_spoil_the_next(target, monkeypatch):
+    def decline(x):
+        raise NotImplementedError
+
+    monkeypatch.setattr(MetalOverrides, "sin", staticmethod(decline))
+    with pytest.raises(Unsupported):
+        target.lower(Unit(lambda x: x.sin().sum(-1), [(torch.ones(32, 2000),)]))
+    lowered = target.lower(Unit(lambda x: x.cos(), [(torch.ones(4),)]))
+    target.link()
+    assert lowered.load() is None
 
 
 def test_fp64_is_left_out(target):

@@ -23,6 +23,7 @@ from torch._guards import detect_fake_mode
 from torch._inductor import compile_fx, config
 from torch._inductor.codegen import mps
 from torch._inductor.graph import GraphLowering
+from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
 from torch.fx.node import map_aggregate
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 from torch.utils._ordered_set import OrderedSet
@@ -102,7 +103,11 @@ def _kernels(graph: torch.fx.GraphModule, inputs: Sequence[Any], details: Any) -
             (GraphLowering, "compile_to_module", write_only),
             (torch._C, "_mps_get_core_count", lambda: _CORES),
             (torch._C, "_mps_is_on_macos_or_newer", lambda major, minor: True),
-            # Some releases share this set between all kernels, so that one changes the next.
+            # Tensor's own method asks the device for a guard, which only a real one has.
+            (FakeTensor, "copy_", lambda *args: torch.ops.aten.copy_.default(*args)),
+            # Some releases share these between all kernels, so that one graph, above all one that
+            # fails half way, changes the next.
+            (mps.MetalKernel, "multistage_reduction_entry", []),
             (mps.MetalKernel, "headers", OrderedSet(["utils"])),
         ):
             stack.enter_context(mock.patch.object(owner, name, value, create=True))
@@ -144,7 +149,7 @@ def _inline_constant(node: torch.fx.Node, constant: object) -> None:
     """A fake device cannot hold data, but Inductor would inline a 0-d constant anyway."""
     if not isinstance(constant, torch.Tensor) or constant.dim():
         raise Unsupported("a fake mps device cannot hold the graph's constant")
-    with torch._subclasses.fake_tensor.unset_fake_temporarily():
+    with unset_fake_temporarily():
         value = constant.item()
     node.op, node.target = "call_function", torch.ops.aten.full.default
     node.args, node.kwargs = ([], value), {"dtype": constant.dtype, "device": _MPS}
