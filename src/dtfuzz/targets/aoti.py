@@ -7,11 +7,11 @@ import re
 import tempfile
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import torch
 import torch._inductor
@@ -26,6 +26,7 @@ from dtfuzz.targets.dynamo import failure_from, narrow_to_device
 from dtfuzz.targets.inductor import require_cpp_compiler
 from dtfuzz.targets.registry import require_device
 
+T = TypeVar("T")
 _STDERR = 2
 # Timing candidate launch configurations compiles each Triton kernel several times over.
 _FAST_OPTIONS = {"triton.autotune_pointwise": False}
@@ -56,7 +57,7 @@ class AotiTarget(Target):
         models = [self._lower(export, unit.options) for export in exports]
 
         def load() -> Function:
-            functions = {}
+            functions: dict[Hashable, Function | None] = {}
             for export, model in zip(exports, models, strict=True):
                 functions.update(dict.fromkeys(export.serves, model.load()))
             return lambda *args: _call(functions.get(call_key(args)), args)
@@ -117,7 +118,7 @@ class AotiTarget(Target):
         self.fast, self.batch_size = False, 1
 
 
-def _compiler_step(step: Callable[[], Any]) -> Any:
+def _compiler_step(step: Callable[[], T]) -> T:
     try:
         return step()
     except Exception as error:

@@ -55,7 +55,7 @@ def export_calls(unit: Unit) -> Sequence[Export]:
 
 def _export(unit: Unit, args: Arguments) -> torch.export.ExportedProgram:
     module = unit.fn if isinstance(unit.fn, torch.nn.Module) else _Module(unit.fn)
-    shapes = torch.export.ShapesCollection()
+    shapes: Any = torch.export.ShapesCollection()
     for tensor in _tensors(args):
         shapes[tensor] = dict.fromkeys(range(tensor.dim()), torch.export.Dim.AUTO)
     try:
