@@ -46,6 +46,7 @@ OPS = (
     call("torch.select", VECTOR, DIM, _POSITION),
     op("narrow", "torch.narrow({0}, {1}, 1, 1)", VECTOR, DIM, weight=0.3),
     op("chunk", "torch.chunk({0}, 2, {1})[-1]", VECTOR, DIM, weight=0.5),
+    op("chunk_first", "torch.chunk({0}, 2, {1})[0]", VECTOR, DIM, weight=0.3),
     op("unfold", "{0}.unfold(-1, {1}, {2})", Lead(1, 3), one_of(2, 3), one_of(1, 2), weight=0.5),
     op("flip", "torch.flip({0}, ({1},))", VECTOR, DIM),
     op("roll", "torch.roll({0}, {2}, {1})", VECTOR, DIM, one_of(1, -2, 17)),
