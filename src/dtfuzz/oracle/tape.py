@@ -81,6 +81,7 @@ def record(subject: Subject, input_set: int) -> Tape:
     for key, value in tape.values.items():
         if isinstance(value, torch.Tensor):
             tape.results[key] = recorder.window(value)
+            tape.values[key] = value.detach()  # the subject may reuse the object for its next set
     tape.storages = [(t.dtype, _length(t)) for t in recorder.owners]
     return tape
 
