@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from dtfuzz.cli import corpus, export, merge, recheck, run, status, triage
+from dtfuzz.cli import check, corpus, export, merge, recheck, run, status, triage
 from dtfuzz.cli.options import Exit
 from dtfuzz.errors import UserError
 from dtfuzz.report.text import one_line
@@ -24,6 +24,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run.run)
+app.command()(check.check)
 app.add_typer(triage.app, name="triage")
 app.command()(export.export)
 app.command()(recheck.recheck)

@@ -44,6 +44,8 @@ class Hit:
     target: str
     program: Program
     judgement: Judgement
+    familiar: bool = False  # it holds a trigger of a known finding, so it can wait
+    own_values: bool = False  # it shows on the values that the program came with
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Trigger:
     operands: tuple[str, ...]  # the kind of each, such as "half" or "float scalar"
     backward: bool
     values: frozenset[str]  # the value classes that the failure needs, such as "inf"
+    traits: frozenset[str] = frozenset()  # what else it needs, such as "dynamic" or "scalar zero"
 
 
 @dataclass(frozen=True)

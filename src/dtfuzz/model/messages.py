@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from dtfuzz.model.finding import Case, Hit, Setting, Trigger
+from dtfuzz.model.finding import Case, Environment, Hit, Setting, Trigger
 from dtfuzz.model.verdict import Verdict
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Mode, Program
@@ -36,6 +36,7 @@ class WorkerConfig:
     setup: Setup | None = None
     settings: tuple[Setting, ...] = ()
     coverage: bool = True
+    blind: bool = False  # the generator ignores what the campaign has learnt
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Knowledge:
     signatures: frozenset[str] = frozenset()  # of every stored finding
     triggers: tuple[tuple[Trigger, str], ...] = ()  # each with its finding's signature
     weights: tuple[tuple[str, float], ...] = ()  # factors on the ops' chances of being drawn
+    cells: frozenset[str] = frozenset()  # those that have been tried
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class FuzzJob:
 @dataclass(frozen=True)
 class ReduceJob:
     hits: tuple[tuple[int, Hit], ...]  # each with its id in the backlog
+    thorough: frozenset[int] = frozenset()  # the ids of those to reduce even if they look known
     knowledge: Knowledge = Knowledge()
 
 
@@ -79,7 +82,7 @@ class Features:
 @dataclass(frozen=True)
 class GraphResult:
     target: str
-    program: Program  # without its arguments' values
+    program: Program
     verdict: Verdict
     reason: str | None = None  # why it is unjudged; for `rounding`, the by-design cause
     input_sets: int = 0
@@ -87,6 +90,7 @@ class GraphResult:
     too_wide: int = 0
     features: Features = Features()
     hits: tuple[Hit, ...] = ()
+    order: int = 0  # its position in the job
 
 
 @dataclass(frozen=True)
@@ -109,6 +113,15 @@ class JobResult:
     memory: int = 0  # bytes
     restarts: int = 0
     notices: tuple[str, ...] = ()  # each is shown to the user once
+
+
+@dataclass(frozen=True)
+class Greeting:
+    """What a worker says once it has started."""
+
+    environment: Environment
+    targets: tuple[str, ...]  # as resolved, without device indices
+    batch_size: int
 
 
 Job = FuzzJob | ReduceJob

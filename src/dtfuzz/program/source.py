@@ -43,6 +43,14 @@ def literal(value: object) -> str:
     return repr(value)
 
 
+def template(node: Node) -> str:
+    op = CATALOGUE[node.op]
+    text = {Form.PLAIN: op.template, Form.IN_PLACE: op.in_place, Form.OUT: op.out}[node.form]
+    if text is None:
+        raise ValueError(f"{node.op} has no {node.form} form")
+    return text
+
+
 def expression(node: Node, captured: frozenset[str] = frozenset()) -> str:
     """The call that `node` makes, such as `torch.remainder(x0, 1.7)`."""
     op = CATALOGUE[node.op]
@@ -53,11 +61,7 @@ def expression(node: Node, captured: frozenset[str] = frozenset()) -> str:
         text = literal(arg.value)
         return f"({text})" if op.infix and text.startswith("-") else text
 
-    templates = {Form.PLAIN: op.template, Form.IN_PLACE: op.in_place, Form.OUT: op.out}
-    template = templates[node.form]
-    if template is None:
-        raise ValueError(f"{node.op} has no {node.form} form")
-    return template.format(*map(operand, node.args))
+    return template(node).format(*map(operand, node.args))
 
 
 def function(program: Program) -> str:

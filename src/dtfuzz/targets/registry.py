@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from importlib import import_module
 
 import torch
@@ -31,11 +32,24 @@ def resolve(name: TargetName, *, fast: bool) -> Target:
 def present() -> tuple[str, ...]:
     """Inductor on every device of this machine."""
     accelerator = torch.accelerator.current_accelerator(check_available=True)
-    if accelerator is None:
-        return ("cpu",)
-    count = torch.accelerator.device_count()
-    suffixes = [f":{index}" for index in range(count)] if count > 1 else [""]
-    return ("cpu", *(accelerator.type + suffix for suffix in suffixes))
+    return ("cpu",) if accelerator is None else ("cpu", accelerator.type)
+
+
+def device_names(devices: Iterable[str]) -> tuple[str, ...]:
+    """The product names of the accelerators among these devices."""
+    cards = [device for device in devices if device != "cpu"]
+    getters = ((getattr(torch.get_device_module(c), "get_device_name", None), c) for c in cards)
+    return tuple(dict.fromkeys(str(name(card)) if name else card for name, card in getters))
+
+
+def is_usable(device: str) -> bool:
+    """False once a failed kernel has poisoned the device's context."""
+    try:
+        if device != "cpu":
+            require_device(device)
+    except UserError:
+        return False
+    return True
 
 
 def require_device(device: str) -> None:

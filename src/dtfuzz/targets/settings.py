@@ -14,8 +14,26 @@ import torch._inductor.config
 
 from dtfuzz.errors import UserError
 from dtfuzz.model.finding import Setting
+from dtfuzz.model.target import INDUCTOR
+from dtfuzz.targets.base import CompileFailure, MachineFault, Target, Unit
 from dtfuzz.targets.inductor import require_cpp_compiler
 
+# Where dtypes are decided: lowerings, decompositions, references, folding and code generation.
+_WATCHED = (
+    "_decomp/decompositions.py",
+    "_refs/__init__.py",
+    "_refs/nn/",
+    "_refs/special/",
+    "_inductor/codegen/cpp.py",
+    "_inductor/codegen/cpp_utils.py",
+    "_inductor/constant_folding.py",
+    "_inductor/decomposition.py",
+    "_inductor/fx_passes/joint_graph.py",
+    "_inductor/fx_passes/post_grad.py",
+    "_inductor/index_propagation.py",
+    "_inductor/lowering.py",
+)
+_WATCHED_ON_GPUS = ("_inductor/codegen/triton.py",)
 _COMPILER_TIMEOUT = 30  # seconds, for `--version`
 
 
@@ -50,3 +68,24 @@ def compiler_version() -> str:
     except (UserError, OSError, subprocess.TimeoutExpired):
         return "none"
     return done.stdout.partition("\n")[0]
+
+
+def watched_code() -> tuple[str, tuple[str, ...]]:
+    """torch's folder, and the paths under it whose lines count as coverage."""
+    on_gpus = _WATCHED_ON_GPUS if torch.accelerator.is_available() else ()
+    return os.path.dirname(torch.__file__) + os.sep, _WATCHED + on_gpus
+
+
+def warm_up(target: Target) -> None:
+    """Compile one trivial function. If even that fails, the machine is at fault and not torch."""
+    if target.name.backend != INDUCTOR:
+        return
+    try:
+        lowered = target.lower(Unit(lambda x: x + 1, [(torch.ones(32, device=target.device),)]))
+        target.link()
+        lowered.load()
+    except (CompileFailure, MachineFault) as error:
+        raise UserError(
+            f"torch.compile cannot build even `x + 1` for {target.name}: {error} "
+            "(is the C++ compiler working, and are Python's headers installed?)"
+        ) from error

@@ -1,0 +1,1 @@
+"""The coordinator, its workers, and the pools that hold them."""

@@ -1,0 +1,54 @@
+"""Which unreduced hits get a worker's time, and when."""
+
+from __future__ import annotations
+
+import random
+from collections import Counter
+
+from dtfuzz.model.finding import Hit
+
+AUDIT_SHARE = 1 / 20  # of familiar hits, reduced anyway to measure how often attribution errs
+HITS_PER_JOB = 6  # their candidates share each C++ build
+MAX_FAMILIAR = 120  # older ones are dropped: they would only add to a known finding's count
+MAX_UNFAMILIAR = 600
+# The share of CPU time for reducing. Early on nearly every hit is a new bug, and later few are.
+EARLY_SHARE, LATE_SHARE, FAMILIAR_SHARE = 0.6, 0.22, 0.12
+EARLY_SECONDS = 30 * 60
+
+
+class Backlog:
+    def __init__(self, seed: int) -> None:
+        self._random = random.Random(seed)
+        self._waiting: dict[bool, dict[int, Hit]] = {False: {}, True: {}}  # by familiarity
+        self._reduced: Counter[tuple[object, str]] = Counter()
+
+    def __len__(self) -> int:
+        return sum(map(len, self._waiting.values()))
+
+    def add(self, hit_id: int, hit: Hit) -> list[int]:
+        """Returns the ids of the hits that had to make room."""
+        queue = self._waiting[hit.familiar]
+        queue[hit_id] = hit
+        if len(queue) <= (MAX_FAMILIAR if hit.familiar else MAX_UNFAMILIAR):
+            return []
+        oldest = next(iter(queue))
+        del queue[oldest]
+        return [oldest]
+
+    def take(self, share: float, limit: float, draining: bool) -> list[tuple[int, Hit]]:
+        """The next job's hits, given the share of CPU time that reducing has had."""
+        taken: list[tuple[int, Hit]] = []
+        for familiar, allowed in ((False, limit), (True, FAMILIAR_SHARE)):
+            queue = self._waiting[familiar]
+            while queue and len(taken) < HITS_PER_JOB and (draining or share < allowed):
+                hit_id = min(queue, key=lambda n: (self._staleness(queue[n]), -n))
+                taken.append((hit_id, hit := queue.pop(hit_id)))
+                self._reduced.update((hit.judgement.kind, op) for op in set(hit.program.ops))
+        return taken
+
+    def audits(self, hits: list[tuple[int, Hit]]) -> frozenset[int]:
+        return frozenset(hit_id for hit_id, _ in hits if self._random.random() < AUDIT_SHARE)
+
+    def _staleness(self, hit: Hit) -> int:
+        """An op that keeps turning up in hits of one kind is probably the cause of this one too."""
+        return max(self._reduced[hit.judgement.kind, op] for op in hit.program.ops)

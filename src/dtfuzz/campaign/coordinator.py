@@ -1,0 +1,351 @@
+"""The coordinator: it hands out jobs, owns the corpus, and is the only writer of results."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from dtfuzz.campaign import backlog
+from dtfuzz.campaign.backlog import Backlog
+from dtfuzz.campaign.pool import Event, Finished, Joined, Pool
+from dtfuzz.campaign.schedule import Schedule
+from dtfuzz.campaign.seeds import Seed
+from dtfuzz.coverage.energy import Coverage
+from dtfuzz.model.finding import Case, Environment
+from dtfuzz.model.messages import (
+    FuzzJob,
+    GraphResult,
+    Greeting,
+    Job,
+    JobResult,
+    Knowledge,
+    ReduceJob,
+    Resolution,
+    Scope,
+)
+from dtfuzz.model.verdict import Verdict
+from dtfuzz.program import codec
+from dtfuzz.store.writer import CampaignWriter, WorkerHealth
+
+FIRST_BATCH = 8  # so that the first findings show early
+MAX_BARREN_ORDERS = 200  # in a row, before the scope is taken to allow no graph
+_POLL_SECONDS = 0.25
+_HEARTBEAT_SECONDS = 2.0
+_STEER_SECONDS = 1.0
+_CPU_MEMORY = 0.97  # after each job: the share spent on reducing is that of the last few dozen
+_CAMPAIGN = "campaign"
+
+
+@dataclass(frozen=True)
+class Plan:
+    seed: int
+    scope: Scope
+    seconds: float | None = None
+    graphs: int | None = None
+    blind: bool = False
+    reduce: bool = True
+    use_seeds: bool = True
+    attribute: bool = True  # False reduces every hit, so that each can be replayed elsewhere
+    arguments: dict[str, object] = field(default_factory=dict)  # recorded, never read back
+
+
+@dataclass
+class Progress:
+    """This run so far."""
+
+    started: float = field(default_factory=time.monotonic)
+    environment: Environment | None = None
+    targets: tuple[str, ...] = ()
+    graphs: int = 0
+    input_sets: int = 0
+    elements: int = 0
+    too_wide: int = 0
+    judged: Counter[str] = field(default_factory=Counter)  # graphs, by target
+    ops: set[str] = field(default_factory=set)  # in judged graphs
+    coverage: dict[str, int] = field(default_factory=dict)
+    findings: int = 0  # in the store
+    hit: set[str] = field(default_factory=set)  # the findings that this run has reduced a case of
+    new: list[str] = field(default_factory=list)
+    last_new: float | None = None
+    backlog: int = 0
+    workers: dict[str, WorkerHealth] = field(default_factory=dict)
+    cpu: Counter[str] = field(default_factory=Counter)
+
+
+class Observer:
+    """Told of what happens, in the coordinator's thread."""
+
+    def notice(self, message: str) -> None: ...
+
+    def case(self, finding_id: str, case: Case, is_news: bool) -> None: ...
+
+    def tick(self, progress: Progress) -> None: ...
+
+
+class Coordinator:
+    def __init__(
+        self,
+        plan: Plan,
+        writer: CampaignWriter,
+        pool: Pool,
+        observer: Observer,
+        load_seeds: Callable[[], list[Seed]] = list,
+    ) -> None:
+        self.progress = Progress()
+        self._plan, self._writer, self._pool, self._observer = plan, writer, pool, observer
+        self._load_seeds = load_seeds
+        self._backlog = Backlog(plan.seed)
+        self._jobs: dict[str, Job | None] = {}  # by worker; None while it is idle
+        self._batch_size = self._ordered = self._barren = 0
+        self._recent_cpu: Counter[str] = Counter()
+        self._reports: dict[str, str] = {}  # upstream reports, by the digest of their seed
+        self._report_of_hit: dict[int, str] = {}
+        self._knowledge = Knowledge()
+        self._learnt = True
+        self._steered = self._beaten = 0.0
+        self._said: set[str] = set()
+        self._stopping = False
+
+    def stop(self) -> None:
+        """Safe to call from a signal handler."""
+        self._stopping = True
+
+    def run(self) -> Progress:
+        try:
+            while not self._is_over():
+                for event in self._pool.poll(_POLL_SECONDS):
+                    self._handle(event)
+                self._assign()
+                self._heartbeat()
+        finally:
+            self._pool.close()
+        if self.progress.environment:
+            self._heartbeat(force=True)
+            self._writer.end()
+        return self.progress
+
+    def _elapsed(self) -> float:
+        return time.monotonic() - self.progress.started
+
+    def _is_over(self) -> bool:
+        if self._stopping or (self._plan.seconds and self._elapsed() >= self._plan.seconds):
+            return True
+        idle = bool(self._jobs) and not any(self._jobs.values())
+        return idle and not self._graphs_left() and not (self._plan.reduce and self._backlog)
+
+    def _graphs_left(self) -> float:
+        if self._barren >= MAX_BARREN_ORDERS:
+            return 0
+        return float("inf") if self._plan.graphs is None else self._plan.graphs - self._ordered
+
+    def _say(self, message: str | None) -> None:
+        if message and message not in self._said:
+            self._said.add(message)
+            self._observer.notice(message)
+
+    def _handle(self, event: Event) -> None:
+        if isinstance(event, Joined):
+            self._admit(event.worker, event.greeting)
+            return
+        job = self._jobs.pop(event.worker, None)
+        if isinstance(event, Finished):
+            self._jobs[event.worker] = None
+            with self._writer.transaction():
+                self._record(event.worker, job, event.result)
+            return
+        self._say(event.notice)
+        self.progress.workers.pop(event.worker, None)
+        if isinstance(job, FuzzJob):
+            self._ordered -= len(job.orders)
+        for hit_id, hit in job.hits if isinstance(job, ReduceJob) else ():
+            self._backlog.add(hit_id, hit)
+
+    def _admit(self, worker: str, greeting: Greeting) -> None:
+        ours, theirs = self.progress.environment, greeting.environment
+        if ours is None:
+            self._begin(greeting)
+        elif (ours.torch_version, ours.torch_commit) != (theirs.torch_version, theirs.torch_commit):
+            self._say(
+                f"{worker} is refused: it has torch {theirs.torch_version}, not {ours.torch_version}"
+            )
+            self._pool.dismiss(worker)
+            return
+        self._jobs[worker] = None
+        self.progress.workers[worker] = WorkerHealth(worker, "idle", 0, 0, 0)
+
+    def _begin(self, greeting: Greeting) -> None:
+        plan, writer, progress = self._plan, self._writer, self.progress
+        self._say(writer.begin(plan.seed, plan.arguments, greeting.environment))
+        progress.environment, progress.targets = greeting.environment, greeting.targets
+        progress.findings, self._batch_size = writer.finding_count(), greeting.batch_size
+        self._coverage = Coverage(writer.features())
+        self._schedule = Schedule(
+            plan.seed, writer.next_index(plan.seed), plan.scope, self._coverage, plan.blind
+        )
+        is_fresh_build = not self._coverage.known["cells"]
+        with writer.transaction():
+            for seed in self._load_seeds() if plan.use_seeds else ():
+                writer.add_to_corpus(seed.program, frozenset(), seed.origin)
+                if seed.report:
+                    self._reports[codec.digest(seed.program)] = seed.report
+        for entry in writer.corpus():
+            is_seed = entry.origin != _CAMPAIGN
+            if plan.use_seeds or not is_seed:
+                tried = not is_seed or (bool(entry.features) and not is_fresh_build)
+                self._schedule.add(entry.program, entry.features, is_seed, tried)
+        for hit_id, hit in writer.backlog():
+            if hit.target in greeting.targets:
+                self._backlog.add(hit_id, hit)
+
+    def _assign(self) -> None:
+        for worker in [worker for worker, job in self._jobs.items() if job is None]:
+            job = self._next_job()
+            if job is None:
+                break
+            self._jobs[worker] = job
+            self._pool.submit(worker, job)
+
+    def _next_job(self) -> Job | None:
+        plan, left = self._plan, self._graphs_left()
+        if plan.reduce and self._backlog:
+            total = self._recent_cpu.total()
+            reducing = sum(isinstance(job, ReduceJob) for job in self._jobs.values()) / len(
+                self._jobs
+            )
+            share = (
+                (self._recent_cpu["reduce"] + self._recent_cpu["confirm"]) / total if total else 0
+            )
+            limit = (
+                backlog.EARLY_SHARE
+                if self._elapsed() < backlog.EARLY_SECONDS
+                else backlog.LATE_SHARE
+            )
+            if hits := self._backlog.take(max(share, reducing * 0.99), limit, draining=not left):
+                thorough = (
+                    self._backlog.audits(hits) if plan.attribute else frozenset(n for n, _ in hits)
+                )
+                seeded = frozenset(n for n, _ in hits if n in self._report_of_hit)
+                return ReduceJob(tuple(hits), thorough | seeded, self._current_knowledge())
+        if not left:
+            return None
+        size = (
+            self._batch_size
+            if self.progress.graphs or not plan.reduce
+            else min(FIRST_BATCH, self._batch_size)
+        )
+        if plan.graphs is not None:
+            size = min(size, int(left), -(-plan.graphs // self._pool.size))
+        orders = self._schedule.orders(size)
+        self._ordered += size
+        self._writer.reserve(self._schedule.index)
+        return FuzzJob(orders, self._current_knowledge())
+
+    def _current_knowledge(self) -> Knowledge:
+        if self._learnt or time.monotonic() - self._steered >= _STEER_SECONDS:
+            old = self._knowledge
+            signatures, triggers = (
+                self._writer.knowledge() if self._learnt else (old.signatures, old.triggers)
+            )
+            weights = self._coverage.op_factors(self._plan.scope.ops)
+            self._knowledge = Knowledge(
+                signatures, triggers, weights, frozenset(self._coverage.known["cells"])
+            )
+            self._learnt, self._steered = False, time.monotonic()
+        return self._knowledge
+
+    def _record(self, worker: str, job: Job | None, result: JobResult) -> None:
+        progress = self.progress
+        for phase in self._recent_cpu:
+            self._recent_cpu[phase] *= _CPU_MEMORY ** (1 / len(self._jobs))  # type: ignore[assignment]
+        self._recent_cpu.update({k: v for k, v in result.cpu_seconds.items() if k != "start"})
+        progress.cpu.update(result.cpu_seconds)
+        for phase, seconds in result.cpu_seconds.items():
+            self._writer.count(f"cpu.{phase}", seconds)
+        for notice in result.notices:
+            self._say(notice)
+        if isinstance(job, FuzzJob):
+            self._barren = 0 if result.graphs else self._barren + len(job.orders)
+            self._writer.record_graphs(result.graphs)
+            for graph in result.graphs:
+                self._record_graph(job, graph)
+        for resolution in result.resolutions:
+            self._record_resolution(resolution)
+        done = progress.workers[worker].graphs + len(result.graphs)
+        progress.workers[worker] = WorkerHealth(
+            worker, "idle", done, result.restarts, result.memory
+        )
+
+    def _record_graph(self, job: FuzzJob, graph: GraphResult) -> None:
+        progress, writer, order = self.progress, self._writer, job.orders[graph.order]
+        progress.graphs += 1
+        progress.input_sets += graph.input_sets
+        progress.elements += graph.elements
+        progress.too_wide += graph.too_wide
+        if graph.verdict is not Verdict.UNJUDGED:
+            progress.judged[graph.target] += 1
+            progress.ops.update(graph.program.ops)
+        new = self._coverage.add(graph.features, graph.program.ops)
+        for signal, names in new.items():
+            if names:
+                writer.add_features(signal, names)
+        added = frozenset(name for names in new.values() for name in names)
+        seed = order.parent if order.verbatim else None
+        if seed:
+            writer.add_to_corpus(seed, graph.features.cells, _CAMPAIGN)
+        elif added and not self._plan.blind and not graph.hits and not self._schedule.is_full:
+            writer.add_to_corpus(graph.program, added, _CAMPAIGN)
+            self._schedule.add(graph.program, added, is_seed=False, tried=True)
+        for hit in graph.hits:
+            hit_id = writer.push_hit(hit)
+            # Only the seed's own values show the bug that its report is about.
+            if seed and hit.own_values and (report := self._reports.get(codec.digest(seed))):
+                self._report_of_hit[hit_id] = report
+            for dropped in self._backlog.add(hit_id, hit) if self._plan.reduce else ():
+                writer.drop_hit(dropped)
+                writer.count("dropped: the backlog is full")
+
+    def _record_resolution(self, resolution: Resolution) -> None:
+        progress, writer = self.progress, self._writer
+        writer.drop_hit(resolution.hit_id)
+        report = self._report_of_hit.pop(resolution.hit_id, None)
+        for case, triggers in resolution.cases:
+            recorded = writer.record_case(case, triggers)
+            self._learnt = True
+            if report:
+                writer.link_report(recorded.finding_id, report)
+            progress.findings += recorded.new
+            progress.hit.add(recorded.finding_id)
+            if is_news := recorded.new or recorded.reopened:
+                progress.new.append(recorded.finding_id)
+                progress.last_new = time.monotonic()
+            self._observer.case(recorded.finding_id, case, is_news)
+        for signature in resolution.attributed:
+            writer.record_attributed(signature)
+        counts = {
+            "attributed": len(resolution.attributed),
+            "audited": resolution.audited,
+            "misattributed": resolution.misattributed,
+            f"dropped: {resolution.dropped}": resolution.dropped is not None,
+        }
+        for name in (name for name, amount in counts.items() if amount):
+            writer.count(name, counts[name])
+
+    def _heartbeat(self, force: bool = False) -> None:
+        progress = self.progress
+        if progress.environment:
+            progress.coverage = {
+                signal: len(names) for signal, names in self._coverage.known.items()
+            }
+            progress.backlog = len(self._backlog)
+            if force or time.monotonic() - self._beaten >= _HEARTBEAT_SECONDS:
+                self._beaten = time.monotonic()
+                states = {FuzzJob: "fuzzing", ReduceJob: "reducing"}
+                self._writer.heartbeat(
+                    [
+                        replace(health, state=states.get(type(self._jobs.get(name)), "idle"))  # type: ignore[arg-type]
+                        for name, health in progress.workers.items()
+                    ]
+                )
+        self._observer.tick(progress)

@@ -1,0 +1,98 @@
+"""What a worker and its sandbox say to each other."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+from dtfuzz.model.finding import Environment, Setting
+from dtfuzz.model.messages import GraphResult, Knowledge, Order
+from dtfuzz.model.triggers import Tensors
+
+
+class Stage(IntEnum):
+    IDLE = 0
+    GENERATE = 1
+    LOWER = 2
+    LINK = 3
+    EAGER = 4
+    COMPILED = 5
+    JUDGE = 6
+
+
+@dataclass(frozen=True)
+class Position:
+    trial: int
+    stage: Stage
+    input_set: int
+
+
+class Marker:
+    """Where the sandbox is, in shared memory, so that its death can be pinned on one graph."""
+
+    SLOTS = 3
+
+    def __init__(self, cells: Any) -> None:
+        self._cells = cells
+
+    def move(self, trial: int, stage: Stage, input_set: int = 0) -> None:
+        self._cells[:] = (trial, stage, input_set)
+
+    def read(self) -> Position:
+        trial, stage, input_set = self._cells[:]
+        return Position(trial, Stage(stage), input_set)
+
+
+@dataclass(frozen=True)
+class Death:
+    position: Position
+    code: int | None  # as in child.Gone; None if it stopped making progress
+
+
+@dataclass(frozen=True)
+class Trial:
+    number: int
+    order: Order
+    death: Death | None = None  # it has killed a sandbox, and is only to be written up
+
+
+@dataclass(frozen=True)
+class Request:
+    target: str
+    trials: tuple[Trial, ...]
+    fuzzing: bool = False  # many input sets and coverage; otherwise the program's own values only
+    knowledge: Knowledge | None = None
+    settings: tuple[Setting, ...] = ()  # on top of the campaign's
+    compile: bool = True  # False asks only for eager's tensors
+
+
+@dataclass(frozen=True)
+class Outcome:
+    number: int
+    result: GraphResult | None = None  # None: there was no program, or eager itself crashed
+    # For a failure outside fuzzing:
+    tensors: Tensors | None = None
+    kernels: tuple[str, ...] = ()
+    aten_ops: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Ready:
+    environment: Environment
+    targets: tuple[str, ...]
+    batch_size: int
+    cpu_seconds: float
+
+
+@dataclass(frozen=True)
+class Done:
+    cpu_seconds: float  # since the sandbox started, children included
+    notices: tuple[str, ...] = ()
+    spoilt: bool = False  # its device context is poisoned; the trials not yet answered need another
+
+
+@dataclass(frozen=True)
+class Refusal:
+    message: str
+    transient: bool  # a machine fault, which may pass, and not the user's mistake

@@ -1,0 +1,102 @@
+"""Turn a hit into cases or, where it is surely a known bug, into a count."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import partial
+
+from dtfuzz.campaign import naming
+from dtfuzz.model import triggers
+from dtfuzz.model.finding import Case, Trigger
+from dtfuzz.model.messages import Knowledge, Resolution
+from dtfuzz.model.verdict import Judgement, Kind
+from dtfuzz.reduce import structure
+from dtfuzz.reduce.search import Failure, Search, canonicalise, failing, isolate
+
+MAX_BUGS_PER_GRAPH = 3
+
+
+@dataclass
+class Resolver:
+    """Shared by the hits of one job, so that two hits of one new bug are reduced only once."""
+
+    target: str
+    knowledge: Knowledge
+    setup_digest: str | None
+    _claimed: set[tuple[object, ...]] = field(default_factory=set)
+
+    def resolve(self, hit_id: int, failure: Failure, thorough: bool) -> Search[Resolution]:
+        """A `thorough` resolution reduces even a familiar hit, as a check on attribution."""
+        presumed, remainder = yield from self._attribute(failure)
+        if remainder is None and not thorough:
+            return Resolution(hit_id, attributed=presumed)
+        audited = remainder is None
+        leads = yield from self._leads(failure if audited else remainder or failure)
+        attributed, cases = [] if audited else list(presumed), []
+        for lead in leads[:MAX_BUGS_PER_GRAPH]:
+            known = self._suspects(lead)
+            if known and not thorough:
+                attributed += list(known.values())[:1]
+            elif thorough or self._claim(lead):
+                cases.append((yield from self._case(lead)))
+        signatures = {signature for case, _ in cases for signature in case.signatures}
+        return Resolution(
+            hit_id,
+            tuple(cases),
+            tuple(attributed),
+            audited=audited and bool(cases),
+            misattributed=audited and bool(cases) and signatures.isdisjoint(presumed),
+            dropped=None if leads else "it did not fail again, or only in code that is never used",
+        )
+
+    def _suspects(self, failure: Failure) -> dict[str, str]:
+        """The nodes that meet a known finding's trigger, each with that finding's signature."""
+        owners, kind = dict(self.knowledge.triggers), failure.judgement.kind
+        assert kind
+        found = triggers.suspects(owners, self.target, kind, failure.program, failure.tensors)
+        signature = naming.error_signature(self.target, failure.judgement)
+        if signature is None:
+            return {name: owners[trigger] for name, trigger in found.items()}
+        if kind is Kind.SCALAR_ROUNDING:
+            found = {n: t for n, t in found.items() if n == naming.culprit(failure).name}
+        return dict.fromkeys(found, signature) if signature in self.knowledge.signatures else {}
+
+    def _attribute(self, failure: Failure) -> Search[tuple[tuple[str, ...], Failure | None]]:
+        """The known findings in a failure, and what still fails once their ops are taken out."""
+        known = self._suspects(failure)
+        if not known:
+            return (), failure
+        signatures = tuple(known.values())[-1:]
+        if naming.error_signature(self.target, failure.judgement):
+            return signatures, None  # the signature itself matches, so no cure needs showing
+        left = yield from failing([structure.without(failure.program, known, failure.tensors)])
+        return ((), left[0]) if left else (signatures, None)
+
+    def _leads(self, failure: Failure) -> Search[list[Failure]]:
+        leads = yield from isolate(failure, partial(self._same, failure.judgement))
+        if any(lead.program is failure.program and not lead.aten_ops for lead in leads):
+            # It could not be made smaller, so it has not been run again yet.
+            leads = [lead for lead in leads if lead.program is not failure.program]
+            leads += yield from failing([failure.program])
+        # An error in code whose result is never used may be optimised away with it.
+        return [
+            lead
+            for lead in leads
+            if lead.judgement.kind is not Kind.MISSING_ERROR or len(lead.program.nodes) == 1
+        ]
+
+    def _claim(self, lead: Failure) -> bool:
+        trigger = naming.make_trigger(self.target, lead, lead)
+        key = (trigger.kind, trigger.operands, lead.program.ops, lead.program.modes)
+        unclaimed = key not in self._claimed
+        self._claimed.add(key)
+        return unclaimed
+
+    def _case(self, lead: Failure) -> Search[tuple[Case, tuple[Trigger, ...]]]:
+        reduced = yield from canonicalise(lead, partial(self._same, lead.judgement))
+        uses = [reduced] + [lead] * (len(lead.program.nodes) == 1)
+        found = dict.fromkeys(naming.make_trigger(self.target, use, reduced) for use in uses)
+        return naming.make_case(self.target, reduced, self.setup_digest), tuple(found)
+
+    def _same(self, original: Judgement, other: Failure) -> bool:
+        return naming.is_same_failure(self.target, original, other.judgement)

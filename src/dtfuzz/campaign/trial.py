@@ -1,0 +1,180 @@
+"""One graph's way through the sandbox: lower it, run it on its input sets, judge it."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from dtfuzz.campaign.protocol import Death, Marker, Outcome, Request, Stage
+from dtfuzz.child import FAULTS, describe_exit
+from dtfuzz.coverage.cells import cells
+from dtfuzz.generate import runnable, values
+from dtfuzz.generate.choices import Seeded
+from dtfuzz.generate.guide import Guide
+from dtfuzz.generate.runnable import Values
+from dtfuzz.kernels.features import features
+from dtfuzz.model import triggers
+from dtfuzz.model.finding import Hit
+from dtfuzz.model.messages import Features, GraphResult
+from dtfuzz.model.verdict import Judgement, Kind, Verdict, bug, unjudged
+from dtfuzz.oracle.contest import Runs, rule, run_sets
+from dtfuzz.oracle.judge import Ruling
+from dtfuzz.oracle.observe import Subject
+from dtfuzz.oracle.tape import Untraceable, record
+from dtfuzz.program.graph import Program
+from dtfuzz.targets.base import CompileFailure, Function, Lowered, Target, Unit, Unsupported
+from dtfuzz.targets.dynamo import explain
+
+# CPU time, so that a busy machine cannot fake a hang. A call takes under a millisecond, or a few
+# seconds if a graph break makes it compile.
+HANG_SECONDS = 8
+THREADED_ELEMENTS = 8192  # Inductor threads a loop from 512 elements a thread; test some, not all
+_PLUMBING = {"_to_copy", "copy", "clone", "ones", "zeros", "zeros_like", "empty", "empty_like"}
+
+
+@dataclass
+class Graph:
+    number: int
+    seed: int
+    program: Program
+    target: Target
+    request: Request
+    guide: Guide
+    lowered: Lowered | None = None
+    failure: CompileFailure | Unsupported | None = None
+    code: frozenset[str] = frozenset()
+    _tensors: triggers.Tensors | None = field(default=None, init=False)
+
+    def unit(self, options: Mapping[str, Any]) -> Unit:
+        program, device = self.program, self.target.device
+        options = dict(options)
+        if program.emulate_casts:
+            options["emulate_precision_casts"] = True
+        if device == "cpu" and any(t.numel >= THREADED_ELEMENTS for t in program.tensors):
+            options.setdefault("cpp.threads", 2)
+        fn = runnable.load(program, device)
+        return Unit(fn, runnable.calls(program, device), program.dynamic, options, program)
+
+    def run(self, marker: Marker, emulates_casts: bool) -> Outcome:
+        marker.move(self.number, Stage.EAGER)
+        sets = self._input_sets()
+        subject = self._subject(sets, self.target.device)
+        numbers = list(range(len(sets)))
+        if self.target.device != "cpu":
+            # A bad index poisons a GPU's context, and a zero divisor there raises nothing.
+            on_cpu = self._subject(sets, "cpu")
+            numbers = list(run_sets(on_cpu.fn, on_cpu, numbers).results)
+        eager = run_sets(subject.fn, subject, numbers)
+        try:
+            compiled_fn = self._compiled()
+        except (CompileFailure, Unsupported) as failure:
+            # A program that eager refuses may be refused at compile time too.
+            judgement = explain(failure) if eager.results else Judgement(Verdict.MATCH)
+            found = tuple((n, judgement) for n in list(eager.results)[:1] if judgement.is_bug)
+            return self._outcome(Ruling(judgement, found), sets, 0)
+        compiled = Runs({}, {})
+        if compiled_fn is not None:
+            compiled = run_sets(compiled_fn, subject, numbers, lambda n: self._watched(marker, n))
+        marker.move(self.number, Stage.JUDGE)
+        emulates_casts |= self.program.emulate_casts
+        ruling = rule(subject, eager, compiled, explain, emulates_casts=emulates_casts)
+        return self._outcome(ruling, sets, len(compiled.results) + len(compiled.errors))
+
+    def write_up(self, death: Death) -> Outcome:
+        """The outcome of a graph whose process died."""
+        stage, n = death.position.stage, death.position.input_set
+        hung = death.code in (None, -signal.SIGPROF)
+        how = "does not finish" if hung else f"dies of {describe_exit(death.code or 0)}"
+        if stage not in (Stage.LOWER, Stage.COMPILED) or not (hung or -(death.code or 0) in FAULTS):
+            reason = unjudged(f"the {stage.name.lower()} stage {how}")
+            result = GraphResult(self._target_name, self.program, reason.verdict, reason.reason)
+            return Outcome(self.number, replace(result, order=self.number))
+        what = "the compiler" if stage is Stage.LOWER else "compiled code"
+        judgement = bug(Kind.TIMEOUT if hung else Kind.CRASH, f"{what} {how}")
+        sets = self._input_sets() if n else [values.own_set(self.program)]
+        subject = self._subject(sets, "cpu")
+        if not run_sets(subject.fn, subject, [n]).results:
+            return self._outcome(Ruling(unjudged("eager refuses what kills the compiled")), sets, n)
+        return self._outcome(Ruling(judgement, ((n, judgement),)), sets, n)
+
+    def tensors(self) -> triggers.Tensors:
+        if self._tensors is None:
+            self._tensors = _tensors(self.program)
+        return self._tensors
+
+    @property
+    def _target_name(self) -> str:
+        return str(self.target.name.kind)
+
+    def _compiled(self) -> Function | None:
+        if self.failure:
+            raise self.failure
+        assert self.lowered
+        return self.lowered.load()
+
+    @contextlib.contextmanager
+    def _watched(self, marker: Marker, input_set: int) -> Iterator[None]:
+        marker.move(self.number, Stage.COMPILED, input_set)
+        signal.setitimer(signal.ITIMER_PROF, HANG_SECONDS)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
+
+    def _input_sets(self) -> list[Values]:
+        if not self.request.fuzzing:
+            return [values.own_set(self.program)]
+        types = triggers.types_of(self.tensors())
+        avoid = self.guide.values_to_avoid(Seeded(self.seed), self.program, types)
+        return values.input_sets(self.program, self.seed, avoid)
+
+    def _subject(self, sets: list[Values], device: str) -> Subject:
+        inputs = self.program.arguments
+        return Subject(
+            runnable.load(self.program, device),
+            lambda n: runnable.arguments(inputs, device, sets[n]),
+            self.program.random_incoming_grad,
+        )
+
+    def _outcome(self, ruling: Ruling, sets: list[Values], ran: int) -> Outcome:
+        overall, kernels = ruling.overall, self.lowered.kernels if self.lowered else ()
+        hits = tuple(self._hit(sets, n, judgement) for n, judgement in ruling.bugs)
+        counts = ran, overall.elements, overall.too_wide
+        result = GraphResult(
+            self._target_name, self.program, overall.verdict, overall.reason, *counts
+        )
+        result = replace(result, hits=hits, order=self.number)
+        if self.request.fuzzing:
+            tried = cells(self.program, triggers.types_of(self.tensors()))
+            reached = Features(self.code, features(kernels), tried)
+            return Outcome(self.number, replace(result, features=reached))
+        if not hits:
+            return Outcome(self.number, result)
+        return Outcome(self.number, result, self.tensors(), kernels, self._aten_ops(sets))
+
+    def _hit(self, sets: list[Values], n: int, judgement: Judgement) -> Hit:
+        program = runnable.with_values(self.program, sets[n])
+        known = (
+            [trigger for trigger, _ in self.request.knowledge.triggers]
+            if self.request.knowledge
+            else []
+        )
+        assert judgement.kind
+        familiar = bool(known) and bool(
+            triggers.suspects(known, self._target_name, judgement.kind, program, _tensors(program))
+        )
+        return Hit(self._target_name, program, judgement, familiar, own_values=n == 0)
+
+    def _aten_ops(self, sets: list[Values]) -> tuple[str, ...]:
+        try:
+            steps = record(self._subject(sets, "cpu"), 0).steps
+        except (Untraceable, RuntimeError, IndexError, ValueError, TypeError, ArithmeticError):
+            return ()
+        return tuple(dict.fromkeys(step.name for step in steps if step.name not in _PLUMBING))
+
+
+def _tensors(program: Program) -> triggers.Tensors:
+    return {t.name: t for t in program.tensors} | runnable.intermediates(program)

@@ -1,0 +1,234 @@
+"""A worker: it takes jobs as plain data and answers in plain data, wherever it runs.
+
+It never imports torch. That happens in its sandboxes, which it outlives.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from dtfuzz.campaign.protocol import Outcome, Request, Trial
+from dtfuzz.campaign.resolve import Resolver
+from dtfuzz.campaign.sandbox import Sandbox, Stopped
+from dtfuzz.model.finding import Case, Hit, Replay, Setting
+from dtfuzz.model.messages import (
+    FuzzJob,
+    GraphResult,
+    Greeting,
+    Job,
+    JobResult,
+    Order,
+    ReduceJob,
+    Resolution,
+    WorkerConfig,
+)
+from dtfuzz.model.target import INDUCTOR, TargetName
+from dtfuzz.model.verdict import Verdict
+from dtfuzz.program.graph import Program
+from dtfuzz.reduce.search import Failure, run_together
+
+_STAGES = {
+    "dynamo": "eager",
+    "aot_eager": "aot_eager",
+    "aot_eager_decomp_partition": "aot_eager_decomp_partition",
+    "inductor": INDUCTOR,
+}
+_CURES: dict[str, Setting] = {
+    "emulate_precision_casts": ("emulate_precision_casts", True),
+    "cpp.simdlen=1": ("cpp.simdlen", 1),
+}
+
+
+class Worker:
+    def __init__(self, config: WorkerConfig, seat: int) -> None:
+        self._config, self._seat = config, seat
+        self._targets: dict[str, str] = {}  # the one this worker uses, for each kind of target
+        self._sandboxes: dict[tuple[str, bool], Sandbox] = {}
+        self._setup_digest: str | None = None
+        self._spent = 0.0
+        self._cpu: Counter[str] = Counter()
+        self._stopped = False
+
+    def start(self) -> Greeting:
+        names = self._config.targets
+        if not names:
+            names = self._sandbox("", fast=False).start().targets
+            self._sandboxes.pop(("", False)).close()
+        by_kind = defaultdict(list)
+        for name in names:
+            by_kind[str(TargetName.parse(name).kind)].append(name)
+        self._targets = {kind: cards[self._seat % len(cards)] for kind, cards in by_kind.items()}
+        answers = [self._sandbox(kind).start() for kind in self._targets]
+        devices = tuple(dict.fromkeys(d for ready in answers for d in ready.environment.devices))
+        environment = replace(answers[0].environment, devices=devices)
+        self._setup_digest = environment.setup_digest
+        self._charge("start")
+        return Greeting(environment, tuple(self._targets), max(r.batch_size for r in answers))
+
+    def run(self, job: Job) -> JobResult:
+        """Raises Stopped after `stop`, and UserError if the machine cannot go on."""
+        graphs = self._fuzz(job) if isinstance(job, FuzzJob) else ()
+        resolutions = self._reduce(job) if isinstance(job, ReduceJob) else ()
+        sandboxes = list(self._sandboxes.values())
+        result = JobResult(
+            graphs,
+            resolutions,
+            dict(self._cpu),
+            sum(sandbox.memory for sandbox in sandboxes),
+            sum(sandbox.restarts for sandbox in sandboxes),
+            tuple(notice for sandbox in sandboxes for notice in sandbox.notices),
+        )
+        self._cpu.clear()
+        for sandbox in sandboxes:
+            sandbox.notices.clear()
+            sandbox.recycle_if_due()
+        return result
+
+    def stop(self) -> None:
+        """Interrupt the job in hand. Safe to call from another thread."""
+        self._stopped = True
+        for sandbox in list(self._sandboxes.values()):
+            sandbox.stop()
+
+    def close(self) -> None:
+        for sandbox in self._sandboxes.values():
+            sandbox.close()
+
+    def _sandbox(self, kind: str, fast: bool = True) -> Sandbox:
+        if (kind, fast) not in self._sandboxes:
+            config = replace(self._config, targets=(self._targets[kind],) if kind else ())
+            self._sandboxes[kind, fast] = Sandbox(config, self._seat, fast=fast)
+        if self._stopped:
+            raise Stopped
+        return self._sandboxes[kind, fast]
+
+    def _charge(self, phase: str) -> None:
+        total = sum(sandbox.cpu_seconds for sandbox in self._sandboxes.values())
+        self._cpu[phase] += total - self._spent
+        self._spent = total
+
+    def _fuzz(self, job: FuzzJob) -> tuple[GraphResult, ...]:
+        trials = tuple(Trial(number, order) for number, order in enumerate(job.orders))
+        results: list[GraphResult] = []
+        for kind, name in self._targets.items():
+            outcomes = self._sandbox(kind).ask(Request(name, trials, True, job.knowledge))
+            results += (outcome.result for _, outcome in sorted(outcomes.items()) if outcome.result)
+        self._charge("fuzz")
+        return tuple(results)
+
+    def _reduce(self, job: ReduceJob) -> tuple[Resolution, ...]:
+        resolutions: list[Resolution] = []
+        for kind in self._targets:
+            hits = [(hit_id, hit) for hit_id, hit in job.hits if hit.target == kind]
+            resolver = Resolver(kind, job.knowledge, self._setup_digest)
+            described = self._ask(kind, [hit.program for _, hit in hits], compile=False)
+            searches = [
+                resolver.resolve(
+                    n, Failure(hit.program, hit.judgement, o.tensors or {}), n in job.thorough
+                )
+                for (n, hit), o in zip(hits, described, strict=True)
+            ]
+            resolved = run_together(searches, partial(self._failures, kind))
+            self._charge("reduce")
+            resolutions += self._confirmed(kind, resolved, job.knowledge.signatures)
+            self._charge("confirm")
+        return tuple(resolutions)
+
+    def _ask(
+        self,
+        kind: str,
+        programs: Sequence[Program],
+        *,
+        fast: bool = True,
+        backend: str | None = None,
+        settings: tuple[Setting, ...] = (),
+        compile: bool = True,
+    ) -> list[Outcome]:
+        name = TargetName.parse(self._targets[kind])
+        target = str(replace(name, backend=backend or name.backend))
+        trials = tuple(
+            Trial(n, Order(0, program, verbatim=True)) for n, program in enumerate(programs)
+        )
+        outcomes = self._sandbox(kind, fast).ask(
+            Request(target, trials, settings=settings, compile=compile)
+        )
+        return [outcomes[n] for n in range(len(programs))]
+
+    def _failures(self, kind: str, programs: list[Program]) -> list[Failure | None]:
+        return [
+            Failure(program, o.result.hits[0].judgement, o.tensors or {}, o.kernels, o.aten_ops)
+            if o.result and o.result.hits
+            else None
+            for program, o in zip(programs, self._ask(kind, programs), strict=True)
+        ]
+
+    def _confirmed(
+        self, kind: str, resolved: list[Resolution], known: frozenset[str]
+    ) -> list[Resolution]:
+        """Confirm and ablate the cases that are new. One that does not reproduce is dropped."""
+        seen, new = set(known), []
+        for case in (case for resolution in resolved for case, _ in resolution.cases):
+            if seen.isdisjoint(case.signatures):
+                new.append(case)
+            seen.update(case.signatures)
+        examined = dict(zip(map(id, new), self._examine(kind, new), strict=True))
+        refuted = {
+            s for c in examined.values() if c.confirmation is Replay.PASSES for s in c.signatures
+        }
+
+        def updated(resolution: Resolution) -> Resolution:
+            cases = [(examined.get(id(case), case), found) for case, found in resolution.cases]
+            kept = tuple(item for item in cases if refuted.isdisjoint(item[0].signatures))
+            why = "it does not reproduce through the public API" if len(kept) < len(cases) else None
+            return replace(resolution, cases=kept, dropped=resolution.dropped or why)
+
+        return list(map(updated, resolved))
+
+    def _examine(self, kind: str, cases: list[Case]) -> list[Case]:
+        if not cases:
+            return []
+        name, programs = TargetName.parse(kind), [case.program for case in cases]
+
+        def replays(where: str, **how: object) -> list[Replay]:
+            outcomes = self._ask(where, programs, **how)  # type: ignore[arg-type]
+            return [_replay(case, outcome) for case, outcome in zip(cases, outcomes, strict=True)]
+
+        confirmations = replays(kind, fast=False)
+        for n, first in enumerate(confirmations):
+            if first is not Replay.FAILS:
+                again = _replay(cases[n], self._ask(kind, [programs[n]], fast=False)[0])
+                confirmations[n] = Replay.FLAKY if again is Replay.FAILS else Replay.PASSES
+        if name.device_type != "cpu":
+            self._sandbox(kind, fast=False).close()  # it cannot fork, so it is clean only once
+        ablation: dict[str, list[Replay]] = {}
+        if name.backend in (INDUCTOR, "aoti"):
+            ablation = {stage: replays(kind, backend=backend) for stage, backend in _STAGES.items()}
+        if name.backend == INDUCTOR:
+            cures = {k: v for k, v in _CURES.items() if name.device_type == "cpu" or "cpp" not in k}
+            ablation |= {
+                label: replays(kind, settings=(setting,)) for label, setting in cures.items()
+            }
+        elsewhere = {other: replays(other) for other in self._targets if other != kind}
+        return [
+            replace(
+                case,
+                confirmation=confirmations[n],
+                ablation=tuple((label, results[n]) for label, results in ablation.items()),
+                elsewhere=tuple((other, results[n]) for other, results in elsewhere.items()),
+            )
+            for n, case in enumerate(cases)
+        ]
+
+
+def _replay(case: Case, outcome: Outcome) -> Replay:
+    if outcome.result is None or outcome.result.verdict is Verdict.UNJUDGED:
+        return Replay.SKIPPED
+    return Replay.FAILS if any(_shows(case, hit) for hit in outcome.result.hits) else Replay.PASSES
+
+
+def _shows(case: Case, hit: Hit) -> bool:
+    ours, theirs = case.judgement.kind, hit.judgement.kind
+    return ours is not None and theirs is not None and ours.family is theirs.family

@@ -1,0 +1,45 @@
+"""The flags that narrow the search, shared by `run` and `generate`."""
+
+from __future__ import annotations
+
+import secrets
+from typing import Annotated
+
+import typer
+
+from dtfuzz.model.messages import Scope
+from dtfuzz.model.scope import make_scope
+
+_SEED_BITS = 32
+Ops = Annotated[
+    list[str] | None,
+    typer.Option("--ops", metavar="A,B", help="Ops or families; each graph holds at least one."),
+]
+SkipOps = Annotated[
+    list[str] | None,
+    typer.Option("--skip-ops", metavar="A,B", help="Ops or families to leave out."),
+]
+DTypes = Annotated[
+    list[str] | None,
+    typer.Option("--dtypes", metavar="A,B", help="Dtypes of the inputs, such as bf16,fp16,int64."),
+]
+Modes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--modes", metavar="A,B", help="Of forward, backward, dynamic, autocast, emulate-casts."
+    ),
+]
+Seed = Annotated[
+    int | None, typer.Option("--seed", metavar="N", help="Default: one is drawn, and shown.")
+]
+
+
+def scope_from(*flags: list[str] | None) -> Scope:
+    """The scope that --ops, --skip-ops, --dtypes and --modes give, in that order."""
+    return make_scope(
+        *([n.strip() for v in flag or () for n in v.split(",") if n.strip()] for flag in flags)
+    )
+
+
+def seed_or_drawn(seed: int | None) -> int:
+    return secrets.randbits(_SEED_BITS) if seed is None else seed

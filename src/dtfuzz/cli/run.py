@@ -1,0 +1,151 @@
+"""`dtfuzz run`."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dtfuzz.cli import narrowing, options
+from dtfuzz.cli.options import Exit
+from dtfuzz.model.messages import WorkerConfig
+from dtfuzz.model.target import TargetName
+
+if TYPE_CHECKING:
+    from dtfuzz.campaign.coordinator import Plan, Progress
+    from dtfuzz.campaign.pool import Pool
+
+
+def run(
+    time: Annotated[
+        str | None, typer.Option("--time", metavar="T", help="Stop after this long, such as 10m.")
+    ] = None,
+    graphs: Annotated[
+        int | None,
+        typer.Option(
+            "--graphs", min=0, metavar="N", help="Stop after N graphs and their reduction."
+        ),
+    ] = None,
+    workers: options.Workers = None,
+    target: options.Targets = None,
+    seed: narrowing.Seed = None,
+    ops: narrowing.Ops = None,
+    skip_ops: narrowing.SkipOps = None,
+    dtypes: narrowing.DTypes = None,
+    modes: narrowing.Modes = None,
+    inductor: options.InductorSettings = None,
+    setup: options.SetupFile = None,
+    blind: Annotated[bool, typer.Option("--blind", help="No feedback and no mutation.")] = False,
+    no_seeds: Annotated[bool, typer.Option("--no-seeds", help="No seed corpus.")] = False,
+    no_reduce: Annotated[
+        bool, typer.Option("--no-reduce", help="Leave divergences for a later run to reduce.")
+    ] = False,
+    scratch: Annotated[
+        Path | None, typer.Option("--scratch", metavar="DIR", help="Where compile caches go.")
+    ] = None,
+    ray: Annotated[
+        str | None,
+        typer.Option("--ray", metavar="ADDRESS", help="Run workers on this Ray cluster."),
+    ] = None,
+    fail_on_new: Annotated[
+        bool, typer.Option("--fail-on-new", help="Exit 1 if there is a new finding.")
+    ] = False,
+    baseline: Annotated[
+        str | None,
+        typer.Option(
+            "--baseline",
+            metavar="EXE|no-setup",
+            help="New then means: does not reproduce under this interpreter, or without --setup.",
+        ),
+    ] = None,
+    db: options.Db = options.DEFAULT_DB,
+    json: options.Json = False,
+) -> None:
+    """Fuzz until a limit or a signal, resuming the store if it exists."""
+    from dtfuzz.campaign.coordinator import Coordinator, Plan
+    from dtfuzz.campaign.seeds import load_seeds
+    from dtfuzz.cli.screen import Screen
+    from dtfuzz.store.writer import CampaignWriter
+
+    scope = narrowing.scope_from(ops, skip_ops, dtypes, modes)
+    config = WorkerConfig(
+        tuple(dict.fromkeys(str(TargetName.parse(name)) for name in target or ())),
+        scope,
+        str(scratch) if scratch else None,
+        options.read_setup(setup) if setup else None,
+        options.parse_settings(inductor),
+        blind=blind,
+    )
+    plan = Plan(
+        narrowing.seed_or_drawn(seed),
+        scope,
+        options.parse_duration(time) if time else None,
+        graphs,
+        blind,
+        reduce=not no_reduce,
+        use_seeds=not no_seeds,
+        attribute=baseline is None,
+        arguments={"argv": sys.argv[1:]},
+    )
+    with CampaignWriter(db) as writer, Screen(plan) as screen:
+        coordinator = Coordinator(plan, writer, _pool(config, workers, ray), screen, load_seeds)
+        with _stopping_on_signals(coordinator.stop):
+            progress = coordinator.run()
+    new = progress.new
+    for name, text in screen.rows(progress).items():
+        screen.notice(f"{name:<10}{text}")
+    unchecked = _unchecked(plan, progress)
+    if unchecked:
+        screen.notice(f"no graph was checked for {', '.join(unchecked)}")
+    if json:
+        options.print_json(_summary(plan, progress) | {"new": new, "unchecked": unchecked})
+    raise typer.Exit(
+        Exit.BUG if fail_on_new and new else Exit.UNCHECKED if unchecked else Exit.DONE
+    )
+
+
+def _pool(config: WorkerConfig, workers: int | None, ray: str | None) -> Pool:
+    from dtfuzz.campaign.allotment import default_workers
+    from dtfuzz.campaign.pool import LocalPool
+
+    return LocalPool(config, workers or default_workers())
+
+
+@contextlib.contextmanager
+def _stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
+    signals = [
+        s
+        for s in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        if s is not signal.SIGHUP or signal.getsignal(s) != signal.SIG_IGN
+    ]
+    before = {number: signal.signal(number, lambda *_: stop()) for number in signals}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _unchecked(plan: Plan, progress: Progress) -> list[str]:
+    if plan.graphs == 0:
+        return []
+    targets = [name for name in progress.targets or ("any target",) if not progress.judged[name]]
+    return targets or [op for op in plan.scope.required if op not in progress.ops]
+
+
+def _summary(plan: Plan, progress: Progress) -> dict[str, object]:
+    return {
+        "graphs": progress.graphs,
+        "input_sets": progress.input_sets,
+        "findings": len(progress.hit),
+        "coverage": {"code": 0, "kernel": 0, "cells": 0} | progress.coverage,
+        "seed": plan.seed,
+        "elements": progress.elements,
+        "too_wide": progress.too_wide,
+        "cpu_seconds": {phase: round(seconds, 2) for phase, seconds in progress.cpu.items()},
+    }

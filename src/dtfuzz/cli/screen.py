@@ -1,0 +1,95 @@
+"""What `dtfuzz run` shows while it works: a live screen on a terminal, plain lines elsewhere."""
+
+from __future__ import annotations
+
+import time
+from typing import Self
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from dtfuzz.campaign.coordinator import Observer, Plan, Progress
+from dtfuzz.model.finding import Case
+from dtfuzz.report.text import one_line
+
+PLAIN_SECONDS = 30  # between status lines in a log
+_LIVE_SECONDS = 0.5
+_ID_DIGITS = 8
+
+
+class Screen(Observer):
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        is_live = self._console.is_terminal and not self._console.is_dumb_terminal
+        self._live = (
+            Live(console=self._console, auto_refresh=False, transient=True) if is_live else None
+        )
+        self._shown = time.monotonic()
+        self.cases: dict[str, list[Case]] = {}  # by finding
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._live.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._live:
+            self._live.stop()
+
+    def notice(self, message: str) -> None:
+        self._console.print(one_line(message), soft_wrap=True)
+
+    def case(self, finding_id: str, case: Case, is_news: bool) -> None:
+        if not self._plan.attribute:
+            self.cases.setdefault(finding_id, []).append(case)
+        if is_news:
+            self.notice(
+                f"new {finding_id[:_ID_DIGITS]} {case.target} {case.judgement.kind}: {case.title}"
+            )
+
+    def tick(self, progress: Progress) -> None:
+        if time.monotonic() - self._shown < (_LIVE_SECONDS if self._live else PLAIN_SECONDS):
+            return
+        self._shown = time.monotonic()
+        rows = self.rows(progress)
+        if self._live:
+            lines = (
+                Text.assemble((f"{name:<10}", "bold"), one_line(text))
+                for name, text in rows.items()
+            )
+            self._live.update(Text("\n").join((Text(), *lines)), refresh=True)
+        else:
+            self.notice(
+                " | ".join(f"{name} {text}" for name, text in rows.items() if name != "testing")
+            )
+
+    def rows(self, progress: Progress) -> dict[str, str]:
+        now, limit = time.monotonic(), self._plan.seconds
+        elapsed = now - progress.started
+        clock = _duration(elapsed) + (
+            f", {_duration(max(limit - elapsed, 0))} left" if limit else ""
+        )
+        if progress.environment is None:
+            return {"time": clock, "workers": "starting; the first start builds C++ headers"}
+        last = progress.last_new and f", the last {_duration(now - progress.last_new)} ago"
+        goal = (
+            f" of {self._plan.graphs}" if self._plan.graphs and len(progress.targets) == 1 else ""
+        )
+        return {
+            "testing": f"torch {progress.environment.torch_version} on {', '.join(progress.targets)}, "
+            f"{len(progress.workers)} workers, seed {self._plan.seed}",
+            "time": clock,
+            "graphs": f"{progress.graphs}{goal} ({progress.graphs / elapsed:.1f}/s), {progress.input_sets} input sets",
+            "coverage": ", ".join(
+                f"{count} {signal}" for signal, count in progress.coverage.items()
+            ),
+            "findings": f"{progress.findings} ({len(progress.new)} new{last or ''}), {progress.backlog} hits to reduce",
+        }
+
+
+def _duration(seconds: float) -> str:
+    minutes, second = divmod(int(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    return f"{hours}h{minute:02}m" if hours else f"{minute}m{second:02}s"

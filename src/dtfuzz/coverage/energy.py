@@ -1,0 +1,45 @@
+"""What features earn: mutations for the programs that hold rare ones, draws for fruitful ops."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+from dtfuzz.model.messages import Features
+
+_MEMORY = 0.8  # of an op's yield after each graph that holds it
+_MIN_FACTOR, _MAX_FACTOR = 0.4, 4.0  # no op is starved: bugs also sit where coverage is flat
+_UNTRIED_FACTOR = 3.0
+
+
+class Coverage:
+    def __init__(self, known: dict[str, set[str]]) -> None:
+        self.known = known  # by signal
+        self._hits: Counter[str] = Counter()
+        self._yields: dict[str, float] = {}
+
+    def add(self, features: Features, ops: Iterable[str]) -> dict[str, set[str]]:
+        """Count one graph. Returns its new features, by signal."""
+        reached = {"code": features.code, "kernel": features.kernel, "cells": features.cells}
+        new = {signal: set(names - self.known[signal]) for signal, names in reached.items()}
+        for signal, names in new.items():
+            self.known[signal] |= names
+        self._hits.update(features.kernel)
+        # A line counts for less than a kernel feature, since one new branch brings several.
+        gain = len(new["kernel"]) + len(new["code"]) ** 0.5
+        for op in set(ops):
+            self._yields[op] = _MEMORY * self._yields.get(op, gain) + (1 - _MEMORY) * gain
+        return new
+
+    def energy(self, features: Iterable[str], mutations: int) -> float:
+        """A corpus entry's share of the mutations: more for rare features, less as it is used."""
+        rarity = sum(1 / max(self._hits[name], 1) for name in features)
+        return (1 + rarity) ** 0.5 / (1 + mutations) ** 2
+
+    def op_factors(self, ops: Iterable[str]) -> tuple[tuple[str, float], ...]:
+        mean = sum(self._yields.values()) / max(len(self._yields), 1)
+        factors = {
+            op: min(_MAX_FACTOR, max(_MIN_FACTOR, gain / mean if mean else 1))
+            for op, gain in self._yields.items()
+        }
+        return tuple((op, factors.get(op, _UNTRIED_FACTOR)) for op in ops)

@@ -1,0 +1,1 @@
+"""Graphs, mutations and input values."""

@@ -1,0 +1,64 @@
+"""How what a campaign has learnt bends the generator: towards the untried, away from known bugs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from dtfuzz.coverage.cells import cells_of
+from dtfuzz.generate.choices import Choices
+from dtfuzz.model.finding import Trigger
+from dtfuzz.model.messages import Knowledge, Scope
+from dtfuzz.model.triggers import Types, matching, plain_op
+from dtfuzz.model.verdict import Kind
+from dtfuzz.ops import CATALOGUE
+from dtfuzz.program.graph import Node, Program
+
+CANDIDATES = 3  # trying a node in eager costs a thousandth of compiling it
+# Known bugs keep a share, since a new one may need the same op.
+_AVOID_CHANCE, _AVOID_CHANCE_IF_VALUES_MATTER = 0.9, 0.4
+_VALUE_AVOID_CHANCE = 0.9
+
+
+class Guide:
+    def __init__(self, scope: Scope, knowledge: Knowledge | None, target: str = "") -> None:
+        """Without knowledge it is blind: every choice depends on the seed alone."""
+        self.blind = knowledge is None
+        self.candidates = 1 if self.blind else CANDIDATES
+        knowledge = knowledge or Knowledge()
+        factors = dict(knowledge.weights)
+        self.weights = {op: CATALOGUE[op].weight * factors.get(op, 1) for op in scope.ops}
+        self._seen = set(knowledge.cells)
+        self._triggers: dict[str, list[Trigger]] = defaultdict(list)
+        for trigger, _ in knowledge.triggers:
+            # The user asked for the required ops, known bugs and all.
+            if trigger.target == target and trigger.op not in scope.required:
+                self._triggers[trigger.op].append(trigger)
+
+    def appeal(
+        self, choices: Choices, program: Program, node: Node, types: Types, backward: bool
+    ) -> float:
+        """Higher for a node with untried cells; negative for one to leave out."""
+        if self.blind:
+            return 0
+        for trigger in self._known(program, node, types, backward):
+            # An unrounded scalar is recognised without another compilation, so it costs little.
+            cheap = trigger.values or trigger.kind is Kind.SCALAR_ROUNDING
+            if choices.chance(_AVOID_CHANCE_IF_VALUES_MATTER if cheap else _AVOID_CHANCE):
+                return -1
+        cells = cells_of(program, node, types)
+        fused = any(name not in {item.name for item in program.inputs} for name in node.refs)
+        return len(cells - self._seen) / len(cells) + fused
+
+    def note(self, cells: frozenset[str]) -> None:
+        self._seen |= cells
+
+    def values_to_avoid(self, choices: Choices, program: Program, types: Types) -> frozenset[str]:
+        """The value classes that would only show a known bug in this program again."""
+        if self.blind or not choices.chance(_VALUE_AVOID_CHANCE):
+            return frozenset()
+        known = (self._known(program, node, types, program.backward) for node in program.nodes)
+        return frozenset(name for triggers in known for t in triggers for name in t.values)
+
+    def _known(self, program: Program, node: Node, types: Types, backward: bool) -> list[Trigger]:
+
+        return matching(self._triggers.get(plain_op(node), ()), program, node, types, backward)

@@ -1,0 +1,1 @@
+"""Parse generated C++, Triton and Metal once, for both signatures and coverage."""

@@ -1,0 +1,1 @@
+"""Shrink a failing program, given a predicate over a batch of candidates."""

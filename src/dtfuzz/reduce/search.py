@@ -1,0 +1,160 @@
+"""The reduction loop. It is written as generators, so that many reductions share each build."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import TypeVar
+
+from dtfuzz.model.triggers import Tensors
+from dtfuzz.model.verdict import Judgement, Part
+from dtfuzz.program import codec, edit
+from dtfuzz.program.graph import Program
+from dtfuzz.reduce import data, simplify, structure
+from dtfuzz.reduce.order import TAIL, VECTOR, complexity
+from dtfuzz.reduce.simplify import Edit
+
+T = TypeVar("T")
+MAX_ROUNDS = 6  # of each phase; what is left after that only makes a reproducer a little longer
+
+
+@dataclass(frozen=True)
+class Failure:
+    program: Program
+    judgement: Judgement
+    tensors: Tensors  # eager's value for each input and node
+    kernels: tuple[str, ...] = ()
+    aten_ops: tuple[str, ...] = ()
+
+
+# Yields candidates, and is sent the failure of each, or None for one that does not fail.
+Search = Generator[list[Program], list[Failure | None], T]
+Predicate = Callable[[list[Program]], list[Failure | None]]
+Same = Callable[[Failure], bool]
+
+
+def run_together(searches: Sequence[Search[T]], predicate: Predicate) -> list[T]:
+    """Drive the searches in step, asking about no program twice."""
+    known: dict[str, Failure | None] = {}
+    results: dict[int, T] = {}
+    asked: dict[int, list[str] | None] = dict.fromkeys(range(len(searches)))
+    while asked:
+        wanted: dict[str, Program] = {}
+        for n, digests in list(asked.items()):
+            try:
+                search = searches[n]
+                programs = (
+                    next(search) if digests is None else search.send([known[d] for d in digests])
+                )
+            except StopIteration as finished:
+                results[n] = finished.value
+                del asked[n]
+                continue
+            asked[n] = digests = [codec.digest(program) for program in programs]
+            wanted |= {d: p for d, p in zip(digests, programs, strict=True) if d not in known}
+        if wanted:
+            known.update(zip(wanted, predicate(list(wanted.values())), strict=True))
+    return [results[n] for n in range(len(searches))]
+
+
+def failing(candidates: Iterable[Program | None]) -> Search[list[Failure]]:
+    usable = [edit.tidy(p) for p in candidates if p and p.nodes and p.outputs and p.tensors]
+    outcomes = yield usable
+    return [failure for failure in outcomes if failure]
+
+
+def isolate(failure: Failure, same: Same) -> Search[list[Failure]]:
+    """The smallest parts of a program that fail: one for each bug in it."""
+    program, tensors, evidence = failure.program, failure.tensors, failure.judgement.evidence
+    if len(program.nodes) == 1:
+        return [failure]
+    relevant = program
+    if evidence and evidence.part is Part.OUTPUT and evidence.position < len(program.outputs):
+        relevant = edit.prune(replace(program, outputs=(program.outputs[evidence.position],)))
+    names = {node.name for node in relevant.nodes}
+    alone = yield from failing(structure.singles(program, names, tensors))
+    if any(map(same, alone)):
+        return alone
+    # Ops that fail alone in another way are bugs of their own, and must not be slid into.
+    others = {found.program.ops[0] for found in alone}
+    couples = yield from failing([*structure.pairs(program, names, tensors), relevant])
+    couples = [found for found in couples if same(found)]
+    current = min(
+        [failure, *couples],
+        key=lambda f: (len(f.program.nodes), not others.isdisjoint(f.program.ops)),
+    )
+    for _ in range(2 * MAX_ROUNDS):
+        candidates = structure.smaller(current.program, current.tensors)
+        if not (better := (yield from _best(current, candidates, same))):
+            break
+        current = better
+    return [*alone, current]
+
+
+def canonicalise(failure: Failure, same: Same) -> Search[Failure]:
+    current = replace(failure, program=data.settled(failure.program))
+    current = (
+        yield from _best(current, structure.plainer_ops(current.program, current.tensors), same)
+    ) or current
+    current = (yield from _best(current, _leaps(current), same)) or current
+    current = yield from _descend(current, simplify.edits, same)
+    for _ in range(MAX_ROUNDS):
+        if not (better := (yield from _best(current, _shapes(current), same))):
+            break
+        current = better
+    return (yield from _descend(current, data.plainer_values, same))
+
+
+def _leaps(failure: Failure) -> list[Program]:
+    """Straight to the canonical form of a pointwise bug, or nearly."""
+    plain = _combined(failure.program, simplify.SURFACE)
+    pinned = data.pinned(plain, failure.judgement.evidence, VECTOR)
+    retyped = _combined(simplify.tensor_operands(pinned), simplify.PREFERRED_DTYPES)
+    return [retyped, pinned, plain]
+
+
+def _shapes(failure: Failure) -> list[Program]:
+    program, evidence = failure.program, failure.judgement.evidence
+    pins = [data.pinned(program, evidence, shape) for shape in (VECTOR, TAIL)]
+    pins += [data.pinned(program, evidence, VECTOR, keep_0d=True)]
+    is_pinned = all(len(t.values) == 1 and t.shape in (VECTOR, TAIL, ()) for t in program.tensors)
+    return pins if is_pinned else [*pins, *data.smaller_shapes(program, evidence)]
+
+
+def _descend(
+    current: Failure, edits: Callable[[Program], Iterable[Edit]], same: Same
+) -> Search[Failure]:
+    """Try each edit alone, then together all that kept the failure."""
+    for _ in range(MAX_ROUNDS):
+        start = current.program
+        steps = [
+            (e, p)
+            for e in edits(start)
+            if complexity(p := e(start)) < complexity(start) and p.tensors
+        ]
+        outcomes = yield [edit.tidy(program) for _, program in steps]
+        kept = [
+            (e, found)
+            for (e, _), found in zip(steps, outcomes, strict=True)
+            if found and same(found)
+        ]
+        if not kept:
+            break
+        current = min((found for _, found in kept), key=lambda found: complexity(found.program))
+        together = yield from _best(current, [_combined(start, [e for e, _ in kept])], same)
+        if together or len(kept) == 1:
+            return together or current  # what failed to help before will hardly help now
+    return current
+
+
+def _combined(program: Program, edits: Iterable[Edit]) -> Program:
+    return reduce(lambda so_far, change: change(so_far), edits, program)
+
+
+def _best(
+    current: Failure, candidates: Iterable[Program | None], same: Same
+) -> Search[Failure | None]:
+    bar = complexity(current.program)
+    found = yield from failing(p for p in candidates if p and complexity(p) < bar)
+    return min(filter(same, found), key=lambda f: complexity(f.program), default=None)

@@ -1,0 +1,82 @@
+"""Candidates with fewer ops. A node that is taken out leaves its eager values behind as an input."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+from dtfuzz.model.triggers import Tensors
+from dtfuzz.ops import CATALOGUE
+from dtfuzz.program import edit
+from dtfuzz.program.dtypes import DType
+from dtfuzz.program.graph import Form, Literal, Node, Program, Ref
+from dtfuzz.reduce.order import CONSTANT, OBSERVER
+
+
+def keeping(program: Program, names: Collection[str], tensors: Tensors) -> Program | None:
+    """Only these nodes, each of them checked: as an output, or through one that reads it."""
+    nodes = tuple(node for node in program.nodes if node.name in names)
+    needed = {name for node in nodes for name in node.refs} - set(names)
+    cut = [node.name for node in program.nodes if node.name in needed]
+    if not nodes or not all(name in tensors for name in cut):
+        return None
+    read = {name for node in nodes for name in node.refs}
+    outputs = tuple(n.name for n in nodes if n.name in program.outputs or n.name not in read)
+    inputs = (*program.inputs, *(tensors[name] for name in cut))
+    return edit.prune(replace(program, inputs=inputs, nodes=nodes, outputs=outputs))
+
+
+def without(program: Program, names: Collection[str], tensors: Tensors) -> Program | None:
+    return keeping(program, {node.name for node in program.nodes} - set(names), tensors)
+
+
+def singles(program: Program, names: Collection[str], tensors: Tensors) -> Iterator[Program | None]:
+    return (keeping(program, [node.name], tensors) for node in program.nodes if node.name in names)
+
+
+def pairs(program: Program, names: Collection[str], tensors: Tensors) -> Iterator[Program | None]:
+    """Each producer with one consumer: the smallest graph in which fusion can go wrong."""
+    for node in program.nodes:
+        for name in dict.fromkeys(node.refs):
+            if node.name in names and name in names:
+                yield keeping(replace(program, outputs=()), [name, node.name], tensors)
+
+
+def smaller(program: Program, tensors: Tensors) -> Iterator[Program | None]:
+    for node in program.nodes:
+        yield without(program, [node.name], tensors)
+        lead = node.args[CATALOGUE[node.op].lead]
+        if isinstance(lead, Ref) and any(node.name in other.refs for other in program.nodes):
+            bypassed = edit.substitute(program, {node.name: lead})
+            yield edit.prune(
+                replace(bypassed, nodes=tuple(n for n in bypassed.nodes if n.name != node.name))
+            )
+    for output in program.outputs if len(program.outputs) > 1 else ():
+        yield edit.prune(replace(program, outputs=(output,)))
+        yield edit.prune(replace(program, outputs=tuple(o for o in program.outputs if o != output)))
+
+
+def plainer_ops(program: Program, tensors: Tensors) -> Iterator[Program]:
+    """A bug that needs some reader, or some constant, should always be shown with the same one."""
+    computed = {node.name for node in program.nodes}
+    for node in program.nodes:
+        others: list[Node] = []
+        value = tensors.get(node.name)
+        if node.name in program.outputs and node.op != OBSERVER:
+            for name in computed & set(node.refs) & tensors.keys():
+                wide = (DType.FP32, DType.INT64, DType.FP64)
+                dtypes = [dtype for dtype in wide if dtype is not tensors[name].dtype]
+                others += [Node(node.name, OBSERVER, (Ref(name), Literal(d))) for d in dtypes[:2]]
+        if (
+            CATALOGUE[node.op].family == "constructor"
+            and node.op != CONSTANT
+            and value
+            and value.values
+        ):
+            scalars = [a for a in node.args[1:] if isinstance(a, Ref)] or [Literal(value.values[0])]
+            others.append(
+                Node(node.name, CONSTANT, (node.args[0], scalars[0], Literal(value.dtype)))
+            )
+        for other in others if node.form is Form.PLAIN and len(computed) > 1 else ():
+            nodes = tuple(other if n is node else n for n in program.nodes)
+            yield edit.prune(replace(program, nodes=nodes))
