@@ -31,7 +31,6 @@ class Harness:
     """Statements expect `device`. With a witness, `eager` and `compiled` are that one tensor."""
 
     device: str
-    imports: tuple[str, ...]  # of packages other than torch
     body: str  # the case file, without its imports
     helpers: tuple[str, ...]  # further top-level definitions
     eager: str  # the statement that sets `eager`
@@ -73,7 +72,6 @@ def harness(case: Case, settings: Sequence[Setting] = ()) -> Harness:
     if target.backend in (INDUCTOR, AOTI):
         op = "exp" if "cos" in program.ops else "cos"  # the bug may be in the program's own op
         probe = [f"torch.compile(lambda x: x.{op}())(torch.ones(2, device=device))  # a test run"]
-    imports: list[str] = []
     prepare = ["inputs = make_inputs(device)"]
     if target.backend == AOTI:
         helpers.append(_export_function(case))
@@ -84,9 +82,8 @@ def harness(case: Case, settings: Sequence[Setting] = ()) -> Harness:
             "compiled_fn = torch._inductor.aoti_load_package(package)",
         ]
     elif target.backend in FOREIGN_BACKENDS:
-        imports, definitions = _foreign(case, target)
-        helpers.append(definitions)
-        compile_steps = ["compiled_fn = compile_fn(fn, inputs)"]
+        helpers.append(_foreign(case, target))
+        prepare.append("compiled_fn = compile_fn(fn, inputs)")  # it compiles when first called
     else:
         how = f", dynamic={'DYNAMIC' if program.dynamic else False}"
         if target.backend == INDUCTOR:
@@ -98,7 +95,6 @@ def harness(case: Case, settings: Sequence[Setting] = ()) -> Harness:
             compile_steps = [_call(runner, "compiled_fn", "make_earlier_inputs(device)")]
     return Harness(
         device=target.device,
-        imports=tuple(imports),
         body=_body(case, options.items()),
         helpers=tuple(filter(None, helpers)),
         eager=f"eager = {_call(runner, 'fn', 'make_inputs(device)')}",
@@ -122,13 +118,11 @@ def _call(runner: str, function: str, inputs: str) -> str:
     return f"{runner}({function}, {inputs})" if runner else f"{function}(*{inputs})"
 
 
-def _foreign(case: Case, target: TargetName) -> tuple[list[str], str]:
+def _foreign(case: Case, target: TargetName) -> str:
     try:
-        lines = foreign.compile_source(case.program, target).splitlines()
+        return foreign.compile_source(case.program, target)
     except DoesNotFit as error:
         raise Damaged(f"the program cannot be run on {target}: {error}") from error
-    imports = [line for line in lines if line.startswith("import ")]
-    return imports, "\n".join(line for line in lines if line not in imports)
 
 
 def _body(case: Case, options: Iterable[Setting]) -> str:
