@@ -50,7 +50,9 @@ def convert(path: Path) -> list[Fields]:
         return [(None, (), report, loading.cause(error, os.path.abspath(path)))]
 
 
-def from_case(case: CaseFile, definition: ast.FunctionDef | None) -> Traced:
+def from_case(
+    case: CaseFile, definition: ast.FunctionDef | None, keep_arguments: bool = False
+) -> Traced:
     """`definition` is the syntax of the case's function, where that is known."""
     args = case.inputs("cpu")
     skipped: tuple[str, ...] = ()
@@ -60,7 +62,7 @@ def from_case(case: CaseFile, definition: ast.FunctionDef | None) -> Traced:
         names = [tracing.argument_name(n) for n in range(len(tree_leaves(args)))]
         arguments = _arguments(names, args, case)
         program, skipped = tracing.trace(case.fn, case.inputs("cpu"), {}, arguments)
-        program = edit.tidy(program)
+        program = program if keep_arguments else edit.tidy(program)
     program = replace(
         program,
         dynamic=case.dynamic,

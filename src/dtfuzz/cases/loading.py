@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+import multiprocess
 import torch
 
 from dtfuzz.cases.files import BadFile, Source
@@ -19,6 +20,7 @@ from dtfuzz.oracle.contest import first_line
 _LIBRARIES = (
     os.path.dirname(torch.__file__) + os.sep,
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    os.path.dirname(multiprocess.__file__) + os.sep,
     "<",  # generated and frozen code
 )
 _CASE_MODULE = "dtfuzz_case"  # not "__main__", so that a reproducer's main block stays idle

@@ -10,7 +10,19 @@ from typing import Annotated
 
 import typer
 
-from dtfuzz.cli import check, corpus, export, merge, recheck, run, status, triage
+from dtfuzz.cli import (
+    check,
+    corpus,
+    doctor,
+    export,
+    generate,
+    merge,
+    ops,
+    recheck,
+    run,
+    status,
+    triage,
+)
 from dtfuzz.cli.options import Exit
 from dtfuzz.errors import UserError
 from dtfuzz.report.text import one_line
@@ -30,7 +42,10 @@ app.command()(export.export)
 app.command()(recheck.recheck)
 app.add_typer(corpus.app, name="corpus")
 app.command()(merge.merge)
+app.command()(generate.generate)
+app.command()(ops.ops)
 app.command()(status.status)
+app.command()(doctor.doctor)
 
 
 def _show_version(asked: bool) -> None:

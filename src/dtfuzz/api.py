@@ -1,0 +1,53 @@
+"""`dtfuzz.check`: the verdict on one function, in this process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from dtfuzz.cases import compilers
+from dtfuzz.cases.calls import tensors_in
+from dtfuzz.cases.result import CheckResult
+from dtfuzz.cases.trial import Court
+from dtfuzz.errors import UserError
+from dtfuzz.model.target import TargetName
+from dtfuzz.targets import registry, settings, watch
+from dtfuzz.targets.base import Unit
+
+__all__ = ["CheckResult", "check"]
+
+
+def check(
+    fn: Callable[..., Any],
+    inputs: Sequence[Any] | torch.Tensor,
+    target: str | None = None,
+    *,
+    dynamic: bool = False,
+    options: Mapping[str, Any] | None = None,
+) -> CheckResult:
+    """Compile `fn`, call it on `inputs`, and judge it against eager.
+
+    `target` is `[BACKEND:]DEVICE[:INDEX]`, by default Inductor on the inputs' device. `options`
+    are Inductor settings. The inputs and a module's state are left as they were, but Dynamo's
+    caches are reset. Raises ValueError for a target, option or input that cannot be used.
+    """
+    if not callable(fn) or not isinstance(inputs, torch.Tensor | tuple | list):
+        raise TypeError("check takes a function, and a tuple of its arguments")
+    args = (inputs,) if isinstance(inputs, torch.Tensor) else tuple(inputs)
+    tensors = tensors_in(args)
+    home = next((str(tensor.device) for tensor in tensors if not tensor.is_cpu), "cpu")
+    try:
+        resolved = registry.resolve(TargetName.parse(target or home), fast=False)
+        settings.checked_options((options or {}).items())
+    except UserError as error:
+        raise ValueError(str(error).replace("--inductor", "options", 1)) from None
+    if tensors and torch.device(home).type != torch.device(resolved.device).type:
+        raise ValueError(f"the inputs are on {home}, but {resolved.name} runs on {resolved.device}")
+    court = Court(lambda message: None)
+    court.begin(str(resolved.name), None)
+    compiler = compilers.for_target(resolved, Unit(fn, [], dynamic, options or {}))
+    torch.compiler.reset()  # or earlier checks of `fn` would count towards its recompile limit
+    with watch.watching(court.watch), watch.without_graph_caches():
+        return court.judge(fn, (args, {}), compiler, incoming=(False, True))

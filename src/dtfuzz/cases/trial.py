@@ -1,0 +1,207 @@
+"""From one call and a way to compile it, to a verdict that names the op."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dtfuzz.cases import locate, steps
+from dtfuzz.cases.contest import ONLY_SET, Contest, Function, Modes, prepare, repeats
+from dtfuzz.cases.result import CheckResult, Progress, Stage, Suspect
+from dtfuzz.cases.sandbox import Arguments, Sandbox
+from dtfuzz.model.verdict import Judgement, Kind, Part, Verdict, unjudged
+from dtfuzz.oracle.contest import Runs, first_line, rule
+from dtfuzz.targets import watch
+from dtfuzz.targets.base import CompileFailure, MachineFault, Target, Unsupported
+from dtfuzz.targets.dynamo import explain
+
+Message = Progress | CheckResult | Suspect
+_ERRORS = (Kind.COMPILE_ERROR, Kind.CRASH)
+_STRUCTURAL = (*_ERRORS, Kind.DTYPE, Kind.MISSING_ERROR)  # no random draw can explain these
+_FELL_BACK = "Dynamo compiled nothing and ran the function in eager"
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """How one function is compiled."""
+
+    name: str  # of the target
+    # The compiled function, given sample arguments; None from a target that only type-checks.
+    build: Callable[[tuple[Any, ...]], Function | None]
+    probe_target: Callable[[], Target]
+    dynamic: bool
+    options: Mapping[str, Any]
+    # Dynamo runs the function's own graphs on its own tensors. Others do only a forward pass, and
+    # hold copies of what it captures.
+    through_dynamo: bool
+
+
+class Court:
+    """Judges calls one after another, and tells `send` at every turn whose code is running."""
+
+    def __init__(self, send: Callable[[Message], None]) -> None:
+        self.send = send
+        self.progress = Progress(Stage.FILE)
+        self.watch = watch.Watch(self._on_compile)
+        self.locates = True
+
+    def enter(self, stage: Stage) -> None:
+        if stage is not self.progress.stage:
+            self.progress = replace(self.progress, stage=stage)
+            self.send(self.progress)
+
+    def begin(self, target: str | None, call: int | None, stage: Stage = Stage.FILE) -> None:
+        self.progress = Progress(stage, target, call)
+        self.send(self.progress)
+
+    def announce(self, judgement: Judgement, where: str | None = None) -> CheckResult:
+        """A later verdict on a call replaces an earlier one."""
+        result = CheckResult.of(judgement, self.progress.target, self.progress.call, where)
+        self.send(result)
+        return result
+
+    def judge(
+        self, fn: Function, arguments: Arguments, compiler: Compiler, incoming: tuple[bool, ...]
+    ) -> CheckResult:
+        """`incoming` says, for each backward pass to try, whether its gradient is random."""
+        try:
+            with self._prepared(fn, arguments, compiler, incoming[0]) as (contest, eager):
+                return self._judge(contest, eager, compiler, incoming)
+        except MachineFault as fault:
+            return self.announce(unjudged(f"this machine could not compile it: {fault}"))
+        except Exception as error:
+            return self.announce(unjudged(f"dtfuzz cannot follow this call: {first_line(error)}"))
+
+    def autopsy(self, fn: Function, arguments: Arguments, compiler: Compiler) -> None:
+        with self._prepared(fn, arguments, compiler, False) as (contest, _):
+            line = steps.record(contest.subject, ONLY_SET)
+        with Modes().entered():
+            for suspect in locate.suspects(line, self._prober(compiler)):
+                self.send(suspect)
+
+    @contextlib.contextmanager
+    def _prepared(
+        self, fn: Function, arguments: Arguments, compiler: Compiler, random_incoming_grad: bool
+    ) -> Iterator[tuple[Contest, Runs]]:
+        modes = Modes.now()
+        modes = replace(modes, grad=modes.grad and compiler.through_dynamo)
+        self.enter(Stage.EAGER)
+        with Modes().entered():
+            sandbox = Sandbox(fn, arguments, backward=compiler.through_dynamo)
+            with sandbox.open():
+                yield prepare(sandbox, modes, random_incoming_grad)
+
+    def _judge(
+        self, contest: Contest, eager: Runs, compiler: Compiler, incoming: tuple[bool, ...]
+    ) -> CheckResult:
+        if obstacle := _obstacle(contest, eager, compiler):
+            return self.announce(unjudged(obstacle))
+        sandbox = contest.sandbox
+        with watch.eager_random_numbers() if sandbox.is_random else contextlib.nullcontext():
+            try:
+                self.enter(Stage.COMPILING)
+                compiled = compiler.build(sandbox.reset()[0])
+            except (CompileFailure, Unsupported) as error:
+                compiled = _raising(error)
+            if compiled is None:
+                return self.announce(Judgement(Verdict.MATCH, reason="type-checked, but not run"))
+            judgement, error = self._contest(contest, eager, compiled, compiler)
+            has_gradients = any(
+                key[0] is Part.GRADIENT for r in eager.results.values() for key in r
+            )
+            for is_random in incoming[1:] if has_gradients and contest.modes.grad else ():
+                if not judgement.is_bug:
+                    contest = replace(contest, random_incoming_grad=is_random)
+                    self.enter(Stage.EAGER)
+                    eager = contest.eager()
+                    again, error = self._contest(contest, eager, compiled, compiler)
+                    judgement = max(judgement, again, key=lambda j: list(Verdict).index(j.verdict))
+        if not judgement.is_bug:
+            return self.announce(judgement)
+        self.enter(Stage.EAGER)
+        if judgement.kind not in _STRUCTURAL and not repeats(eager, contest.eager()):
+            return self.announce(unjudged("eager itself gives another result each time"))
+        return self._located(contest, judgement, error, compiler)
+
+    def _contest(
+        self, contest: Contest, eager: Runs, compiled: Function, compiler: Compiler
+    ) -> tuple[Judgement, Exception | None]:
+        self.watch.graph_calls, self.watch.failures = 0, []
+        self.enter(Stage.RUNNING)
+        runs = contest.compiled(compiled)
+        self.enter(Stage.JUDGING)
+        if runs.results and self.watch.failures:
+            runs = Runs({}, {ONLY_SET: self.watch.failures[0]})
+        if runs.results and compiler.through_dynamo and not self.watch.graph_calls:
+            return unjudged(_FELL_BACK), None
+        if runs.errors and eager.errors:
+            explain(runs.errors[ONLY_SET])  # a machine's fault is no agreement
+            reason = f"both raise; eager: {first_line(eager.errors[ONLY_SET])}"
+            return Judgement(Verdict.MATCH, reason=reason), None
+        emulates = watch.emulates_casts(compiler.options)
+        ruling = rule(contest.subject, eager, runs, explain, emulates_casts=emulates)
+        return ruling.overall, runs.errors.get(ONLY_SET)
+
+    def _located(
+        self, contest: Contest, judgement: Judgement, error: Exception | None, compiler: Compiler
+    ) -> CheckResult:
+        sandbox = contest.sandbox
+        where = judgement.evidence and contest.name(judgement.evidence)
+        if error is not None:
+            judgement = as_users(judgement, error)
+        elif judgement.kind is Kind.MISSING_ERROR and sandbox.refusal:
+            judgement = replace(judgement, op=sandbox.refusal.op, source=sandbox.refusal.source)
+        # The draws may differ after all; a prefix is given eager's, so it settles the matter.
+        prove = sandbox.is_random and judgement.kind not in _STRUCTURAL
+        doubt = unjudged("it draws random numbers, and the compiled draws may not be eager's")
+        result = self.announce(doubt) if prove else self.announce(judgement, where)
+        if not (self.locates or prove):
+            return result
+        self.enter(Stage.JUDGING)
+        with contextlib.suppress(Exception):  # the verdict stands without a place
+            line = steps.record(contest.subject, ONLY_SET)
+            vague = replace(judgement, op=None) if prove or error else judgement
+            if found := locate.locate(line, vague, self._prober(compiler), prove=prove):
+                result = self.announce(judgement if prove and judgement.op else found, where)
+            elif not prove and judgement.source is None:
+                result = self.announce(replace(judgement, source=locate.only_source(line)), where)
+        return result
+
+    def _prober(self, compiler: Compiler) -> locate.Prober:
+        emulates = watch.emulates_casts(compiler.options)
+        return locate.Prober(
+            compiler.probe_target, compiler.dynamic, compiler.options, emulates, self.enter
+        )
+
+    def _on_compile(self, compiling: bool) -> None:
+        if self.progress.stage in (Stage.COMPILING, Stage.RUNNING):
+            self.enter(Stage.COMPILING if compiling else Stage.RUNNING)
+
+
+def as_users(judgement: Judgement, error: Exception) -> Judgement:
+    """An error's verdict with the user's line as its source, and the compiler's in its reason."""
+    op, source = watch.named_in(error)
+    reason = f"{judgement.reason} (in {judgement.source})" if judgement.source else judgement.reason
+    return replace(judgement, op=op, source=source, reason=reason)
+
+
+def _obstacle(contest: Contest, eager: Runs, compiler: Compiler) -> str | None:
+    sandbox, error = contest.sandbox, eager.errors.get(ONLY_SET)
+    if error is not None:
+        refusal = sandbox.refusal
+        refused = refusal is not None and repr(refusal.error) == repr(error)
+        # What torch lacks, or cannot reach from here, is not a refusal of the call's values.
+        if not refused or isinstance(error, AssertionError | ImportError | OSError):
+            return f"it fails in eager: {first_line(error)}"
+    if sandbox.writes_captured and not compiler.through_dynamo:
+        return f"it changes its own state, of which {compiler.name} keeps a copy"
+    return None
+
+
+def _raising(error: Exception) -> Function:
+    def fail(*args: Any, **kwargs: Any) -> None:
+        raise error
+
+    return fail

@@ -1,0 +1,115 @@
+"""`dtfuzz check`: bug or rounding, in users' own files."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dtfuzz.cases import files
+from dtfuzz.cases.result import CheckResult
+from dtfuzz.cli.options import (
+    Exit,
+    Json,
+    SetupFile,
+    Targets,
+    Workers,
+    parse_duration,
+    print_json,
+    read_setup,
+)
+from dtfuzz.model.target import TargetName
+from dtfuzz.model.verdict import Evidence, Verdict
+from dtfuzz.report import witness
+from dtfuzz.report.text import one_line
+
+LABEL_WIDTH = 10
+
+
+def check(
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="Case files, scripts or folders.")
+    ],
+    targets: Targets = None,
+    workers: Workers = None,
+    timeout: Annotated[
+        str, typer.Option(metavar="T", help="The limit for each file on each target.")
+    ] = "5m",
+    setup: SetupFile = None,
+    as_json: Json = False,
+) -> None:
+    """Judge case files, and scripts that call torch.compile: bug or rounding?
+
+    Scripts keep their own device and options. Exits 1 for a bug, or else 3 if anything went
+    unjudged.
+    """
+    from dtfuzz.cases.checking import check_files  # multiprocess is slow to import
+
+    names = list(dict.fromkeys(str(TargetName.parse(target)) for target in targets or ()))
+    patch, seconds = read_setup(setup) if setup else None, parse_duration(timeout)
+    with contextlib.closing(
+        check_files(files.expand(paths), names, patch, seconds, workers)
+    ) as found:
+        results = [*itertools.chain(*found)] if as_json else _shown(found)
+    counts = Counter(result.verdict for result in results)
+    if as_json:
+        print_json([asdict(result) for result in results])
+    elif len(results) > 1:
+        print("\n" + ", ".join(f"{counts[v]:,} {v}" for v in reversed(Verdict) if counts[v]))
+    if counts[Verdict.BUG] or counts[Verdict.UNJUDGED]:
+        raise typer.Exit(Exit.BUG if counts[Verdict.BUG] else Exit.UNCHECKED)
+
+
+def _shown(results: Iterable[list[CheckResult]]) -> list[CheckResult]:
+    """Print each file's results as they come. A run of calls that end alike is shown once."""
+    shown: list[CheckResult] = []
+    for of_file in results:
+        for _, group in itertools.groupby(of_file, key=_gist):
+            first, *rest = group
+            print(_text(first, rest[-1].call if rest else None), flush=True)
+        shown += of_file
+    return shown
+
+
+def _gist(result: CheckResult) -> CheckResult:
+    reason = None if result.evidence else result.reason
+    return replace(result, call=None, evidence=None, reason=reason)
+
+
+def _text(result: CheckResult, last_call: int | None) -> str:
+    calls = f"calls {result.call}-{last_call}" if last_call else f"call {result.call}"
+    about = ", ".join(filter(None, [result.call and calls, result.target]))
+    heading = f"{result.file}{f' ({about})' if about else ''}: {result.verdict}"
+    if not result.is_bug:
+        return one_line(f"{heading}: {result.reason}" if result.reason else heading)
+    evidence = result.evidence
+    has_values = evidence is not None and evidence.eager is not None
+    is_repeat = has_values and (result.reason or "").startswith("eager gives")
+    rows = {
+        "first op": " at ".join(filter(None, [result.op, result.source])) if result.op else "",
+        "line": "" if result.op else result.source,
+        "reason": "" if is_repeat else result.reason,
+        "result": result.where,
+    } | (_element(evidence, result.where) if evidence and has_values else {})
+    lines = [f"  {name:{LABEL_WIDTH}}{one_line(value)}" for name, value in rows.items() if value]
+    return "\n".join([one_line(f"{heading}: {result.kind}, blame {result.blame}"), *lines])
+
+
+def _element(evidence: Evidence, where: str | None) -> dict[str, str | None]:
+    at = f" at {witness.subscript(evidence)}" if evidence.index else ""
+    shape = f"{evidence.dtype}, shape {list(evidence.shape)}"
+    return {
+        "result": f"{where}{at} ({shape}; {evidence.differing:,} wrong)",
+        "operands": ", ".join(map(repr, evidence.operands)),
+        "eager": repr(evidence.eager),
+        "compiled": repr(evidence.compiled),
+        "fp64": None if evidence.fp64 is None else repr(evidence.fp64),
+        "legal": witness.legal_range(evidence),
+        "distance": f"{evidence.ulps:g} ulp" if evidence.ulps else None,
+    }

@@ -1,0 +1,101 @@
+"""See what Dynamo does behind a compiled function: when it compiles, and whether a graph runs."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any
+from unittest.mock import patch
+
+import torch
+import torch._dynamo
+import torch._functorch.config
+import torch._inductor.config
+from torch._dynamo.output_graph import OutputGraph
+
+_LOWERED_OP = re.compile(r"^\s*target: \w+\.(\w+)", re.MULTILINE)
+_USER_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+_USER_STACK = "from user code:"
+
+
+@dataclass
+class Watch:
+    on_compile: Callable[[bool], None]  # True when a compilation starts, False when it ends
+    graph_calls: int = 0
+    # The back end's failures, which `suppress_errors` turns into a silent run in eager.
+    failures: list[Exception] = field(default_factory=list)
+
+
+@contextlib.contextmanager
+def watching(watch: Watch) -> Iterator[None]:
+    """Only graphs that are compiled inside this context are counted."""
+    call_backend = OutputGraph.call_user_compiler
+    install_callbacks = torch._dynamo.callback_handler.install_callbacks
+    depth = 0
+
+    def counted_backend(*args: Any, **kwargs: Any) -> Any:
+        try:
+            graph = call_backend(*args, **kwargs)
+        except torch._dynamo.exc.ShortenTraceback as error:
+            watch.failures.append(error)
+            raise
+
+        def counted(*args: Any, **kwargs: Any) -> Any:
+            watch.graph_calls += 1
+            return graph(*args, **kwargs)
+
+        return counted
+
+    # Registered callbacks would do, were they not dropped by a script's `torch.compiler.reset()`.
+    @contextlib.contextmanager
+    def reported(*args: Any, **kwargs: Any) -> Iterator[None]:
+        nonlocal depth
+        depth += 1
+        watch.on_compile(True)
+        try:
+            with install_callbacks(*args, **kwargs):
+                yield
+        finally:
+            depth -= 1
+            watch.on_compile(depth > 0)
+
+    with (
+        patch.object(OutputGraph, "call_user_compiler", counted_backend),
+        patch.object(torch._dynamo.callback_handler, "install_callbacks", reported),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def without_graph_caches() -> Iterator[None]:
+    """They are keyed by torch's files, so they would hide a compiler patched in memory."""
+    with (
+        torch._inductor.config.patch(fx_graph_cache=False),
+        torch._functorch.config.patch(enable_autograd_cache=False),
+    ):
+        yield
+
+
+def eager_random_numbers() -> AbstractContextManager[Any]:
+    return torch._inductor.config.patch(fallback_random=True)  # type: ignore[no-any-return]
+
+
+def emulates_casts(options: Mapping[str, Any]) -> bool:
+    """Whether Inductor, with these options on top of its settings, promises eager's roundings."""
+
+    def setting(name: str) -> Any:
+        return options.get(name, getattr(torch._inductor.config, name, None))
+
+    return bool(setting("emulate_precision_casts")) or setting("numerics") == "strict"
+
+
+def named_in(error: BaseException) -> tuple[str | None, str | None]:
+    """The op and the user's file:line that a compiler's error speaks of."""
+    text = "\n".join(map(str, filter(None, (error, error.__cause__))))
+    op = _LOWERED_OP.search(text)
+    frames = _USER_FRAME.findall(text.partition(_USER_STACK)[2])
+    own = [frame for frame in frames if not frame[0].startswith(torch.__path__[0])]
+    return op[1] if op else None, ":".join(own[-1]) if own else None
