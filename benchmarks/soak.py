@@ -1,0 +1,272 @@
+"""A long campaign in which workers and the coordinator are killed. Exits 1 if it comes to harm.
+
+The coordinator's kills all fall in the first half, so that the second half is one unbroken
+process in which a leak would show. Arguments after `--` go to `dtfuzz run`.
+"""
+
+import argparse
+import contextlib
+import os
+import random
+import re
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from dtfuzz.cli.options import parse_duration
+from dtfuzz.errors import UserError
+from dtfuzz.store import progress
+from dtfuzz.store.connection import reading
+
+MB = 2**20
+MIN_RATE_KEPT = 0.9
+# Memory and caches are saw-toothed, since sandboxes are recycled; this much is not a trend.
+FLAT_GROWTH, FLAT_SLACK = 1.1, 32 * MB
+MIN_TREND_SECONDS = 10 * 60  # a quarter of a shorter run holds too few jobs to compare
+STOP_SECONDS = 10
+STALL_SECONDS = 15 * 60
+SAMPLE_SECONDS = 2
+KILL_WORDS = re.compile(r'(?:SIGKILL|\b[Kk]illed\b|\bterminated\b|exit 255)[^"]*')
+
+
+@dataclass(frozen=True)
+class Sample:
+    at: float
+    memory: int = 0
+    disk: int = 0
+    graphs: int = 0
+    fuzzing: float = 0  # CPU-seconds
+    working: float = 0  # CPU-seconds of every kind of job
+
+
+def session(leader):
+    """The live processes that descend from `leader`, even those that have lost their parent."""
+    members = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(OSError, psutil.Error):
+            if os.getsid(process.pid) == leader and process.status() != psutil.STATUS_ZOMBIE:
+                members.append(process)
+    return members
+
+
+def orphans(leader):
+    deadline = time.monotonic() + STOP_SECONDS
+    while (left := session(leader)) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    return left
+
+
+def total(measure, items):
+    amount = 0
+    for item in items:
+        with contextlib.suppress(OSError, psutil.Error):  # processes and files come and go
+            amount += measure(item)
+    return amount
+
+
+class Soak:
+    def __init__(self, args, db, scratch):
+        self.args, self.db, self.scratch = args, db, scratch
+        self.random = random.Random(args.seed)
+        self.samples = [Sample(time.monotonic())]
+        self.findings, self.corpus = set(), set()
+        self.victims, self.misses = [], []
+        self.next_kill = time.monotonic() + args.kill_every
+
+    def say(self, words):
+        print(f"[soak {time.monotonic() - self.samples[0].at:5.0f}s] {words}", flush=True)
+
+    def miss(self, words):
+        if words not in self.misses:
+            self.misses.append(words)
+            self.say(f"MISS: {words}")
+
+    def run(self):
+        args, started = self.args, self.samples[0].at
+        for leg in range(1, args.restarts + 1):
+            self.leg(started + args.time / 2 * leg / (args.restarts + 1), signal.SIGKILL)
+        self.leg(started + args.time, signal.SIGTERM)
+
+    def leg(self, until, ending):
+        args = self.args
+        flags = ["--db", self.db, "--scratch", self.scratch, "--seed", args.seed]
+        command = [args.python, "-m", "dtfuzz", "run", *flags, "--workers", args.workers]
+        coordinator = subprocess.Popen([*map(str, command), *args.extra], start_new_session=True)
+        try:
+            self.torment(coordinator, until, must_recover=ending is signal.SIGTERM)
+            if coordinator.poll() is not None:
+                self.miss(f"the campaign ended by itself, with status {coordinator.returncode}")
+                return
+            self.say(f"{ending.name} to the coordinator")
+            coordinator.send_signal(ending)
+            status = coordinator.wait(STOP_SECONDS)
+            if ending is signal.SIGTERM and status != 0:
+                self.miss(f"the campaign ended with status {status} on SIGTERM")
+        except subprocess.TimeoutExpired:
+            self.miss(f"the campaign outlived {ending.name} by {STOP_SECONDS} s")
+        finally:
+            coordinator.kill()
+            coordinator.wait()
+            for process in orphans(coordinator.pid):
+                with contextlib.suppress(psutil.Error):
+                    self.miss(f"orphaned: {process.name()} ({process.pid})")
+                    process.kill()
+
+    def torment(self, coordinator, until, must_recover):
+        """Until the time is up and the campaign has shown that it works."""
+        at_start = at_kill = self.samples[-1].working
+        worked, killed = time.monotonic(), False
+        while coordinator.poll() is None:
+            time.sleep(SAMPLE_SECONDS * self.random.uniform(0.5, 1.5))
+            before, now = self.samples[-1], self.sample(coordinator.pid)
+            worked = now.at if now.working > before.working else worked
+            if now.at - worked > STALL_SECONDS:
+                self.miss(f"no job was finished in {STALL_SECONDS} s")
+                return
+            if now.working == at_start:
+                continue
+            if now.at >= self.next_kill and (now.at < until or not killed):
+                self.kill_a_worker(coordinator.pid)
+                at_kill, killed = now.working, True
+                self.next_kill = max(self.next_kill, now.at - SAMPLE_SECONDS) + self.args.kill_every
+            elif now.at >= until and (now.working > at_kill or not must_recover):
+                return
+
+    def kill_a_worker(self, leader):
+        """Any descendant will do: a sandbox, its forked copy, a compiler, the template."""
+        candidates = [process for process in session(leader) if process.pid != leader]
+        for victim in self.random.sample(candidates, len(candidates)):
+            with contextlib.suppress(psutil.Error):
+                name, memory = victim.name(), victim.memory_info().rss
+                victim.kill()
+                self.victims.append(name)
+                self.say(f"SIGKILL to {name} ({victim.pid}, {memory / MB:.0f} MB)")
+                return
+
+    def sample(self, leader):
+        files = [Path(root, name) for root, _, names in os.walk(self.scratch) for name in names]
+        disk = total(lambda path: path.lstat().st_size, [*files, self.db, Path(f"{self.db}-wal")])
+        # Proportional, so that the pages which forked processes share count once.
+        memory = total(lambda process: process.memory_full_info().pss, session(leader))
+        try:
+            graphs, cpu = self.read_store()
+        except UserError:
+            if self.samples[-1].working:
+                raise
+            graphs, cpu = 0, {}  # it is still being made
+        sample = Sample(
+            time.monotonic(), memory, disk, graphs, cpu.get("cpu.fuzz", 0), sum(cpu.values())
+        )
+        if graphs < self.samples[-1].graphs:
+            self.miss("the count of graphs went down")
+        self.samples.append(sample)
+        return sample
+
+    def read_store(self):
+        with reading(self.db) as db:
+            for table, seen in (("findings", self.findings), ("corpus", self.corpus)):
+                ids = {key for (key,) in db.execute(f"SELECT id FROM {table}")}
+                if lost := seen - ids:
+                    self.miss(f"lost from {table}: {' '.join(sorted(lost))}")
+                seen |= ids
+            for (text,) in db.execute(
+                "SELECT title || details FROM cases UNION ALL SELECT hit FROM backlog"
+            ):
+                if match := KILL_WORDS.search(text):
+                    self.miss(f"a kill was filed as a bug: {match[0]}")
+            graphs = sum(progress.tallies(db, progress.Topic.GRAPHS).values())
+            counters = progress.tallies(db, progress.Topic.COUNTER)
+        return int(graphs), {name: n for name, n in counters.items() if name.startswith("cpu.")}
+
+    def check_store(self):
+        self.read_store()
+        with reading(self.db) as db:
+            (integrity,) = db.execute("PRAGMA integrity_check").fetchone()
+            campaigns = db.execute(
+                "SELECT id, next_index FROM campaigns WHERE seed = ? ORDER BY started",
+                [str(self.args.seed)],
+            ).fetchall()
+            handed_out = 0
+            for campaign, next_index in campaigns:
+                (graphs,) = db.execute(
+                    "SELECT coalesce(max(n), 0) FROM (SELECT total(amount) n FROM tallies"
+                    " WHERE topic = 'graphs' AND campaign = ?"
+                    " GROUP BY substr(name, 1, instr(name, '|')))",
+                    [campaign],
+                ).fetchone()
+                # One that had gone back over old indices would have run more graphs than new ones.
+                if graphs > (new := max(0, next_index - handed_out)):
+                    self.miss(f"campaign {campaign} ran {graphs:.0f} graphs on {new} new indices")
+                handed_out = max(handed_out, next_index)
+        if integrity != "ok":
+            self.miss(f"integrity check: {integrity}")
+        if left := [path.name for path in self.scratch.glob("dtfuzz-sandbox-*")]:
+            self.miss(f"left in the scratch folder: {' '.join(left)}")
+        print(f"{len(campaigns)} campaigns, {len(self.victims)} worker processes killed")
+        print(f"{self.samples[-1].graphs} graphs on {handed_out} indices")
+        print(f"{len(self.findings)} findings, {len(self.corpus)} in the corpus")
+        print(f"store {self.db.stat().st_size / MB:.1f} MB, integrity check: {integrity}")
+
+    def check_trends(self):
+        first, span = self.samples[0].at, self.samples[-1].at - self.samples[0].at
+        if self.args.time < MIN_TREND_SECONDS:
+            print("too short to judge memory, disk and rate")
+            return
+        early, _, third, late = (
+            [s for s in self.samples if n / 4 <= (s.at - first) / span <= (n + 1) / 4]
+            for n in range(4)
+        )
+        for name in ("memory", "disk"):
+            before, after = (statistics.mean(getattr(s, name) for s in q) for q in (third, late))
+            peak = max(getattr(s, name) for s in self.samples)
+            print(
+                f"{name}: mean {before / MB:.0f} MB in the third quarter, {after / MB:.0f} MB in "
+                f"the fourth; peak {peak / MB:.0f} MB"
+            )
+            if after > before * FLAT_GROWTH + FLAT_SLACK:
+                self.miss(f"{name} is not flat")
+        for clock, unit in (("at", "second"), ("fuzzing", "CPU-second of fuzzing")):
+            before, after = rate(early, clock), rate(late, clock)
+            print(f"graphs per {unit}: {before:.3f} in the first quarter, {after:.3f} in the last")
+        # Other load on the machine and the share spent on reducing both move the wall rate.
+        if not 0 < before * MIN_RATE_KEPT <= after:
+            self.miss(f"the late rate is under {MIN_RATE_KEPT:.0%} of the early rate")
+
+
+def rate(samples, clock):
+    spent = getattr(samples[-1], clock) - getattr(samples[0], clock)
+    return (samples[-1].graphs - samples[0].graphs) / spent if spent else 0
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--time", type=parse_duration, default="40m")
+    parser.add_argument("--kill-every", type=parse_duration, default="1m", metavar="T")
+    parser.add_argument("--restarts", type=int, default=5, help="kills of the coordinator")
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--db", type=Path, help="keep the store here; it must be new")
+    parser.add_argument("--python", default=sys.executable, help="runs the campaign")
+    parser.add_argument("extra", nargs="*", metavar="-- RUN-ARGUMENTS")
+    args = parser.parse_args()
+    if args.db and args.db.exists():
+        parser.error(f"{args.db} exists, and its counts would distort the early rate")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the campaign is ended too
+    with tempfile.TemporaryDirectory(prefix="dtfuzz-soak-") as folder:
+        soak = Soak(args, args.db or Path(folder, "soak.db"), Path(folder, "scratch"))
+        soak.run()
+        soak.check_store()
+        soak.check_trends()
+    print("\n".join(f"MISS: {miss}" for miss in soak.misses) or "passed")
+    return bool(soak.misses)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
