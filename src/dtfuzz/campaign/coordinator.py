@@ -122,6 +122,7 @@ class Coordinator:
         finally:
             self._pool.close()
         if self.progress.environment:
+            self.progress.cpu["coordinate"] = time.process_time() - self._cpu_at_start  # type: ignore[assignment]
             self._heartbeat(force=True)
             self._writer.end()
         return self.progress
@@ -177,6 +178,7 @@ class Coordinator:
 
     def _begin(self, greeting: Greeting) -> None:
         plan, writer, progress = self._plan, self._writer, self.progress
+        self._cpu_at_start = time.process_time()
         self._say(writer.begin(plan.seed, plan.arguments, greeting.environment))
         progress.environment, progress.targets = greeting.environment, greeting.targets
         progress.findings, self._batch_size = writer.finding_count(), greeting.batch_size

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import random
 from collections import deque
 from dataclasses import dataclass
 from itertools import accumulate
 
 from dtfuzz.coverage.energy import Coverage
-from dtfuzz.model.messages import Order, Scope
+from dtfuzz.model.messages import Order, Scope, graph_seed
 from dtfuzz.model.scope import admits
 from dtfuzz.program.graph import Program
 
@@ -17,11 +16,6 @@ MUTATION_SHARE = 0.3  # a new graph shares nothing with earlier ones, and so rea
 SEED_MUTATION_SHARE = 0.3  # of the mutations: bugs keep company
 MAX_CORPUS = 20_000
 _RERANK_EVERY = 256  # orders, at least
-
-
-def graph_seed(seed: int, index: int) -> int:
-    """Each graph has its own seed, so it does not depend on which worker makes it."""
-    return int.from_bytes(hashlib.sha256(f"{seed}/{index}".encode()).digest()[:7])
 
 
 @dataclass

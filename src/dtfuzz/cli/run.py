@@ -13,6 +13,7 @@ import typer
 
 from dtfuzz.cli import narrowing, options
 from dtfuzz.cli.options import Exit
+from dtfuzz.errors import UserError
 from dtfuzz.model.messages import WorkerConfig
 from dtfuzz.model.target import TargetName
 
@@ -67,11 +68,14 @@ def run(
     json: options.Json = False,
 ) -> None:
     """Fuzz until a limit or a signal, resuming the store if it exists."""
+    from dtfuzz.campaign.baseline import compare, open_baseline
     from dtfuzz.campaign.coordinator import Coordinator, Plan
     from dtfuzz.campaign.seeds import load_seeds
     from dtfuzz.cli.screen import Screen
     from dtfuzz.store.writer import CampaignWriter
 
+    if baseline and no_reduce:
+        raise UserError("--baseline replays reduced cases, so it cannot go with --no-reduce")
     scope = narrowing.scope_from(ops, skip_ops, dtypes, modes)
     config = WorkerConfig(
         tuple(dict.fromkeys(str(TargetName.parse(name)) for name in target or ())),
@@ -92,16 +96,23 @@ def run(
         attribute=baseline is None,
         arguments={"argv": sys.argv[1:]},
     )
+    replayer = open_baseline(baseline, config) if baseline else None
     with CampaignWriter(db) as writer, Screen(plan) as screen:
         coordinator = Coordinator(plan, writer, _pool(config, workers, ray), screen, load_seeds)
         with _stopping_on_signals(coordinator.stop):
             progress = coordinator.run()
-    new = progress.new
+    new, unchecked = progress.new, _unchecked(plan, progress)
+    if replayer:
+        with replayer:
+            comparison = compare(replayer, config, screen.cases)
+        new, unchecked = comparison.regressions, unchecked + comparison.unchecked
+        screen.notice(
+            f"{len(new)} of {len(screen.cases)} findings pass on the baseline: {' '.join(new)}"
+        )
     for name, text in screen.rows(progress).items():
         screen.notice(f"{name:<10}{text}")
-    unchecked = _unchecked(plan, progress)
     if unchecked:
-        screen.notice(f"no graph was checked for {', '.join(unchecked)}")
+        screen.notice(f"nothing was checked for {', '.join(unchecked)}")
     if json:
         options.print_json(_summary(plan, progress) | {"new": new, "unchecked": unchecked})
     raise typer.Exit(

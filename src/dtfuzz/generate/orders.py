@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import warnings
 
-from dtfuzz.generate import graphs
+from dtfuzz.generate import graphs, runnable, values
 from dtfuzz.generate.choices import Seeded
 from dtfuzz.generate.guide import Guide
 from dtfuzz.generate.mutate import mutate
-from dtfuzz.model.messages import Order, Scope
+from dtfuzz.model.messages import Order, Scope, graph_seed
 from dtfuzz.model.scope import admits
 from dtfuzz.program.graph import Program
 
@@ -23,3 +23,13 @@ def realise(order: Order, scope: Scope, guide: Guide, screen: bool = True) -> Pr
         program = order.parent and mutate(choices, scope, guide, order.parent, order.donor)
         program = program or graphs.generate(choices, scope, guide)
     return program and graphs.sometimes_rejected(choices, program)
+
+
+def blind_case(seed: int, index: int, scope: Scope) -> Program | None:
+    """A blind campaign's graph, holding the first of its generated input sets."""
+    order = Order(graph_seed(seed, index))
+    program = realise(order, scope, Guide(scope, None))
+    if program is None:
+        return None
+    with warnings.catch_warnings(action="ignore"):
+        return runnable.with_values(program, values.input_sets(program, order.seed)[1])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass, field
 
 from dtfuzz.model.finding import Case, Environment, Hit, Setting, Trigger
@@ -37,6 +38,11 @@ class WorkerConfig:
     settings: tuple[Setting, ...] = ()
     coverage: bool = True
     blind: bool = False  # the generator ignores what the campaign has learnt
+
+
+def graph_seed(seed: int, index: int) -> int:
+    """Each graph has its own seed, so it does not depend on which worker makes it."""
+    return int.from_bytes(hashlib.sha256(f"{seed}/{index}".encode()).digest()[:7])
 
 
 @dataclass(frozen=True)

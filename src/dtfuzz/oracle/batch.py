@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -46,12 +45,15 @@ def apply(
         rank = max(tensor.dim() for tensor in tensors)
         return on(*(aligned(tensor, rank) for tensor in tensors))
     if not careful:
+        # vmap prints this warning from C++, past Python's filters.
+        torch._C._functorch._set_vmap_fallback_warning_enabled(False)  # type: ignore[attr-defined]
         try:
-            with warnings.catch_warnings(action="ignore"):
-                batched: Any = torch.vmap(on)(*tensors)
+            batched: Any = torch.vmap(on)(*tensors)
             return list(batched)
         except (RuntimeError, IndexError, ValueError):
             pass  # no batching rule for these arguments
+        finally:
+            torch._C._functorch._set_vmap_fallback_warning_enabled(True)  # type: ignore[attr-defined]
     by_row = [on(*row) for row in zip(*(tensor.unbind() for tensor in tensors), strict=True)]
     return [torch.stack(column) for column in zip(*by_row, strict=True)]
 

@@ -25,6 +25,7 @@ DIVIDE_ULPS = 3  # a reciprocal and a multiply, or a GPU's 2-ulp division
 LIBRARY_ULPS = 8  # twice the worst (4) in CUDA's and SLEEF's tables of elementary functions
 FORMULA_ULPS = 32  # a handful of library calls and arithmetic
 SPECIAL_ULPS = 256  # series and rational approximations
+INNER_ULPS = 2  # of a 16-bit dtype, for the few roundings inside one formula
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,7 @@ _EXACT = Bound(pointwise=True)
 _BASIC = Bound(BASIC_ULPS, pointwise=True)
 _LIBRARY = Bound(LIBRARY_ULPS, pointwise=True)
 _FORMULA = Bound(FORMULA_ULPS, pointwise=True, compound=True)
-_SPECIAL = Bound(SPECIAL_ULPS, _one, pointwise=True, compound=True, conditioned=True)
+_SPECIAL = replace(_FORMULA, ulps=SPECIAL_ULPS, terms=_one, conditioned=True)
 _ARITHMETIC = Bound(DIVIDE_ULPS, pointwise=True, compound=True)
 _MOVE = Bound(local=True)
 _LINEAR = Bound(DIVIDE_ULPS, _same_on_magnitudes, compound=True, accumulates=True, local=True)
@@ -167,8 +168,9 @@ _TABLE: dict[str, Bound] = {
     "floor_divide": replace(_EXACT, compound=True),
     "add sub rsub mul": _BASIC,
     "div reciprocal deg2rad rad2deg angle": Bound(DIVIDE_ULPS, pointwise=True),
-    """sqrt log log2 log10 log1p expm1 asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf
+    """sqrt log log2 log10 log1p expm1 asin acos atan atan2 sinh cosh tanh asinh acosh atanh
     hypot""": _LIBRARY,
+    "erf": replace(_LIBRARY, terms=_one),  # ATen's vector erf bounds only its absolute error
     "rsqrt erfc erfinv ldexp": replace(_LIBRARY, compound=True),
     "sin cos tan": replace(_LIBRARY, periodic=True),
     "exp exp2": replace(_LIBRARY, terms=_exponent),

@@ -41,7 +41,7 @@ def plan(step: Step, device: torch.device) -> Plan:
     operands = [w for value in args.values() for w in windows(value)]
     results = max((math.prod(out.shape) for out in step.outs[-1:] if out), default=1)
     sizes = [n for w in operands for n in (*w.shape, math.prod(w.shape) // max(results, 1))]
-    return Plan(bound, dtype, args, converts, scalars, as_eager, max(sizes, default=1))
+    return Plan(bound, dtype, args, converts, scalars, as_eager, max([1, *sizes]))
 
 
 def is_selector(name: str, window: Window) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from dtfuzz.oracle import masks
 from dtfuzz.oracle.batch import Stacked, aligned, apply, map_stacked, stacked_in
-from dtfuzz.oracle.bounds import BASIC_ULPS, Args, Bound
+from dtfuzz.oracle.bounds import BASIC_ULPS, INNER_ULPS, Args, Bound
 from dtfuzz.oracle.compare import HALVES
 from dtfuzz.oracle.masks import Mask, marked, merged
 from dtfuzz.oracle.memory import Memory, widened
@@ -124,6 +125,9 @@ class Replay:
         return apply(fn, args, self._rows.count, pointwise=bound.pointwise, careful=self._careful)
 
     def _evaluate(self, step: Step, bound: Bound, args: Args) -> list[Tensor]:
+        if self._careful and bound.compound:
+            # Eager's vector loop and its scalar tail can differ, so keep each element in its place.
+            bound = replace(bound, pointwise=False)
         results = self._apply(bound, lambda row: _listed(step.op(**row)), args)
         return [widened(result.cpu()) for result in results]
 
@@ -131,7 +135,7 @@ class Replay:
         rows = self._rows
         ways = plan.scalars if step in self._rules.free_scalars else plan.scalars[: plan.as_eager]
         if bound.conditioned and rows.any_random:
-            reach = self._unit(plan, bound) * (bound.ulps + bound.accumulates * plan.length**0.5)
+            reach = self._unit(plan) * (bound.ulps + bound.accumulates * plan.length**0.5)
             args = map_stacked(
                 args, lambda t: t * (1 + reach * rows.moves(t)) if t.is_floating_point() else t
             )
@@ -180,9 +184,9 @@ class Replay:
             )
         return own
 
-    def _unit(self, plan: Plan, bound: Bound) -> float:
+    def _unit(self, plan: Plan) -> float:
         assert plan.dtype is not None
-        if plan.dtype in HALVES and (self._rules.judging_eager or bound.rounds_inside):
+        if plan.dtype in HALVES and self._rules.judging_eager:
             return torch.finfo(plan.dtype).eps
         slack = _EAGER_SLACK if self._rules.judging_eager else 1
         return slack * torch.finfo(_opmath(plan.dtype)).eps
@@ -206,8 +210,10 @@ class Replay:
                 continue
             if rows.any_random and bound.ulps:
                 size = result.abs() if terms is None else result.abs() + terms[n]
-                error = size * self._unit(plan, bound)
+                error = size * self._unit(plan)
                 error *= bound.ulps + bound.accumulates * plan.length / 2
+                if bound.rounds_inside and plan.dtype in HALVES:
+                    error += size * INNER_ULPS * torch.finfo(plan.dtype).eps
                 if bound.ulps > BASIC_ULPS:
                     # Maths libraries need not keep subnormal results.
                     floor = math.sqrt(limits.tiny) if bound.squares else limits.tiny

@@ -6,11 +6,14 @@ import logging
 import os
 import subprocess
 from collections.abc import Iterable
+from unittest.mock import patch
 
 import torch
 import torch._dynamo.config
 import torch._functorch.config
 import torch._inductor.config
+from torch._inductor.cpu_vec_isa import valid_vec_isa_list
+from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 
 from dtfuzz.errors import UserError
 from dtfuzz.model.finding import Setting
@@ -80,6 +83,10 @@ def warm_up(target: Target) -> None:
     """Compile one trivial function. If even that fails, the machine is at fault and not torch."""
     if target.name.backend != INDUCTOR:
         return
+    if target.device == "cpu":
+        # Finding the CPU's vector extensions builds test programs: keep those from run to run.
+        with patch.dict(os.environ, TORCHINDUCTOR_CACHE_DIR=default_cache_dir()):
+            valid_vec_isa_list()
     try:
         lowered = target.lower(Unit(lambda x: x + 1, [(torch.ones(32, device=target.device),)]))
         target.link()

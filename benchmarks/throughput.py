@@ -1,0 +1,88 @@
+"""Graphs checked per CPU-second: a plain warm torch.compile loop against dtfuzz, on the same graphs.
+
+Child processes are counted. Start-up and reduction are left out on both sides.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import runpy
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+TARGETS = {"forward": 3.5, "default mix": 2.5}
+
+
+def dtfuzz(*args):
+    command = [sys.executable, "-m", "dtfuzz", *map(str, args), "--json"]
+    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+
+
+def plain_loop(files):
+    """What one would write without dtfuzz: compile, run one input set, assert_close."""
+    import torch
+
+    from dtfuzz.oracle.observe import observe
+
+    def check(path):
+        case = runpy.run_path(path)
+        settings = {"dynamic": case.get("DYNAMIC", False), "options": case.get("OPTIONS")}
+        with contextlib.suppress(Exception):
+            expected = observe(case["fn"], case["make_inputs"]("cpu"), False)
+            actual = observe(
+                torch.compile(case["fn"], **settings), case["make_inputs"]("cpu"), False
+            )
+            torch.testing.assert_close(actual, expected, equal_nan=True)
+
+    torch.set_num_threads(1)
+    torch.compile(lambda x: x + 1)(torch.ones(32))
+    before = sum(os.times()[:4])
+    for path in files:
+        check(path)
+    print(sum(os.times()[:4]) - before)
+
+
+def measure(name, count, seed, folder):
+    flags = ["--seed", seed] + (["--modes", "forward"] if name == "forward" else [])
+    files = dtfuzz("generate", folder / "graphs", "--count", count, *flags)["files"]
+    # Builds stay in this process's children, where they are counted, and no kernel is cached.
+    environ = {
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        "TORCHINDUCTOR_CACHE_DIR": str(folder / "cache"),
+    }
+    command = [sys.executable, __file__, "--plain", *files]
+    done = subprocess.run(command, env=os.environ | environ, capture_output=True, check=True)
+    plain = float(done.stdout.splitlines()[-1]) / len(files)
+    campaign = ["--graphs", count, "--workers", 1, "--target", "cpu", "--db", folder / "bench.db"]
+    run = dtfuzz("run", "--blind", "--no-seeds", "--no-reduce", *campaign, *flags)
+    ours = (run["cpu_seconds"]["fuzz"] + run["cpu_seconds"]["coordinate"]) / run["graphs"]
+    print(
+        f"{name}, {len(files)} graphs: plain {plain:.2f} CPU-s a graph (1 input set), "
+        f"dtfuzz {ours:.2f} ({run['input_sets'] / run['graphs']:.0f} input sets): "
+        f"{plain / ours:.2f}x, target {TARGETS[name]}x",
+        flush=True,
+    )
+    return plain / ours >= TARGETS[name]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, default=96)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--only", choices=TARGETS)
+    parser.add_argument("--plain", nargs="+", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.plain:
+        return plain_loop(args.plain)
+    met = []
+    for name in [args.only] if args.only else TARGETS:
+        with tempfile.TemporaryDirectory() as folder:
+            met.append(measure(name, args.count, args.seed, Path(folder)))
+    return not all(met)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

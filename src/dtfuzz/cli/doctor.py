@@ -1,0 +1,33 @@
+"""`dtfuzz doctor`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from importlib.util import find_spec
+
+import typer
+
+from dtfuzz.cli import options
+from dtfuzz.model.target import TargetName
+from dtfuzz.report.text import one_line
+
+_EXTRAS = {"helion": "the helion:cuda target", "ray": "run --ray"}
+
+
+def doctor(target: options.Targets = None, json: options.Json = False) -> None:
+    """Say what works on this machine, and prove that a planted compiler fault is caught."""
+    from dtfuzz.campaign.allotment import default_workers
+    from dtfuzz.campaign.checkup import Check, checkup
+
+    checks = list(checkup(tuple(str(TargetName.parse(name)) for name in target or ())))
+    checks.append(Check("workers", True, f"{default_workers()} by default"))
+    for package, use in _EXTRAS.items():
+        state = "installed" if find_spec(package) else "not installed; optional"
+        checks.append(Check(package, True, f"{state}, for {use}"))
+    if json:
+        options.print_json([asdict(check) for check in checks])
+    else:
+        for check in checks:
+            print(f"{'ok' if check.ok else 'FAIL':<5}{check.name:<14}{one_line(check.detail)}")
+    if not all(check.ok for check in checks):
+        raise typer.Exit(options.Exit.USAGE)
