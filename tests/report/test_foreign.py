@@ -100,13 +100,6 @@ def test_other_programs_are_refused(name):
         compile_source(DOES_NOT_FIT[name], HELION)
 
 
-def test_the_text_loads_without_helion(monkeypatch):
-    monkeypatch.setitem(sys.modules, "helion", None)
-    compile_fn, fn, inputs = load(FITS["product"])
-    with pytest.raises(ImportError):
-        compile_fn(fn, inputs)
-
-
 def test_a_metal_finding_is_plain_torch_compile_and_says_it_is_unconfirmed(monkeypatch):
     target = TargetName.parse("metal-lint:mps")
     assert "not confirmed on a Mac" in compile_source(FITS["product"], target)

@@ -9,14 +9,10 @@ from dtfuzz.program.graph import Literal, Program
 from dtfuzz.program.source import INDENT
 from dtfuzz.report.helion_plan import Loop, plan
 
+_IMPORTS = "import helion\nimport helion.language as hl\n"
 # Sixteen rows are the fewest that tl.dot takes. Helion would otherwise multiply fp32 in TF32.
-# It is imported late, so that a file that holds this text can be loaded without Helion.
 _JIT = """\
 def jit(kernel):
-    global hl
-    import helion
-    import helion.language as hl
-
     config = helion.Config(block_sizes=[16], indexing="{indexing}")
     quiet = [helion.exc.BaseWarning]
     return helion.kernel(kernel, config=config, dot_precision="ieee", ignore_warnings=quiet)
@@ -46,7 +42,7 @@ def helion_source(program: Program) -> str:
     # Block pointers check the dtype of what is stored, but cannot hold bool.
     jit = _JIT.format(indexing="pointer" if _has_bool(program) else "block_ptr")
     kernels = [_kernel(f"kernel{n}", loop) for n, loop in enumerate(loops)]
-    return "\n\n".join([*kernels, jit, _host(program, loops)])
+    return "\n\n".join([_IMPORTS, *kernels, jit, _host(program, loops)])
 
 
 def _has_bool(program: Program) -> bool:
