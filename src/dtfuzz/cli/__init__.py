@@ -20,6 +20,7 @@ from dtfuzz.cli import (
     ops,
     recheck,
     run,
+    serve,
     status,
     triage,
 )
@@ -45,6 +46,7 @@ app.command()(merge.merge)
 app.command()(generate.generate)
 app.command()(ops.ops)
 app.command()(status.status)
+app.command()(serve.serve)
 app.command()(doctor.doctor)
 
 
