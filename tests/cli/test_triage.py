@@ -125,6 +125,11 @@ def test_show(db):
     assert "#185517" in dtfuzz("triage", "report", A, "--no-env").out
 
 
+def test_a_wrongly_rounded_scalar_is_the_suspect(db):
+    campaign(db, case("e", judgement=judgement(Kind.SCALAR_ROUNDING)))
+    assert dtfuzz("triage", "show", id_of("e"), "--json").json["suspect_lines"] == [4]
+
+
 def test_marks_are_made_during_a_campaign_and_outlast_it(db):
     with CampaignWriter(db) as writer:
         writer.begin(1, {}, ENVIRONMENT)

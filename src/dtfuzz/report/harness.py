@@ -31,6 +31,7 @@ class Harness:
     """Statements expect `device`. With a witness, `eager` and `compiled` are that one tensor."""
 
     device: str
+    imports: tuple[str, ...]  # of packages other than torch, which may be absent
     body: str  # the case file, without its imports
     helpers: tuple[str, ...]  # further top-level definitions
     eager: str  # the statement that sets `eager`
@@ -72,6 +73,7 @@ def harness(case: Case, settings: Sequence[Setting] = ()) -> Harness:
     if target.backend in (INDUCTOR, AOTI):
         op = "exp" if "cos" in program.ops else "cos"  # the bug may be in the program's own op
         probe = [f"torch.compile(lambda x: x.{op}())(torch.ones(2, device=device))  # a test run"]
+    imports: list[str] = []
     prepare = ["inputs = make_inputs(device)"]
     if target.backend == AOTI:
         helpers.append(_export_function(case))
@@ -82,7 +84,9 @@ def harness(case: Case, settings: Sequence[Setting] = ()) -> Harness:
             "compiled_fn = torch._inductor.aoti_load_package(package)",
         ]
     elif target.backend in FOREIGN_BACKENDS:
-        helpers.append(_foreign(case, target))
+        lines = _foreign(case, target).splitlines()
+        imports = [line for line in lines if line.startswith("import ")]
+        helpers.append("\n".join(line for line in lines if line not in imports))
         prepare.append("compiled_fn = compile_fn(fn, inputs)")  # it compiles when first called
     else:
         how = f", dynamic={'DYNAMIC' if program.dynamic else False}"
@@ -95,6 +99,7 @@ def harness(case: Case, settings: Sequence[Setting] = ()) -> Harness:
             compile_steps = [_call(runner, "compiled_fn", "make_earlier_inputs(device)")]
     return Harness(
         device=target.device,
+        imports=tuple(imports),
         body=_body(case, options.items()),
         helpers=tuple(filter(None, helpers)),
         eager=f"eager = {_call(runner, 'fn', 'make_inputs(device)')}",

@@ -39,7 +39,7 @@ def minimal_script(finding: Finding, *, baseline: bool) -> str:
             lines += statements
         lines += _assertion(case)
     code = module(parts.body, *helpers, "\n".join(lines))
-    return module(source.imports(code), code)
+    return module(source.imports(code) + "\n".join(parts.imports), code)
 
 
 def has_baseline(case: Case) -> bool:

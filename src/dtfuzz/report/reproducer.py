@@ -38,7 +38,7 @@ def render(case: Case, settings: Sequence[Setting] = (), notes: Sequence[str] = 
     parts = harness(case, settings)
     code = module(parts.body, *parts.helpers, _main(case, parts), _MAIN_BLOCK)
     # A build that cannot be imported is one for `git bisect` to skip.
-    imports = suite("try:", source.imports(code).splitlines())
+    imports = suite("try:", [*source.imports(code).splitlines(), *parts.imports])
     heading = (
         _DOCSTRING,
         "".join(comment(note) + "\n" for note in (case.title, *notes)),

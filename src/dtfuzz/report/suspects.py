@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from dtfuzz.model.finding import Case
+from dtfuzz.model.verdict import Kind
 from dtfuzz.program.graph import Literal
 from dtfuzz.report.text import block
 
@@ -24,11 +25,12 @@ def suspect_lines(case: Case) -> set[int]:
     computed = {n for n, value in values.items() if not _CAST.fullmatch(value)}
     op = (case.judgement.op or "").removesuffix("_backward").strip("_")
     named = {n for n in computed if len(op) >= _SHORTEST_NAME and op in values[n]}
-    if not named:
-        return computed or set(values)
     args = (arg for node in case.program.nodes for arg in node.args)
     scalars = {a.value for a in args if isinstance(a, Literal) and isinstance(a.value, float)}
-    return named | {n for n in computed if scalars & set(map(float, _NUMBER.findall(values[n])))}
+    held = {n for n in computed if scalars & set(map(float, _NUMBER.findall(values[n])))}
+    if named or (held and case.judgement.kind is Kind.SCALAR_ROUNDING):
+        return named | held
+    return computed or set(values)
 
 
 def marked_kernel(case: Case) -> str:

@@ -25,6 +25,8 @@ def coverage(db: sqlite3.Connection) -> dict[str, Curve]:
     samples = progress.timeline(db)
     times = [sample.at for sample in samples]
     return {
-        signal: list(zip(times, accumulate((getattr(s, signal) for s in samples), max), strict=True))
+        signal: list(
+            zip(times, accumulate((getattr(s, signal) for s in samples), max), strict=True)
+        )
         for signal in progress.SIGNALS
     }
