@@ -104,6 +104,7 @@ def _method(finding: Finding) -> str:
     definitions = module(parts.body, *parts.helpers).replace("\n\n\n", "\n\n")
     lines = [
         *notes,
+        *parts.imports,
         definitions,
         f'device = "{parts.device}"',
         *_checks(case, parts),
