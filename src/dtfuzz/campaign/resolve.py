@@ -14,6 +14,24 @@ from dtfuzz.reduce import structure
 from dtfuzz.reduce.search import Failure, Search, canonicalise, failing, isolate
 
 MAX_BUGS_PER_GRAPH = 3
+ENOUGH_TRIGGERS = 40  # an error met in so many ways is not reduced to learn yet another
+
+
+def known_in(target: str, knowledge: Knowledge, failure: Failure) -> dict[str, str]:
+    """The nodes that meet a known finding's trigger, each with that finding's signature."""
+    owners, kind = dict(knowledge.triggers), failure.judgement.kind
+    assert kind
+    found = triggers.suspects(owners, target, kind, failure.program, failure.tensors)
+    signature = naming.error_signature(target, failure.judgement)
+    if signature is None:
+        return {name: owners[trigger] for name, trigger in found.items()}
+    if signature not in knowledge.signatures:
+        return {}
+    culprit = naming.culprit(failure).name
+    if kind is Kind.SCALAR_ROUNDING:
+        return {culprit: signature} if culprit in found else {}
+    is_well_known = sum(owner == signature for owner in owners.values()) >= ENOUGH_TRIGGERS
+    return dict.fromkeys(found or [culprit] * is_well_known, signature)
 
 
 @dataclass
@@ -34,7 +52,7 @@ class Resolver:
         leads = yield from self._leads(failure if audited else remainder or failure)
         attributed, cases = [] if audited else list(presumed), []
         for lead in leads[:MAX_BUGS_PER_GRAPH]:
-            known = self._suspects(lead)
+            known = known_in(self.target, self.knowledge, lead)
             if known and not thorough:
                 attributed += list(known.values())[:1]
             elif thorough or self._claim(lead):
@@ -49,21 +67,9 @@ class Resolver:
             dropped=None if leads else "it did not fail again, or only in code that is never used",
         )
 
-    def _suspects(self, failure: Failure) -> dict[str, str]:
-        """The nodes that meet a known finding's trigger, each with that finding's signature."""
-        owners, kind = dict(self.knowledge.triggers), failure.judgement.kind
-        assert kind
-        found = triggers.suspects(owners, self.target, kind, failure.program, failure.tensors)
-        signature = naming.error_signature(self.target, failure.judgement)
-        if signature is None:
-            return {name: owners[trigger] for name, trigger in found.items()}
-        if kind is Kind.SCALAR_ROUNDING:
-            found = {n: t for n, t in found.items() if n == naming.culprit(failure).name}
-        return dict.fromkeys(found, signature) if signature in self.knowledge.signatures else {}
-
     def _attribute(self, failure: Failure) -> Search[tuple[tuple[str, ...], Failure | None]]:
         """The known findings in a failure, and what still fails once their ops are taken out."""
-        known = self._suspects(failure)
+        known = known_in(self.target, self.knowledge, failure)
         if not known:
             return (), failure
         signatures = tuple(known.values())[-1:]

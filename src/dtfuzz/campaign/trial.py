@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dtfuzz.campaign.protocol import Death, Marker, Outcome, Request, Stage
+from dtfuzz.campaign.resolve import known_in
 from dtfuzz.child import FAULTS, describe_exit
 from dtfuzz.coverage.cells import cells
 from dtfuzz.generate import runnable, values
@@ -25,6 +26,7 @@ from dtfuzz.oracle.judge import Ruling
 from dtfuzz.oracle.observe import Subject
 from dtfuzz.oracle.tape import Untraceable, record
 from dtfuzz.program.graph import Program
+from dtfuzz.reduce.search import Failure
 from dtfuzz.targets.base import CompileFailure, Function, Lowered, Target, Unit, Unsupported
 from dtfuzz.targets.dynamo import explain
 
@@ -157,15 +159,8 @@ class Graph:
 
     def _hit(self, sets: list[Values], n: int, judgement: Judgement) -> Hit:
         program = runnable.with_values(self.program, sets[n])
-        known = (
-            [trigger for trigger, _ in self.request.knowledge.triggers]
-            if self.request.knowledge
-            else []
-        )
-        assert judgement.kind
-        familiar = bool(known) and bool(
-            triggers.suspects(known, self._target_name, judgement.kind, program, _tensors(program))
-        )
+        knowledge, failure = self.request.knowledge, Failure(program, judgement, _tensors(program))
+        familiar = bool(knowledge and known_in(self._target_name, knowledge, failure))
         return Hit(self._target_name, program, judgement, familiar, own_values=n == 0)
 
     def _aten_ops(self, sets: list[Values]) -> tuple[str, ...]:

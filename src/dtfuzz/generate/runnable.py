@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import linecache
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -20,6 +21,7 @@ from dtfuzz.program.graph import Input, Layout, Program, Role, Scalar, Tensor
 Values = Mapping[str, torch.Tensor]  # contiguous CPU tensors, by input name
 TORCH_DTYPES = {dtype: torch_dtype for torch_dtype, dtype in DTYPES.items()}
 _serial = itertools.count()
+_SOURCES_KEPT = 4096
 
 
 @cache
@@ -32,8 +34,12 @@ def evaluator(template: str, holes: int) -> Callable[..., Any]:
 
 def load(program: Program, device: str) -> Any:
     """The program's `fn`. Each has a file name of its own, as Dynamo remembers functions by it."""
-    namespace: dict[str, Any] = {"torch": torch, "F": F, "__name__": "dtfuzz_program"}
-    exec(compile(source.function(program), f"<program {next(_serial)}>", "exec"), namespace)
+    namespace: dict[str, Any] = {"torch": torch, "F": F}
+    text, serial = source.function(program), next(_serial)
+    # Dynamo treats a function that has no source as a library's, and traces it another way.
+    linecache.cache[_file(serial)] = (len(text), None, text.splitlines(True), _file(serial))
+    linecache.cache.pop(_file(serial - _SOURCES_KEPT), None)
+    exec(compile(text, _file(serial), "exec"), namespace)
     fn = namespace["fn"]
     for tensor in program.captured:
         value = placed(tensor, own_values(tensor), device)
@@ -44,6 +50,10 @@ def load(program: Program, device: str) -> Any:
         else:
             setattr(fn, tensor.name, value)
     return fn
+
+
+def _file(serial: int) -> str:
+    return f"program_{serial}.py"
 
 
 def own_values(tensor: Tensor) -> torch.Tensor:

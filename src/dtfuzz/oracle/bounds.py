@@ -197,6 +197,8 @@ _TABLE: dict[str, Bound] = {
     index_copy index_fill index_put _index_put_impl _unsafe_index masked_scatter select_scatter
     slice_scatter diagonal_scatter as_strided_scatter select_backward slice_backward
     diagonal_backward upsample_nearest1d upsample_nearest2d im2col pixel_shuffle pixel_unshuffle
+    reflection_pad3d replication_pad3d upsample_nearest3d _upsample_nearest_exact1d
+    _upsample_nearest_exact2d _upsample_nearest_exact3d channel_shuffle block_diag narrow_copy
     masked_scatter_backward""": _MOVE,
     "cat stack": replace(_MOVE, promotes=True),
     """full full_like new_full fill zeros zeros_like new_zeros zero ones ones_like new_ones eye
@@ -212,12 +214,16 @@ _TABLE: dict[str, Bound] = {
     adaptive_max_pool2d_backward upsample_nearest1d_backward upsample_nearest2d_backward
     reflection_pad1d_backward reflection_pad2d_backward replication_pad1d_backward
     replication_pad2d_backward embedding_dense_backward unfold_backward col2im scatter_add
+    _adaptive_avg_pool3d _adaptive_avg_pool3d_backward max_pool3d_with_indices_backward
+    upsample_nearest3d_backward _upsample_nearest_exact1d_backward
+    _upsample_nearest_exact2d_backward reflection_pad3d_backward replication_pad3d_backward
     index_add put nll_loss_forward nll_loss_backward nll_loss2d_forward
     nll_loss2d_backward""": _LINEAR,
     "scatter_reduce": replace(_LINEAR, terms=_scatter_terms, local=False),
     "prod cumprod": replace(_LINEAR, terms=_partial_products),
     # The weights of a resampling are rounded too, which shifts a share of any input.
     """upsample_linear1d upsample_linear1d_backward upsample_bilinear2d upsample_bilinear2d_backward
+    upsample_trilinear3d upsample_trilinear3d_backward
     upsample_bicubic2d upsample_bicubic2d_backward grid_sampler_2d""": replace(
         _LINEAR, terms=_largest_operand, local=False
     ),
@@ -225,11 +231,12 @@ _TABLE: dict[str, Bound] = {
     "_softmax _safe_softmax": replace(_STATISTIC, terms=_exponent),
     "_log_softmax logsumexp logcumsumexp _logcumsumexp": replace(_STATISTIC, terms=_one),
     "_softmax_backward_data _log_softmax_backward_data": replace(_STATISTIC, terms=_gradient_sum),
-    "var std linalg_vector_norm norm dist": _NORM,
+    "var std linalg_vector_norm norm dist renorm _weight_norm_interface": _NORM,
+    "linalg_cross": replace(_LINEAR, terms=_product_of_operands, local=False),
     "var_mean std_mean": replace(_NORM, terms=lambda op, args, _: [0.0, _peak(args["self"])]),
     """native_layer_norm native_group_norm native_batch_norm _native_batch_norm_legit
     _native_batch_norm_legit_no_training _batch_norm_no_update cudnn_batch_norm
-    _fused_rms_norm""": replace(_NORM, terms=_largest_operand),
+    _native_batch_norm_legit_functional _fused_rms_norm""": replace(_NORM, terms=_largest_operand),
     """native_layer_norm_backward native_group_norm_backward native_batch_norm_backward
     cudnn_batch_norm_backward _fused_rms_norm_backward""": replace(_NORM, terms=_gradient_sum),
     "mse_loss smooth_l1_loss huber_loss": replace(_NORM, conditioned=False),

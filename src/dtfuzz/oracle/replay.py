@@ -225,7 +225,9 @@ class Replay:
                 cancelled = per_row(rows.chance(_RARE), result) & (result.abs() < error)
                 result = moved.masked_fill(cancelled, 0)
                 if terms is not None and not bound.pointwise:
-                    found[n] = merged(found[n], marked(terms[n] > limits.max, Mask.WIDE))
+                    found[n] = merged(
+                        found[n], marked(terms[n] > limits.max / plan.length, Mask.WIDE)
+                    )
             result = self._flushed(result.to(opmath).double(), opmath)
             if rows.any_random and (bound.compound or bound.either_zero):
                 flip = per_row(rows.chance(2 * _RARE), result) & (result == 0)

@@ -151,6 +151,10 @@ class _Recorder(TorchDispatchMode):
             return func(*args, **kwargs)
         schema = func._schema.arguments
         named = {**dict(zip((a.name for a in schema), args, strict=False)), **kwargs}
+        if func is aten.native_batch_norm.default and named["training"]:
+            statistics = [named["running_mean"], named["running_var"]]
+            if all(tensor is not None for tensor in statistics):
+                return self._batch_norm(args, statistics)
         operands = self._operands(named)
         written = [a.name for a in schema if a.alias_info and a.alias_info.is_write]
         is_random = torch.Tag.nondeterministic_seeded in func.tags and named.get("training", True)
@@ -174,6 +178,14 @@ class _Recorder(TorchDispatchMode):
         elif not all(out is None or self._is_known(out) for out in outs):
             self._add(func, operands, outs)
         return result
+
+    def _batch_norm(self, args: Any, statistics: list[torch.Tensor]) -> Any:
+        """It updates the running statistics, although its schema does not say so."""
+        functional = aten._native_batch_norm_legit_functional.default
+        *results, mean, variance = self.__torch_dispatch__(functional, (), args)
+        for pair in zip(statistics, (mean, variance), strict=True):
+            self.__torch_dispatch__(aten.copy_.default, (), pair)
+        return tuple(results)
 
     def _is_known(self, tensor: torch.Tensor) -> bool:
         return tensor._is_zerotensor() or tensor.untyped_storage()._cdata in self._storages

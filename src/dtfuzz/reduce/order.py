@@ -11,6 +11,7 @@ from dtfuzz.program.value_classes import class_of
 
 VECTOR = (32,)  # a whole number of vectors on every CPU, so the vector loop runs without a tail
 TAIL = (35,)
+_VALUES_READ = 256  # of a tensor that could not be made smaller
 OBSERVER, CONSTANT = "to", "full"  # the plainest way to read a value, and to make one
 _DTYPE_ORDER = (
     *(DType.FP32, DType.INT64, DType.BF16, DType.FP16, DType.FP64),
@@ -41,7 +42,7 @@ def complexity(program: Program) -> tuple[float, ...]:
         sum(_DTYPE_ORDER.index(dtype) for dtype in dtypes),
         sum(map(_size, tensors)),
         sum(_strangeness(v, DType.FP64) for v in numbers if isinstance(v, int | float)),
-        sum(_strangeness(v, t.dtype) for t in tensors for v in t.values),
+        sum(_strangeness(v, t.dtype) for t in tensors for v in t.values[:_VALUES_READ]),
     )
 
 

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import logging
 import os
+import platform
 import subprocess
 from collections.abc import Iterable
+from pathlib import Path
 from unittest.mock import patch
 
 import torch
 import torch._dynamo.config
 import torch._functorch.config
 import torch._inductor.config
-from torch._inductor.cpu_vec_isa import valid_vec_isa_list
+from filelock import FileLock
+from torch._inductor.cpu_vec_isa import VecISA, valid_vec_isa_list
 from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 
 from dtfuzz.errors import UserError
+from dtfuzz.kernels.signature import digest
 from dtfuzz.model.finding import Setting
 from dtfuzz.model.target import INDUCTOR
 from dtfuzz.targets.base import CompileFailure, MachineFault, Target, Unit
@@ -81,12 +85,10 @@ def watched_code() -> tuple[str, tuple[str, ...]]:
 
 def warm_up(target: Target) -> None:
     """Compile one trivial function. If even that fails, the machine is at fault and not torch."""
+    if target.name.backend in (INDUCTOR, "aoti"):
+        _find_vector_extensions()
     if target.name.backend != INDUCTOR:
         return
-    if target.device == "cpu":
-        # Finding the CPU's vector extensions builds test programs: keep those from run to run.
-        with patch.dict(os.environ, TORCHINDUCTOR_CACHE_DIR=default_cache_dir()):
-            valid_vec_isa_list()
     try:
         lowered = target.lower(Unit(lambda x: x + 1, [(torch.ones(32, device=target.device),)]))
         target.link()
@@ -96,3 +98,20 @@ def warm_up(target: Target) -> None:
             f"torch.compile cannot build even `x + 1` for {target.name}: {error} "
             "(is the C++ compiler working, and are Python's headers installed?)"
         ) from error
+
+
+def _find_vector_extensions() -> None:
+    """Inductor builds and loads test programs for this in every process: keep what passes."""
+    folder = Path(default_cache_dir(), "dtfuzz-isa")
+    folder.mkdir(parents=True, exist_ok=True)
+    check, build = VecISA.check_build, (torch.__file__, torch.__version__, compiler_version())
+
+    def remembering(isa: VecISA, code: str) -> bool:
+        passed = folder / digest(*build, platform.node(), isa.build_arch_flags(), code)
+        with FileLock(f"{passed}.lock"):
+            if not passed.exists() and check(isa, code):
+                passed.touch()
+        return passed.exists()
+
+    with patch.object(VecISA, "check_build", remembering):
+        valid_vec_isa_list()

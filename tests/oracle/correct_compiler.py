@@ -1,0 +1,92 @@
+"""A correct compiler made for testing the oracle: any bug reported against it is a false alarm.
+
+It runs eager's own ops, but keeps 16-bit intermediates in fp32 as Inductor does, and adds up sums
+and matrix products in reverse order. It shares no code with the oracle, and stays clear of Dynamo
+and AOTAutograd, which have real bugs of their own.
+"""
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+from dtfuzz.generate import runnable, values
+from dtfuzz.generate.guide import Guide
+from dtfuzz.generate.orders import realise
+from dtfuzz.model.messages import Order, graph_seed
+from dtfuzz.model.scope import make_scope
+from dtfuzz.oracle.contest import rule, run_sets
+from dtfuzz.oracle.observe import Subject
+from dtfuzz.targets.dynamo import explain
+
+aten = torch.ops.aten
+HALVES = (torch.bfloat16, torch.float16)
+# These look at the bits or limits of their operand's own dtype.
+IN_OWN_DTYPE = {aten.nan_to_num, aten.nextafter, aten._local_scalar_dense}
+SCOPE = make_scope(modes=["forward", "backward", "autocast"])
+
+
+class Widening(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.unrounded = {}  # by id, with the tensor itself so that the id stays its own
+
+    def widened(self, value):
+        if isinstance(value, torch.dtype):
+            return torch.float32 if value in HALVES else value
+        if isinstance(value, torch.Tensor) and value.dtype in HALVES:
+            return self.unrounded.get(id(value), (None, value.float()))[1]
+        return value
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        own = op(*args, **kwargs)
+        if op._schema.is_mutable:
+            self.unrounded.clear()
+        if not isinstance(own, torch.Tensor) or not can_widen(op, own, tree_leaves((args, kwargs))):
+            return own
+        wide = reordered(op, *tree_map(self.widened, (args, kwargs)))
+        if own.dtype in HALVES:
+            self.unrounded[id(own)] = own, wide
+        return own.copy_(wide)
+
+
+def can_widen(op, result, operands):
+    if op.is_view or op._schema.is_mutable or op.overloadpacket in IN_OWN_DTYPE:
+        return False
+    tensors = [t for t in operands if isinstance(t, torch.Tensor)]
+    shares = any(
+        t._is_zerotensor() or t.is_set_to(result) or t.data_ptr() == result.data_ptr()
+        for t in tensors
+    )
+    if shares or result._is_zerotensor() or "empty" in op.__name__:
+        return False
+    # A Python or 0-d scalar must be rounded as eager rounds it, so such an op stays as it is.
+    numbers = [n for n in operands if isinstance(n, int | float)]
+    inexact = any(torch.tensor(float(n), dtype=h).item() != n for n in numbers for h in HALVES)
+    mixes_0d = len({t.dtype for t in tensors}) > 1 and any(t.dim() == 0 for t in tensors)
+    has_half = any(t.dtype in HALVES for t in (*tensors, result))
+    return not (has_half and (inexact or mixes_0d))
+
+
+def reordered(op, args, kwargs):
+    if op.overloadpacket in (aten.sum, aten.mean, aten.nansum) and args[0].dim():
+        dims = args[1] if len(args) > 1 and args[1] else range(args[0].dim())
+        return op(args[0].flip(list(dims)), *args[1:], **kwargs)
+    if op in (aten.mm.default, aten.bmm.default):
+        return op(args[0].flip(-1), args[1].flip(-2))
+    return op(*args, **kwargs)
+
+
+def judge_graph(seed, index, scope=SCOPE):
+    """One generated graph on all its input sets: the program, its sets and the oracle's ruling."""
+    order = Order(graph_seed(seed, index))
+    program = realise(order, scope, Guide(scope, None))
+    sets = values.input_sets(program, order.seed)
+    subject = Subject(
+        runnable.load(program, "cpu"),
+        lambda n: runnable.arguments(program.arguments, "cpu", sets[n]),
+        program.random_incoming_grad,
+    )
+    eager = run_sets(subject.fn, subject, range(len(sets)))
+    compiled = run_sets(subject.fn, subject, eager.results, lambda n: Widening())
+    return program, sets, rule(subject, eager, compiled, explain)
