@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
 import time
 from collections.abc import Generator, Iterator, Sequence
@@ -11,8 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-
-import psutil
 
 from dtfuzz.cases import files
 from dtfuzz.cases.files import BadFile, Source
@@ -26,7 +23,6 @@ from dtfuzz.model.verdict import Judgement, Kind, bug, unjudged
 # Compiled code that is running when time is up has hung only if it has had this long.
 HANG_SECONDS = 3.0
 HANG_FACTOR = 20  # times what eager took
-WORKER_MEMORY = 2**30  # bytes for one file's process and its C++ compiler
 
 
 def check_files(
@@ -34,7 +30,7 @@ def check_files(
     targets: Sequence[str],
     setup: Setup | None,
     timeout: float,
-    workers: int | None,
+    workers: int,
 ) -> Generator[list[CheckResult], None, None]:
     """The verdicts by file and target, in order. Raises UserError for a bad target or setup."""
     sources = [_read(path) for path in paths]
@@ -47,7 +43,7 @@ def check_files(
         for path, source in zip(paths, sources, strict=True)
         for target in (targets if isinstance(source, Source) and source.is_case else [None])
     ]
-    pool = ThreadPoolExecutor(workers or _default_workers())
+    pool = ThreadPoolExecutor(workers)
     try:
         yield from pool.map(lambda job: supervisor.check(*job), jobs)
     finally:
@@ -60,11 +56,6 @@ def _read(path: Path) -> Source | BadFile:
         return files.read(path)
     except BadFile as error:
         return error
-
-
-def _default_workers() -> int:
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min(cpus or 1, psutil.virtual_memory().available // WORKER_MEMORY))
 
 
 @dataclass

@@ -19,6 +19,8 @@ from dtfuzz.oracle.observe import Subject
 
 Function = Callable[..., Any]
 ONLY_SET = 0
+_NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64}
+_INT64_LIMIT = 2**63
 _MAX_DEPTH = 4  # of objects inside objects that are searched for returned tensors
 
 
@@ -142,11 +144,13 @@ def _kept(tensor: Tensor) -> Tensor:
 
 
 def _opened(output: Any, depth: int) -> Any:
-    """With arrays as tensors and plain objects as their fields, so that nothing goes unseen."""
+    """With numbers and arrays as tensors, and objects as their fields: nothing goes unseen."""
 
     def open_one(leaf: Any) -> Any:
         if isinstance(leaf, Tensor | type | torch.nn.Module) or callable(leaf):
             return leaf
+        if type(leaf) in _NUMBERS and abs(leaf) < _INT64_LIMIT:
+            return torch.tensor(leaf, dtype=_NUMBERS[type(leaf)], device="cpu")
         if hasattr(leaf, "__array_interface__") and leaf.dtype.kind in "biuf":
             return torch.tensor(leaf.copy())
         if isinstance(leaf, dict | list | tuple):  # a subclass that pytree does not know

@@ -132,7 +132,7 @@ def _parsed(case: CaseFile, definition: ast.FunctionDef | None, args: tuple[Any,
 def _captured(fn: object) -> list[tuple[str, torch.Tensor, Role]]:
     if not isinstance(fn, torch.nn.Module):
         return []
-    groups = {
+    groups: dict[Role, list[tuple[str, Any]]] = {
         Role.ATTRIBUTE: [(k, v) for k, v in vars(fn).items() if isinstance(v, torch.Tensor)],
         Role.BUFFER: list(fn.named_buffers()),
         Role.PARAMETER: list(fn.named_parameters()),
@@ -154,12 +154,12 @@ def _arguments(names: list[str], args: Any, case: CaseFile | None = None) -> lis
     seen: dict[str, torch.Tensor] = {}
     for name, leaf, before, other in zip(names, leaves, earlier, elsewhere, strict=True):
         if isinstance(leaf, torch.Tensor):
-            resized = isinstance(before, torch.Tensor) and before.shape != leaf.shape
+            shape = tuple(getattr(before, "shape", leaf.shape))
             described = replace(
                 tensors.describe(name, leaf),
                 on_cpu=_stays_on_cpu(other),
                 alias_of=next((n for n, t in seen.items() if tensors.same_window(t, leaf)), None),
-                earlier_shape=tuple(before.shape) if resized else None,
+                earlier_shape=None if shape == leaf.shape else shape,
             )
             inputs.append(described)
             seen[name] = leaf

@@ -6,7 +6,7 @@ A prefix keeps each op fused with its neighbours, as the op alone would not be.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from dtfuzz.cases.steps import Line, Slot, Step, slots_in
 from dtfuzz.model.verdict import Evidence, Judgement, Kind, Part
 from dtfuzz.oracle.contest import rule
 from dtfuzz.program.dtypes import Number
+from dtfuzz.targets import watch
 from dtfuzz.targets.base import CompileFailure, Lowered, Target, Unit, Unsupported
 from dtfuzz.targets.dynamo import explain
 
@@ -39,30 +40,35 @@ class Prober:
     enter: Callable[[Stage], None]
 
 
-def locate(
-    line: Line, judgement: Judgement, prober: Prober, *, prove: bool = False
-) -> Judgement | None:
-    """The judgement with its op, line and operands. None if no prefix goes wrong in that way.
-
-    Unless told to `prove` it, a call's only op is named without compiling anything.
-    """
-    ends = _ends(line)
-    seen: Evidence | None = None
+def locate(line: Line, judgement: Judgement, prober: Prober) -> Judgement | None:
+    """The judgement with its op, line and operands. None if no prefix goes wrong in that way."""
+    ends, seen = _ends(line), None
     if judgement.kind is Kind.MISSING_ERROR:
         step = line.refused
-    elif judgement.op is not None:
-        named = [line.steps[end - 1] for end in ends]
-        step = next(
-            (s for s in named if (s.name, s.source) == (judgement.op, judgement.source)), None
-        )
-    elif len(ends) == 1 and not prove:
+    elif judgement.kind is Kind.SCALAR_ROUNDING:
+        place = judgement.op, judgement.source
+        step = next((s for s in line.steps if (s.name, s.source) == place), None)
+    elif len(ends) == 1 and not _is_constant(line, judgement.evidence):
         step = line.steps[ends[0] - 1]
     else:
-        step, seen = _search(line, ends, judgement, prober)
+        # A wrong dtype or shape may well end up as a wrong value, but not the other way round.
+        is_value = judgement.kind in _WRONG_VALUES
+        kinds = {*_WRONG_VALUES, Kind.DTYPE, Kind.SHAPE} if is_value else {judgement.kind}
+        step, wrong = _search(line, kinds, prober)
+        seen = wrong.evidence if wrong else None
     if step is None:
         return None
     found = replace(judgement, op=step.name, source=step.source)
     return _with_operands(line, step, found, seen) if step in line.steps else found
+
+
+def first_bug(line: Line, prober: Prober) -> Judgement | None:
+    """A wrong value that shows with eager's branches and random draws held fixed."""
+    step, wrong = _search(line, {Kind.VALUE, Kind.SPECIAL_VALUE, Kind.SCALAR_ROUNDING}, prober)
+    if step is None or wrong is None:
+        return None
+    found = replace(wrong, op=step.name, source=step.source)
+    return _with_operands(line, step, found, wrong.evidence)
 
 
 def suspects(line: Line, prober: Prober) -> Iterator[Suspect]:
@@ -82,6 +88,12 @@ def only_source(line: Line) -> str | None:
     return sources.pop() if len(sources) == 1 else None
 
 
+def _is_constant(line: Line, evidence: Evidence | None) -> bool:
+    """Whether the wrong result is one that no op made, such as a Python number."""
+    slot = evidence and line.outputs.get((evidence.part, evidence.position))
+    return evidence is not None and evidence.part is Part.OUTPUT and slot in line.captured
+
+
 def _suspect(line: Line, end: int) -> Suspect:
     return Suspect(line.steps[end - 1].name, line.steps[end - 1].source)
 
@@ -93,18 +105,17 @@ def _ends(line: Line) -> list[int]:
 
 
 def _search(
-    line: Line, ends: list[int], judgement: Judgement, prober: Prober
-) -> tuple[Step | None, Evidence | None]:
-    # A wrong dtype or shape may well end up as a wrong value, but not the other way round.
-    is_value = judgement.kind in _WRONG_VALUES
-    kinds = {*_WRONG_VALUES, Kind.DTYPE, Kind.SHAPE} if is_value else {judgement.kind}
-    first: tuple[Step | None, Evidence | None] = None, None
+    line: Line, kinds: Collection[Kind | None], prober: Prober
+) -> tuple[Step | None, Judgement | None]:
+    """The last step of the shortest prefix that has a bug of one of these kinds, and that bug."""
+    ends = _ends(line)
+    first: tuple[Step | None, Judgement | None] = None, None
     while 0 < len(ends) <= MAX_STEPS:
         count = min(ROUND, len(ends))
         tried = [ends[len(ends) * (n + 1) // count - 1] for n in range(count)]
         for end, verdicts in zip(tried, _probe(line, tried, prober), strict=True):
             if wrong := next((v for v in verdicts if v.kind in kinds), None):
-                first, ends = (line.steps[end - 1], wrong.evidence), [e for e in ends if e < end]
+                first, ends = (line.steps[end - 1], wrong), [e for e in ends if e < end]
                 break
             ends = [e for e in ends if e > end]
     return first
@@ -122,7 +133,8 @@ def _probe(line: Line, ends: Sequence[int], prober: Prober) -> Iterator[list[Jud
             sandbox.explore(Contest(sandbox, Modes(), Modes()).subject.fn)
             unit = Unit(fn, [sandbox.reset()[0]], prober.dynamic, prober.options)
             try:
-                built.append((fn, args, target.lower(unit)))
+                with watch.errors_raised():
+                    built.append((fn, args, target.lower(unit)))
             except (CompileFailure, Unsupported) as error:
                 built.append((fn, args, error))
     prober.enter(Stage.COMPILING)

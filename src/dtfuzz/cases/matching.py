@@ -211,7 +211,7 @@ def _random_like(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
 
 class _AtenLog(TorchDispatchMode):
     def __init__(self, operands: list[torch.Tensor]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.calls: list[tuple[str, list[Any]]] = []
         self._seen = list(operands)
 

@@ -43,12 +43,12 @@ def parameters(function: ast.FunctionDef) -> tuple[str, ...]:
 def parse(function: ast.FunctionDef, scalars: Collection[str]) -> Parsed:
     """`scalars` names the parameters that are Python numbers."""
     *body, last = function.body
-    autocast = None
+    autocast: DType | None = None
     match body:
         case [ast.With([ast.withitem(ast.Call(ast.Attribute(_, "autocast"), _, [dtype]))], inner)]:
             match _operand(dtype.value):
-                case Literal(DType() as autocast):
-                    body = inner
+                case Literal(value) if isinstance(value, DType):
+                    body, autocast = inner, value
     if not (body and isinstance(last, ast.Return) and last.value):
         raise NotRendered
     returned = last.value.elts if isinstance(last.value, ast.Tuple) else [last.value]
@@ -80,7 +80,7 @@ def _suits(slot: Slot, arg: Operand, scalars: Collection[str]) -> bool:
     if isinstance(slot, Lead | Other):
         return is_tensor or slot.scalar_ok
     if isinstance(slot, Choice):
-        return arg in map(Literal, slot.values)
+        return any(arg == Literal(value) for value in slot.values)
     return not is_tensor if isinstance(slot, Num) else isinstance(arg, Literal)
 
 

@@ -55,9 +55,10 @@ def check(connection: Any, source: Source, request: Request) -> None:
 def _start(setup: Setup | None) -> None:
     threads = torch.get_num_threads()
     settings.configure(None)
-    torch.set_num_threads(threads)  # Inductor writes other loops for one thread than users get
+    torch.set_num_threads(threads)  # nothing forks from here on
     if setup is not None:
         module = sys.modules["dtfuzz_setup"] = ModuleType("dtfuzz_setup")
+        module.__file__ = setup.name
         try:
             exec(compile(setup.source, setup.name, "exec", dont_inherit=True), vars(module))
         except (Exception, SystemExit) as error:

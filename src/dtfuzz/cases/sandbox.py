@@ -153,7 +153,7 @@ def _point(tensor: Tensor, data: Tensor, grad: Tensor | None) -> None:
 class _Generators:
     def __init__(self) -> None:
         accelerator = torch.accelerator.current_accelerator(check_available=True)
-        device = accelerator and torch.get_device_module(accelerator)
+        device: Any = accelerator and torch.get_device_module(accelerator)
         in_use = device and getattr(device, "is_initialized", lambda: True)()
         self._torch = [(m, m.get_rng_state()) for m in (torch, device)[: 2 if in_use else 1]]
         self._python, self._numpy = random.getstate(), np.random.get_state()

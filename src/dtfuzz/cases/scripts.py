@@ -6,7 +6,9 @@ import contextlib
 import copy
 import hashlib
 import threading
+import traceback
 from collections.abc import Callable, Hashable, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,13 +21,13 @@ from dtfuzz.cases.intercept import Compilation, Function, intercepting
 from dtfuzz.cases.result import Progress, Stage
 from dtfuzz.cases.sandbox import Arguments
 from dtfuzz.cases.trial import Court, as_users
-from dtfuzz.model.verdict import Judgement, unjudged
+from dtfuzz.model.verdict import Judgement, Verdict, unjudged
 from dtfuzz.oracle.contest import first_line
 from dtfuzz.targets.base import MachineFault
 from dtfuzz.targets.dynamo import explain, failure_from
 
 MAX_CALLS = 100  # judged in one script
-MAX_LOCATED = 8  # bugs in one script whose op is looked for: each search compiles several graphs
+MAX_LOCATED = 8  # searches for a wrong op in one script: each compiles several graphs
 _INCOMING = (False, True)  # the script's own incoming gradients are not known yet
 
 
@@ -46,7 +48,7 @@ def run(source: Source, court: Court, autopsy: Progress | None) -> None:
             problem = f"it exits before any compiled call: {loading.cause(stop, source.path)}"
     except Exception as error:
         # A report ends in the failure that it reports.
-        expected = isinstance(error, AssertionError) or error is listener.last_error
+        expected = _is_failed_comparison(error) or error is listener.last_error
         if not (expected and listener.calls):
             problem = f"the script stops at {loading.cause(error, source.path)}"
     if not (problem or listener.calls):
@@ -64,7 +66,7 @@ class _Listener:
         self.last_error: Exception | None = None
         self._court, self._autopsy = court, autopsy
         self._seen: set[Hashable] = set()
-        self._bugs = 0
+        self._searches = 0
         self._lock = threading.RLock()
         self._busy = False
 
@@ -120,8 +122,16 @@ class _Listener:
         if refusal := _export_refuses(compilation, arguments):
             self._court.announce(unjudged(refusal))
             return
-        self._court.locates = self._bugs < MAX_LOCATED
-        self._bugs += self._court.judge(compilation.fn, arguments, compiler, _INCOMING).is_bug
+        self._court.locates = self._searches < MAX_LOCATED
+        result = self._court.judge(compilation.fn, arguments, compiler, _INCOMING)
+        self._searches += result.verdict in (Verdict.BUG, Verdict.UNJUDGED)
+
+
+def _is_failed_comparison(error: Exception) -> bool:
+    """Torch also asserts, for one that a device is present."""
+    raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+    is_torchs = raised_in.is_relative_to(torch.__path__[0]) and "testing" not in raised_in.parts
+    return isinstance(error, AssertionError) and not is_torchs
 
 
 def _digest(arguments: Arguments) -> str:

@@ -17,7 +17,7 @@ from dtfuzz.cases.calls import tensors_in
 from dtfuzz.cases.loading import current_line
 from dtfuzz.cases.sandbox import Copier
 from dtfuzz.oracle.bounds import BOUNDS
-from dtfuzz.oracle.observe import Subject, observe
+from dtfuzz.oracle.observe import Key, Subject, observe
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,12 +56,12 @@ class Line:
     inputs: dict[Slot, Tensor] = field(default_factory=dict)
     captured: dict[Slot, Tensor] = field(default_factory=dict)
     scalars: list[int | float] = field(default_factory=list)  # numbers among the arguments
-    outputs: list[Slot] = field(default_factory=list)
+    outputs: dict[Key, Slot] = field(default_factory=dict)
     refused: Step | None = None  # the op that raised
 
     def alive_after(self, count: int) -> list[Slot]:
         """The last step's results, then what else the first `count` steps make for later use."""
-        later = {*self.outputs, *slots_in([step.arguments for step in self.steps[count:]])}
+        later = {*self.outputs.values(), *slots_in([step.arguments for step in self.steps[count:]])}
         made = slots_in(
             [step.results for step in self.steps[: count - 1] if "empty" not in step.name]
         )
@@ -115,7 +115,7 @@ def record(subject: Subject, input_set: int) -> Line:
     results = {}
     with contextlib.suppress(Exception), recorder:
         results = observe(forward, arguments, subject.random_incoming_grad)
-    recorder.line.outputs = [recorder.slot(tensor) for tensor in tensors_in(results)]
+    recorder.line.outputs = {k: recorder.slot(v) for k, v in results.items() if torch.is_tensor(v)}
     return recorder.line
 
 
@@ -126,7 +126,7 @@ def _window(tensor: Tensor) -> Hashable:
 
 class _Recorder(TorchDispatchMode):
     def __init__(self, arguments: Any) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         scalars = [leaf for leaf in tree_leaves(arguments) if type(leaf) in (int, float)]
         self.line = Line(scalars=scalars)
         self.in_forward = False
@@ -154,7 +154,7 @@ class _Recorder(TorchDispatchMode):
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        node = torch._C._current_autograd_node()  # type: ignore[attr-defined]
+        node = torch._C._current_autograd_node()
         source = self._sources.get(node._sequence_nr()) if node else current_line()
         # Autograd has already made this op's node, if it has one.
         self._sources.setdefault(torch.autograd._get_sequence_nr() - 1, source)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
+
 from dtfuzz.cases import locate, steps
 from dtfuzz.cases.contest import ONLY_SET, Contest, Function, Modes, prepare, repeats
 from dtfuzz.cases.result import CheckResult, Progress, Stage, Suspect
@@ -20,6 +22,8 @@ from dtfuzz.targets.dynamo import explain
 Message = Progress | CheckResult | Suspect
 _ERRORS = (Kind.COMPILE_ERROR, Kind.CRASH)
 _STRUCTURAL = (*_ERRORS, Kind.DTYPE, Kind.MISSING_ERROR)  # no random draw can explain these
+_OUR_STAGES = (Stage.EAGER, Stage.JUDGING)
+_OTHER_DRAWS = unjudged("it draws random numbers, and the compiled draws may not be eager's")
 _FELL_BACK = "Dynamo compiled nothing and ran the function in eager"
 
 
@@ -46,13 +50,20 @@ class Court:
         self.progress = Progress(Stage.FILE)
         self.watch = watch.Watch(self._on_compile)
         self.locates = True
+        self._threads = torch.get_num_threads()
 
     def enter(self, stage: Stage) -> None:
         if stage is not self.progress.stage:
-            self.progress = replace(self.progress, stage=stage)
-            self.send(self.progress)
+            self.begin(self.progress.target, self.progress.call, stage)
 
     def begin(self, target: str | None, call: int | None, stage: Stage = Stage.FILE) -> None:
+        # Inductor writes other loops for one thread than users get, so the compiler keeps theirs.
+        # The oracle's many small ops take several times longer on more than one.
+        if stage in _OUR_STAGES and self.progress.stage not in _OUR_STAGES:
+            self._threads = torch.get_num_threads()
+            torch.set_num_threads(1)
+        elif stage not in _OUR_STAGES and self.progress.stage in _OUR_STAGES:
+            torch.set_num_threads(self._threads)
         self.progress = Progress(stage, target, call)
         self.send(self.progress)
 
@@ -73,6 +84,8 @@ class Court:
             return self.announce(unjudged(f"this machine could not compile it: {fault}"))
         except Exception as error:
             return self.announce(unjudged(f"dtfuzz cannot follow this call: {first_line(error)}"))
+        finally:
+            self.enter(Stage.FILE)
 
     def autopsy(self, fn: Function, arguments: Arguments, compiler: Compiler) -> None:
         with self._prepared(fn, arguments, compiler, False) as (contest, _):
@@ -103,8 +116,8 @@ class Court:
             try:
                 self.enter(Stage.COMPILING)
                 compiled = compiler.build(sandbox.reset()[0])
-            except (CompileFailure, Unsupported) as error:
-                compiled = _raising(error)
+            except (CompileFailure, Unsupported) as failure:
+                compiled = _raising(failure)
             if compiled is None:
                 return self.announce(Judgement(Verdict.MATCH, reason="type-checked, but not run"))
             judgement, error = self._contest(contest, eager, compiled, compiler)
@@ -118,11 +131,16 @@ class Court:
                     eager = contest.eager()
                     again, error = self._contest(contest, eager, compiled, compiler)
                     judgement = max(judgement, again, key=lambda j: list(Verdict).index(j.verdict))
+        # Results differ, but the oracle cannot tell why.
+        is_open = judgement.verdict is Verdict.UNJUDGED and judgement.elements > 0
+        if is_open or (judgement.is_bug and judgement.kind not in _STRUCTURAL):
+            self.enter(Stage.EAGER)
+            if not repeats(eager, contest.eager()):
+                return self.announce(unjudged("eager itself gives another result each time"))
+            if is_open or sandbox.is_random:
+                return self._retried(contest, judgement if is_open else _OTHER_DRAWS, compiler)
         if not judgement.is_bug:
             return self.announce(judgement)
-        self.enter(Stage.EAGER)
-        if judgement.kind not in _STRUCTURAL and not repeats(eager, contest.eager()):
-            return self.announce(unjudged("eager itself gives another result each time"))
         return self._located(contest, judgement, error, compiler)
 
     def _contest(
@@ -147,26 +165,32 @@ class Court:
     def _located(
         self, contest: Contest, judgement: Judgement, error: Exception | None, compiler: Compiler
     ) -> CheckResult:
-        sandbox = contest.sandbox
-        where = judgement.evidence and contest.name(judgement.evidence)
+        refusal = contest.sandbox.refusal
+        where = contest.name(judgement.evidence) if judgement.evidence else None
         if error is not None:
             judgement = as_users(judgement, error)
-        elif judgement.kind is Kind.MISSING_ERROR and sandbox.refusal:
-            judgement = replace(judgement, op=sandbox.refusal.op, source=sandbox.refusal.source)
-        # The draws may differ after all; a prefix is given eager's, so it settles the matter.
-        prove = sandbox.is_random and judgement.kind not in _STRUCTURAL
-        doubt = unjudged("it draws random numbers, and the compiled draws may not be eager's")
-        result = self.announce(doubt) if prove else self.announce(judgement, where)
-        if not (self.locates or prove):
+        elif judgement.kind is Kind.MISSING_ERROR and refusal:
+            reason = f"compiled returns where eager raises {judgement.reason}"
+            judgement = replace(judgement, op=refusal.op, source=refusal.source, reason=reason)
+        result = self.announce(judgement, where)
+        if not self.locates:
             return result
         self.enter(Stage.JUDGING)
         with contextlib.suppress(Exception):  # the verdict stands without a place
             line = steps.record(contest.subject, ONLY_SET)
-            vague = replace(judgement, op=None) if prove or error else judgement
-            if found := locate.locate(line, vague, self._prober(compiler), prove=prove):
-                result = self.announce(judgement if prove and judgement.op else found, where)
-            elif not prove and judgement.source is None:
-                result = self.announce(replace(judgement, source=locate.only_source(line)), where)
+            vague = replace(judgement, source=judgement.source or locate.only_source(line))
+            found = locate.locate(line, judgement, self._prober(compiler))
+            result = self.announce(found or vague, where)
+        return result
+
+    def _retried(self, contest: Contest, doubt: Judgement, compiler: Compiler) -> CheckResult:
+        """A trace neither branches nor draws, so it may show a bug where the call could not."""
+        result = self.announce(doubt)
+        self.enter(Stage.JUDGING)
+        with contextlib.suppress(Exception):  # the doubt stands
+            line = steps.record(contest.subject, ONLY_SET)
+            if found := self.locates and locate.first_bug(line, self._prober(compiler)):
+                result = self.announce(found, "an intermediate result")
         return result
 
     def _prober(self, compiler: Compiler) -> locate.Prober:

@@ -49,10 +49,12 @@ def check(
     Scripts keep their own device and options. Exits 1 for a bug, or else 3 if anything went
     unjudged.
     """
+    from dtfuzz.campaign.allotment import default_workers
     from dtfuzz.cases.checking import check_files  # multiprocess is slow to import
 
     names = list(dict.fromkeys(str(TargetName.parse(target)) for target in targets or ()))
     patch, seconds = read_setup(setup) if setup else None, parse_duration(timeout)
+    workers = workers or default_workers()
     with contextlib.closing(
         check_files(files.expand(paths), names, patch, seconds, workers)
     ) as found:
@@ -84,7 +86,7 @@ def _gist(result: CheckResult) -> CheckResult:
 
 def _text(result: CheckResult, last_call: int | None) -> str:
     calls = f"calls {result.call}-{last_call}" if last_call else f"call {result.call}"
-    about = ", ".join(filter(None, [result.call and calls, result.target]))
+    about = ", ".join(filter(None, [calls if result.call else None, result.target]))
     heading = f"{result.file}{f' ({about})' if about else ''}: {result.verdict}"
     if not result.is_bug:
         return one_line(f"{heading}: {result.reason}" if result.reason else heading)

@@ -51,7 +51,7 @@ def add(
     with CampaignWriter(db) as writer:
         known = {entry.id for entry in writer.corpus()}
         for item in import_cases(found, seconds):
-            digest = item.program and codec.digest(item.program)
+            digest = codec.digest(item.program) if item.program else None
             is_new = digest is not None and digest not in known
             if item.program and digest:
                 writer.add_to_corpus(item.program, frozenset(), f"user:{item.path.stem}")

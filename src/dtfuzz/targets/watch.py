@@ -83,6 +83,10 @@ def eager_random_numbers() -> AbstractContextManager[Any]:
     return torch._inductor.config.patch(fallback_random=True)  # type: ignore[no-any-return]
 
 
+def errors_raised() -> AbstractContextManager[Any]:
+    return torch._dynamo.config.patch(suppress_errors=False)  # type: ignore[no-any-return]
+
+
 def emulates_casts(options: Mapping[str, Any]) -> bool:
     """Whether Inductor, with these options on top of its settings, promises eager's roundings."""
 
