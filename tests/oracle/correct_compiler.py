@@ -53,6 +53,8 @@ class Widening(TorchDispatchMode):
 def can_widen(op, result, operands):
     if op.is_view or op._schema.is_mutable or op.overloadpacket in IN_OWN_DTYPE:
         return False
+    if torch.Tag.nondeterministic_seeded in op.tags:
+        return False
     tensors = [t for t in operands if isinstance(t, torch.Tensor)]
     shares = any(
         t._is_zerotensor() or t.is_set_to(result) or t.data_ptr() == result.data_ptr()

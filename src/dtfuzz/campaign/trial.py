@@ -12,7 +12,7 @@ from dtfuzz.campaign.protocol import Death, Marker, Outcome, Request, Stage
 from dtfuzz.campaign.resolve import known_in
 from dtfuzz.child import FAULTS, describe_exit
 from dtfuzz.coverage.cells import cells
-from dtfuzz.generate import runnable, values
+from dtfuzz.generate import graphs, runnable, values
 from dtfuzz.generate.choices import Seeded
 from dtfuzz.generate.guide import Guide
 from dtfuzz.generate.runnable import Values
@@ -57,8 +57,14 @@ class Graph:
             options["emulate_precision_casts"] = True
         if device == "cpu" and any(t.numel >= THREADED_ELEMENTS for t in program.tensors):
             options.setdefault("cpp.threads", 2)
+        example = program
+        if device != "cpu":
+            # Compiling runs the example, and a bad index in it would poison the GPU's context.
+            example = graphs.with_plain_values(program)
+            if not graphs.eager_accepts(program):
+                raise Unsupported("eager refuses it on the CPU")
         fn = runnable.load(program, device)
-        return Unit(fn, runnable.calls(program, device), program.dynamic, options, program)
+        return Unit(fn, runnable.calls(example, device), program.dynamic, options, program)
 
     def run(self, marker: Marker, emulates_casts: bool) -> Outcome:
         marker.move(self.number, Stage.EAGER)

@@ -100,8 +100,12 @@ def sometimes_rejected(choices: Choices, program: Program) -> Program:
     return edit.with_operand(program, node.name, choices.pick(positions), scalar)
 
 
+def with_plain_values(program: Program) -> Program:
+    return edit.map_tensors(program, lambda t: operands.plain(t) if t.role is Role.ARGUMENT else t)
+
+
 def eager_accepts(program: Program) -> bool:
-    safe = edit.map_tensors(program, lambda t: operands.plain(t) if t.role is Role.ARGUMENT else t)
+    safe = with_plain_values(program)
     fn = runnable.load(safe, "cpu")
     constants: list[torch.Tensor] = [getattr(fn, tensor.name) for tensor in safe.captured]
     versions = [constant._version for constant in constants]
