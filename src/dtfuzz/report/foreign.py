@@ -39,8 +39,9 @@ def compile_source(program: Program, target: TargetName) -> str:
 
 def helion_source(program: Program) -> str:
     loops = plan(program)
-    # Block pointers check the dtype of what is stored, but cannot hold bool.
-    jit = _JIT.format(indexing="pointer" if _has_bool(program) else "block_ptr")
+    # Block pointers check the dtype of what is stored, but fail on bool and on a single row.
+    plain = _has_bool(program) or any(loop.out_shape[0] == 1 for loop in loops)
+    jit = _JIT.format(indexing="pointer" if plain else "block_ptr")
     kernels = [_kernel(f"kernel{n}", loop) for n, loop in enumerate(loops)]
     return "\n\n".join([_IMPORTS, *kernels, jit, _host(program, loops)])
 
