@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import random
+import time
 from collections import Counter
 
 from dtfuzz.model.finding import Hit
 
 AUDIT_SHARE = 1 / 20  # of familiar hits, reduced anyway to measure how often attribution errs
-HITS_PER_JOB = 6  # their candidates share each C++ build
+HITS_PER_JOB = 8  # their candidates share each C++ build
+_WORTH_A_JOB, _PATIENCE_SECONDS = 4, 40  # fewer hits than this wait that long for company
 MAX_FAMILIAR = 120  # older ones are dropped: they would only add to a known finding's count
 MAX_UNFAMILIAR = 600
 # The share of CPU time for reducing. Early on nearly every hit is a new bug, and later few are.
@@ -20,6 +22,7 @@ class Backlog:
     def __init__(self, seed: int) -> None:
         self._random = random.Random(seed)
         self._waiting: dict[bool, dict[int, Hit]] = {False: {}, True: {}}  # by familiarity
+        self._patient_until = 0.0
         self._reduced: Counter[tuple[object, str]] = Counter()
 
     def __len__(self) -> int:
@@ -38,12 +41,19 @@ class Backlog:
     def take(self, share: float, limit: float, draining: bool) -> list[tuple[int, Hit]]:
         """The next job's hits, given the share of CPU time that reducing has had."""
         taken: list[tuple[int, Hit]] = []
+        is_few = (
+            len(self._waiting[False]) < _WORTH_A_JOB and len(self._waiting[True]) < HITS_PER_JOB
+        )
+        if is_few and not draining and time.monotonic() < self._patient_until:
+            return taken
         for familiar, allowed in ((False, limit), (True, FAMILIAR_SHARE)):
             queue = self._waiting[familiar]
             while queue and len(taken) < HITS_PER_JOB and (draining or share < allowed):
                 hit_id = min(queue, key=lambda n: (self._staleness(queue[n]), -n))
                 taken.append((hit_id, hit := queue.pop(hit_id)))
                 self._reduced.update((hit.judgement.kind, op) for op in set(hit.program.ops))
+        if taken:
+            self._patient_until = time.monotonic() + _PATIENCE_SECONDS
         return taken
 
     def audits(self, hits: list[tuple[int, Hit]]) -> frozenset[int]:

@@ -16,7 +16,7 @@ from dtfuzz.program import source
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Literal, Mode, Node, Operand, Program, Scalar
 from dtfuzz.program.value_classes import HUGE, SPECIAL, TINY
-from dtfuzz.reduce.order import OBSERVER
+from dtfuzz.reduce.order import OBSERVER, PRODUCER
 from dtfuzz.reduce.search import Failure
 
 # Lower is more serious: silent wrong values on ordinary inputs first, signed zeros last.
@@ -48,13 +48,13 @@ def error_signature(target: str, judgement: Judgement) -> str | None:
     return None
 
 
-def is_same_failure(target: str, original: Judgement, other: Judgement) -> bool:
-    """Whether a candidate still shows the bug being reduced, and no less clearly."""
+def is_same_failure(target: str, original: Judgement, other: Judgement, as_clear: bool) -> bool:
+    """Whether a candidate still shows the bug being reduced and, if asked, no less clearly."""
     assert original.kind and other.kind
     order = list(Kind)
     return (
         (other.kind.family, other.blame) == (original.kind.family, original.blame)
-        and order.index(other.kind) <= order.index(original.kind)
+        and (not as_clear or order.index(other.kind) <= order.index(original.kind))
         and error_signature(target, other) == error_signature(target, original)
         and (other.kind is not Kind.CRASH or _message(other) == _message(original))
     )
@@ -84,6 +84,7 @@ def make_trigger(target: str, use: Failure, reduced: Failure) -> Trigger:
     node, final = culprit(use), culprit(reduced)
     types = triggers.types_of(use.tensors)
     needs = triggers.traits(reduced.program, final, triggers.types_of(reduced.tensors))
+    needs -= {f"reads {PRODUCER}"}  # it stands for any producer
     assert use.judgement.kind
     is_scalar = use.judgement.kind is Kind.SCALAR_ROUNDING
     return Trigger(
@@ -193,7 +194,9 @@ def _title(failure: Failure) -> str:
     modes = [m.value for m in program.modes if m not in (Mode.FORWARD, Mode.BACKWARD)]
     evidence = failure.judgement.evidence
     is_gradient = evidence.part is Part.GRADIENT if evidence else program.backward
-    call = _call(program, program.nodes[-1]) + " backward" * is_gradient
+    read = {name for node in program.nodes for name in node.refs}
+    call = "; ".join(_call(program, node) for node in program.nodes if node.name not in read)
+    call += " backward" * is_gradient
     return f"{call}{f' [{chr(44).join(modes)}]' if modes else ''}: {_symptom(failure.judgement)}"
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from dtfuzz.model.finding import Environment, Setting
 from dtfuzz.model.messages import GraphResult, Knowledge, Order
 from dtfuzz.model.triggers import Tensors
+from dtfuzz.program.graph import Program
 
 
 class Stage(IntEnum):
@@ -75,6 +76,7 @@ class Outcome:
     tensors: Tensors | None = None
     kernels: tuple[str, ...] = ()
     aten_ops: tuple[str, ...] = ()
+    parts: tuple[Program, ...] = ()
 
 
 @dataclass(frozen=True)

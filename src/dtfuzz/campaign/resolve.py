@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from dtfuzz.campaign import naming
@@ -13,6 +13,7 @@ from dtfuzz.model.verdict import Judgement, Kind
 from dtfuzz.reduce import structure
 from dtfuzz.reduce.search import Failure, Search, canonicalise, failing, isolate
 
+Filed = tuple[Case, tuple[Trigger, ...]]
 MAX_BUGS_PER_GRAPH = 3
 ENOUGH_TRIGGERS = 40  # an error met in so many ways is not reduced to learn yet another
 
@@ -56,7 +57,7 @@ class Resolver:
             if known and not thorough:
                 attributed += list(known.values())[:1]
             elif thorough or self._claim(lead):
-                cases.append((yield from self._case(lead)))
+                cases += yield from self._cases(lead)
         signatures = {signature for case, _ in cases for signature in case.signatures}
         return Resolution(
             hit_id,
@@ -79,7 +80,8 @@ class Resolver:
         return ((), left[0]) if left else (signatures, None)
 
     def _leads(self, failure: Failure) -> Search[list[Failure]]:
-        leads = yield from isolate(failure, partial(self._same, failure.judgement))
+        # A reader may turn a slight error into a gross one, and is still no part of the bug.
+        leads = yield from isolate(failure, partial(self._same, failure.judgement, as_clear=False))
         if any(lead.program is failure.program and not lead.aten_ops for lead in leads):
             # It could not be made smaller, so it has not been run again yet.
             leads = [lead for lead in leads if lead.program is not failure.program]
@@ -98,11 +100,42 @@ class Resolver:
         self._claimed.add(key)
         return unclaimed
 
-    def _case(self, lead: Failure) -> Search[tuple[Case, tuple[Trigger, ...]]]:
-        reduced = yield from canonicalise(lead, partial(self._same, lead.judgement))
+    def _cases(self, lead: Failure) -> Search[list[Filed]]:
+        """The lead's case, after that of the simpler op inside it if that fails by itself."""
+        same = partial(self._same, lead.judgement)
+        reduced = yield from canonicalise(lead, same)
+        if len(reduced.program.nodes) > 1:
+            # In fp32, or with plainer operands, one op may now be enough.
+            names = [node.name for node in reduced.program.nodes]
+            alone = yield from failing(structure.singles(reduced.program, names, reduced.tensors))
+            if single := next((f for f in alone if same(f, as_clear=False)), None):
+                reduced = yield from canonicalise(single, partial(self._same, single.judgement))
+        case, found = self._filed(lead, reduced)
+        if naming.error_signature(self.target, reduced.judgement):
+            return [(case, found)]
+        kind = reduced.judgement.kind
+        inner = yield from failing(reduced.parts)
+        part = next(
+            (
+                f
+                for f in inner
+                if f.judgement.kind and kind and f.judgement.kind.family is kind.family
+            ),
+            None,
+        )
+        if part is None:
+            return [(case, found)]
+        if known := known_in(self.target, self.knowledge, part):
+            return [(replace(case, signatures=(*known.values(), *case.signatures)), found)]
+        root = self._filed(
+            part, (yield from canonicalise(part, partial(self._same, part.judgement)))
+        )
+        return [root, (replace(case, signatures=(root[0].signatures[0], *case.signatures)), found)]
+
+    def _filed(self, lead: Failure, reduced: Failure) -> Filed:
         uses = [reduced] + [lead] * (len(lead.program.nodes) == 1)
         found = dict.fromkeys(naming.make_trigger(self.target, use, reduced) for use in uses)
         return naming.make_case(self.target, reduced, self.setup_digest), tuple(found)
 
-    def _same(self, original: Judgement, other: Failure) -> bool:
-        return naming.is_same_failure(self.target, original, other.judgement)
+    def _same(self, original: Judgement, other: Failure, as_clear: bool = True) -> bool:
+        return naming.is_same_failure(self.target, original, other.judgement, as_clear)

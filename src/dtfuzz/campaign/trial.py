@@ -15,25 +15,28 @@ from dtfuzz.coverage.cells import cells
 from dtfuzz.generate import graphs, runnable, values
 from dtfuzz.generate.choices import Seeded
 from dtfuzz.generate.guide import Guide
+from dtfuzz.generate.parts import parts
 from dtfuzz.generate.runnable import Values
 from dtfuzz.kernels.features import features
 from dtfuzz.model import triggers
 from dtfuzz.model.finding import Hit
 from dtfuzz.model.messages import Features, GraphResult
-from dtfuzz.model.verdict import Judgement, Kind, Verdict, bug, unjudged
+from dtfuzz.model.verdict import Blame, Judgement, Kind, Verdict, bug, unjudged
 from dtfuzz.oracle.contest import Runs, rule, run_sets
 from dtfuzz.oracle.judge import Ruling
-from dtfuzz.oracle.observe import Subject
+from dtfuzz.oracle.observe import Subject, observe
 from dtfuzz.oracle.tape import Untraceable, record
 from dtfuzz.program.graph import Program
 from dtfuzz.reduce.search import Failure
 from dtfuzz.targets.base import CompileFailure, Function, Lowered, Target, Unit, Unsupported
+from dtfuzz.targets.decompose import decomposed_calls
 from dtfuzz.targets.dynamo import explain
 
 # CPU time, so that a busy machine cannot fake a hang. A call takes under a millisecond, or a few
 # seconds if a graph break makes it compile.
-HANG_SECONDS = 8
+HANG_SECONDS = 6
 THREADED_ELEMENTS = 8192  # Inductor threads a loop from 512 elements a thread; test some, not all
+_SMALL = 64  # elements; a larger case is still on its way to the canonical form
 _PLUMBING = {"_to_copy", "copy", "clone", "ones", "zeros", "zeros_like", "empty", "empty_like"}
 
 
@@ -161,13 +164,33 @@ class Graph:
             return Outcome(self.number, replace(result, features=reached))
         if not hits:
             return Outcome(self.number, result)
-        return Outcome(self.number, result, self.tensors(), kernels, self._aten_ops(sets))
+        return Outcome(
+            self.number,
+            result,
+            self.tensors(),
+            kernels,
+            self._aten_ops(sets),
+            self._parts(sets, overall),
+        )
 
     def _hit(self, sets: list[Values], n: int, judgement: Judgement) -> Hit:
         program = runnable.with_values(self.program, sets[n])
         knowledge, failure = self.request.knowledge, Failure(program, judgement, _tensors(program))
         familiar = bool(knowledge and known_in(self._target_name, knowledge, failure))
         return Hit(self._target_name, program, judgement, familiar, own_values=n == 0)
+
+    def _parts(self, sets: list[Values], judgement: Judgement) -> tuple[Program, ...]:
+        program, blame = self.program, judgement.blame
+        is_small = all(tensor.numel <= _SMALL for tensor in program.tensors)
+        if blame is not Blame.COMPILED or not is_small or len(program.nodes) > 1:
+            return ()
+        subject = self._subject(sets, "cpu")
+
+        def observed(*args: Any) -> list[Any]:
+            return list(observe(subject.fn, args, False).values())
+
+        found = parts(decomposed_calls(observed, subject.arguments(0)))
+        return tuple(part for part in found if part.ops != (triggers.plain_op(program.nodes[0]),))
 
     def _aten_ops(self, sets: list[Values]) -> tuple[str, ...]:
         try:

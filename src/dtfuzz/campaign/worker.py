@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from dtfuzz.campaign.protocol import Outcome, Request, Trial
 from dtfuzz.campaign.resolve import Resolver
@@ -87,6 +88,11 @@ class Worker:
             sandbox.recycle_if_due()
         return result
 
+    def replay(self, kind: str, cases: Sequence[Case], **how: Any) -> list[Replay]:
+        """Run cases again on one of this worker's targets."""
+        outcomes = self._ask(kind, [case.program for case in cases], **how)
+        return [_replay(case, outcome) for case, outcome in zip(cases, outcomes, strict=True)]
+
     def stop(self) -> None:
         """Interrupt the job in hand. Safe to call from another thread."""
         self._stopped = True
@@ -159,7 +165,9 @@ class Worker:
 
     def _failures(self, kind: str, programs: list[Program]) -> list[Failure | None]:
         return [
-            Failure(program, o.result.hits[0].judgement, o.tensors or {}, o.kernels, o.aten_ops)
+            Failure(
+                program, o.result.hits[0].judgement, o.tensors or {}, o.kernels, o.aten_ops, o.parts
+            )
             if o.result and o.result.hits
             else None
             for program, o in zip(programs, self._ask(kind, programs), strict=True)
@@ -190,28 +198,27 @@ class Worker:
     def _examine(self, kind: str, cases: list[Case]) -> list[Case]:
         if not cases:
             return []
-        name, programs = TargetName.parse(kind), [case.program for case in cases]
-
-        def replays(where: str, **how: object) -> list[Replay]:
-            outcomes = self._ask(where, programs, **how)  # type: ignore[arg-type]
-            return [_replay(case, outcome) for case, outcome in zip(cases, outcomes, strict=True)]
-
-        confirmations = replays(kind, fast=False)
+        name = TargetName.parse(kind)
+        confirmations = self.replay(kind, cases, fast=False)
         for n, first in enumerate(confirmations):
             if first is not Replay.FAILS:
-                again = _replay(cases[n], self._ask(kind, [programs[n]], fast=False)[0])
+                (again,) = self.replay(kind, [cases[n]], fast=False)
                 confirmations[n] = Replay.FLAKY if again is Replay.FAILS else Replay.PASSES
         if name.device_type != "cpu":
             self._sandbox(kind, fast=False).close()  # it cannot fork, so it is clean only once
         ablation: dict[str, list[Replay]] = {}
         if name.backend in (INDUCTOR, "aoti"):
-            ablation = {stage: replays(kind, backend=backend) for stage, backend in _STAGES.items()}
+            ablation = {
+                stage: self.replay(kind, cases, backend=backend)
+                for stage, backend in _STAGES.items()
+            }
         if name.backend == INDUCTOR:
             cures = {k: v for k, v in _CURES.items() if name.device_type == "cpu" or "cpp" not in k}
             ablation |= {
-                label: replays(kind, settings=(setting,)) for label, setting in cures.items()
+                label: self.replay(kind, cases, settings=(setting,))
+                for label, setting in cures.items()
             }
-        elsewhere = {other: replays(other) for other in self._targets if other != kind}
+        elsewhere = {other: self.replay(other, cases) for other in self._targets if other != kind}
         return [
             replace(
                 case,

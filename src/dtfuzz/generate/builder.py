@@ -47,6 +47,9 @@ _ARGUMENT_CHANCE, _DYNAMIC_ARGUMENT_CHANCE = 0.08, 0.5
 _ALIAS_CHANCE = 0.015
 _GRAD_CHANCE = 0.85
 _FORMS = {Form.PLAIN: 40, Form.IN_PLACE: 3, Form.OUT: 1}
+# Mutations go wrong by being reordered, against each other or against an earlier read.
+_MORE_FORMS = {Form.PLAIN: 8, Form.IN_PLACE: 7, Form.OUT: 1}
+_OVERWRITE_CHANCE = 0.7
 
 
 @dataclass
@@ -56,6 +59,7 @@ class Proposal:
     inputs: dict[str, Input] = field(default_factory=dict)
     live: dict[str, Any] = field(default_factory=dict)
     node: Node | None = None
+    writes: bool = False
 
 
 class Builder:
@@ -69,6 +73,7 @@ class Builder:
         self.nodes: list[Node] = []
         self.live: dict[str, Any] = {}  # what each name holds, on plain values
         self._serial = 0
+        self._mutates = False
 
     def program(self, outputs: tuple[str, ...]) -> Program:
         inputs, nodes = tuple(self.inputs.values()), tuple(self.nodes)
@@ -120,6 +125,7 @@ class Builder:
     def _commit(self, proposal: Proposal) -> str:
         self.inputs |= proposal.inputs
         self.live |= proposal.live
+        self._mutates |= proposal.writes
         if proposal.node is None:
             return ""
         self.nodes.append(proposal.node)
@@ -139,9 +145,10 @@ class Builder:
         except Exception:
             return False
         proposal.live[node.name] = value
-        # Reading what is being written has no defined result.
-        if sum(t._version != version for t, version in zip(tensors, versions, strict=True)) > 1:
-            return False
+        written = sum(t._version != version for t, version in zip(tensors, versions, strict=True))
+        proposal.writes = bool(written)
+        if written > 1:
+            return False  # reading what is being written has no defined result
         is_tensor = isinstance(value, torch.Tensor) and value.dtype in DTYPES
         return is_tensor and value.numel() <= MAX_ELEMENTS and value.dim() <= MAX_RANK
 
@@ -149,6 +156,17 @@ class Builder:
         choices, proposal = self.choices, Proposal()
         lead_slot = op.slots[op.lead]
         assert isinstance(lead_slot, spec.Lead)
+        may_mutate = op.in_place and not attempt
+        form = (
+            choices.weighted(_MORE_FORMS if self._mutates else _FORMS) if may_mutate else Form.PLAIN
+        )
+        if (
+            form is Form.IN_PLACE
+            and lead is None
+            and self.nodes
+            and choices.chance(_OVERWRITE_CHANCE)
+        ):
+            lead = choices.pick(self.nodes[-1].refs)
         # Late attempts start afresh, for an op that takes none of the dtypes at hand.
         first = self._lead(proposal, lead_slot, lead, fresh=attempt >= ATTEMPTS // 2)
         value = (self.live | proposal.live)[first.name]
@@ -164,7 +182,6 @@ class Builder:
         after = op.lead + 1
         if lead_slot.scalar_ok and choices.chance(_SCALAR_FIRST_CHANCE):
             args[op.lead], args[after] = args[after], args[op.lead]
-        form = choices.weighted(_FORMS) if op.in_place and not attempt else Form.PLAIN
         if form is Form.OUT:
             args.append(self._tensor(proposal, self._partner_dtype(dtype), shape, grad=False))
         proposal.node = Node(self._name("t"), op.name, tuple(args), form)

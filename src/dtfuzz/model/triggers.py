@@ -24,7 +24,7 @@ from dtfuzz.program.value_classes import class_of, classes_of
 
 Types = Mapping[str, tuple[DType, Shape]]  # of tensors, by name
 Tensors = Mapping[str, Tensor]  # every input and intermediate, with its values
-IS_READ = "is read"
+IS_READ, READS_ANY = "is read", "reads an intermediate"
 _OPERAND_SLOTS = spec.Lead | spec.Other | spec.Num
 
 
@@ -70,6 +70,7 @@ def traits(program: Program, node: Node, types: Types) -> frozenset[str]:
                 found.add(f"argument {n} is {item.value}")
         elif isinstance(item, Node):
             is_constant = CATALOGUE[item.op].family == "constructor"
+            found.add(READS_ANY)
             found.add("reads a constant" if is_constant else f"reads {plain_op(item)}")
         elif isinstance(item, Tensor):
             found |= {item.layout} - {Layout.CONTIGUOUS}

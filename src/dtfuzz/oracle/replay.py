@@ -22,6 +22,7 @@ from dtfuzz.oracle.rules import Rows, Rules, by_row, per_row
 from dtfuzz.oracle.tape import Step, Tape, Window, map_items, windows
 
 _CASTS = {"copy": "src", "_to_copy": "self"}
+_READS_SIGN = {"signbit": "self", "copysign": "other"}
 _RARE = 1 / 8  # the share of rows that take a choice that few compilers make
 _EAGER_SLACK = 16  # on fp32 and fp64 bounds: eager is blamed only for a gross error
 _SCATTERED_INTEGER = 16  # samples this far apart cannot be trusted to hit every value between
@@ -305,6 +306,10 @@ class Replay:
             found[0] = torch.tensor(int(Mask.UNDEFINED), dtype=torch.uint8)
         if not self._rows.any_random or not results[-1].numel():
             return
+        signed = args.get(_READS_SIGN.get(step.name, ""))
+        if isinstance(signed, Stacked):  # no op promises the sign of a NaN
+            is_nan = aligned(signed.rows != signed.rows, results[0].dim())
+            found[0] = merged(found[0], marked(is_nan, Mask.UNDEFINED))
         if masks.chooses_positions(step):
             last = step.outs[-1]
             assert last

@@ -12,7 +12,8 @@ from dtfuzz.program.value_classes import class_of
 VECTOR = (32,)  # a whole number of vectors on every CPU, so the vector loop runs without a tail
 TAIL = (35,)
 _VALUES_READ = 256  # of a tensor that could not be made smaller
-OBSERVER, CONSTANT = "to", "full"  # the plainest way to read a value, and to make one
+# The plainest ways to read a value, to make a constant, and to compute a value.
+OBSERVER, CONSTANT, PRODUCER = "to", "full", "neg"
 _DTYPE_ORDER = (
     *(DType.FP32, DType.INT64, DType.BF16, DType.FP16, DType.FP64),
     *(DType.INT32, DType.INT8, DType.UINT8, DType.INT16, DType.BOOL),
@@ -33,7 +34,7 @@ def complexity(program: Program) -> tuple[float, ...]:
         len(program.nodes),
         len(program.outputs),
         sum(mode is not Mode.FORWARD for mode in program.modes) + program.has_earlier_call,
-        sum(node.op not in (OBSERVER, CONSTANT) for node in program.nodes),
+        sum(node.op not in (OBSERVER, CONSTANT, PRODUCER) for node in program.nodes),
         sum(bool(CATALOGUE[n.op].same_as) + (n.form is not Form.PLAIN) for n in program.nodes),
         sum(map(_oddities, tensors)) + program.random_incoming_grad,
         sum(isinstance(item, Scalar) for item in program.inputs),

@@ -8,9 +8,9 @@ from functools import reduce
 from typing import TypeVar
 
 from dtfuzz.model.triggers import Tensors
-from dtfuzz.model.verdict import Judgement, Part
+from dtfuzz.model.verdict import Judgement, Kind, Part
 from dtfuzz.program import codec, edit
-from dtfuzz.program.graph import Program
+from dtfuzz.program.graph import Form, Program
 from dtfuzz.reduce import data, simplify, structure
 from dtfuzz.reduce.order import TAIL, VECTOR, complexity
 from dtfuzz.reduce.simplify import Edit
@@ -26,6 +26,7 @@ class Failure:
     tensors: Tensors  # eager's value for each input and node
     kernels: tuple[str, ...] = ()
     aten_ops: tuple[str, ...] = ()
+    parts: tuple[Program, ...] = ()  # the simpler ops that the compiler makes of a single one
 
 
 # Yields candidates, and is sent the failure of each, or None for one that does not fail.
@@ -66,9 +67,13 @@ def failing(candidates: Iterable[Program | None]) -> Search[list[Failure]]:
 
 def isolate(failure: Failure, same: Same) -> Search[list[Failure]]:
     """The smallest parts of a program that fail: one for each bug in it."""
-    program, tensors, evidence = failure.program, failure.tensors, failure.judgement.evidence
-    if len(program.nodes) == 1:
+    if len(failure.program.nodes) == 1:
         return [failure]
+    # Where an op writes to its operand, the values noted for the others may be stale.
+    if any(node.form is not Form.PLAIN for node in failure.program.nodes):
+        functional = yield from failing([structure.functional(failure.program)])
+        failure = next(filter(same, functional), failure)
+    program, tensors, evidence = failure.program, failure.tensors, failure.judgement.evidence
     relevant = program
     if evidence and evidence.part is Part.OUTPUT and evidence.position < len(program.outputs):
         relevant = edit.prune(replace(program, outputs=(program.outputs[evidence.position],)))
@@ -98,6 +103,8 @@ def canonicalise(failure: Failure, same: Same) -> Search[Failure]:
         yield from _best(current, structure.plainer_ops(current.program, current.tensors), same)
     ) or current
     current = (yield from _best(current, _leaps(current), same)) or current
+    if current.judgement.kind is Kind.TIMEOUT:
+        return current  # each further candidate would cost a whole time limit
     current = yield from _descend(current, simplify.edits, same)
     for _ in range(MAX_ROUNDS):
         if not (better := (yield from _best(current, _shapes(current), same))):

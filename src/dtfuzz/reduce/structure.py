@@ -10,7 +10,7 @@ from dtfuzz.ops import CATALOGUE
 from dtfuzz.program import edit
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Form, Literal, Node, Program, Ref
-from dtfuzz.reduce.order import CONSTANT, OBSERVER
+from dtfuzz.reduce.order import CONSTANT, OBSERVER, PRODUCER
 
 
 def keeping(program: Program, names: Collection[str], tensors: Tensors) -> Program | None:
@@ -28,6 +28,22 @@ def keeping(program: Program, names: Collection[str], tensors: Tensors) -> Progr
 
 def without(program: Program, names: Collection[str], tensors: Tensors) -> Program | None:
     return keeping(program, {node.name for node in program.nodes} - set(names), tensors)
+
+
+def functional(program: Program) -> Program:
+    """Without in-place and `out=` forms: later readers of what was written read the result."""
+    renamed: dict[str, Ref] = {}
+    nodes = []
+    for node in program.nodes:
+        written = {Form.IN_PLACE: node.args[0], Form.OUT: node.args[-1]}.get(node.form)
+        args = node.args[: len(CATALOGUE[node.op].slots)]
+        args = tuple(renamed.get(a.name, a) if isinstance(a, Ref) else a for a in args)
+        nodes.append(Node(node.name, node.op, args))
+        if isinstance(written, Ref):
+            renamed[written.name] = Ref(node.name)
+    mutating = (node.name for node in program.nodes if node.form is not Form.PLAIN)
+    outputs = tuple(dict.fromkeys((*program.outputs, *mutating)))
+    return replace(program, nodes=tuple(nodes), outputs=outputs)
 
 
 def singles(program: Program, names: Collection[str], tensors: Tensors) -> Iterator[Program | None]:
@@ -57,7 +73,7 @@ def smaller(program: Program, tensors: Tensors) -> Iterator[Program | None]:
 
 
 def plainer_ops(program: Program, tensors: Tensors) -> Iterator[Program]:
-    """A bug that needs some reader, or some constant, should always be shown with the same one."""
+    """A bug that needs some reader, producer or constant should always be shown with the same one."""
     computed = {node.name for node in program.nodes}
     for node in program.nodes:
         others: list[Node] = []
@@ -80,3 +96,9 @@ def plainer_ops(program: Program, tensors: Tensors) -> Iterator[Program]:
         for other in others if node.form is Form.PLAIN and len(computed) > 1 else ():
             nodes = tuple(other if n is node else n for n in program.nodes)
             yield edit.prune(replace(program, nodes=nodes))
+        if value and node.name not in program.outputs and node.op not in (CONSTANT, PRODUCER):
+            negated = tuple(value.dtype.fit(-number) for number in value.values)
+            source = replace(value, name=edit.fresh_name(program, "y"), values=negated)
+            made = Node(node.name, PRODUCER, (Ref(source.name),))
+            nodes = tuple(made if n is node else n for n in program.nodes)
+            yield edit.prune(replace(program, inputs=(*program.inputs, source), nodes=nodes))
