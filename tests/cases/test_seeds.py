@@ -1,12 +1,15 @@
 """The verdict on each public report in seeds/, from the real compiler."""
 
 import csv
+import runpy
 
 import pytest
 import torch
 
+import dtfuzz
 from dtfuzz.cases.checking import check_files
 from dtfuzz.cases.importing import seed_files
+from dtfuzz.cases.loading import CaseFile
 
 SEEDS = seed_files()[0].parent
 with (SEEDS / "expected.tsv").open() as table:
@@ -33,14 +36,25 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-@pytest.mark.parametrize("row", ROWS, ids=[row["file"] for row in ROWS])
-def test_verdict(row):
-    path, expected = SEEDS / row["file"], row["verdict_2.13_cpu"]
+def rows(*, bugs):
+    chosen = [row for row in ROWS if (row["verdict_2.13_cpu"] == "bug") == bugs]
+    return pytest.mark.parametrize("row", chosen, ids=[row["file"] for row in chosen])
+
+
+@rows(bugs=True)
+def test_a_bug_is_found_and_located(row):
+    path = SEEDS / row["file"]
     ((result,),) = check_files([path], [row["target"]], None, 600, 1)
-    assert result.verdict in ADMITTED.get(expected, {expected}), result
-    if expected == "bug":
-        assert result.blame == "compiled"
-        assert result.op
-        assert result.source.startswith(f"{path}:")
+    assert (result.verdict, result.blame) == ("bug", "compiled"), result
+    assert result.op
+    assert result.source.startswith(f"{path}:")
     if row["file"] in FIRST_WRONG:
         assert (result.kind, result.op) == FIRST_WRONG[row["file"]]
+
+
+@rows(bugs=False)
+def test_no_false_alarm(row):
+    """In this process, which saves a second of the compiler's start-up for each."""
+    case, expected = CaseFile.of(runpy.run_path(str(SEEDS / row["file"]))), row["verdict_2.13_cpu"]
+    result = dtfuzz.check(case.fn, case.inputs("cpu"), row["target"], dynamic=case.dynamic)
+    assert result.verdict in ADMITTED.get(expected, {expected}), result
