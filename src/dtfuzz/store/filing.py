@@ -17,7 +17,7 @@ from dtfuzz.store.findings import CASE_ORDER, CaseDetails, Status
 if TYPE_CHECKING:
     from sqlite_utils import Database
 
-MAX_VARIANTS = 8  # enough to show which dtypes and targets a cause reaches
+MAX_VARIANTS = 16  # enough to show which dtypes and targets a cause reaches
 MAX_KERNEL_CHARACTERS = 2**17  # a reduced case's kernel is a few thousand
 
 
