@@ -9,14 +9,14 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from dtfuzz.generate import runnable, values
+from dtfuzz.generate import values
 from dtfuzz.generate.guide import Guide
 from dtfuzz.generate.orders import realise
 from dtfuzz.model.messages import Order, graph_seed
 from dtfuzz.model.scope import make_scope
 from dtfuzz.oracle.contest import rule, run_sets
-from dtfuzz.oracle.observe import Subject
 from dtfuzz.targets.dynamo import explain
+from tests.generated import subject_of
 
 aten = torch.ops.aten
 HALVES = (torch.bfloat16, torch.float16)
@@ -84,11 +84,7 @@ def judge_graph(seed, index, scope=SCOPE):
     order = Order(graph_seed(seed, index))
     program = realise(order, scope, Guide(scope, None))
     sets = values.input_sets(program, order.seed)
-    subject = Subject(
-        runnable.load(program, "cpu"),
-        lambda n: runnable.arguments(program.arguments, "cpu", sets[n]),
-        program.random_incoming_grad,
-    )
+    subject = subject_of(program, sets)
     eager = run_sets(subject.fn, subject, range(len(sets)))
     compiled = run_sets(subject.fn, subject, eager.results, lambda n: Widening())
     return program, sets, rule(subject, eager, compiled, explain)

@@ -29,10 +29,10 @@ _OUT_OF_RANGE: tuple[Number, ...] = (*INTEGER_EDGES, 1e5, -1e39, -1, 0)
 
 
 def generate(
-    choices: Choices, scope: Scope, guide: Guide, max_ops: int = MAX_OPS
+    choices: Choices, scope: Scope, guide: Guide, max_ops: int = MAX_OPS, tries: int = TRIES
 ) -> Program | None:
     """None if the scope seems to allow no valid program."""
-    for _ in range(TRIES):
+    for _ in range(tries):
         builder = Builder(choices, scope, guide, *draw_modes(choices, scope))
         size = choices.between(min(MIN_OPS, max_ops), max_ops)
         required_at = choices.below(size) if scope.required else None

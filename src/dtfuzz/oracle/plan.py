@@ -31,6 +31,21 @@ class Plan:
     as_eager: int  # how many of them eager might be using
     length: int  # an upper estimate of the terms in one result
 
+    @property
+    def has_half(self) -> bool:
+        operands = (w.dtype for value in self.args.values() for w in windows(value))
+        return any(dtype in HALVES for dtype in (self.dtype, *operands))
+
+    def own_dtype(self, name: str, operand: Window) -> torch.dtype | None:
+        """The dtype in which to hand an operand to eager's own kernel."""
+        # With a row dimension added, a 0-d operand would take part in promotion as it should not.
+        is_kept = operand.dtype.is_floating_point and operand.shape
+        return (
+            self.dtype
+            if self.converts and not (is_kept or is_selector(name, operand))
+            else operand.dtype
+        )
+
 
 def plan(step: Step, device: torch.device) -> Plan:
     bound = bound_of(step)

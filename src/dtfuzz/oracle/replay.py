@@ -25,6 +25,7 @@ _CASTS = {"copy": "src", "_to_copy": "self"}
 _READS_SIGN = {"signbit": "self", "copysign": "other"}
 _RARE = 1 / 8  # the share of rows that take a choice that few compilers make
 _EAGER_SLACK = 16  # on fp32 and fp64 bounds: eager is blamed only for a gross error
+_EAGER_INNER_SLACK = 4  # on the 16-bit roundings inside a compound kernel, likewise
 _SCATTERED_INTEGER = 16  # samples this far apart cannot be trusted to hit every value between
 _SCATTERED_FLOAT = 0.1  # likewise, as a share of the value
 _OP_ERRORS = (RuntimeError, IndexError, TypeError, ValueError)
@@ -136,7 +137,7 @@ class Replay:
         rows = self._rows
         ways = plan.scalars if step in self._rules.free_scalars else plan.scalars[: plan.as_eager]
         if bound.conditioned and rows.any_random:
-            reach = self._unit(plan) * (bound.ulps + bound.accumulates * plan.length**0.5)
+            reach = self._relative_error(plan, bound, plan.length**0.5)
             args = map_stacked(
                 args, lambda t: t * (1 + reach * rows.moves(t)) if t.is_floating_point() else t
             )
@@ -154,7 +155,7 @@ class Replay:
             picks = picks.masked_fill(rows.as_eager, plan.as_eager - 1)
         for n, (way, dtype) in enumerate(others, 1):
             self._overlay(results, picks == n, step, bound, _in_dtype(args | way, dtype))
-        if bound.compound and (plan.dtype in HALVES or self._device.type != "cpu"):
+        if bound.compound and (plan.has_half or self._device.type != "cpu"):
             own = self._as_recorded(plan, args)
             self._overlay(results, rows.as_eager | rows.chance(2 * _RARE), step, bound, own)
         return results
@@ -176,21 +177,22 @@ class Replay:
         device = "cpu" if self._rules.judging_eager else self._device
         own = dict(args)
         for name, value in plan.args.items():
-            dtypes = iter(
-                plan.dtype if plan.converts and not is_selector(name, w) else w.dtype
-                for w in windows(value)
-            )
+            dtypes = iter([plan.own_dtype(name, window) for window in windows(value)])
             own[name] = map_items(
                 args[name], Stacked, lambda s, d=dtypes: Stacked(s.rows.to(device, next(d)))
             )
         return own
 
-    def _unit(self, plan: Plan) -> float:
+    def _relative_error(self, plan: Plan, bound: Bound, growth: float) -> float:
+        """The bound, as a share of the size of a result. `growth` is what its many terms add."""
         assert plan.dtype is not None
-        if plan.dtype in HALVES and self._rules.judging_eager:
-            return torch.finfo(plan.dtype).eps
-        slack = _EAGER_SLACK if self._rules.judging_eager else 1
-        return slack * torch.finfo(_opmath(plan.dtype)).eps
+        growth *= bound.accumulates
+        error = (bound.ulps + growth) * torch.finfo(_opmath(plan.dtype)).eps
+        coarse = torch.finfo(plan.dtype).eps * (plan.dtype in HALVES)
+        if self._rules.judging_eager:
+            inner = INNER_ULPS * (_EAGER_INNER_SLACK if bound.compound else 1)
+            return _EAGER_SLACK * error + (inner + growth) * coarse
+        return error + bound.rounds_inside * INNER_ULPS * coarse
 
     def _perturb(
         self,
@@ -211,10 +213,7 @@ class Replay:
                 continue
             if rows.any_random and bound.ulps:
                 size = result.abs() if terms is None else result.abs() + terms[n]
-                error = size * self._unit(plan)
-                error *= bound.ulps + bound.accumulates * plan.length / 2
-                if bound.rounds_inside and plan.dtype in HALVES:
-                    error += size * INNER_ULPS * torch.finfo(plan.dtype).eps
+                error = size * self._relative_error(plan, bound, plan.length / 2)
                 if bound.ulps > BASIC_ULPS:
                     # Maths libraries need not keep subnormal results.
                     floor = math.sqrt(limits.tiny) if bound.squares else limits.tiny

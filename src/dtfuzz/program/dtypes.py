@@ -75,8 +75,10 @@ class DType(StrEnum):
         if not self.is_float:
             return 0 if value != value else int(max(self.lowest, min(self.highest, value)))
         value = float(value)
-        if not math.isfinite(value):
+        if self is DType.FP64 or not math.isfinite(value):
             return value
+        if abs(value) >= 2.0**self.max_exponent:
+            return math.copysign(math.inf, value)
         step = self.spacing(value)
         rounded = abs(round(value / step) * step)
         return math.copysign(math.inf if rounded > self.highest else rounded, value)

@@ -1,0 +1,38 @@
+import subprocess
+import sys
+
+from dtfuzz.coverage.energy import Coverage
+from dtfuzz.model.messages import Features
+
+WATCHER = """
+import os, watched, ignored
+from dtfuzz.coverage.lines import watch
+new_lines = watch(os.getcwd() + os.sep, ("watched.py",))
+for value in (1, 1, 0):
+    watched.f(value), ignored.f(value)
+    print(sorted(new_lines() - {"watched.py:1"}))
+"""
+
+
+def test_a_line_is_reported_once_and_only_in_watched_files(tmp_path):
+    for name in ("watched.py", "ignored.py"):
+        (tmp_path / name).write_text("def f(x):\n    if x:\n        return 1\n    return 2\n")
+    (tmp_path / "main.py").write_text(WATCHER)
+    run = subprocess.run(
+        [sys.executable, "main.py"], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    assert run.stdout.splitlines() == ["['watched.py:2', 'watched.py:3']", "[]", "['watched.py:4']"]
+
+
+def test_rare_features_earn_mutations_and_fruitful_ops_earn_draws():
+    coverage = Coverage({"code": set(), "kernel": set(), "cells": set()})
+    for n in range(10):
+        coverage.add(Features(kernel=frozenset({"common", f"rare {n}"})), ["fruitful"])
+        assert not coverage.add(Features(kernel=frozenset({"common"})), ["barren"])["kernel"]
+    assert (
+        coverage.energy(["rare 1"], 0)
+        > coverage.energy(["common"], 0)
+        > coverage.energy(["common"], 1)
+    )
+    factors = dict(coverage.op_factors(["fruitful", "barren", "untried"]))
+    assert factors["barren"] < 1 < min(factors["fruitful"], factors["untried"])

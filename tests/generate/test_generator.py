@@ -1,0 +1,129 @@
+import pytest
+import torch
+from hypothesis import HealthCheck, find, given, settings
+
+from dtfuzz import strategies
+from dtfuzz.coverage.cells import cells
+from dtfuzz.generate import graphs, runnable, values
+from dtfuzz.generate.choices import Seeded
+from dtfuzz.generate.guide import Guide
+from dtfuzz.generate.mutate import mutate
+from dtfuzz.model.finding import Trigger
+from dtfuzz.model.messages import Knowledge
+from dtfuzz.model.scope import admits, make_scope
+from dtfuzz.model.triggers import types_of
+from dtfuzz.model.verdict import Kind
+from dtfuzz.program.dtypes import DType
+from dtfuzz.program.graph import Form, Layout, Literal, Mode, Node, Program, Ref, Role, Tensor
+from dtfuzz.program.validate import validate
+from tests.generated import programs
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+QUICK = settings(
+    derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+
+
+def test_a_seed_fixes_the_graph():
+    assert repr(programs(30)) == repr(programs(30))
+
+
+def test_every_kind_of_operand_dtype_layout_and_mode_is_drawn():
+    drawn = programs(400)
+    tensors = [tensor for program in drawn for tensor in program.tensors]
+    assert {t.dtype for t in tensors} == set(DType)
+    assert {t.layout for t in tensors} == set(Layout)
+    assert {t.role for t in tensors} == set(Role)
+    assert {mode for program in drawn for mode in program.modes} == set(Mode)
+    assert {node.form for program in drawn for node in program.nodes} == set(Form)
+    assert {0, 1} < {t.numel for t in tensors} and max(t.numel for t in tensors) > 4096
+    assert any(t.alias_of for t in tensors) and any(t.on_cpu for t in tensors)
+    assert any(program.has_earlier_call for program in drawn)
+    kinds = set()
+    for program in drawn[:200]:
+        types = types_of({t.name: t for t in program.tensors} | runnable.intermediates(program))
+        kinds |= {cell.rpartition("|")[2] for cell in cells(program, types)}
+    assert kinds >= {
+        "0-d tensor",
+        "captured constant",
+        "in-graph constant",
+        "literal bool",
+        "float argument",
+    }
+
+
+@pytest.mark.parametrize(
+    "narrowing",
+    [
+        {"ops": ["remainder", "loss"]},
+        {"skip_ops": ["unary", "arithmetic"], "modes": ["backward"]},
+        {"modes": ["dynamic"]},
+    ],
+)
+def test_graphs_and_their_mutants_keep_to_the_scope(narrowing):
+    scope = make_scope(**narrowing)
+    assert all(admits(scope, validate(program)) for program in programs(25, **narrowing))
+    parents, guide = programs(25), Guide(scope, Knowledge())
+    mutants = [mutate(Seeded(n), scope, guide, p, parents[n - 1]) for n, p in enumerate(parents)]
+    assert sum(mutant is not None for mutant in mutants) > 15
+    assert all(admits(scope, validate(mutant)) for mutant in mutants if mutant)
+
+
+def test_the_guide_steers_away_from_a_known_bug_but_never_from_required_ops():
+    known = Knowledge(
+        triggers=((Trigger("cpu", Kind.VALUE, "to", ("half", "half"), False, frozenset()), "s"),)
+    )
+
+    def casts(knowledge, ops=()):
+        scope = make_scope(ops, dtypes=["bf16", "fp16"], modes=["forward"])
+        drawn = (
+            graphs.generate(Seeded(n), scope, Guide(scope, knowledge, "cpu")) for n in range(80)
+        )
+        return sum(program.ops.count("to") for program in drawn)
+
+    assert casts(known) < casts(Knowledge()) / 2
+    assert casts(known, ["to"]) >= 80
+
+
+def test_input_sets_hold_the_graphs_scalar_and_put_an_intermediate_on_it():
+    nodes = (
+        Node("t0", "mul", (Ref("x0"), Literal(7))),
+        Node("t1", "add", (Ref("t0"), Literal(11))),
+        Node("t2", "gt", (Ref("t1"), Literal(123.0))),
+    )
+    program = Program((Tensor("x0", DType.BF16, (64,)),), nodes, ("t2",))
+    x = torch.stack([chosen["x0"] for chosen in values.input_sets(program, 0)])
+    assert len(x) == 64
+    assert (x == 123.0).any() and (x == -123.0).any()
+    assert (x[-values.KINK_SETS :] * 7 + 11 == 123.0).sum() > 10
+    assert x.isfinite().all(1).sum() > 48 and x.isnan().any()
+
+
+def test_a_long_half_input_takes_every_value():
+    program = Program(
+        (Tensor("x0", DType.FP16, (2**16,)),), (Node("t0", "sin", (Ref("x0"),)),), ("t0",)
+    )
+    finite = 2**16 - 2**11
+    counts = (
+        s["x0"][s["x0"].isfinite()].view(torch.int16).unique().numel()
+        for s in values.input_sets(program, 0)
+    )
+    assert finite in counts
+
+
+@settings(QUICK, max_examples=20)
+@given(strategies.graphs(ops=["division"], dtypes=["bf16", "int64"]))
+def test_a_strategys_graph_runs_as_its_own_source_does(graph):
+    case = {}
+    exec(graph.source, case)
+    expected = case["fn"](*case["make_inputs"]("cpu"))
+    torch.testing.assert_close(graph.fn(*graph.inputs()), expected, rtol=0, atol=0, equal_nan=True)
+
+
+def test_hypothesis_shrinks_a_graph():
+    graph = find(
+        strategies.graphs(),
+        lambda graph: len(graph.ops) > 1,
+        settings=settings(QUICK, max_examples=20),
+    )
+    assert len(graph.ops) == 2

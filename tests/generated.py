@@ -1,0 +1,26 @@
+"""Generated programs for tests."""
+
+from dtfuzz.generate import runnable
+from dtfuzz.generate.guide import Guide
+from dtfuzz.generate.orders import realise
+from dtfuzz.model.messages import Order, graph_seed
+from dtfuzz.model.scope import make_scope
+from dtfuzz.oracle.observe import Subject
+
+
+def programs(count, **narrowing):
+    scope = make_scope(**narrowing)
+    return [realise(Order(seed), scope, Guide(scope, None)) for seed in range(count)]
+
+
+def blind_programs(seed, count):
+    scope = make_scope()
+    return [realise(Order(graph_seed(seed, n)), scope, Guide(scope, None)) for n in range(count)]
+
+
+def subject_of(program, sets):
+    return Subject(
+        runnable.load(program, "cpu"),
+        lambda n: runnable.arguments(program.arguments, "cpu", sets[n]),
+        program.random_incoming_grad,
+    )

@@ -1,0 +1,149 @@
+"""The oracle against stand-ins for a compiler, each wrong or right in one known way."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from dtfuzz.model.verdict import Part
+from dtfuzz.oracle.contest import rule, run_sets
+from dtfuzz.oracle.observe import Subject
+from dtfuzz.targets.dynamo import explain
+from tests.oracle.correct_compiler import judge_graph
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+BF16 = torch.linspace(-3, 3, 97).bfloat16()
+FP32 = torch.linspace(0.1, 9, 97)
+NAN, INF = torch.nan, torch.inf
+
+
+def judged(fn, compiled, *args, emulates_casts=False):
+    def fresh(n):
+        return tuple(a.detach().clone().requires_grad_(a.requires_grad) for a in args)
+
+    subject = Subject(fn, fresh)
+    runs = run_sets(fn, subject, [0]), run_sets(compiled, subject, [0])
+    return rule(subject, *runs, explain, emulates_casts=emulates_casts).overall
+
+
+def in_fp32(fn):
+    def widened(*args):
+        result = fn(*(a.float() for a in args))
+        return result.bfloat16() if result.is_floating_point() else result
+
+    return widened
+
+
+def cancelling(x):
+    return (x * x + x) - x * x
+
+
+def floored(x):
+    return (x.exp() * 7).floor()
+
+
+@pytest.mark.parametrize(
+    ("fn", "compiled", "args", "verdict"),
+    [
+        (torch.sin, torch.sin, [BF16], "match"),
+        (cancelling, in_fp32(cancelling), [BF16], "rounding"),
+        (floored, in_fp32(floored), [BF16], "rounding"),
+        (
+            lambda x: (x - 4.55).sum(),
+            lambda x: (x - 4.55).flip(0).cumsum(0)[-1],
+            [FP32],
+            "rounding",
+        ),
+        (
+            lambda x: x.long(),
+            lambda x: x.nan_to_num(7, 7).long(),
+            [torch.tensor([NAN, INF, 2])],
+            "undefined",
+        ),
+        (torch.argmax, lambda x: torch.tensor(2), [torch.tensor([5.0, 1, 5])], "undefined"),
+        (torch.relu, torch.abs, [torch.tensor([-0.0, 1])], "undefined"),
+        (torch.signbit, lambda x: ~x.signbit(), [torch.tensor([NAN])], "undefined"),
+        (lambda x: torch.special.airy_ai(x), torch.sin, [FP32], "unjudged"),
+        (lambda x: x * (x + 1).tolist()[3], torch.sin, [FP32], "unjudged"),
+    ],
+)
+def test_what_is_not_a_bug(fn, compiled, args, verdict):
+    assert judged(fn, compiled, *args).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("fn", "compiled", "args", "kind"),
+    [
+        (torch.atan, lambda x: x.atan() * (1 + 2**-6), [BF16], "value"),
+        (torch.abs, lambda x: x.double().abs().long(), [torch.tensor([2**60 + 1])], "value"),
+        (
+            lambda x: x // x,
+            lambda x: (x * x.reciprocal()).floor(),
+            [torch.arange(1.0, 99)],
+            "value",
+        ),
+        (torch.argmax, lambda x: torch.tensor(1), [torch.tensor([5.0, 1, 5])], "value"),
+        (
+            lambda x: x.long(),
+            lambda x: x.nan_to_num(7).long() + 1,
+            [torch.tensor([NAN, 2])],
+            "value",
+        ),
+        (lambda x: x * 0, torch.zeros_like, [torch.tensor([NAN, 1])], "special-value"),
+        (torch.neg, lambda x: 0 - x, [torch.zeros(2)], "special-value"),
+        (torch.log1p, lambda x: (1 + x).log(), [torch.tensor([1e-7, 3e-6])], "accuracy"),
+        (
+            lambda x: x % 1.7,
+            in_fp32(lambda x: x % 1.7),
+            [torch.tensor([1.7]).bfloat16()],
+            "scalar-rounding",
+        ),
+        (torch.sin, lambda x: x.float().sin(), [BF16], "dtype"),
+        (torch.sin, lambda x: x.sin()[1:], [BF16], "shape"),
+        (torch.sin, lambda x: x[1000], [BF16], "crash"),
+        (lambda x: x // 0, torch.neg, [torch.tensor([1])], "missing-error"),
+    ],
+)
+def test_what_is_a_bug(fn, compiled, args, kind):
+    judgement = judged(fn, compiled, *args)
+    assert (judgement.kind, judgement.blame) == (kind, "compiled")
+
+
+def test_evidence_names_the_element_and_its_three_values():
+    def wrong(x):
+        return x.sqrt() + (x == 16)
+
+    evidence = judged(torch.sqrt, wrong, torch.tensor([[1.0, 4], [16, 25]])).evidence
+    assert (evidence.index, evidence.eager, evidence.compiled, evidence.fp64) == ((1, 0), 4, 5, 4)
+    assert (evidence.ulps, evidence.differing) == (2**21, 1)
+
+
+def test_gradients_and_mutated_inputs_are_judged():
+    def straight_through(x):
+        return x + (F.gelu(x) - x).detach()
+
+    assert (
+        judged(F.gelu, straight_through, FP32.clone().requires_grad_()).evidence.part
+        is Part.GRADIENT
+    )
+    assert judged(lambda x: x[1:].neg_(), lambda x: -x[1:], FP32).evidence.part is Part.INPUT
+
+
+def test_emulating_casts_takes_the_choice_to_skip_a_rounding_away():
+    assert judged(cancelling, in_fp32(cancelling), BF16, emulates_casts=True).verdict == "bug"
+
+
+def test_eager_is_blamed_when_it_alone_disagrees_with_fp64():
+    def tan(x):
+        result = torch.tan(x, out=torch.empty_like(x))
+        return result * 1.5 if x.dtype is torch.bfloat16 else result
+
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("tan", tan, "CPU")
+        assert judged(torch.tan, in_fp32(torch.tan), BF16).blame == "eager"
+
+
+def test_a_correct_compiler_raises_no_alarm():
+    rulings = [judge_graph(7, index)[2].overall for index in range(40)]
+    assert not [ruling.reason for ruling in rulings if ruling.is_bug]
+    assert sum(ruling.verdict == "rounding" for ruling in rulings) >= 5
+    assert sum(r.too_wide for r in rulings) < 0.05 * sum(r.elements for r in rulings)

@@ -1,0 +1,88 @@
+"""The reducer, with instant predicates in place of a compiler."""
+
+from dataclasses import replace
+
+from dtfuzz.model.verdict import Evidence, Judgement, Kind, Part, Verdict
+from dtfuzz.program import codec, source
+from dtfuzz.program.dtypes import DType
+from dtfuzz.program.graph import Form, Layout, Literal, Node, Program, Ref, Scalar, Tensor
+from dtfuzz.reduce.search import Failure, canonicalise, isolate, run_together
+
+X = Tensor("x0", DType.FP16, (3, 17), (1.0, 2.0, 4096.0), Layout.TRANSPOSED)
+WRONG = Judgement(
+    Verdict.BUG, Kind.VALUE, evidence=Evidence(Part.OUTPUT, 0, "float16", (3, 17), (0, 2))
+)
+
+
+def chain(*ops, first=X):
+    names = [first.name, *(f"t{n}" for n in range(len(ops)))]
+    nodes = tuple(Node(names[n + 1], op, (Ref(names[n]),)) for n, op in enumerate(ops))
+    return Program((first,), nodes, (names[-1],))
+
+
+def failure(program):
+    stand_ins = {node.name: replace(X, name=node.name) for node in program.nodes}
+    return Failure(program, WRONG, stand_ins | {t.name: t for t in program.tensors})
+
+
+def reduced(search, programs, fails, rounds=None):
+    def predicate(batch):
+        if rounds is not None:
+            rounds.append([codec.digest(program) for program in batch])
+        return [failure(program) if fails(program) else None for program in batch]
+
+    return run_together([search(failure(p), lambda found: True) for p in programs], predicate)
+
+
+def test_two_bugs_in_one_graph_come_apart_in_one_round():
+    rounds = []
+    program = chain("sin", "exp", "abs", "log", "cos")
+    (leads,) = reduced(isolate, [program], lambda p: {"exp", "log"} & set(p.ops), rounds)
+    assert [lead.program.ops for lead in leads] == [("exp",), ("log",)]
+    assert len(rounds) == 1
+
+
+def test_a_bug_that_needs_three_ops_keeps_just_those():
+    program = chain("sin", "exp", "abs", "log", "cos", "tan")
+    (leads,) = reduced(isolate, [program], lambda p: {"exp", "log", "cos"} <= set(p.ops))
+    assert [lead.program.ops for lead in leads] == [("exp", "log", "cos")]
+
+
+def test_different_routes_to_one_bug_end_in_one_canonical_form():
+    operator = Node("t0", "remainder_operator", (Ref("x0"), Ref("s0")))
+    in_place = Node("t0", "remainder", (Ref("x0"), Literal(7)), Form.IN_PLACE)
+    routes = [
+        Program(
+            (replace(X, requires_grad=True), Scalar("s0", 7.0)), (operator,), ("t0",), dynamic=True
+        ),
+        Program((replace(X, dtype=DType.FP64),), (in_place,), ("t0",), autocast=DType.BF16),
+    ]
+    rounds = []
+    results = reduced(canonicalise, routes, lambda p: max(p.tensors[0].values) > 4000, rounds)
+    assert {source.case_body(result.program) for result in results} == {
+        "def fn(x0, x1):\n"
+        "    t0 = torch.remainder(x0, x1)\n"
+        "    return t0\n\n\n"
+        "def make_inputs(device):\n"
+        "    x0 = torch.full((32,), 4096.0, dtype=torch.float32, device=device)\n"
+        "    x1 = torch.full((32,), 7.0, dtype=torch.float32, device=device)\n"
+        "    return (x0, x1)\n"
+    }
+    asked = [digest for batch in rounds for digest in batch]
+    assert len(asked) == len(set(asked))
+
+
+def test_what_a_bug_needs_is_kept():
+    def fails(program):
+        tensor = program.tensors[0]
+        return tensor.dtype is DType.FP16 and tensor.numel % 8 and tensor.numel > 8
+
+    (result,) = reduced(canonicalise, [chain("sin")], fails)
+    assert result.program.tensors == (Tensor("x0", DType.FP16, (35,), (3.0,)),)
+
+
+def test_any_producer_becomes_the_same_producer():
+    results = reduced(
+        canonicalise, [chain("sin", "log"), chain("exp", "log")], lambda p: p.ops[1:] == ("log",)
+    )
+    assert {result.program.ops for result in results} == {("neg", "log")}

@@ -1,0 +1,56 @@
+"""Batch-built kernels against the real compiler's own builds."""
+
+import pytest
+import torch
+
+from dtfuzz.generate import runnable, values
+from dtfuzz.model.target import TargetName
+from dtfuzz.oracle.compare import identical
+from dtfuzz.oracle.contest import run_sets
+from dtfuzz.targets import cpp_batch, registry
+from dtfuzz.targets.base import Unit
+from dtfuzz.targets.dynamo import NotBuilt
+from tests.generated import programs, subject_of
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+OPS = ["activation", "normalisation", "division"]
+
+
+def test_batch_built_kernels_are_bit_identical_to_torch_compiles_own(monkeypatch):
+    monkeypatch.setattr("torch._inductor.config.fx_graph_cache", False)
+    monkeypatch.setattr("torch._functorch.config.enable_autograd_cache", False)
+    drawn = programs(5, ops=OPS, modes=["forward"]) + programs(1, ops=OPS, modes=["backward"])
+    target = registry.resolve(TargetName.parse("cpu"), fast=True)
+    lowered = [target.lower(Unit(runnable.load(p, "cpu"), runnable.calls(p, "cpu"))) for p in drawn]
+    with pytest.raises(NotBuilt):
+        lowered[0].load()(*runnable.calls(drawn[0], "cpu")[0])
+    target.link()
+    compared = 0
+    for program, batched in zip(drawn, lowered, strict=True):
+        subject = subject_of(program, values.input_sets(program, 0))
+        ours = run_sets(batched.load(), subject, range(values.INPUT_SETS)).results
+        torch._inductor.codecache.PyCodeCache.cache_clear()
+        plain = torch.compile(runnable.load(program, "cpu"), dynamic=False)
+        theirs = run_sets(plain, subject, range(values.INPUT_SETS)).results
+        assert batched.kernels and ours.keys() == theirs.keys()
+        assert all(identical(ours[n][key], theirs[n][key]).all() for n in ours for key in ours[n])
+        compared += len(ours)
+    assert compared > 4 * values.INPUT_SETS
+    target.reset()
+
+
+def test_a_kernel_that_does_not_build_or_that_throws_costs_only_itself():
+    def kernel(body):
+        head = '#include <torch/csrc/inductor/cpp_prefix.h>\nextern "C" void kernel(float* out, const int64_t n)'
+        return cpp_batch.Kernel(["float*", "const int64_t"], f"{head} {{ {body} }}")
+
+    good, bad, throwing = map(
+        kernel, ["out[0] = n;", "out[0] = missing;", 'throw std::runtime_error("no");']
+    )
+    cpp_batch.build([good, bad, throwing])
+    out = torch.zeros(1)
+    good(out, -7)
+    assert out.item() == -7
+    assert "missing" in str(bad.failure)
+    with pytest.raises(RuntimeError, match="no"):
+        throwing(out, 0)
