@@ -6,6 +6,7 @@ import contextlib
 import signal
 import sys
 from collections.abc import Callable, Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -124,7 +125,13 @@ def _pool(config: WorkerConfig, workers: int | None, ray: str | None) -> Pool:
     from dtfuzz.campaign.allotment import default_workers
     from dtfuzz.campaign.pool import LocalPool
 
-    return LocalPool(config, workers or default_workers())
+    if ray is None:
+        return LocalPool(config, workers or default_workers())
+    if find_spec("ray") is None:
+        raise UserError("--ray needs Ray: pip install 'dtfuzz[ray]'")
+    from dtfuzz.campaign.ray_pool import RayPool
+
+    return RayPool(config, ray, workers)
 
 
 @contextlib.contextmanager
