@@ -19,6 +19,7 @@ class Scope:
     required: tuple[str, ...] = ()  # every graph holds at least one of these
     dtypes: tuple[DType, ...] = tuple(DType)
     modes: tuple[Mode, ...] = tuple(Mode)
+    favours_constants: bool = False  # for a target that builds captured tensors into its code
 
 
 @dataclass(frozen=True)
