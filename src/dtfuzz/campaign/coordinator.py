@@ -288,7 +288,7 @@ class Coordinator:
         if graph.verdict is not Verdict.UNJUDGED:
             progress.judged[graph.target] += 1
             progress.ops.update(graph.program.ops)
-        new = self._coverage.add(graph.features, graph.program.ops)
+        new = self._coverage.add(graph.features, graph.program.ops, graph.cpu_seconds)
         for signal, names in new.items():
             if names:
                 writer.add_features(signal, names)
@@ -296,7 +296,7 @@ class Coordinator:
         seed = order.parent if order.verbatim else None
         if seed:
             writer.add_to_corpus(seed, graph.features.cells, _CAMPAIGN)
-        elif added and not self._plan.blind and not graph.hits and not self._schedule.is_full:
+        elif added and not self._plan.blind and self._schedule.wants(graph):
             writer.add_to_corpus(graph.program, added, _CAMPAIGN)
             self._schedule.add(graph.program, added, is_seed=False, tried=True)
         for hit in graph.hits:

@@ -7,6 +7,7 @@ import os
 import platform
 import signal
 import sys
+import time
 import traceback
 import types
 import warnings
@@ -167,6 +168,7 @@ class _Executor:
         options = self._options | dict(request.settings)
         for graph in graphs:
             self._marker.move(graph.number, Stage.LOWER)
+            started = time.process_time()
             key = (request.target, request.settings, codec.digest(graph.program.without_values()))
             if key not in self._kept:
                 try:
@@ -178,6 +180,7 @@ class _Executor:
             graph.lowered, graph.failure = (
                 (made, None) if isinstance(made, Lowered) else (None, made)
             )
+            graph.cpu_seconds = time.process_time() - started
             if self._new_lines and request.fuzzing:
                 graph.code = self._new_lines()
         self._marker.move(0, Stage.LINK)

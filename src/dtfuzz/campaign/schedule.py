@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from dtfuzz.coverage.energy import Coverage
-from dtfuzz.model.messages import Order, Scope, graph_seed
+from dtfuzz.model.messages import GraphResult, Order, Scope, graph_seed
 from dtfuzz.model.scope import admits
 from dtfuzz.program.graph import Program
 
@@ -38,9 +38,9 @@ class Schedule:
         self._ranked: list[float] = []
         self._ranked_at = 0
 
-    @property
-    def is_full(self) -> bool:
-        return len(self._corpus) >= MAX_CORPUS
+    def wants(self, graph: GraphResult) -> bool:
+        """Mutants of a buggy graph would show the same bug, and those of a large one are dear."""
+        return not graph.hits and not graph.program.is_large and len(self._corpus) < MAX_CORPUS
 
     def add(self, program: Program, features: frozenset[str], is_seed: bool, tried: bool) -> None:
         if not tried and admits(self._scope, program):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import signal
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -51,6 +52,8 @@ class Graph:
     lowered: Lowered | None = None
     failure: CompileFailure | Unsupported | None = None
     code: frozenset[str] = frozenset()
+    cpu_seconds: float = 0.0
+    _started: float = field(default_factory=time.process_time, init=False)
     _tensors: triggers.Tensors | None = field(default=None, init=False)
 
     def unit(self, options: Mapping[str, Any]) -> Unit:
@@ -71,6 +74,7 @@ class Graph:
 
     def run(self, marker: Marker, emulates_casts: bool) -> Outcome:
         marker.move(self.number, Stage.EAGER)
+        self._started = time.process_time()
         sets = self._input_sets()
         subject = self._subject(sets, self.target.device)
         numbers = list(range(len(sets)))
@@ -159,9 +163,10 @@ class Graph:
         )
         result = replace(result, hits=hits, order=self.number)
         if self.request.fuzzing:
+            spent = self.cpu_seconds + time.process_time() - self._started
             tried = cells(self.program, triggers.types_of(self.tensors()))
             reached = Features(self.code, features(kernels), tried)
-            return Outcome(self.number, replace(result, features=reached))
+            return Outcome(self.number, replace(result, features=reached, cpu_seconds=spent))
         if not hits:
             return Outcome(self.number, result)
         return Outcome(

@@ -7,9 +7,11 @@ from collections.abc import Iterable
 
 from dtfuzz.model.messages import Features
 
-_MEMORY = 0.8  # of an op's yield after each graph that holds it
+_SHARED_SECONDS = 0.2  # about what a graph adds to its batch's build
+_MEAN_MEMORY = 0.97
+_MEMORY = 0.7  # of an op's yield after each graph that holds it
 _MIN_FACTOR, _MAX_FACTOR = 0.4, 4.0  # no op is starved: bugs also sit where coverage is flat
-_UNTRIED_FACTOR = 3.0
+_UNTRIED_FACTOR = 2.0
 
 
 class Coverage:
@@ -17,8 +19,11 @@ class Coverage:
         self.known = known  # by signal
         self._hits: Counter[str] = Counter()
         self._yields: dict[str, float] = {}
+        self._mean = 0.0
 
-    def add(self, features: Features, ops: Iterable[str]) -> dict[str, set[str]]:
+    def add(
+        self, features: Features, ops: Iterable[str], seconds: float = 0
+    ) -> dict[str, set[str]]:
         """Count one graph. Returns its new features, by signal."""
         reached = {"code": features.code, "kernel": features.kernel, "cells": features.cells}
         new = {signal: set(names - self.known[signal]) for signal, names in reached.items()}
@@ -26,9 +31,12 @@ class Coverage:
             self.known[signal] |= names
         self._hits.update(features.kernel)
         # A line counts for less than a kernel feature, since one new branch brings several.
-        gain = len(new["kernel"]) + len(new["code"]) ** 0.5
+        gain = (len(new["kernel"]) + len(new["code"]) ** 0.5) / (seconds + _SHARED_SECONDS)
+        # Against the recent mean, since every op yields less as the campaign goes on.
+        self._mean = _MEAN_MEMORY * self._mean + (1 - _MEAN_MEMORY) * gain if self._mean else gain
+        gain /= self._mean or 1
         for op in set(ops):
-            self._yields[op] = _MEMORY * self._yields.get(op, gain) + (1 - _MEMORY) * gain
+            self._yields[op] = _MEMORY * self._yields.get(op, 1) + (1 - _MEMORY) * gain
         return new
 
     def energy(self, features: Iterable[str], mutations: int) -> float:

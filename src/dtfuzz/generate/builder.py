@@ -35,6 +35,7 @@ from dtfuzz.program.graph import (
 
 MAX_ELEMENTS = 2**17 + 64  # two of the largest inputs joined, and padded
 MAX_RANK = 4
+MAX_OPS, _OPS_IF_LARGE = 9, 3
 ATTEMPTS = 12  # draws of operands before an op is given up; most rejections are for a dtype
 _NEW_LEAD_CHANCE = 0.12
 _NEWEST_LEAD_CHANCE = 0.7  # chains fuse, and fusion is where dtypes go wrong
@@ -44,6 +45,7 @@ _SCALAR_FIRST_CHANCE = 0.25
 _SAME_DTYPE_CHANCE = 0.55
 _CAPTURE_CHANCE, _CAPTURE_0D_CHANCE = 0.05, 0.4
 _ARGUMENT_CHANCE, _DYNAMIC_ARGUMENT_CHANCE = 0.08, 0.5
+_FAVOURED_CONSTANT_CHANCE = 0.55
 _ALIAS_CHANCE = 0.015
 _GRAD_CHANCE = 0.85
 _FORMS = {Form.PLAIN: 40, Form.IN_PLACE: 3, Form.OUT: 1}
@@ -78,6 +80,11 @@ class Builder:
     def program(self, outputs: tuple[str, ...]) -> Program:
         inputs, nodes = tuple(self.inputs.values()), tuple(self.nodes)
         return replace(self.header, inputs=inputs, nodes=nodes, outputs=outputs)
+
+    @property
+    def is_full(self) -> bool:
+        """Every op on a large tensor is dear to run and judge 64 times, so such graphs stay short."""
+        return len(self.nodes) >= (_OPS_IF_LARGE if self.program(()).is_large else MAX_OPS)
 
     def adopt_input(self, item: Input) -> str:
         """Take in another program's input, under a new name."""
@@ -138,7 +145,7 @@ class Builder:
         args = [live[a.name] if isinstance(a, Ref) else _python(a.value) for a in node.args]
         autocast = self.header.autocast and TORCH_DTYPES[self.header.autocast]
         tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
-        versions = [tensor._version for tensor in tensors]
+        versions, shapes = [t._version for t in tensors], [t.shape for t in tensors]
         try:
             with torch.autocast("cpu", autocast, enabled=autocast is not None):
                 value = evaluator(source.template(node), len(args))(*args)
@@ -147,8 +154,9 @@ class Builder:
         proposal.live[node.name] = value
         written = sum(t._version != version for t, version in zip(tensors, versions, strict=True))
         proposal.writes = bool(written)
-        if written > 1:
-            return False  # reading what is being written has no defined result
+        # Reading what is being written has no defined result; resizing an `out=` is deprecated.
+        if written > 1 or shapes != [tensor.shape for tensor in tensors]:
+            return False
         is_tensor = isinstance(value, torch.Tensor) and value.dtype in DTYPES
         return is_tensor and value.numel() <= MAX_ELEMENTS and value.dim() <= MAX_RANK
 
@@ -215,6 +223,13 @@ class Builder:
     ) -> Operand:
         choices = self.choices
         match slot:
+            case spec.Other(shape=None, typed=spec.Typed.ANY) if (
+                self.scope.favours_constants and choices.chance(_FAVOURED_CONSTANT_CHANCE)
+            ):
+                constant = operands.maybe_on_cpu(
+                    choices, Tensor("", self._partner_dtype(dtype), ())
+                )
+                return self._declare(proposal, operands.captured(choices, constant))
             case spec.Other(scalar_ok=True) if choices.chance(_SCALAR_CHANCE):
                 return self._number(proposal, spec.NUM, dtype)
             case spec.Other():

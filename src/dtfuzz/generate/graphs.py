@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 
 from dtfuzz.generate import operands, runnable
-from dtfuzz.generate.builder import Builder
+from dtfuzz.generate.builder import MAX_OPS, Builder
 from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.guide import Guide
 from dtfuzz.generate.numbers import INTEGER_EDGES, draw_number
@@ -18,7 +18,7 @@ from dtfuzz.program import edit
 from dtfuzz.program.dtypes import DType, Number
 from dtfuzz.program.graph import Domain, Input, Literal, Mode, Program, Role, Scalar, Tensor
 
-MIN_OPS, MAX_OPS = 2, 9
+MIN_OPS = 2
 TRIES = 30  # whole programs; one fails when, say, a backward formula is missing
 _BACKWARD_CHANCE = 0.25
 _MODE_CHANCES = {Mode.DYNAMIC: 0.12, Mode.AUTOCAST: 0.05, Mode.EMULATE_CASTS: 0.06}
@@ -37,7 +37,10 @@ def generate(
         size = choices.between(min(MIN_OPS, max_ops), max_ops)
         required_at = choices.below(size) if scope.required else None
         for n in range(size):
-            builder.grow(choices.pick(scope.required) if n == required_at else None)
+            if n == required_at:
+                builder.grow(choices.pick(scope.required))
+            elif not builder.is_full:
+                builder.grow()
         if program := finish(builder):
             return program
     return None

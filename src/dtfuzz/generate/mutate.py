@@ -139,7 +139,7 @@ def _rebuild(builder: Builder, draft: Draft, feed: str | None) -> str | None:
     last = None
     for node in draft.program.nodes:
         op = draft.redraw.get(node.name, node.op)
-        if op not in builder.scope.ops or len(builder.nodes) >= graphs.MAX_OPS:
+        if op not in builder.scope.ops or builder.is_full:
             continue
         lead = node.args[CATALOGUE[node.op].lead]
         if feed is not None and isinstance(lead, Ref):

@@ -25,12 +25,12 @@ _DTYPE_WEIGHTS = {
 }
 # On both sides of the vector widths (8, 16, 32) and of the unrolling limit for reductions (8).
 _INNER_SIZES = {3: 2, 1: 1, 2: 1, 5: 1, 7: 1, 8: 1, 9: 2, 16: 3, 17: 3, 32: 4, 33: 3, 37: 3, 67: 2}
-_OUTER_SIZES = {2: 5, 3: 5, 1: 2, 4: 2, 5: 2, 9: 1, 17: 0.7}
+_OUTER_SIZES = {2: 5, 3: 5, 1: 3.5, 4: 1.5, 5: 1.5, 9: 0.7, 17: 0.4}
 # Past the limits for cascaded sums (4096), split reductions and threads; the last holds every
 # 16-bit value.
 _LARGE_SHAPES: tuple[Shape, ...] = ((4099,), (2, 4099), (4099, 3), (130, 67), (20011,), (65536,))
 _RANKS = {1: 5, 2: 5, 0: 0.6, 3: 1.5, 4: 0.3}
-_LARGE_CHANCE = 0.015  # they cost several times what a small graph does to run and judge
+_LARGE_CHANCE = 0.008  # they cost several times what a small graph does to run and judge
 _EMPTY_CHANCE = 0.01
 _LAYOUTS = {Layout.CONTIGUOUS: 16, Layout.TRANSPOSED: 2, Layout.SLICED: 1, Layout.EXPANDED: 1}
 _CAPTURED = (Role.ATTRIBUTE, Role.BUFFER, Role.PARAMETER)

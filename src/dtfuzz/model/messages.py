@@ -98,6 +98,7 @@ class GraphResult:
     features: Features = Features()
     hits: tuple[Hit, ...] = ()
     order: int = 0  # its position in the job
+    cpu_seconds: float = 0.0  # to lower, run and judge it; its share of a build is left out
 
 
 @dataclass(frozen=True)

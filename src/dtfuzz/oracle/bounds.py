@@ -63,6 +63,14 @@ def _same_on_magnitudes(op: Any, args: Args, results: list[Tensor]) -> Any:
     return op(**_magnitudes(args))
 
 
+def _scaled_product(op: Any, args: Args, results: list[Tensor]) -> Any:
+    """Unbounded where one order of multiplying leaves the range of fp32 and another does not."""
+    sizes, limit = _magnitudes(args), torch.finfo(torch.float32).max
+    unscaled = op(**sizes | {"value": 1})
+    overflows = (unscaled > limit) | (sizes["tensor1"] * sizes.get("value", 1) > limit)
+    return torch.where(overflows, torch.inf, op(**sizes))
+
+
 def _floats(args: Args) -> list[Tensor]:
     return [a for a in args.values() if isinstance(a, Tensor) and a.is_floating_point()]
 
@@ -181,7 +189,7 @@ _TABLE: dict[str, Bound] = {
     "lerp": replace(
         _ARITHMETIC, terms=_of(lambda a, b, w: (a + b) * (w + 1), "self", "end", "weight")
     ),
-    "addcmul addcdiv": replace(_ARITHMETIC, terms=_same_on_magnitudes),
+    "addcmul addcdiv": replace(_ARITHMETIC, terms=_scaled_product),
     "hardsigmoid": replace(_ARITHMETIC, terms=_one),
     "hardswish gelu": replace(_FORMULA, terms=_size("self")),
     "elu celu softplus xlogy special_xlog1py special_entr log_sigmoid_forward": _FORMULA,

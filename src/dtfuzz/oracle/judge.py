@@ -20,8 +20,9 @@ from dtfuzz.oracle.tape import Step, Untraceable, record
 
 SCREENING_SAMPLES = 12  # clears nearly all legal differences
 FILING_SAMPLES = 256  # drawn before any element is called wrong
+MIN_FILING_SAMPLES, FILING_ELEMENTS = 32, 2**19  # large tensors get fewer, until they are reduced
 MAX_FILINGS = 4  # input sets per graph that get that many; the rest count as too wide
-SCREENING_ELEMENTS = 2**16  # of the largest tensor, over the input sets screened
+SCREENING_ELEMENTS = 2**15  # of the largest tensor, over the input sets screened
 MAX_SEPARATE_TAPES = 4  # input sets judged when each needs a recording of its own
 
 
@@ -238,7 +239,10 @@ class _Trial:
         filing: bool = False,
     ) -> tuple[Sampling, Stacks]:
         claims = {key: values[key][rows] for key in pending}
-        samples = FILING_SAMPLES if filing else SCREENING_SAMPLES
+        affordable = max(
+            MIN_FILING_SAMPLES, min(FILING_SAMPLES, FILING_ELEMENTS // sampler.largest)
+        )
+        samples = affordable if filing else SCREENING_SAMPLES
         sampling = sampler.sample([self.sets[r] for r in rows], samples, rules, claims, filing)
         wrong = {}
         for key, envelope in sampling.envelopes.items():

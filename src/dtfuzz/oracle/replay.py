@@ -13,7 +13,7 @@ from torch import Tensor
 
 from dtfuzz.oracle import masks
 from dtfuzz.oracle.batch import Stacked, aligned, apply, map_stacked, stacked_in
-from dtfuzz.oracle.bounds import BASIC_ULPS, INNER_ULPS, Args, Bound
+from dtfuzz.oracle.bounds import BASIC_ULPS, DIVIDE_ULPS, INNER_ULPS, Args, Bound
 from dtfuzz.oracle.compare import HALVES
 from dtfuzz.oracle.masks import Mask, marked, merged
 from dtfuzz.oracle.memory import Memory, widened
@@ -102,6 +102,9 @@ class Replay:
         def use(name: str, window: Window) -> Stacked:
             convert = plan.converts and not is_selector(name, window)
             values, mask = self._use(window, plan.dtype if convert else None)
+            if self._rules.judging_eager:
+                # Eager's kernels disagree among themselves about NaN and infinity.
+                mask = merged(mask, marked(~values.isfinite(), Mask.WIDE))
             if mask is None or not mask.any():
                 return Stacked(self._flushed(values, plan.dtype))
             # What a masked element holds is arbitrary; it must not be a bad index or divisor.
@@ -224,7 +227,8 @@ class Replay:
                 moved = torch.where(error > 0, result + error * rows.moves(result), result)
                 cancelled = per_row(rows.chance(_RARE), result) & (result.abs() < error)
                 result = moved.masked_fill(cancelled, 0)
-                if terms is not None and not bound.pointwise:
+                # Whether a product or a partial sum overflows depends on their order, and on FMA.
+                if terms is not None and (not bound.pointwise or bound.ulps == DIVIDE_ULPS):
                     found[n] = merged(
                         found[n], marked(terms[n] > limits.max / plan.length, Mask.WIDE)
                     )

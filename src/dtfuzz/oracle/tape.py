@@ -157,6 +157,8 @@ class _Recorder(TorchDispatchMode):
                 return self._batch_norm(args, statistics)
         operands = self._operands(named)
         written = [a.name for a in schema if a.alias_info and a.alias_info.is_write]
+        if named.get("training") is False:
+            written = [name for name in written if name != "noise"]  # rrelu then leaves it alone
         is_random = torch.Tag.nondeterministic_seeded in func.tags and named.get("training", True)
         twin = _functional_twin(func, named) if written and not is_random else None
         expected = twin and _tensors(twin[0](**twin[1]))
@@ -171,7 +173,7 @@ class _Recorder(TorchDispatchMode):
             for out, value in zip(outs, expected, strict=True):
                 self._add(COPY, self._operands({"self": out, "src": value}), [out])
         elif written:
-            self._add(None, operands, outs, func.overloadpacket.__name__)
+            self._add(None, operands, outs + _tensors(result), func.overloadpacket.__name__)
         elif not any(out is not None for out in outs):
             for tensor in filter(torch.is_tensor, _tensors(list(named.values()))):
                 self.note_read(tensor)  # type: ignore[arg-type]

@@ -9,6 +9,7 @@ from enum import StrEnum
 from dtfuzz.program.dtypes import DType, Number
 
 Shape = tuple[int, ...]
+LARGE = 4096  # elements; from here on a tensor costs more to run and judge than to compile
 
 
 class Mode(StrEnum):
@@ -139,6 +140,10 @@ class Program:
     @property
     def backward(self) -> bool:
         return any(tensor.requires_grad for tensor in self.tensors)
+
+    @property
+    def is_large(self) -> bool:
+        return any(tensor.numel >= LARGE for tensor in self.tensors)
 
     @property
     def has_earlier_call(self) -> bool:
