@@ -12,8 +12,8 @@ from dtfuzz.store import progress
 from dtfuzz.store.connection import reading
 
 PATIENCE = 600  # seconds; only a hang should reach it, even on a busy machine
-# Graphs that compile quickly, and in which torch has no bug to reduce.
-CHEAP = ("--no-seeds", "--no-reduce", "--modes", "forward", "--dtypes", "fp32", "--target", "cpu")
+# Graphs that compile quickly, and in which torch has few bugs to reduce.
+CHEAP = ("--no-seeds", "--modes", "forward", "--dtypes", "fp32", "--target", "cpu")
 
 
 class Campaign:

@@ -78,7 +78,7 @@ class Cluster:
         return self.nodes[-1]
 
     def campaign(self, folder, *arguments):
-        flags = ("--ray", self.nodes[0].address, *CHEAP, *arguments)
+        flags = ("--ray", self.nodes[0].address, *CHEAP, "--no-reduce", *arguments)
         return Campaign(folder, *flags, env=os.environ | ISOLATED)
 
 

@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import urlsplit
@@ -45,7 +46,7 @@ class RayPool(Pool):
     def __init__(self, config: WorkerConfig, address: str, limit: int | None) -> None:
         ray_nodes.refuse_indices(config.targets)
         self._connection = _connect(address)
-        self._nodes = ray_nodes.alive(ray.nodes())
+        self._nodes = _living_nodes()
         self._config = replace(
             config, targets=ray_nodes.common_targets(config.targets, self._nodes)
         )
@@ -105,7 +106,7 @@ class RayPool(Pool):
     def _survey(self) -> None:
         while not self._closed.wait(_SURVEY_SECONDS):
             with contextlib.suppress(RayError):
-                self._nodes = ray_nodes.alive(ray.nodes())
+                self._nodes = _living_nodes()
 
     def _staff(self, nodes: list[Node]) -> None:
         """Fill the free places, the emptiest node first."""
@@ -228,6 +229,11 @@ def _require_listener(address: str) -> None:
         raise UserError(
             f"no Ray cluster answers at {address}: {error.strerror or error}"
         ) from error
+
+
+def _living_nodes() -> list[Node]:
+    table: Callable[[], Any] = ray.nodes
+    return ray_nodes.alive(table())
 
 
 def _own_torch() -> str | None:
