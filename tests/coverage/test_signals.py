@@ -27,12 +27,12 @@ def test_a_line_is_reported_once_and_only_in_watched_files(tmp_path):
 def test_rare_features_earn_mutations_and_fruitful_ops_earn_draws():
     coverage = Coverage({"code": set(), "kernel": set(), "cells": set()})
     for n in range(10):
-        coverage.add(Features(kernel=frozenset({"common", f"rare {n}"})), ["fruitful"])
-        assert not coverage.add(Features(kernel=frozenset({"common"})), ["barren"])["kernel"]
+        coverage.add(Features(kernel=frozenset({"common", f"rare {n}"})), ["sin"])
+        assert not coverage.add(Features(kernel=frozenset({"common"})), ["mm"])["kernel"]
     assert (
         coverage.energy(["rare 1"], 0)
         > coverage.energy(["common"], 0)
         > coverage.energy(["common"], 1)
     )
-    factors = dict(coverage.op_factors(["fruitful", "barren", "untried"]))
-    assert factors["barren"] < 1 < min(factors["fruitful"], factors["untried"])
+    factors = dict(coverage.op_factors(["sin", "mm", "fmod"]))
+    assert factors["mm"] < 1 < min(factors["sin"], factors["fmod"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import os
 import platform
@@ -11,7 +12,7 @@ import time
 import traceback
 import types
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -40,8 +41,9 @@ from dtfuzz.model.verdict import Verdict
 from dtfuzz.oracle.contest import first_line
 from dtfuzz.program import codec
 from dtfuzz.targets import registry, settings
-from dtfuzz.targets.base import CompileFailure, Lowered, MachineFault, Target, Unsupported
+from dtfuzz.targets.base import CompileFailure, Lowered, MachineFault, Target, TooSlow, Unsupported
 
+LOWERING_SECONDS = 20  # of CPU time; fifty times what a graph usually takes
 MAX_KEPT = 96  # compiled programs, kept so that a change of values needs no new compilation
 # Compiling makes millions of short-lived objects; collecting less often saves a tenth of its time.
 _GC_THRESHOLDS = (200_000, 10, 10)
@@ -172,7 +174,8 @@ class _Executor:
             key = (request.target, request.settings, codec.digest(graph.program.without_values()))
             if key not in self._kept:
                 try:
-                    self._kept[key] = target.lower(graph.unit(options))
+                    with _lowering_limit():
+                        self._kept[key] = target.lower(graph.unit(options))
                 except (CompileFailure, Unsupported) as failure:
                     failure.__cause__ = failure.__context__ = None  # they hold whole graphs
                     self._kept[key] = failure.with_traceback(None)
@@ -242,6 +245,25 @@ class _Executor:
             self._connection.send(Refusal(str(error) or "out of memory", transient=True))
         finally:
             os._exit(status)
+
+
+class _OutOfTime(BaseException):
+    """No `except Exception` in the compiler may swallow it."""
+
+
+@contextlib.contextmanager
+def _lowering_limit() -> Iterator[None]:
+    def interrupt(*_: object) -> None:
+        raise _OutOfTime
+
+    signal.signal(signal.SIGVTALRM, interrupt)
+    signal.setitimer(signal.ITIMER_VIRTUAL, LOWERING_SECONDS)
+    try:
+        yield
+    except _OutOfTime:
+        raise TooSlow(f"the compiler does not finish in {LOWERING_SECONDS} CPU-seconds") from None
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
 def _cpu_seconds() -> float:

@@ -15,6 +15,7 @@ from dtfuzz.reduce.search import Failure, Search, canonicalise, failing, isolate
 
 Filed = tuple[Case, tuple[Trigger, ...]]
 MAX_BUGS_PER_GRAPH = 3
+_FEW_VALUES = 8
 ENOUGH_TRIGGERS = 40  # an error met in so many ways is not reduced to learn yet another
 
 
@@ -103,7 +104,7 @@ class Resolver:
     def _cases(self, lead: Failure) -> Search[list[Filed]]:
         """The lead's case, after that of the simpler op inside it if that fails by itself."""
         same = partial(self._same, lead.judgement)
-        reduced = yield from canonicalise(lead, same)
+        reduced = yield from canonicalise(lead, same, self._is_known)
         if len(reduced.program.nodes) > 1:
             # In fp32, or with plainer operands, one op may now be enough.
             names = [node.name for node in reduced.program.nodes]
@@ -131,6 +132,12 @@ class Resolver:
             part, (yield from canonicalise(part, partial(self._same, part.judgement)))
         )
         return [root, (replace(case, signatures=(root[0].signatures[0], *case.signatures)), found)]
+
+    def _is_known(self, failure: Failure) -> bool:
+        signatures = naming.make_case(self.target, failure, self.setup_digest).signatures
+        # Until it is pinned to one element, a failure's values would make too narrow a trigger.
+        is_small = all(len(tensor.values) <= _FEW_VALUES for tensor in failure.program.tensors)
+        return is_small and not self.knowledge.signatures.isdisjoint(signatures)
 
     def _filed(self, lead: Failure, reduced: Failure) -> Filed:
         uses = [reduced] + [lead] * (len(lead.program.nodes) == 1)

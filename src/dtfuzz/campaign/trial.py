@@ -24,7 +24,7 @@ from dtfuzz.model.finding import Hit
 from dtfuzz.model.messages import Features, GraphResult
 from dtfuzz.model.verdict import Blame, Judgement, Kind, Verdict, bug, unjudged
 from dtfuzz.oracle.contest import Runs, rule, run_sets
-from dtfuzz.oracle.judge import Ruling
+from dtfuzz.oracle.judge import FILING_SAMPLES, SEARCH_SAMPLES, Ruling
 from dtfuzz.oracle.observe import Subject, observe
 from dtfuzz.oracle.tape import Untraceable, record
 from dtfuzz.program.graph import Program
@@ -94,8 +94,11 @@ class Graph:
         if compiled_fn is not None:
             compiled = run_sets(compiled_fn, subject, numbers, lambda n: self._watched(marker, n))
         marker.move(self.number, Stage.JUDGE)
+        samples = SEARCH_SAMPLES if self.target.fast else FILING_SAMPLES
         emulates_casts |= self.program.emulate_casts
-        ruling = rule(subject, eager, compiled, explain, emulates_casts=emulates_casts)
+        ruling = rule(
+            subject, eager, compiled, explain, emulates_casts=emulates_casts, samples=samples
+        )
         return self._outcome(ruling, sets, len(compiled.results) + len(compiled.errors))
 
     def write_up(self, death: Death) -> Outcome:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from dtfuzz.model.messages import Features
+from dtfuzz.ops import CATALOGUE
 
 _SHARED_SECONDS = 0.2  # about what a graph adds to its batch's build
 _MEAN_MEMORY = 0.97
@@ -45,9 +46,16 @@ class Coverage:
         return (1 + rarity) ** 0.5 / (1 + mutations) ** 2
 
     def op_factors(self, ops: Iterable[str]) -> tuple[tuple[str, float], ...]:
-        mean = sum(self._yields.values()) / max(len(self._yields), 1)
-        factors = {
-            op: min(_MAX_FACTOR, max(_MIN_FACTOR, gain / mean if mean else 1))
-            for op, gain in self._yields.items()
-        }
-        return tuple((op, factors.get(op, _UNTRIED_FACTOR)) for op in ops)
+        """An op is in few graphs, so its family's yield speaks for it too."""
+        by_family = defaultdict(list)
+        for op, gain in self._yields.items():
+            by_family[CATALOGUE[op].family].append(gain)
+        families = {family: sum(gains) / len(gains) for family, gains in by_family.items()}
+
+        def factor(op: str) -> float:
+            gain = (
+                self._yields.get(op, _UNTRIED_FACTOR) * families.get(CATALOGUE[op].family, 1) ** 2
+            )
+            return min(_MAX_FACTOR, max(_MIN_FACTOR, gain))
+
+        return tuple((op, factor(op)) for op in ops)

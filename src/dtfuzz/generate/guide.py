@@ -17,6 +17,7 @@ CANDIDATES = 3  # trying a node in eager costs a thousandth of compiling it
 # Known bugs keep a share, since a new one may need the same op.
 _AVOID_CHANCE, _AVOID_CHANCE_IF_VALUES_MATTER = 0.9, 0.4
 _VALUE_AVOID_CHANCE = 0.9
+_FUSION_APPEAL = 1.5
 
 
 class Guide:
@@ -27,7 +28,8 @@ class Guide:
         knowledge = knowledge or Knowledge()
         factors = dict(knowledge.weights)
         self.weights = {op: CATALOGUE[op].weight * factors.get(op, 1) for op in scope.ops}
-        self._seen = set(knowledge.cells)
+        self._seen = knowledge.cells
+        self._met = {cell.rpartition("|")[0] for cell in knowledge.cells}  # "op|dtype"
         self._triggers: dict[str, list[Trigger]] = defaultdict(list)
         for trigger, _ in knowledge.triggers:
             # The user asked for the required ops, known bugs and all.
@@ -47,10 +49,9 @@ class Guide:
                 return -1
         cells = cells_of(program, node, types)
         fused = any(name not in {item.name for item in program.inputs} for name in node.refs)
-        return len(cells - self._seen) / len(cells) + fused
-
-    def note(self, cells: frozenset[str]) -> None:
-        self._seen |= cells
+        new_dtype = any(cell.rpartition("|")[0] not in self._met for cell in cells)
+        # Kernel features come from an op's first dtypes and from what is fused into it.
+        return len(cells - self._seen) / len(cells) + new_dtype + _FUSION_APPEAL * fused
 
     def values_to_avoid(self, choices: Choices, program: Program, types: Types) -> frozenset[str]:
         """The value classes that would only show a known bug in this program again."""

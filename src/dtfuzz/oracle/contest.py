@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dtfuzz.model.verdict import Judgement, Kind, Verdict, bug
-from dtfuzz.oracle.judge import Ruling, judge
+from dtfuzz.oracle.judge import FILING_SAMPLES, Ruling, judge
 from dtfuzz.oracle.observe import Results, Subject, observe
 
 # What torch raises for an argument that it refuses.
@@ -48,12 +48,13 @@ def rule(
     explain: Callable[[Exception], Judgement],
     *,
     emulates_casts: bool = False,
+    samples: int = FILING_SAMPLES,
 ) -> Ruling:
     """`explain` gives the verdict on an error that only the compiled side raised."""
     both = {n: results for n, results in compiled.results.items() if n in eager.results}
     ruling = Ruling(Judgement(Verdict.MATCH))
     if both:
-        ruling = judge(subject, eager.results, both, emulates_casts=emulates_casts)
+        ruling = judge(subject, eager.results, both, emulates_casts=emulates_casts, samples=samples)
     found = list(ruling.bugs)
     for n in [n for n in compiled.errors if n in eager.results][:1]:
         found.append((n, explain(compiled.errors[n])))

@@ -19,7 +19,8 @@ from dtfuzz.oracle.rules import FIXED_SAMPLES, Rules
 from dtfuzz.oracle.tape import Step, Untraceable, record
 
 SCREENING_SAMPLES = 12  # clears nearly all legal differences
-FILING_SAMPLES = 256  # drawn before any element is called wrong
+FILING_SAMPLES = 512  # drawn before a bug is reported
+SEARCH_SAMPLES = 64  # enough while fuzzing and reducing, as each finding is judged again
 MIN_FILING_SAMPLES, FILING_ELEMENTS = 32, 2**19  # large tensors get fewer, until they are reduced
 MAX_FILINGS = 4  # input sets per graph that get that many; the rest count as too wide
 SCREENING_ELEMENTS = 2**15  # of the largest tensor, over the input sets screened
@@ -52,13 +53,14 @@ def judge(
     compiled: Mapping[int, Results],
     *,
     emulates_casts: bool = False,
+    samples: int = FILING_SAMPLES,
 ) -> Ruling:
     """Judge the results of each input set in `compiled`. Earlier sets are preferred as evidence."""
     sets = list(compiled)
     for n in sets:
         if mismatch := _structural_mismatch(eager[n], compiled[n]):
             return Ruling(mismatch, ((n, mismatch),) if mismatch.is_bug else ())
-    trial = _Trial(subject, sets, _stacked(eager, sets), _stacked(compiled, sets))
+    trial = _Trial(subject, sets, _stacked(eager, sets), _stacked(compiled, sets), samples)
     try:
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             trial.run(Rules(emulates_casts=emulates_casts))
@@ -121,6 +123,7 @@ class _Trial:
     sets: list[int]
     eager: Stacks
     compiled: Stacks
+    samples: int
     bugs: list[tuple[int, Judgement]] = field(default_factory=list)
     causes: set[Cause] = field(default_factory=set)
     doubt: str | None = None
@@ -239,9 +242,7 @@ class _Trial:
         filing: bool = False,
     ) -> tuple[Sampling, Stacks]:
         claims = {key: values[key][rows] for key in pending}
-        affordable = max(
-            MIN_FILING_SAMPLES, min(FILING_SAMPLES, FILING_ELEMENTS // sampler.largest)
-        )
+        affordable = max(MIN_FILING_SAMPLES, min(self.samples, FILING_ELEMENTS // sampler.largest))
         samples = affordable if filing else SCREENING_SAMPLES
         sampling = sampler.sample([self.sets[r] for r in rows], samples, rules, claims, filing)
         wrong = {}

@@ -102,6 +102,16 @@ class Replay:
         def use(name: str, window: Window) -> Stacked:
             convert = plan.converts and not is_selector(name, window)
             values, mask = self._use(window, plan.dtype if convert else None)
+            if (
+                bound.conditioned
+                and not bound.pointwise
+                and window.dtype in HALVES
+                and self._rows.any_random
+            ):
+                # It reads its operand more than once, perhaps rounded one time and not the next.
+                stored = self.memory.read(window)
+                gap = (stored - stored.to(window.dtype)).abs().nan_to_num(0, 0, 0)
+                values = torch.where(gap > 0, values + gap * self._rows.moves(values), values)
             if self._rules.judging_eager:
                 # Eager's kernels disagree among themselves about NaN and infinity.
                 mask = merged(mask, marked(~values.isfinite(), Mask.WIDE))

@@ -157,9 +157,12 @@ class _Recorder(TorchDispatchMode):
                 return self._batch_norm(args, statistics)
         operands = self._operands(named)
         written = [a.name for a in schema if a.alias_info and a.alias_info.is_write]
-        if named.get("training") is False:
+        training = next(
+            (named.get(a.name, a.default_value) for a in schema if a.name == "training"), True
+        )
+        if not training:
             written = [name for name in written if name != "noise"]  # rrelu then leaves it alone
-        is_random = torch.Tag.nondeterministic_seeded in func.tags and named.get("training", True)
+        is_random = torch.Tag.nondeterministic_seeded in func.tags and training
         twin = _functional_twin(func, named) if written and not is_random else None
         expected = twin and _tensors(twin[0](**twin[1]))
         result = func(*args, **kwargs)

@@ -16,7 +16,8 @@ from dtfuzz.reduce.order import TAIL, VECTOR, complexity
 from dtfuzz.reduce.simplify import Edit
 
 T = TypeVar("T")
-MAX_ROUNDS = 6  # of each phase; what is left after that only makes a reproducer a little longer
+SHAPE_ROUNDS = 3
+MAX_ROUNDS = 4  # of each phase; what is left after that only makes a reproducer a little longer
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,8 @@ def isolate(failure: Failure, same: Same) -> Search[list[Failure]]:
         relevant = edit.prune(replace(program, outputs=(program.outputs[evidence.position],)))
     names = {node.name for node in relevant.nodes}
     alone = yield from failing(structure.singles(program, names, tensors))
-    if any(map(same, alone)):
+    # Several ops can be slow to compile with no bug in any, and each try costs a time limit.
+    if any(map(same, alone)) or failure.judgement.kind is Kind.TIMEOUT:
         return alone
     # Ops that fail alone in another way are bugs of their own, and must not be slid into.
     others = {found.program.ops[0] for found in alone}
@@ -89,7 +91,7 @@ def isolate(failure: Failure, same: Same) -> Search[list[Failure]]:
         [failure, *couples],
         key=lambda f: (len(f.program.nodes), not others.isdisjoint(f.program.ops)),
     )
-    for _ in range(2 * MAX_ROUNDS):
+    for _ in range(len(program.nodes)):
         candidates = structure.smaller(current.program, current.tensors)
         if not (better := (yield from _best(current, candidates, same))):
             break
@@ -97,7 +99,8 @@ def isolate(failure: Failure, same: Same) -> Search[list[Failure]]:
     return [*alone, current]
 
 
-def canonicalise(failure: Failure, same: Same) -> Search[Failure]:
+def canonicalise(failure: Failure, same: Same, is_known: Same = lambda _: False) -> Search[Failure]:
+    """A failure that turns out to be known is not worth the compilations that shapes take."""
     current = replace(failure, program=data.settled(failure.program))
     current = (
         yield from _best(current, structure.plainer_ops(current.program, current.tensors), same)
@@ -106,8 +109,8 @@ def canonicalise(failure: Failure, same: Same) -> Search[Failure]:
     if current.judgement.kind is Kind.TIMEOUT:
         return current  # each further candidate would cost a whole time limit
     current = yield from _descend(current, simplify.edits, same)
-    for _ in range(MAX_ROUNDS):
-        if not (better := (yield from _best(current, _shapes(current), same))):
+    for attempt in range(0 if is_known(current) else SHAPE_ROUNDS):
+        if not (better := (yield from _best(current, _shapes(current, attempt), same))):
             break
         current = better
     return (yield from _descend(current, data.plainer_values, same))
@@ -121,12 +124,12 @@ def _leaps(failure: Failure) -> list[Program]:
     return [retyped, pinned, plain]
 
 
-def _shapes(failure: Failure) -> list[Program]:
+def _shapes(failure: Failure, attempt: int) -> list[Program]:
     program, evidence = failure.program, failure.judgement.evidence
     pins = [data.pinned(program, evidence, shape) for shape in (VECTOR, TAIL)]
     pins += [data.pinned(program, evidence, VECTOR, keep_0d=True)]
     is_pinned = all(len(t.values) == 1 and t.shape in (VECTOR, TAIL, ()) for t in program.tensors)
-    return pins if is_pinned else [*pins, *data.smaller_shapes(program, evidence)]
+    return pins if is_pinned else [*pins * (not attempt), *data.smaller_shapes(program, evidence)]
 
 
 def _descend(

@@ -28,6 +28,7 @@ from dtfuzz.targets.base import (
     Lowered,
     MachineFault,
     Target,
+    TooSlow,
     Unit,
     Unsupported,
 )
@@ -114,6 +115,8 @@ def explain(error: Exception) -> Judgement:
         return unjudged(f"unsupported: {failure}")
     if not isinstance(failure, CompileFailure):
         raise failure
+    if isinstance(failure, TooSlow):
+        return bug(Kind.TIMEOUT, str(failure))
     if classified or is_from_compiler(error):
         return bug(Kind.COMPILE_ERROR, str(failure), failure.frame)
     return bug(Kind.CRASH, str(failure))
