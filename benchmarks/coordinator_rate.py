@@ -96,7 +96,7 @@ class SimulatedPool(Pool):
 
     def unique(self, program):
         """With one more input, which nothing reads."""
-        name = f"x{self.random.randrange(10**6, 10**7)}"
+        name = f"x{self.random.randrange(100, 10_000)}"
         spare = min(program.tensors, key=lambda tensor: len(tensor.values))
         return replace(program, inputs=(*program.inputs, replace(spare, name=name)))
 
