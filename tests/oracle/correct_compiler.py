@@ -56,6 +56,8 @@ def can_widen(op, result, operands):
     if torch.Tag.nondeterministic_seeded in op.tags:
         return False
     tensors = [t for t in operands if isinstance(t, torch.Tensor)]
+    if any(t.is_meta for t in tensors):
+        return False
     shares = any(
         t._is_zerotensor() or t.is_set_to(result) or t.data_ptr() == result.data_ptr()
         for t in tensors
@@ -74,6 +76,17 @@ def reordered(op, args, kwargs):
     if op.overloadpacket in (aten.sum, aten.mean, aten.nansum) and args[0].dim():
         dims = args[1] if len(args) > 1 and args[1] else range(args[0].dim())
         return op(args[0].flip(list(dims)), *args[1:], **kwargs)
+    if (
+        op.overloadpacket in (aten.remainder, aten.fmod)
+        and torch.is_tensor(args[1])
+        and torch.is_tensor(args[0])
+    ):
+        # Eager's fp32 kernel returns NaN when the quotient overflows; its 16-bit ones do not.
+        return (
+            op(args[0].double(), args[1].double()).float()
+            if args[0].dtype == args[1].dtype == torch.float32
+            else op(*args)
+        )
     if op in (aten.mm.default, aten.bmm.default):
         return op(args[0].flip(-1), args[1].flip(-2))
     return op(*args, **kwargs)

@@ -27,7 +27,7 @@ from dtfuzz.campaign.protocol import (
     Request,
     Stage,
 )
-from dtfuzz.campaign.trial import Graph
+from dtfuzz.campaign.trial import Graph, warm_up_oracle
 from dtfuzz.child import FAULTS
 from dtfuzz.coverage import lines
 from dtfuzz.errors import UserError
@@ -98,6 +98,7 @@ class _Executor:
                 torch.accelerator.set_device_index(seat % torch.accelerator.device_count())
         if names:
             settings.warm_up(self._target(str(names[0])))
+            warm_up_oracle()
         if fast and config.coverage:
             self._new_lines = lines.watch(*settings.watched_code())
         if fast:
@@ -127,7 +128,7 @@ class _Executor:
 
     def answer(self, request: Request) -> Done:
         target = self._target(request.target)
-        if request.fuzzing or len(self._kept) > MAX_KEPT:
+        if len(self._kept) > MAX_KEPT:
             self._kept.clear()
             for each in self._targets.values():
                 each.reset()
@@ -179,6 +180,8 @@ class _Executor:
                 except (CompileFailure, Unsupported) as failure:
                     failure.__cause__ = failure.__context__ = None  # they hold whole graphs
                     self._kept[key] = failure.with_traceback(None)
+                except (RuntimeError, IndexError, TypeError, ValueError) as error:
+                    self._kept[key] = Unsupported(f"it cannot be prepared: {first_line(error)}")
             made = self._kept[key]
             graph.lowered, graph.failure = (
                 (made, None) if isinstance(made, Lowered) else (None, made)

@@ -171,15 +171,35 @@ def _signatures(target: str, failure: Failure, setup_digest: str | None) -> tupl
     primary = digest(*common, kernel or (names, sorted(map(str, set(dtypes)))))
     # Other shapes, operand kinds and dtypes give other kernels for the same cause. A patched
     # compiler gets aliases of its own, so that a new fault in a buggy op is not taken for the old.
-    classes = sorted({triggers.dtype_class(dtype) for dtype in dtypes} - {"bool"})
-    return primary, digest(*common, names, classes, setup_digest)
+    used = {
+        triggers.dtype_class(failure.tensors[n].dtype)
+        for n in (node.name, *node.refs)
+        if n in failure.tensors
+    }
+    widest = next((name for name in ("half", "float", "int") if name in used), "bool")
+    aliases = [digest(*common, names, widest, setup_digest)]
+    if program.emulate_casts:
+        # The reducer could not drop the flag, so the bug is a rounding that the flag has missed.
+        aliases.append(digest(*common, Mode.EMULATE_CASTS, setup_digest))
+    return primary, *aliases
+
+
+def front_end_signature(case: Case, setup_digest: str | None) -> str:
+    """For a bug that shows before any code is generated, and so on every device alike."""
+    assert case.judgement.kind
+    return digest(case.judgement.kind.family, case.aten_ops or case.program.ops, setup_digest)
+
+
+def is_signed_zero(judgement: Judgement) -> bool:
+    evidence = judgement.evidence
+    return evidence is not None and evidence.eager == evidence.compiled == 0
 
 
 def _severity(failure: Failure) -> int:
     judgement, evidence = failure.judgement, failure.judgement.evidence
     assert judgement.kind
     if evidence and evidence.eager is not None and evidence.compiled is not None:
-        if evidence.eager == evidence.compiled == 0:
+        if is_signed_zero(judgement):
             return _SIGNED_ZERO
         is_discrete = not isinstance(evidence.eager, float) or evidence.part is Part.GRADIENT
         if judgement.kind is Kind.SCALAR_ROUNDING and is_discrete:

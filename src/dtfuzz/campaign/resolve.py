@@ -114,6 +114,16 @@ class Resolver:
         case, found = self._filed(lead, reduced)
         if naming.error_signature(self.target, reduced.judgement):
             return [(case, found)]
+        if len(reduced.program.nodes) > 1 and naming.is_signed_zero(reduced.judgement):
+            # Legal rounding upstream can hand a zero to an op that is known to lose its sign.
+            ops = set(map(triggers.plain_op, reduced.program.nodes))
+            for trigger, owner in self.knowledge.triggers:
+                if (
+                    (trigger.target, trigger.kind) == (self.target, Kind.VALUE)
+                    and trigger.op in ops
+                    and not trigger.traits
+                ):
+                    return [(replace(case, signatures=(owner, *case.signatures)), found)]
         kind = reduced.judgement.kind
         inner = yield from failing(reduced.parts)
         part = next(

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import torch
+
 from dtfuzz.campaign.protocol import Death, Marker, Outcome, Request, Stage
 from dtfuzz.campaign.resolve import known_in
 from dtfuzz.child import FAULTS, describe_exit
@@ -210,3 +212,11 @@ class Graph:
 
 def _tensors(program: Program) -> triggers.Tensors:
     return {t.name: t for t in program.tensors} | runnable.intermediates(program)
+
+
+def warm_up_oracle() -> None:
+    """Load what torch loads at first use, or every forked run would load it again."""
+    subject = Subject(lambda x: x.softmax(0), lambda n: (torch.ones(3, requires_grad=True),))
+    wrong = run_sets(torch.exp, subject, [0])
+    rule(subject, run_sets(subject.fn, subject, [0]), wrong, explain, samples=SEARCH_SAMPLES)
+    decomposed_calls(torch.exp, (torch.ones(3),))

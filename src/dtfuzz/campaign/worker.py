@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from dtfuzz.campaign.naming import front_end_signature
 from dtfuzz.campaign.protocol import Outcome, Request, Trial
 from dtfuzz.campaign.resolve import Resolver
 from dtfuzz.campaign.sandbox import Sandbox, Stopped
@@ -27,7 +28,7 @@ from dtfuzz.model.messages import (
     WorkerConfig,
 )
 from dtfuzz.model.target import INDUCTOR, TargetName
-from dtfuzz.model.verdict import Verdict
+from dtfuzz.model.verdict import Blame, Verdict
 from dtfuzz.program.graph import Program
 from dtfuzz.reduce.search import Failure, run_together
 
@@ -218,10 +219,21 @@ class Worker:
                 label: self.replay(kind, cases, settings=(setting,))
                 for label, setting in cures.items()
             }
+
+        def front_end(n: int) -> tuple[str, ...]:
+            before_inductor = ablation.get("aot_eager_decomp_partition", ())
+            if (
+                before_inductor[n : n + 1] != [Replay.FAILS]
+                or cases[n].judgement.blame is Blame.EAGER
+            ):
+                return ()
+            return (front_end_signature(cases[n], self._setup_digest),)
+
         elsewhere = {other: self.replay(other, cases) for other in self._targets if other != kind}
         return [
             replace(
                 case,
+                signatures=case.signatures + front_end(n),
                 confirmation=confirmations[n],
                 ablation=tuple((label, results[n]) for label, results in ablation.items()),
                 elsewhere=tuple((other, results[n]) for other, results in elsewhere.items()),

@@ -11,7 +11,7 @@ from dtfuzz.ops import CATALOGUE
 _SHARED_SECONDS = 0.2  # about what a graph adds to its batch's build
 _MEAN_MEMORY = 0.97
 _MEMORY = 0.7  # of an op's yield after each graph that holds it
-_MIN_FACTOR, _MAX_FACTOR = 0.4, 4.0  # no op is starved: bugs also sit where coverage is flat
+_MIN_FACTOR, _MAX_FACTOR = 0.6, 2.5  # no op is starved: bugs also sit where coverage is flat
 _UNTRIED_FACTOR = 2.0
 
 

@@ -17,6 +17,7 @@ _DTYPE = (
 _VARIABLE_PARTS = (
     (re.compile(r"(?:/[\w.+-]+){2,}"), "PATH"),
     (re.compile(r"\{aka .*?\}|(?<=\w)\(.*\)"), ""),
+    (re.compile(r"\{.*?\}|(?<=[\w\]]=)\w+"), "X"),
     (re.compile(_DTYPE, re.IGNORECASE), "T"),
     (re.compile(r"\bT(?: T)+"), "T"),
     (re.compile(r"CPU_CAPABILITY::|AVX\w*::"), ""),

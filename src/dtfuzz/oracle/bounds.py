@@ -158,6 +158,7 @@ _SPECIAL = replace(_FORMULA, ulps=SPECIAL_ULPS, terms=_one, conditioned=True)
 _ARITHMETIC = Bound(DIVIDE_ULPS, pointwise=True, compound=True)
 _MOVE = Bound(local=True)
 _LINEAR = Bound(DIVIDE_ULPS, _same_on_magnitudes, compound=True, accumulates=True, local=True)
+_SCATTERED_SUM = replace(_LINEAR, rounds_inside=True)  # atomic adds, in the result's own dtype
 _STATISTIC = Bound(LIBRARY_ULPS, compound=True, accumulates=True, conditioned=True)
 _NORM = replace(_STATISTIC, squares=True)
 _GRADIENT = "grad_output"
@@ -179,7 +180,8 @@ _TABLE: dict[str, Bound] = {
     """sqrt log log2 log10 log1p expm1 asin acos atan atan2 sinh cosh tanh asinh acosh atanh
     hypot""": _LIBRARY,
     "erf": replace(_LIBRARY, terms=_one),  # ATen's vector erf bounds only its absolute error
-    "rsqrt erfc erfinv ldexp": replace(_LIBRARY, compound=True),
+    "rsqrt erfc ldexp": replace(_LIBRARY, compound=True),
+    "erfinv": replace(_LIBRARY, compound=True, conditioned=True),
     "sin cos tan": replace(_LIBRARY, periodic=True),
     "exp exp2": replace(_LIBRARY, terms=_exponent),
     "pow sigmoid silu mish": replace(_LIBRARY, terms=_exponent, compound=True),
@@ -215,19 +217,21 @@ _TABLE: dict[str, Bound] = {
     "bucketize searchsorted isin": Bound(promotes=True),
     """amax amin aminmax max min cummax cummin sort topk kthvalue median nanmedian mode
     max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d""": Bound(either_zero=True),
-    "arange linspace": Bound(DIVIDE_ULPS, _largest_result, compound=True),
+    "arange linspace": Bound(DIVIDE_ULPS, _largest_result, compound=True, rounds_inside=True),
     """sum nansum mean cumsum trace dot vdot mv mm bmm addmm addmv addr baddbmm addbmm convolution
     convolution_backward avg_pool2d avg_pool2d_backward avg_pool3d avg_pool3d_backward
-    _adaptive_avg_pool2d _adaptive_avg_pool2d_backward max_pool2d_with_indices_backward
-    adaptive_max_pool2d_backward upsample_nearest1d_backward upsample_nearest2d_backward
-    reflection_pad1d_backward reflection_pad2d_backward replication_pad1d_backward
-    replication_pad2d_backward embedding_dense_backward unfold_backward col2im scatter_add
+    _adaptive_avg_pool2d _adaptive_avg_pool2d_backward
+      
     _adaptive_avg_pool3d _adaptive_avg_pool3d_backward max_pool3d_with_indices_backward
     upsample_nearest3d_backward _upsample_nearest_exact1d_backward
     _upsample_nearest_exact2d_backward reflection_pad3d_backward replication_pad3d_backward
-    index_add put nll_loss_forward nll_loss_backward nll_loss2d_forward
+    nll_loss_forward nll_loss_backward nll_loss2d_forward
     nll_loss2d_backward""": _LINEAR,
-    "scatter_reduce": replace(_LINEAR, terms=_scatter_terms, local=False),
+    """max_pool2d_with_indices_backward adaptive_max_pool2d_backward upsample_nearest1d_backward
+    upsample_nearest2d_backward reflection_pad1d_backward reflection_pad2d_backward
+    replication_pad1d_backward replication_pad2d_backward embedding_dense_backward unfold_backward
+    col2im scatter_add index_add put""": _SCATTERED_SUM,
+    "scatter_reduce": replace(_SCATTERED_SUM, terms=_scatter_terms, local=False),
     "prod cumprod": replace(_LINEAR, terms=_partial_products),
     # The weights of a resampling are rounded too, which shifts a share of any input.
     """upsample_linear1d upsample_linear1d_backward upsample_bilinear2d upsample_bilinear2d_backward
@@ -278,7 +282,7 @@ def bound_of(step: Step) -> Bound | None:
     if args.get("decimals"):
         return replace(_ARITHMETIC, conditioned=True)
     if args.get("accumulate"):
-        return _LINEAR
+        return _SCATTERED_SUM
     if step.name in ("max", "min") and "other" in args:
         return BOUNDS["maximum"]
     return bound

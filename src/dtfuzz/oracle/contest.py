@@ -11,9 +11,6 @@ from dtfuzz.model.verdict import Judgement, Kind, Verdict, bug
 from dtfuzz.oracle.judge import FILING_SAMPLES, Ruling, judge
 from dtfuzz.oracle.observe import Results, Subject, observe
 
-# What torch raises for an argument that it refuses.
-REJECTIONS = (RuntimeError, IndexError, ValueError, TypeError, ArithmeticError, AssertionError)
-
 
 @dataclass(frozen=True)
 class Runs:
@@ -58,7 +55,9 @@ def rule(
     found = list(ruling.bugs)
     for n in [n for n in compiled.errors if n in eager.results][:1]:
         found.append((n, explain(compiled.errors[n])))
-    for n in [n for n in eager.errors if n in compiled.results][:1]:
+    # A compiler may well support a dtype that eager has no kernel for.
+    refused = [n for n, error in eager.errors.items() if not isinstance(error, NotImplementedError)]
+    for n in [n for n in refused if n in compiled.results][:1]:
         found.append((n, bug(Kind.MISSING_ERROR, first_line(eager.errors[n]))))
     bugs = [(n, judgement) for n, judgement in found if judgement.is_bug]
     bugs.sort(key=lambda item: list(Kind).index(item[1].kind or Kind.VALUE))

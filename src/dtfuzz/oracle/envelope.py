@@ -130,6 +130,11 @@ def _envelope(passes: list[tuple[Tensor, ...]], dtype: torch.dtype, signed_zeros
     low, high = lows.amin(0), highs.amax(0)
     if dtype.is_floating_point:
         only_nan = low > high
+        # Samples fall short of the extremes when many choices pull the same way.
+        margin = (high - low).nan_to_num(0, 0, 0)
+        is_range = (low > 0) | (high < _NEGATIVE_ZERO)
+        low = torch.where(is_range & ((low - margin).sign() == low.sign()), low - margin, low)
+        high = torch.where(is_range & ((high + margin).sign() == high.sign()), high + margin, high)
         low, high = (
             end.masked_fill(end == _NEGATIVE_ZERO, -0.0).masked_fill(only_nan, torch.nan).to(dtype)
             for end in (low, high)

@@ -57,7 +57,7 @@ class Replay:
                 raise ValueError(step.name)
             results = self._cast(step) if step.name in _CASTS else self._op(step, plan, plan.bound)
             for out, (values, mask) in zip(step.outs, results, strict=True):
-                if out:
+                if out and math.prod(out.shape):
                     self.memory.write(out, values, mask, step)
         except _OP_ERRORS:
             self.unbounded.append(step.name)
@@ -205,7 +205,7 @@ class Replay:
         if self._rules.judging_eager:
             inner = INNER_ULPS * (_EAGER_INNER_SLACK if bound.compound else 1)
             return _EAGER_SLACK * error + (inner + growth) * coarse
-        return error + bound.rounds_inside * INNER_ULPS * coarse
+        return error + bound.rounds_inside * (INNER_ULPS + growth**0.5) * coarse
 
     def _perturb(
         self,
@@ -230,7 +230,8 @@ class Replay:
                 if bound.ulps > BASIC_ULPS:
                     # Maths libraries need not keep subnormal results.
                     floor = math.sqrt(limits.tiny) if bound.squares else limits.tiny
-                    error += (size != 0) * floor
+                    # In fp64 there is no wider reference to say that a zero has underflowed.
+                    error += ((size != 0) | (bound.compound and opmath is torch.float64)) * floor
                 elif opmath is torch.float32:
                     error *= result.float() != result
                 error = error.nan_to_num(0, 0, 0)
@@ -242,6 +243,10 @@ class Replay:
                     found[n] = merged(
                         found[n], marked(terms[n] > limits.max / plan.length, Mask.WIDE)
                     )
+            if step.name == "mul" and self._device.type != "cpu":
+                # A fused multiply-add does not overflow in its product.
+                overflows = result.isfinite() & (result.abs() > limits.max)
+                found[n] = merged(found[n], marked(overflows, Mask.WIDE))
             result = self._flushed(result.to(opmath).double(), opmath)
             if rows.any_random and (bound.compound or bound.either_zero):
                 flip = per_row(rows.chance(2 * _RARE), result) & (result == 0)
@@ -319,6 +324,8 @@ class Replay:
             found[0] = torch.tensor(int(Mask.UNDEFINED), dtype=torch.uint8)
         if not self._rows.any_random or not results[-1].numel():
             return
+        if step.name.startswith("upsample_bi") and not results[0].is_floating_point():
+            found[0] = torch.tensor(int(Mask.WIDE), dtype=torch.uint8)  # its weights are rounded
         signed = args.get(_READS_SIGN.get(step.name, ""))
         if isinstance(signed, Stacked):  # no op promises the sign of a NaN
             is_nan = aligned(signed.rows != signed.rows, results[0].dim())

@@ -135,7 +135,9 @@ def failure_from(error: BaseException) -> CompileFailure | Unsupported | Machine
     message = headline(root)
     if any(map(_is_machine_fault, chain)):
         return MachineFault(message)
-    if any(isinstance(link, NotImplementedError | torch._dynamo.exc.Unsupported) for link in chain):
+    # Dynamo also wraps a failed meta kernel in `Unsupported`, on the way to a fatal error.
+    declined = any(isinstance(link, torch._dynamo.exc.Unsupported) for link in (error, root))
+    if declined or any(isinstance(link, NotImplementedError) for link in chain):
         return Unsupported(message)
     return CompileFailure(message, _innermost_frame(chain))
 
