@@ -33,7 +33,7 @@ def failing(cases, *faults):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--time", default="10m")
+    parser.add_argument("--time", default="12m")
     parser.add_argument("--workers", default="2")
     parser.add_argument("--seed", default="1")
     parser.add_argument("--out", type=Path, default=Path("results"))

@@ -16,6 +16,7 @@ from dtfuzz.reduce.order import TAIL, VECTOR, complexity
 from dtfuzz.reduce.simplify import Edit
 
 T = TypeVar("T")
+SHORT = 4  # nodes
 SHAPE_ROUNDS = 3
 MAX_ROUNDS = 4  # of each phase; what is left after that only makes a reproducer a little longer
 
@@ -91,23 +92,55 @@ def isolate(failure: Failure, same: Same) -> Search[list[Failure]]:
         [failure, *couples],
         key=lambda f: (len(f.program.nodes), not others.isdisjoint(f.program.ops)),
     )
-    for _ in range(len(program.nodes)):
-        candidates = structure.smaller(current.program, current.tensors)
-        if not (better := (yield from _best(current, candidates, same))):
+    return [*alone, (yield from _shorten(current, same))]
+
+
+def _shorten(current: Failure, same: Same) -> Search[Failure]:
+    """Long candidates are dear, so the nodes that can each go are tried all at once."""
+    for _ in range(MAX_ROUNDS):
+        program, tensors = current.program, current.tensors
+        if len(program.nodes) <= SHORT:
+            if not (
+                better := (yield from _best(current, structure.smaller(program, tensors), same))
+            ):
+                break
+            current = better
+            continue
+        cuts = {
+            node.name: structure.without(program, [node.name], tensors) for node in program.nodes
+        }
+        usable = {
+            name: edit.tidy(cut)
+            for name, cut in cuts.items()
+            if cut and cut.outputs and cut.tensors
+        }
+        outcomes = yield list(usable.values())
+        spare = {
+            name: found
+            for name, found in zip(usable, outcomes, strict=True)
+            if found and same(found)
+        }
+        if not spare:
             break
-        current = better
-    return [*alone, current]
+        names, middle = list(spare), len(spare) // 2
+        bolder = (
+            structure.without(program, part, tensors)
+            for part in (names, names[middle:], names[:middle])
+        )
+        current = min(spare.values(), key=lambda found: complexity(found.program))
+        current = (yield from _best(current, bolder, same)) or current
+    return current
 
 
 def canonicalise(failure: Failure, same: Same, is_known: Same = lambda _: False) -> Search[Failure]:
     """A failure that turns out to be known is not worth the compilations that shapes take."""
     current = replace(failure, program=data.settled(failure.program))
-    current = (
-        yield from _best(current, structure.plainer_ops(current.program, current.tensors), same)
-    ) or current
+    if len(current.program.nodes) <= SHORT:
+        plainer = structure.plainer_ops(current.program, current.tensors)
+        current = (yield from _best(current, plainer, same)) or current
     current = (yield from _best(current, _leaps(current), same)) or current
-    if current.judgement.kind is Kind.TIMEOUT:
-        return current  # each further candidate would cost a whole time limit
+    if current.judgement.kind is Kind.TIMEOUT or len(current.program.nodes) > SHORT:
+        return current  # each further candidate would cost a time limit, or a long compilation
     current = yield from _descend(current, simplify.edits, same)
     for attempt in range(0 if is_known(current) else SHAPE_ROUNDS):
         if not (better := (yield from _best(current, _shapes(current, attempt), same))):
