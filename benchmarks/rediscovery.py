@@ -72,9 +72,8 @@ def main():
             or (other.program.backward and other.program.ops == case.program.ops)
         ]
         found += bool(matches)
-        print(
-            f"{name:30}{matches[0].title if matches else 'NOT FOUND: ' + str([c.title for c in cases])}"
-        )
+        missed = f"NOT FOUND: {[case.title for case in cases]}"
+        print(f"{name:30}{matches[0].title if matches else missed}")
     sizes = sorted(len(cases[0].program.nodes) for cases in stored.values())
     print(f"{found} seeds rediscovered, target {TARGET}")
     print(f"{len(stored)} findings; the median reproducer has {sizes[len(sizes) // 2]} ops")

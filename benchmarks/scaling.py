@@ -1,4 +1,4 @@
-"""With warm caches: the time to the first finding, a worker's memory, and two workers against one."""
+"""With warm caches: the time to a first finding, a worker's memory, and 2 workers against 1."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""Graphs checked per CPU-second: a plain warm torch.compile loop against dtfuzz, on the same graphs.
+"""CPU-seconds a graph: a plain warm torch.compile loop against dtfuzz, on the same graphs.
 
 Child processes are counted. Start-up and reduction are left out on both sides.
 """

@@ -107,7 +107,8 @@ def test_the_baseline_gate_fails_on_a_planted_fault_and_its_reproducer_needs_the
         )
 
     (tmp_path / "patch.py").write_text(setup_text("xor_is_or_in_int64"))
-    flags = "--ops bitwise_xor --dtypes int64 --modes forward --graphs 3 --seed 1 --workers 1 --target cpu --no-seeds"
+    flags = "--ops bitwise_xor --dtypes int64 --modes forward --graphs 3 --seed 1"
+    flags += " --workers 1 --target cpu --no-seeds"
     run = dtfuzz(
         "run",
         *flags.split(),

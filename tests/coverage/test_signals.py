@@ -26,7 +26,7 @@ def test_a_line_is_reported_once_and_only_in_watched_files(tmp_path):
 
 def test_rare_features_earn_mutations_and_fruitful_ops_earn_draws():
     coverage = Coverage({"code": set(), "kernel": set(), "cells": set()})
-    for n in range(10):
+    for n in range(80):
         coverage.add(Features(kernel=frozenset({"common", f"rare {n}"})), ["sin"])
         assert not coverage.add(Features(kernel=frozenset({"common"})), ["mm"])["kernel"]
     assert (

@@ -30,7 +30,7 @@ def fault(op, blame="compiled"):
 
 
 def lowering(op, aten=None):
-    """A fault in the lowering of an ATen op: `wrong(L, right, *args)` returns None to stay right."""
+    """A fault in an ATen op's lowering: `wrong(L, right, *args)` returns None to stay right."""
 
     def register(wrong):
         def plant():

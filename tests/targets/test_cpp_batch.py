@@ -41,7 +41,8 @@ def test_batch_built_kernels_are_bit_identical_to_torch_compiles_own(monkeypatch
 
 def test_a_kernel_that_does_not_build_or_that_throws_costs_only_itself():
     def kernel(body):
-        head = '#include <torch/csrc/inductor/cpp_prefix.h>\nextern "C" void kernel(float* out, const int64_t n)'
+        head = "#include <torch/csrc/inductor/cpp_prefix.h>\n"
+        head += 'extern "C" void kernel(float* out, const int64_t n)'
         return cpp_batch.Kernel(["float*", "const int64_t"], f"{head} {{ {body} }}")
 
     good, bad, throwing = map(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -71,7 +71,7 @@ class Progress:
     last_new: float | None = None
     backlog: int = 0
     workers: dict[str, WorkerHealth] = field(default_factory=dict)
-    cpu: Counter[str] = field(default_factory=Counter)
+    cpu: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
 
 
 class Observer:
@@ -99,7 +99,7 @@ class Coordinator:
         self._backlog = Backlog(plan.seed)
         self._jobs: dict[str, Job | None] = {}  # by worker; None while it is idle
         self._batch_size = self._ordered = self._barren = 0
-        self._recent_cpu: Counter[str] = Counter()
+        self._recent_cpu: defaultdict[str, float] = defaultdict(float)
         self._reports: dict[str, str] = {}  # upstream reports, by the digest of their seed
         self._report_of_hit: dict[int, str] = {}
         self._knowledge = Knowledge()
@@ -122,7 +122,7 @@ class Coordinator:
         finally:
             self._pool.close()
         if self.progress.environment:
-            self.progress.cpu["coordinate"] = time.process_time() - self._cpu_at_start  # type: ignore[assignment]
+            self.progress.cpu["coordinate"] = time.process_time() - self._cpu_at_start
             self._heartbeat(force=True)
             self._writer.end()
         return self.progress
@@ -169,7 +169,8 @@ class Coordinator:
             self._begin(greeting)
         elif (ours.torch_version, ours.torch_commit) != (theirs.torch_version, theirs.torch_commit):
             self._say(
-                f"{worker} is refused: it has torch {theirs.torch_version}, not {ours.torch_version}"
+                f"{worker} is refused: it has torch {theirs.torch_version}, "
+                f"not {ours.torch_version}"
             )
             self._pool.dismiss(worker)
             return
@@ -212,7 +213,7 @@ class Coordinator:
     def _next_job(self) -> Job | None:
         plan, left = self._plan, self._graphs_left()
         if plan.reduce and self._backlog:
-            total = self._recent_cpu.total()
+            total = sum(self._recent_cpu.values())
             reducing = sum(isinstance(job, ReduceJob) for job in self._jobs.values()) / len(
                 self._jobs
             )
@@ -260,10 +261,10 @@ class Coordinator:
     def _record(self, worker: str, job: Job | None, result: JobResult) -> None:
         progress = self.progress
         for phase in self._recent_cpu:
-            self._recent_cpu[phase] *= _CPU_MEMORY ** (1 / len(self._jobs))  # type: ignore[assignment]
-        self._recent_cpu.update({k: v for k, v in result.cpu_seconds.items() if k != "start"})
-        progress.cpu.update(result.cpu_seconds)
+            self._recent_cpu[phase] *= _CPU_MEMORY ** (1 / len(self._jobs))
         for phase, seconds in result.cpu_seconds.items():
+            progress.cpu[phase] += seconds
+            self._recent_cpu[phase] += seconds * (phase != "start")
             self._writer.count(f"cpu.{phase}", seconds)
         for notice in result.notices:
             self._say(notice)
@@ -346,7 +347,7 @@ class Coordinator:
                 states = {FuzzJob: "fuzzing", ReduceJob: "reducing"}
                 self._writer.heartbeat(
                     [
-                        replace(health, state=states.get(type(self._jobs.get(name)), "idle"))  # type: ignore[arg-type]
+                        replace(health, state=states.get(type(self._jobs.get(name)), "idle"))
                         for name, health in progress.workers.items()
                     ]
                 )

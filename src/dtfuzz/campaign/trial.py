@@ -153,6 +153,11 @@ class Graph:
 
     def _subject(self, sets: list[Values], device: str) -> Subject:
         inputs = self.program.arguments
+        if device != "cpu":
+            # One transfer for each input: every wait on a shared GPU costs a turn of its time.
+            movable = [t.name for t in self.program.tensors if t.name in sets[0] and not t.on_cpu]
+            moved = {name: torch.stack([s[name] for s in sets]).to(device) for name in movable}
+            sets = [{**s, **{name: moved[name][n] for name in movable}} for n, s in enumerate(sets)]
         return Subject(
             runnable.load(self.program, device),
             lambda n: runnable.arguments(inputs, device, sets[n]),

@@ -5,7 +5,7 @@ It never imports torch. That happens in its sandboxes, which it outlives.
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -51,7 +51,7 @@ class Worker:
         self._sandboxes: dict[tuple[str, bool], Sandbox] = {}
         self._setup_digest: str | None = None
         self._spent = 0.0
-        self._cpu: Counter[str] = Counter()
+        self._cpu: defaultdict[str, float] = defaultdict(float)
         self._stopped = False
 
     def start(self) -> Greeting:

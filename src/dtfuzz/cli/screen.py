@@ -74,18 +74,21 @@ class Screen(Observer):
         if progress.environment is None:
             return {"time": clock, "workers": "starting; the first start builds C++ headers"}
         last = progress.last_new and f", the last {_duration(now - progress.last_new)} ago"
+        targets = ", ".join(progress.targets)
         goal = (
             f" of {self._plan.graphs}" if self._plan.graphs and len(progress.targets) == 1 else ""
         )
         return {
-            "testing": f"torch {progress.environment.torch_version} on {', '.join(progress.targets)}, "
+            "testing": f"torch {progress.environment.torch_version} on {targets}, "
             f"{len(progress.workers)} workers, seed {self._plan.seed}",
             "time": clock,
-            "graphs": f"{progress.graphs}{goal} ({progress.graphs / elapsed:.1f}/s), {progress.input_sets} input sets",
+            "graphs": f"{progress.graphs}{goal} ({progress.graphs / elapsed:.1f}/s), "
+            f"{progress.input_sets} input sets",
             "coverage": ", ".join(
                 f"{count} {signal}" for signal, count in progress.coverage.items()
             ),
-            "findings": f"{progress.findings} ({len(progress.new)} new{last or ''}), {progress.backlog} hits to reduce",
+            "findings": f"{progress.findings} ({len(progress.new)} new{last or ''}), "
+            f"{progress.backlog} hits to reduce",
         }
 
 

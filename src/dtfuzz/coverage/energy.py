@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
@@ -43,7 +44,7 @@ class Coverage:
     def energy(self, features: Iterable[str], mutations: int) -> float:
         """A corpus entry's share of the mutations: more for rare features, less as it is used."""
         rarity = sum(1 / max(self._hits[name], 1) for name in features)
-        return (1 + rarity) ** 0.5 / (1 + mutations) ** 2
+        return math.sqrt(1 + rarity) / (1 + mutations) ** 2
 
     def op_factors(self, ops: Iterable[str]) -> tuple[tuple[str, float], ...]:
         """An op is in few graphs, so its family's yield speaks for it too."""

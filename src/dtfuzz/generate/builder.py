@@ -83,7 +83,7 @@ class Builder:
 
     @property
     def is_full(self) -> bool:
-        """Every op on a large tensor is dear to run and judge 64 times, so such graphs stay short."""
+        """An op on a large tensor is dear to run and judge 64 times, so such graphs stay short."""
         return len(self.nodes) >= (_OPS_IF_LARGE if self.program(()).is_large else MAX_OPS)
 
     def adopt_input(self, item: Input) -> str:
@@ -143,7 +143,7 @@ class Builder:
         assert node
         live = self.live | proposal.live
         args = [live[a.name] if isinstance(a, Ref) else _python(a.value) for a in node.args]
-        autocast = self.header.autocast and TORCH_DTYPES[self.header.autocast]
+        autocast = TORCH_DTYPES[self.header.autocast] if self.header.autocast else None
         tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
         versions, shapes = [t._version for t in tensors], [t.shape for t in tensors]
         try:

@@ -1,4 +1,4 @@
-"""Search for inputs that put an intermediate value on the kinks and ties of the op that reads it."""
+"""Search for inputs that put an intermediate value on the kinks and ties of its reader."""
 
 from __future__ import annotations
 

@@ -75,7 +75,11 @@ def change_op(draft: Draft) -> None:
 
 
 def insert_op(draft: Draft) -> None:
-    draft.follow.add(draft.choices.pick((*draft.program.nodes, *draft.program.tensors)).name)
+    draft.follow.add(
+        draft.choices.pick(
+            [n.name for n in draft.program.nodes] + [t.name for t in draft.program.tensors]
+        )
+    )
 
 
 def splice(draft: Draft) -> None:

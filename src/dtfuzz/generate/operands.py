@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 from dtfuzz.generate.choices import Choices
@@ -71,7 +70,7 @@ def draw_broadcast(choices: Choices, shape: Shape) -> Shape:
 
 def draw_layout(choices: Choices, shape: Shape) -> Layout:
     layout = choices.weighted(_LAYOUTS)
-    fits = len(shape) >= (2 if layout is Layout.TRANSPOSED else 1) and math.prod(shape)
+    fits = len(shape) >= (2 if layout is Layout.TRANSPOSED else 1) and 0 not in shape
     return layout if fits else Layout.CONTIGUOUS
 
 

@@ -113,7 +113,7 @@ def intermediates(program: Program, device: str = "cpu") -> dict[str, Tensor]:
         zip((i.name for i in program.inputs), arguments(program.inputs, device), strict=True)
     )
     scope = {"torch": torch, "F": F}
-    autocast = program.autocast and TORCH_DTYPES[program.autocast]
+    autocast = TORCH_DTYPES[program.autocast] if program.autocast else None
     with torch.autocast(torch.device(device).type, autocast, enabled=autocast is not None):
         for node in program.nodes:
             try:

@@ -85,7 +85,7 @@ def ties(s: _Source) -> Array:
 
 
 def near_scalars(s: _Source) -> Array:
-    """The graph's own scalars, among the neutral values that let one through other ops unchanged."""
+    """The graph's own scalars, among the neutral values that let one through other ops."""
     near = numbers.around(s.scalars, s.dtype)
     return s.mixed(0.6, s.pool(near), s.pool((0, 0, 1, -1))) if near else ties(s)
 
@@ -172,6 +172,7 @@ def _stack(
 ) -> torch.Tensor:
     dtype, size = tensor.dtype, (sum(THEMES.values()), tensor.numel)
     source = _Source(rng, dtype, size, scalars, avoid)
+    values: Array
     if tensor.domain is Domain.INDEX:
         # Half are permutations, since the result of writing one element twice is unspecified.
         values = rng.random(size).argsort(1) % max(tensor.limit, 1)

@@ -25,7 +25,8 @@ _POSITION = re.compile(r"\b(?:[xyzr]\d+(?:_\w+)?|ks\d+|[xyr](?:0_)?(?:index|nume
 _POINTER = r"(?:in_out_ptr|in_ptr|out_ptr|local_buffer_data_)\d+"
 _NUMBER = re.compile(r"(?<![\w.])-?\d+(\.\d*)?(e[-+]?\d+)?(?:LL|L|f)?\b(?!\.)")
 _ASSIGNMENT = re.compile(
-    rf"^(?:[\w:<>,. ]+? )?((?:{_VALUE.pattern}|{_POINTER})(?:\[.*?\])?(?:, \w+)*,?) ([-+*&|]?)= (.+)$"
+    rf"^(?:[\w:<>,. ]+? )?((?:{_VALUE.pattern}|{_POINTER})(?:\[.*?\])?(?:, \w+)*,?)"
+    r" ([-+*&|]?)= (.+)$"
 )
 _CALL = re.compile(r"^(?:return |.*\.store\(|tl\.(?:store|atomic_\w+|device_assert)|atomic_add)")
 _NOISE = (

@@ -221,7 +221,6 @@ _TABLE: dict[str, Bound] = {
     """sum nansum mean cumsum trace dot vdot mv mm bmm addmm addmv addr baddbmm addbmm convolution
     convolution_backward avg_pool2d avg_pool2d_backward avg_pool3d avg_pool3d_backward
     _adaptive_avg_pool2d _adaptive_avg_pool2d_backward
-      
     _adaptive_avg_pool3d _adaptive_avg_pool3d_backward max_pool3d_with_indices_backward
     upsample_nearest3d_backward _upsample_nearest_exact1d_backward
     _upsample_nearest_exact2d_backward reflection_pad3d_backward replication_pad3d_backward

@@ -101,8 +101,10 @@ class Sampler:
         for n in sets:
             if n not in self._inputs:
                 args = tree_leaves(self._subject.arguments(n))
-                self._inputs[n] = {s: contents(args[p]).cpu() for s, p in self.tape.inputs.items()}
-        inputs = {s: torch.stack([self._inputs[n][s] for n in sets]) for s in self.tape.inputs}
+                self._inputs[n] = {s: contents(args[p]) for s, p in self.tape.inputs.items()}
+        inputs = {
+            s: torch.stack([self._inputs[n][s] for n in sets]).cpu() for s in self.tape.inputs
+        }
         claimed = {self.tape.results[key]: values for key, values in claims.items()}
         rows = Rows(samples, len(sets))
         return Replay(self.tape, self.plans, inputs, rows, rules, claimed, careful)

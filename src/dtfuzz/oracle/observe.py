@@ -47,4 +47,4 @@ def _incoming_grad(output: torch.Tensor, random: bool) -> torch.Tensor:
     if not random:
         return torch.ones((), dtype=output.dtype, device=output.device).expand(output.shape)
     values = torch.randn(output.shape, generator=torch.Generator().manual_seed(0))
-    return values.to(output.device, output.dtype)
+    return values.to(output.dtype).to(output.device, non_blocking=True)

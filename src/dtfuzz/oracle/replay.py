@@ -188,13 +188,8 @@ class Replay:
     def _as_recorded(self, plan: Plan, args: Args) -> Args:
         """The arguments in the dtypes, and on the device, that eager's own kernel gets."""
         device = "cpu" if self._rules.judging_eager else self._device
-        own = dict(args)
-        for name, value in plan.args.items():
-            dtypes = iter([plan.own_dtype(name, window) for window in windows(value)])
-            own[name] = map_items(
-                args[name], Stacked, lambda s, d=dtypes: Stacked(s.rows.to(device, next(d)))
-            )
-        return own
+        dtypes = (plan.own_dtype(k, w) for k, value in plan.args.items() for w in windows(value))
+        return map_stacked(args, lambda rows: rows.to(device, next(dtypes)))
 
     def _relative_error(self, plan: Plan, bound: Bound, growth: float) -> float:
         """The bound, as a share of the size of a result. `growth` is what its many terms add."""
@@ -205,7 +200,7 @@ class Replay:
         if self._rules.judging_eager:
             inner = INNER_ULPS * (_EAGER_INNER_SLACK if bound.compound else 1)
             return _EAGER_SLACK * error + (inner + growth) * coarse
-        return error + bound.rounds_inside * (INNER_ULPS + growth**0.5) * coarse
+        return error + bound.rounds_inside * (INNER_ULPS + math.sqrt(growth)) * coarse
 
     def _perturb(
         self,

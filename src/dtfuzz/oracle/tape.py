@@ -109,7 +109,7 @@ def _length(tensor: torch.Tensor) -> int:
 
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.tape = Tape()
         self.owners: list[torch.Tensor] = []  # kept alive, so that no address is used twice
         self.line: tuple[str, int] | None = None
@@ -179,7 +179,7 @@ class _Recorder(TorchDispatchMode):
             self._add(None, operands, outs + _tensors(result), func.overloadpacket.__name__)
         elif not any(out is not None for out in outs):
             for tensor in filter(torch.is_tensor, _tensors(list(named.values()))):
-                self.note_read(tensor)  # type: ignore[arg-type]
+                self.note_read(tensor)
         elif not all(out is None or self._is_known(out) for out in outs):
             self._add(func, operands, outs)
         return result
@@ -208,7 +208,7 @@ class _Recorder(TorchDispatchMode):
     def _add(
         self, op: Any, args: dict[str, Any], outs: list[torch.Tensor | None], name: str = ""
     ) -> None:
-        node = torch._C._current_autograd_node()  # type: ignore[attr-defined]
+        node = torch._C._current_autograd_node()
         line = self.line if node is None else self.line_of_node.get(node._sequence_nr())
         written = tuple(None if out is None else self.window(out, known=True) for out in outs)
         self._computed.update(out.storage for out in written if out)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -96,7 +97,8 @@ def _strangest_position(program: Program, size: int) -> int:
 def _windowed(program: Program, windows: dict[int, tuple[int, int]]) -> Program:
     def cut(tensor: Tensor) -> Tensor:
         spans = (windows.get(size, (0, size)) for size in tensor.shape)
-        array = np.asarray(_array(tensor)[(*(slice(a, a + n) for a, n in spans), ...)])
+        window: Any = (*(slice(a, a + n) for a, n in spans), ...)
+        array = np.asarray(_array(tensor)[window])
         if tensor.domain is Domain.INDEX and tensor.limit in windows:
             start, length = windows[tensor.limit]
             return replace(_holding(tensor, np.asarray((array - start) % length)), limit=length)

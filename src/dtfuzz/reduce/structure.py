@@ -1,4 +1,4 @@
-"""Candidates with fewer ops. A node that is taken out leaves its eager values behind as an input."""
+"""Candidates with fewer ops. A node that is taken out leaves its eager values as an input."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dtfuzz.model.triggers import Tensors
 from dtfuzz.ops import CATALOGUE
 from dtfuzz.program import edit
 from dtfuzz.program.dtypes import DType
-from dtfuzz.program.graph import Form, Literal, Node, Program, Ref
+from dtfuzz.program.graph import Form, Literal, Node, Operand, Program, Ref
 from dtfuzz.reduce.order import CONSTANT, OBSERVER, PRODUCER
 
 
@@ -73,7 +73,7 @@ def smaller(program: Program, tensors: Tensors) -> Iterator[Program | None]:
 
 
 def plainer_ops(program: Program, tensors: Tensors) -> Iterator[Program]:
-    """A bug that needs some reader, producer or constant should always be shown with the same one."""
+    """A bug that needs some reader, producer or constant is always shown with the same one."""
     computed = {node.name for node in program.nodes}
     for node in program.nodes:
         others: list[Node] = []
@@ -89,7 +89,9 @@ def plainer_ops(program: Program, tensors: Tensors) -> Iterator[Program]:
             and value
             and value.values
         ):
-            scalars = [a for a in node.args[1:] if isinstance(a, Ref)] or [Literal(value.values[0])]
+            scalars: list[Operand] = [a for a in node.args[1:] if isinstance(a, Ref)] or [
+                Literal(value.values[0])
+            ]
             others.append(
                 Node(node.name, CONSTANT, (node.args[0], scalars[0], Literal(value.dtype)))
             )

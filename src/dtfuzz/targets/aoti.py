@@ -50,7 +50,9 @@ class AotiTarget(Target):
 
     def narrow(self, scope: Scope) -> Scope:
         modes = tuple(mode for mode in scope.modes if mode is not Mode.BACKWARD)
-        return replace(narrow_to_device(scope, self.name.device_type), modes=modes, favours_constants=True)
+        return replace(
+            narrow_to_device(scope, self.name.device_type), modes=modes, favours_constants=True
+        )
 
     def lower(self, unit: Unit) -> Lowered:
         exports = export_calls(unit)
