@@ -1,0 +1,45 @@
+"""Real kernels from campaigns on torch 2.11 and 2.13, in a folder for each cause."""
+
+from pathlib import Path
+
+import pytest
+
+from dtfuzz.kernels.features import features
+from dtfuzz.kernels.signature import canonical_kernel, canonical_message
+
+FIXTURES = Path(__file__).parent / "fixtures"
+GROUPS = {d.name: [f.read_text() for f in sorted(d.iterdir())] for d in FIXTURES.iterdir()}
+
+
+def test_kernels_share_a_form_just_when_they_share_a_cause():
+    forms = [{canonical_kernel([source]) for source in sources} for sources in GROUPS.values()]
+    assert all(len(form) == 1 and None not in form for form in forms)
+    assert len(set().union(*forms)) == len(GROUPS) >= 10
+
+
+def test_a_triton_kernel_keeps_only_its_primitives_and_dtypes():
+    source = GROUPS["triton-floor_divide"][0]
+    assert canonical_kernel([source]).splitlines() == [
+        "(_ / _) <- load, load",
+        "libdevice.floor(_) <- (_ / _)",
+        "load fp32 <- ",
+        "store fp32 <- libdevice.floor(_)",
+    ]
+    assert canonical_kernel([source.replace("*fp32", "*fp64")]) != canonical_kernel([source])
+
+
+def test_features_tell_a_vector_loop_from_its_masked_tail():
+    found = features(GROUPS["cpp-fmod"][:1])
+    assert {"_.fmod(_) @fp32 vector", "_.fmod(_) @fp32 masked", "load => _.fmod(_)"} <= found
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("cannot be converted to type c10::Half", "cannot be converted to type int8_t"),
+        ("expected size 3==17, stride [1, 2]", "expected size 32==1, stride [4]"),
+        ("n.args[0]=empty, placeholders={arg1_1}", "n.args[0]=permute, placeholders={a, b}"),
+    ],
+)
+def test_messages_that_differ_only_in_their_particulars_are_one(one, other):
+    assert canonical_message(one) == canonical_message(other) != canonical_message("no such op")
