@@ -57,6 +57,8 @@ def measure(name, count, seed, folder):
     done = subprocess.run(command, env=os.environ | environ, capture_output=True, check=True)
     plain = float(done.stdout.splitlines()[-1]) / len(files)
     campaign = ["--graphs", count, "--workers", 1, "--target", "cpu", "--db", folder / "bench.db"]
+    warm = ["--graphs", 9, "--workers", 1, "--target", "cpu", "--db", folder / "warm.db"]
+    dtfuzz("run", "--no-seeds", "--skip-ops", "division", "--seed", seed + 1, *warm)  # C++ headers
     run = dtfuzz("run", "--blind", "--no-seeds", "--no-reduce", *campaign, *flags)
     ours = (run["cpu_seconds"]["fuzz"] + run["cpu_seconds"]["coordinate"]) / run["graphs"]
     print(
@@ -70,7 +72,7 @@ def measure(name, count, seed, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=96)
+    parser.add_argument("--count", type=int, default=128)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--only", choices=TARGETS)
     parser.add_argument("--plain", nargs="+", help=argparse.SUPPRESS)

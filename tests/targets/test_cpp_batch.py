@@ -24,11 +24,13 @@ def test_batch_built_kernels_are_bit_identical_to_torch_compiles_own(monkeypatch
     lowered = [target.lower(Unit(runnable.load(p, "cpu"), runnable.calls(p, "cpu"))) for p in drawn]
     with pytest.raises(NotBuilt):
         lowered[0].load()(*runnable.calls(drawn[0], "cpu")[0])
+    kernels = list(target._waiting)
     target.link()
-    compared = 0
+    compared, checked = 0, []
     for program, batched in zip(drawn, lowered, strict=True):
         subject = subject_of(program, values.input_sets(program, 0))
         ours = run_sets(batched.load(), subject, range(values.INPUT_SETS)).results
+        checked.append((batched, subject, ours))
         torch._inductor.codecache.PyCodeCache.cache_clear()
         plain = torch.compile(runnable.load(program, "cpu"), dynamic=False)
         theirs = run_sets(plain, subject, range(values.INPUT_SETS)).results
@@ -36,6 +38,12 @@ def test_batch_built_kernels_are_bit_identical_to_torch_compiles_own(monkeypatch
         assert all(identical(ours[n][key], theirs[n][key]).all() for n in ours for key in ours[n])
         compared += len(ours)
     assert compared > 4 * values.INPUT_SETS
+    cpp_batch.build(kernels, optimised=False)
+    for batched, subject, expected in checked:
+        quick = run_sets(batched.load(), subject, expected).results
+        assert all(
+            identical(quick[n][key], expected[n][key]).all() for n in quick for key in quick[n]
+        )
     target.reset()
 
 

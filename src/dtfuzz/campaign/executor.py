@@ -27,7 +27,7 @@ from dtfuzz.campaign.protocol import (
     Request,
     Stage,
 )
-from dtfuzz.campaign.trial import Graph, warm_up_oracle
+from dtfuzz.campaign.trial import HANG_SECONDS, Graph, warm_up_oracle
 from dtfuzz.child import FAULTS
 from dtfuzz.coverage import lines
 from dtfuzz.errors import UserError
@@ -190,6 +190,7 @@ class _Executor:
             if self._new_lines and request.fuzzing:
                 graph.code = self._new_lines()
         self._marker.move(0, Stage.LINK)
+        target.exploring = request.fuzzing
         target.link()
 
     def _run(self, graphs: Sequence[Graph], request: Request) -> bool:
@@ -232,6 +233,9 @@ class _Executor:
                 os.kill(os.getpid(), signal.SIGKILL)
             position = self._marker.read()
             at = [graph.number for graph in graphs].index(position.trial)
+            if position.stage is Stage.EAGER and graphs[at].give_up_set(position.input_set):
+                graphs = graphs[at:]
+                continue
             self._connection.send(graphs[at].write_up(Death(position, code)))
             graphs = graphs[at + 1 :]
         return True
@@ -261,12 +265,15 @@ def _lowering_limit() -> Iterator[None]:
 
     signal.signal(signal.SIGVTALRM, interrupt)
     signal.setitimer(signal.ITIMER_VIRTUAL, LOWERING_SECONDS)
+    # No handler runs while a kernel spins, and lowering runs those that are built at once.
+    signal.setitimer(signal.ITIMER_PROF, LOWERING_SECONDS + HANG_SECONDS)
     try:
         yield
     except _OutOfTime:
         raise TooSlow(f"the compiler does not finish in {LOWERING_SECONDS} CPU-seconds") from None
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 def _cpu_seconds() -> float:

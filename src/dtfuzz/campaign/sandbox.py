@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import time
 from dataclasses import replace
 
@@ -76,7 +77,9 @@ class Sandbox:
             position = self._marker.read()
             self.close()
             self.restarts += 1
-            is_fault = isinstance(trouble, TimeoutError) or (code is not None and -code in FAULTS)
+            is_fault = isinstance(trouble, TimeoutError) or (
+                code is not None and -code in (*FAULTS, signal.SIGPROF)
+            )
             if is_fault and position.stage not in (Stage.IDLE, Stage.LINK):
                 trial = trials[position.trial]
                 if trial.death or position.stage is Stage.GENERATE:

@@ -38,6 +38,7 @@ from dtfuzz.targets.dynamo import explain
 # CPU time, so that a busy machine cannot fake a hang. A call takes under a millisecond, or a few
 # seconds if a graph break makes it compile.
 HANG_SECONDS = 6
+MAX_DEADLY_SETS = 16
 THREADED_ELEMENTS = 8192  # Inductor threads a loop from 512 elements a thread; test some, not all
 _SMALL = 64  # elements; a larger case is still on its way to the canonical form
 _PLUMBING = {"_to_copy", "copy", "clone", "ones", "zeros", "zeros_like", "empty", "empty_like"}
@@ -55,6 +56,7 @@ class Graph:
     failure: CompileFailure | Unsupported | None = None
     code: frozenset[str] = frozenset()
     cpu_seconds: float = 0.0
+    _deadly: set[int] = field(default_factory=set, init=False)
     _started: float = field(default_factory=time.process_time, init=False)
     _tensors: triggers.Tensors | None = field(default=None, init=False)
 
@@ -79,12 +81,17 @@ class Graph:
         self._started = time.process_time()
         sets = self._input_sets()
         subject = self._subject(sets, self.target.device)
-        numbers = list(range(len(sets)))
+        numbers = [n for n in range(len(sets)) if n not in self._deadly]
+
+        def noting(n: int) -> contextlib.AbstractContextManager[None]:
+            marker.move(self.number, Stage.EAGER, n)
+            return contextlib.nullcontext()
+
         if self.target.device != "cpu":
             # A bad index poisons a GPU's context, and a zero divisor there raises nothing.
             on_cpu = self._subject(sets, "cpu")
             numbers = list(run_sets(on_cpu.fn, on_cpu, numbers).results)
-        eager = run_sets(subject.fn, subject, numbers)
+        eager = run_sets(subject.fn, subject, numbers, noting)
         try:
             compiled_fn = self._compiled()
         except (CompileFailure, Unsupported) as failure:
@@ -102,6 +109,12 @@ class Graph:
             subject, eager, compiled, explain, emulates_casts=emulates_casts, samples=samples
         )
         return self._outcome(ruling, sets, len(compiled.results) + len(compiled.errors))
+
+    def give_up_set(self, input_set: int) -> bool:
+        """Leave out a set that kills eager, as INT_MIN / -1 does. False if too many have."""
+        is_new = input_set not in self._deadly
+        self._deadly.add(input_set)
+        return is_new and len(self._deadly) <= MAX_DEADLY_SETS
 
     def write_up(self, death: Death) -> Outcome:
         """The outcome of a graph whose process died."""

@@ -128,7 +128,7 @@ def _pool(config: WorkerConfig, workers: int | None, ray: str | None) -> Pool:
     if ray is None:
         return LocalPool(config, workers or default_workers())
     if find_spec("ray") is None:
-        raise UserError("--ray needs Ray: pip install 'dtfuzz[ray]'")
+        raise UserError("--ray needs Ray: in dtfuzz's folder, pip install '.[ray]'")
     from dtfuzz.campaign.ray_pool import RayPool
 
     return RayPool(config, ray, workers)

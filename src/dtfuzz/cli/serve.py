@@ -37,7 +37,7 @@ def serve(
 ) -> None:
     """Serve a read-only dashboard, a JSON API and metrics, beside a campaign or after it."""
     if missing := [name for name in _EXTRA if find_spec(name) is None]:
-        raise UserError(f"the dashboard needs {', '.join(missing)}: pip install 'dtfuzz[web]'")
+        raise UserError(f"the dashboard needs {', '.join(missing)}: install the `web` extra")
     from dtfuzz.web import server
     from dtfuzz.web.app import create_app
 

@@ -22,6 +22,10 @@ class CompileFailure(Exception):
         self.frame = frame  # the innermost compiler frame, as "path/in/torch.py:function"
 
 
+class TooSlow(CompileFailure):
+    """The compiler did not finish in time."""
+
+
 class Unsupported(Exception):
     """The target declines the function, as it may: counted, never filed."""
 
@@ -53,6 +57,7 @@ class Target(ABC):
     """Compiles for one back end and device, in two steps so that builds can be shared."""
 
     batch_size = 1  # graphs worth lowering before one `link`
+    exploring = False  # the next `link` is for new graphs, and need not use the shipping flags
 
     def __init__(self, name: TargetName, *, fast: bool) -> None:
         """Without `fast`, only the public API is used. Raises UserError if it cannot run here."""

@@ -21,6 +21,7 @@ _ENTRY = re.compile(r'extern "C"\s+(?:__declspec\(dllexport\)\s+)?void\s+kernel\
 _INCLUDE = re.compile(r"^\s*#include .*$", re.MULTILINE)
 _CULPRIT = re.compile(r"dtfuzz_kernel_(\d+):\d+(?::\d+)?: +(?:error|required from here)")
 _WORD = "int64_t"
+QUICK_LEVEL = "O0"
 
 
 class Kernel:
@@ -48,20 +49,24 @@ def can_batch(argtypes: Sequence[str], source: str) -> bool:
     return are_words and len(_ENTRY.findall(source)) == 1
 
 
-def build(kernels: Sequence[Kernel]) -> None:
-    """Bind each kernel to its code, or give it its `failure`."""
+def build(kernels: Sequence[Kernel], optimised: bool = True) -> None:
+    """Bind each kernel to its code, or give it its `failure`. `optimised`: at shipping flags."""
     groups: dict[tuple[tuple[str, ...], str], list[Kernel]] = {}
     for kernel in kernels:
         groups.setdefault((kernel.argtypes, kernel.source), []).append(kernel)
-    _build(list(groups.values()))
+    _build(list(groups.values()), optimised)
 
 
-def _build(groups: list[list[Kernel]]) -> None:
+def _build(groups: list[list[Kernel]], optimised: bool) -> None:
     if not groups:
         return
     try:
         source = _combined([group[0] for group in groups])
-        entry = CppPythonBindingsCodeCache.load_pybinding([_WORD, _WORD], source)
+        # Given a separate kernel, even an empty one, Inductor builds the rest as mere glue.
+        with torch._inductor.config.patch({"aot_inductor.compile_wrapper_opt_level": QUICK_LEVEL}):
+            entry = CppPythonBindingsCodeCache.load_pybinding(
+                [_WORD, _WORD], source, kernel_code=None if optimised else ""
+            )
     except Exception as error:
         failure = failure_from(error)
         if isinstance(failure, MachineFault):
@@ -74,7 +79,7 @@ def _build(groups: list[list[Kernel]]) -> None:
         named = {int(number) for number in _CULPRIT.findall(str(error))}
         parts = [[groups[n]] for n in named] + [[g for n, g in enumerate(groups) if n not in named]]
         for part in parts if named else (groups[::2], groups[1::2]):
-            _build(part)
+            _build(part, optimised)
         return
     for number, group in enumerate(groups):
         for kernel in group:

@@ -51,7 +51,7 @@ class HelionTarget(Target):
         except Exception as error:
             raise UserError(
                 f"{name} needs a Helion that works with this torch "
-                f"(pip install 'dtfuzz[helion]'): {headline(error)}"
+                f"(install dtfuzz's `helion` extra): {headline(error)}"
             ) from error
 
     def narrow(self, scope: Scope) -> Scope:

@@ -22,6 +22,7 @@ from dtfuzz.targets.base import Function, Lowered, Target, Unit
 from dtfuzz.targets.dynamo import narrow_to_device, prime
 
 CPU_BATCH = 32  # the compiler's start-up is then under a tenth of a batch's cost
+OPTIMISED_EVERY = 4  # batches; some bugs come from the C++ optimiser, which is a third of a build
 DEVICE_BATCH = 4  # nothing is shared, and a poisoned context costs the rest a second lowering
 # The methods through which generated wrappers hand over source, with the position of the source.
 _SOURCE_HOOKS = {"cpp_pybinding": 1, "triton": 1, "metal": 1}
@@ -37,6 +38,7 @@ class InductorTarget(Target):
             require_cpp_compiler()
         self._defers = fast and on_cpu and _can_defer()
         self._waiting: list[cpp_batch.Kernel] = []
+        self._explored = 0
         self.batch_size = CPU_BATCH if on_cpu else DEVICE_BATCH
 
     def narrow(self, scope: Scope) -> Scope:
@@ -61,7 +63,9 @@ class InductorTarget(Target):
 
     def link(self) -> None:
         waiting, self._waiting = self._waiting, []
-        cpp_batch.build(waiting)
+        optimised = not self.exploring or self._explored % OPTIMISED_EVERY == 0
+        self._explored += self.exploring
+        cpp_batch.build(waiting, optimised)
 
     def reset(self) -> None:
         torch.compiler.reset()

@@ -21,6 +21,7 @@ _MODULES = (
 signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # asks for GPUs without a context
+os.environ.setdefault("SYMPY_CACHE_SIZE", "50000")  # graphs repeat their index expressions
 gc.disable()
 for module in _MODULES:
     # A child meets the same error when it imports the module itself, and can report it.
