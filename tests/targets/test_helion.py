@@ -39,7 +39,7 @@ def unit(*nodes):
 
 def test_it_says_why_it_cannot_run(monkeypatch):
     monkeypatch.setitem(sys.modules, "helion.exc", None)
-    with pytest.raises(UserError, match=r"dtfuzz\[helion\]"):
+    with pytest.raises(UserError, match="`helion` extra"):
         target()
     with pytest.raises(UserError, match="needs a GPU"):
         target("helion:cpu")

@@ -123,4 +123,4 @@ def test_refusals(db, tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert dtfuzz("serve", "--db", db, "--port", taken.getsockname()[1]).refused("in use")
     monkeypatch.setitem(sys.modules, "flask", None)
-    assert dtfuzz("serve", "--db", db).refused("pip install 'dtfuzz[web]'")
+    assert dtfuzz("serve", "--db", db).refused("install the `web` extra")
