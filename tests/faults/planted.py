@@ -74,8 +74,12 @@ def is_fused(x):
 def emit(name, code):
     from torch._inductor.codegen.cpp import CppOverrides, CppVecOverrides
 
+    def override(x):
+        return code.format(x=x)
+
+    override.__name__ = name  # Inductor finds an override's scalar twin by its name
     for overrides in (CppOverrides, CppVecOverrides):
-        setattr(overrides, name, staticmethod(lambda x: code.format(x=x)))
+        setattr(overrides, name, staticmethod(override))
 
 
 def decompose(name, wrong):
@@ -107,7 +111,7 @@ def wrong_tail_lane(L, right, x):
     from torch._inductor.virtualized import ops
 
     result, size = right(x), x.get_size()
-    if not size or not size[-1].is_number or size[-1] < 8 or size[-1] % 8 == 0:
+    if not size or not str(size[-1]).isdigit() or size[-1] < 8 or size[-1] % 8 == 0:
         return None
     load = result.make_loader()
 
@@ -190,7 +194,7 @@ def rounds_half_up(L, right, x, *decimals):
 @lowering("amin")
 def reduction_skips_an_element(L, right, x, dims=None, *rest):
     size = x.get_size()
-    if dims and size[dims[0]].is_number and size[dims[0]] > 1:
+    if dims and str(size[dims[0]]).isdigit() and size[dims[0]] > 1:
         return right(L.slice(x, dims[0], 1, size[dims[0]]), dims, *rest)
     return None
 

@@ -5,8 +5,11 @@ from __future__ import annotations
 import random
 import time
 from collections import Counter
+from collections.abc import Iterable
 
-from dtfuzz.model.finding import Hit
+from dtfuzz.model.finding import Hit, Trigger
+from dtfuzz.model.triggers import plain_op
+from dtfuzz.model.verdict import Kind
 
 AUDIT_SHARE = 1 / 20  # of familiar hits, reduced anyway to measure how often attribution errs
 HITS_PER_JOB = 8  # their candidates share each C++ build
@@ -23,6 +26,7 @@ class Backlog:
         self._random = random.Random(seed)
         self._waiting: dict[bool, dict[int, Hit]] = {False: {}, True: {}}  # by familiarity
         self._patient_until = 0.0
+        self._guilty: set[tuple[Kind, str]] = set()
         self._reduced: Counter[tuple[object, str]] = Counter()
 
     def __len__(self) -> int:
@@ -59,6 +63,11 @@ class Backlog:
     def audits(self, hits: list[tuple[int, Hit]]) -> frozenset[int]:
         return frozenset(hit_id for hit_id, _ in hits if self._random.random() < AUDIT_SHARE)
 
-    def _staleness(self, hit: Hit) -> int:
-        """An op that keeps turning up in hits of one kind is probably the cause of this one too."""
-        return max(self._reduced[hit.judgement.kind, op] for op in hit.program.ops)
+    def learn(self, triggers: Iterable[Trigger]) -> None:
+        self._guilty.update((trigger.kind, trigger.op) for trigger in triggers)
+
+    def _staleness(self, hit: Hit) -> tuple[bool, int]:
+        """An op found guilty since, or one that keeps turning up, probably causes this hit too."""
+        kind = hit.judgement.kind or Kind.VALUE
+        is_suspect = any((kind.family, plain_op(n)) in self._guilty for n in hit.program.nodes)
+        return is_suspect, max(self._reduced[kind, op] for op in hit.program.ops)

@@ -198,6 +198,7 @@ class Coordinator:
             if plan.use_seeds or not is_seed:
                 tried = not is_seed or (bool(entry.features) and not is_fresh_build)
                 self._schedule.add(entry.program, entry.features, is_seed, tried)
+        self._backlog.learn(trigger for trigger, _ in writer.knowledge()[1])
         for hit_id, hit in writer.backlog():
             if hit.target in greeting.targets:
                 self._backlog.add(hit_id, hit)
@@ -316,6 +317,7 @@ class Coordinator:
         for case, triggers in resolution.cases:
             recorded = writer.record_case(case, triggers)
             self._learnt = True
+            self._backlog.learn(triggers)
             if report:
                 writer.link_report(recorded.finding_id, report)
             progress.findings += recorded.new

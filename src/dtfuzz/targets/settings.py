@@ -85,7 +85,7 @@ def watched_code() -> tuple[str, tuple[str, ...]]:
 
 def warm_up(target: Target) -> None:
     """Compile one trivial function. If even that fails, the machine is at fault and not torch."""
-    if target.name.backend in (INDUCTOR, "aoti"):
+    if target.device == "cpu" and target.name.backend in (INDUCTOR, "aoti"):
         _find_vector_extensions()
     if target.name.backend != INDUCTOR:
         return
