@@ -37,6 +37,7 @@ def test_features_tell_a_vector_loop_from_its_masked_tail():
     ("one", "other"),
     [
         ("cannot be converted to type c10::Half", "cannot be converted to type int8_t"),
+        ("RuntimeError: lshift: Expected an int", "RuntimeError: rshift: Expected an int"),
         ("expected size 3==17, stride [1, 2]", "expected size 32==1, stride [4]"),
         ("n.args[0]=empty, placeholders={arg1_1}", "n.args[0]=permute, placeholders={a, b}"),
     ],

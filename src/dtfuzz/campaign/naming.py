@@ -177,7 +177,8 @@ def _signatures(target: str, failure: Failure, setup_digest: str | None) -> tupl
         if n in failure.tensors
     }
     widest = next((name for name in ("half", "float", "int") if name in used), "bool")
-    aliases = [digest(*common, names, widest, setup_digest)]
+    # A wrong promotion rule is one bug, whichever dtypes it is asked about.
+    aliases = [digest(*common, names, judgement.kind is Kind.DTYPE or widest, setup_digest)]
     if program.emulate_casts:
         # The reducer could not drop the flag, so the bug is a rounding that the flag has missed.
         aliases.append(digest(*common, Mode.EMULATE_CASTS, setup_digest))

@@ -18,6 +18,7 @@ _VARIABLE_PARTS = (
     (re.compile(r"(?:/[\w.+-]+){2,}"), "PATH"),
     (re.compile(r"\{aka .*?\}|(?<=\w)\(.*\)"), ""),
     (re.compile(r"\{.*?\}|(?<=[\w\]]=)\w+"), "X"),
+    (re.compile(r"(?<=Error: )\w+(?:\(\))?: "), ""),  # the op that a shared check speaks for
     (re.compile(_DTYPE, re.IGNORECASE), "T"),
     (re.compile(r"\bT(?: T)+"), "T"),
     (re.compile(r"CPU_CAPABILITY::|AVX\w*::"), ""),
