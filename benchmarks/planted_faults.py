@@ -64,8 +64,10 @@ def main():
     owners, unplaced = defaultdict(list), []
     for item in planted:
         names = [n for n, f in FAULTS.items() if f.op in map(plain_op, item[1].program.nodes)]
-        (owners[names[0]] if len(names) == 1 else unplaced).append(item)
-    for name in FAULTS:  # a composite op, or two faulty ones: plant one fault at a time
+        (owners[names[0]] if len(names) == 1 and not item[1].program.backward else unplaced).append(
+            item
+        )
+    for name in FAULTS:  # a composite op, a gradient or two faulty ops: plant one fault at a time
         found = failing(unplaced, name) if unplaced else []
         owners[name] += found
         unplaced = [item for item in unplaced if item not in found]
