@@ -85,6 +85,12 @@ def test_the_guide_steers_away_from_a_known_bug_but_never_from_required_ops():
     assert casts(known, ["to"]) >= 80
 
 
+def test_the_guide_does_not_starve_int64():
+    scope = make_scope(dtypes=["bf16", "int64"], modes=["forward"])
+    drawn = [graphs.generate(Seeded(n), scope, Guide(scope, Knowledge()), 1) for n in range(100)]
+    assert sum(all(t.dtype is DType.INT64 for t in p.tensors) for p in drawn) > 20
+
+
 def test_input_sets_hold_the_graphs_scalar_and_put_an_intermediate_on_it():
     nodes = (
         Node("t0", "mul", (Ref("x0"), Literal(7))),

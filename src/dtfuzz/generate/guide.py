@@ -11,13 +11,14 @@ from dtfuzz.model.messages import Knowledge, Scope
 from dtfuzz.model.triggers import Types, matching, plain_op
 from dtfuzz.model.verdict import Kind
 from dtfuzz.ops import CATALOGUE
+from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Node, Program
 
 CANDIDATES = 3  # trying a node in eager costs a thousandth of compiling it
 # Known bugs keep a share, since a new one may need the same op.
 _AVOID_CHANCE, _AVOID_CHANCE_IF_VALUES_MATTER = 0.9, 0.4
 _VALUE_AVOID_CHANCE = 0.9
-_FLOAT_APPEAL = 0.6
+_COMMON_APPEAL = 0.6
 
 
 class Guide:
@@ -50,9 +51,9 @@ class Guide:
         cells = cells_of(program, node, types)
         fused = any(name not in {item.name for item in program.inputs} for name in node.refs)
         new_dtype = any(cell.rpartition("|")[0] not in self._met for cell in cells)
-        # Novelty alone would favour the rare dtypes, although most bugs are in the floats.
-        has_float = any(dtype.is_float for dtype, _ in types.values())
-        return len(cells - self._seen) / len(cells) + new_dtype + fused + _FLOAT_APPEAL * has_float
+        # Novelty alone would favour the rare dtypes, although most bugs are in the common ones.
+        is_common = any(dtype.is_float or dtype is DType.INT64 for dtype, _ in types.values())
+        return len(cells - self._seen) / len(cells) + new_dtype + fused + _COMMON_APPEAL * is_common
 
     def values_to_avoid(self, choices: Choices, program: Program, types: Types) -> frozenset[str]:
         """The value classes that would only show a known bug in this program again."""
