@@ -14,7 +14,7 @@ fuzz: $(VENV)/.product
 	$(BIN)/dtfuzz triage
 
 test: $(VENV)/.development
-	$(BIN)/python -m pytest -n auto --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n auto --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .

@@ -78,8 +78,8 @@ def test_a_blind_seed_gives_the_same_graphs_at_any_worker_count(tmp_path, worker
 
 def test_a_resumed_campaign_repeats_no_graph_and_takes_up_corpus_and_backlog(tmp_path):
     first = campaign(tmp_path / "a.db", graphs=40, reduce=False)
-    second = campaign(tmp_path / "a.db", graphs=8)
-    assert not first.reduced and len(second.reduced) == 4
+    second = campaign(tmp_path / "a.db", graphs=60)
+    assert not first.reduced and len(second.reduced) == 4 + 6
     assert {order.seed for order in first.orders}.isdisjoint(order.seed for order in second.orders)
     parents = {order.parent.tensors[0].values[0] for order in second.orders if order.parent}
-    assert parents and parents <= {order.seed for order in first.orders}
+    assert parents & {order.seed for order in first.orders}

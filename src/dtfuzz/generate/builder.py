@@ -152,10 +152,12 @@ class Builder:
         except Exception:
             return False
         proposal.live[node.name] = value
-        written = sum(t._version != version for t, version in zip(tensors, versions, strict=True))
+        written = [t for t, version in zip(tensors, versions, strict=True) if t._version != version]
+        if any(0 in tensor.stride() for tensor in written):
+            return False  # several of its elements are one location
         proposal.writes = bool(written)
         # Reading what is being written has no defined result; resizing an `out=` is deprecated.
-        if written > 1 or shapes != [tensor.shape for tensor in tensors]:
+        if len(written) > 1 or shapes != [tensor.shape for tensor in tensors]:
             return False
         is_tensor = isinstance(value, torch.Tensor) and value.dtype in DTYPES
         return is_tensor and value.numel() <= MAX_ELEMENTS and value.dim() <= MAX_RANK

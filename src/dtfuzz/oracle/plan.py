@@ -32,9 +32,11 @@ class Plan:
     length: int  # an upper estimate of the terms in one result
 
     @property
-    def has_half(self) -> bool:
+    def has_narrow_operand(self) -> bool:
+        """Whether eager's kernel may compute a part in less precision than a replay does."""
         operands = (w.dtype for value in self.args.values() for w in windows(value))
-        return any(dtype in HALVES for dtype in (self.dtype, *operands))
+        floats = {dtype for dtype in (self.dtype, *operands) if dtype and dtype.is_floating_point}
+        return len(floats) > 1 or not floats.isdisjoint(HALVES)
 
     def own_dtype(self, name: str, operand: Window) -> torch.dtype | None:
         """The dtype in which to hand an operand to eager's own kernel."""

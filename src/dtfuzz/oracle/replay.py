@@ -168,7 +168,7 @@ class Replay:
             picks = picks.masked_fill(rows.as_eager, plan.as_eager - 1)
         for n, (way, dtype) in enumerate(others, 1):
             self._overlay(results, picks == n, step, bound, _in_dtype(args | way, dtype))
-        if bound.compound and (plan.has_half or self._device.type != "cpu"):
+        if bound.compound and (plan.has_narrow_operand or self._device.type != "cpu"):
             own = self._as_recorded(plan, args)
             self._overlay(results, rows.as_eager | rows.chance(2 * _RARE), step, bound, own)
         return results
@@ -226,7 +226,8 @@ class Replay:
                     # Maths libraries need not keep subnormal results.
                     floor = math.sqrt(limits.tiny) if bound.squares else limits.tiny
                     # In fp64 there is no wider reference to say that a zero has underflowed.
-                    error += ((size != 0) | (bound.compound and opmath is torch.float64)) * floor
+                    may_underflow = (size != 0) | (bound.compound and opmath is torch.float64)
+                    error += may_underflow.double() * floor
                 elif opmath is torch.float32:
                     error *= result.float() != result
                 error = error.nan_to_num(0, 0, 0)
@@ -321,6 +322,12 @@ class Replay:
             return
         if step.name.startswith("upsample_bi") and not results[0].is_floating_point():
             found[0] = torch.tensor(int(Mask.WIDE), dtype=torch.uint8)  # its weights are rounded
+        if bound.compound and not bound.pointwise and results[0].is_floating_point():
+            # From finite operands, this is an overflow inside one formula that another may avoid.
+            lost = ~results[0].isfinite()
+            if lost.any() and any(t.numel() for t in stacked_in(args)):
+                special = masks.worst_in_row([~t.isfinite() for t in stacked_in(args)])
+                found[0] = merged(found[0], marked(lost & per_row(~special, lost), Mask.WIDE))
         signed = args.get(_READS_SIGN.get(step.name, ""))
         if isinstance(signed, Stacked):  # no op promises the sign of a NaN
             is_nan = aligned(signed.rows != signed.rows, results[0].dim())
