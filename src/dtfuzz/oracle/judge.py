@@ -188,6 +188,10 @@ class _Trial:
         )
         self.causes.add(Cause.ZERO if zeros_only else Cause.FP32)
         suspect = unexplained(self.compiled)
+        # Eager may overflow inside a kernel, so only a wrong finite result counts against it.
+        odd = {
+            key: left & self.eager[key].isfinite() for key, left in unexplained(self.eager).items()
+        }
         # Unrounded scalars are so common that they would hide other bugs: look past them first.
         scalar_steps = [s for s, plan in sampler.plans.items() if len(plan.scalars) > plan.as_eager]
         lenient = replace(rules, free_scalars=frozenset(scalar_steps))
@@ -197,7 +201,7 @@ class _Trial:
         elif scalar_steps and (outlier := self._search(sampler, self.compiled, suspect, rules)):
             self._file_scalar(outlier, rules)
         elif outlier := self._search(
-            sampler, self.eager, unexplained(self.eager), replace(lenient, judging_eager=True)
+            sampler, self.eager, odd, replace(lenient, judging_eager=True)
         ):
             self._file(outlier, Blame.EAGER, rules)
 

@@ -147,7 +147,11 @@ class _Recorder(TorchDispatchMode):
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func.is_view or torch.Tag.inplace_view in func.tags:
+        # Ops on autograd's symbolic zeros work out their result's shape on meta tensors.
+        on_meta = any(t is not None and t.is_meta for t in _tensors(args)) or "meta" in str(
+            kwargs.get("device")
+        )
+        if on_meta or func.is_view or torch.Tag.inplace_view in func.tags:
             return func(*args, **kwargs)
         schema = func._schema.arguments
         named = {**dict(zip((a.name for a in schema), args, strict=False)), **kwargs}
