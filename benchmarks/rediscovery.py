@@ -27,9 +27,9 @@ TARGET = 10
 def seed_cases():
     with (SEEDS / "expected.tsv").open() as file:
         rows = list(csv.reader(file, delimiter="\t"))
-    paths = [
-        SEEDS / name for name, target, verdict, *_ in rows if (target, verdict) == ("cpu", "bug")
-    ]
+    bugs = (name for name, target, verdict, *_ in rows if (target, verdict) == ("cpu", "bug"))
+    # A script only tells one of the case files again, as its reporter did.
+    paths = [SEEDS / name for name in bugs if not name.startswith("script_")]
     orders = tuple(Order(0, seed.program, verbatim=True) for seed in import_cases(paths))
     with closing(Worker(WorkerConfig(("cpu",), make_scope(), coverage=False), 0)) as worker:
         worker.start()

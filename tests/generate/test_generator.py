@@ -47,7 +47,10 @@ def test_every_kind_of_operand_dtype_layout_and_mode_is_drawn():
         "0-d tensor",
         "captured constant",
         "in-graph constant",
-        "literal bool",
+        "in-graph constant 0",
+        "literal bool 1",
+        "symbolic int argument",
+        "backward",
         "float argument",
     }
 

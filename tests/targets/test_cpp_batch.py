@@ -10,15 +10,15 @@ from dtfuzz.oracle.contest import run_sets
 from dtfuzz.targets import cpp_batch, registry
 from dtfuzz.targets.base import Unit
 from dtfuzz.targets.dynamo import NotBuilt
+from dtfuzz.targets.watch import without_graph_caches
 from tests.generated import programs, subject_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 OPS = ["activation", "normalisation", "division"]
 
 
-def test_batch_built_kernels_are_bit_identical_to_torch_compiles_own(monkeypatch):
-    monkeypatch.setattr("torch._inductor.config.fx_graph_cache", False)
-    monkeypatch.setattr("torch._functorch.config.enable_autograd_cache", False)
+@without_graph_caches()
+def test_batch_built_kernels_are_bit_identical_to_torch_compiles_own():
     drawn = programs(5, ops=OPS, modes=["forward"]) + programs(1, ops=OPS, modes=["backward"])
     target = registry.resolve(TargetName.parse("cpu"), fast=True)
     lowered = [target.lower(Unit(runnable.load(p, "cpu"), runnable.calls(p, "cpu"))) for p in drawn]

@@ -12,8 +12,9 @@ from dtfuzz.model.triggers import plain_op
 from dtfuzz.model.verdict import Kind
 
 AUDIT_SHARE = 1 / 20  # of familiar hits, reduced anyway to measure how often attribution errs
-HITS_PER_JOB = 8  # their candidates share each C++ build
-_WORTH_A_JOB, _PATIENCE_SECONDS = 4, 40  # fewer hits than this wait that long for company
+HITS_PER_JOB = 12  # their candidates share each C++ build, whose start is half a small job's cost
+_WORTH_A_JOB, _PATIENCE_SECONDS = 9, 90  # fewer hits than this wait that long for company
+_SECONDS_PER_HIT, _LAST_CALL_SECONDS = 7, 75
 MAX_FAMILIAR = 120  # older ones are dropped: they would only add to a known finding's count
 MAX_UNFAMILIAR = 600
 # The share of CPU time for reducing. Early on nearly every hit is a new bug, and later few are.
@@ -42,17 +43,22 @@ class Backlog:
         del queue[oldest]
         return [oldest]
 
-    def take(self, share: float, limit: float, draining: bool) -> list[tuple[int, Hit]]:
+    def take(
+        self, share: float, limit: float, draining: bool, seconds_left: float
+    ) -> list[tuple[int, Hit]]:
         """The next job's hits, given the share of CPU time that reducing has had."""
         taken: list[tuple[int, Hit]] = []
         is_few = (
             len(self._waiting[False]) < _WORTH_A_JOB and len(self._waiting[True]) < HITS_PER_JOB
         )
-        if is_few and not draining and time.monotonic() < self._patient_until:
+        # What a job has not finished when the time is up is left to the next run.
+        room = HITS_PER_JOB if draining else min(HITS_PER_JOB, seconds_left / _SECONDS_PER_HIT)
+        can_wait = time.monotonic() < self._patient_until and seconds_left > _LAST_CALL_SECONDS
+        if is_few and can_wait and not draining:
             return taken
         for familiar, allowed in ((False, limit), (True, FAMILIAR_SHARE)):
             queue = self._waiting[familiar]
-            while queue and len(taken) < HITS_PER_JOB and (draining or share < allowed):
+            while queue and len(taken) < room and (draining or share < allowed):
                 hit_id = min(queue, key=lambda n: (self._staleness(queue[n]), -n))
                 taken.append((hit_id, hit := queue.pop(hit_id)))
                 self._reduced.update((hit.judgement.kind, op) for op in set(hit.program.ops))

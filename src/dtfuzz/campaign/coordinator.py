@@ -130,8 +130,11 @@ class Coordinator:
     def _elapsed(self) -> float:
         return time.monotonic() - self.progress.started
 
+    def _seconds_left(self) -> float:
+        return self._plan.seconds - self._elapsed() if self._plan.seconds else float("inf")
+
     def _is_over(self) -> bool:
-        if self._stopping or (self._plan.seconds and self._elapsed() >= self._plan.seconds):
+        if self._stopping or self._seconds_left() <= 0:
             return True
         idle = bool(self._jobs) and not any(self._jobs.values())
         return idle and not self._graphs_left() and not (self._plan.reduce and self._backlog)
@@ -226,7 +229,8 @@ class Coordinator:
                 if self._elapsed() < backlog.EARLY_SECONDS
                 else backlog.LATE_SHARE
             )
-            if hits := self._backlog.take(max(share, reducing * 0.99), limit, draining=not left):
+            share, seconds_left = max(share, reducing * 0.99), self._seconds_left()
+            if hits := self._backlog.take(share, limit, not left, seconds_left):
                 thorough = (
                     self._backlog.audits(hits) if plan.attribute else frozenset(n for n, _ in hits)
                 )
@@ -290,7 +294,7 @@ class Coordinator:
         if graph.verdict is not Verdict.UNJUDGED:
             progress.judged[graph.target] += 1
             progress.ops.update(graph.program.ops)
-        new = self._coverage.add(graph.features, graph.program.ops, graph.cpu_seconds)
+        new = self._coverage.add(graph.features, graph.program, graph.cpu_seconds)
         for signal, names in new.items():
             if names:
                 writer.add_features(signal, names)

@@ -40,7 +40,7 @@ from dtfuzz.model.target import TargetName
 from dtfuzz.model.verdict import Verdict
 from dtfuzz.oracle.contest import first_line
 from dtfuzz.program import codec
-from dtfuzz.targets import registry, settings
+from dtfuzz.targets import registry, settings, shortcuts
 from dtfuzz.targets.base import CompileFailure, Lowered, MachineFault, Target, TooSlow, Unsupported
 
 LOWERING_SECONDS = 20  # of CPU time; fifty times what a graph usually takes
@@ -102,6 +102,8 @@ class _Executor:
         if fast and config.coverage:
             self._new_lines = lines.watch(*settings.watched_code())
         if fast:
+            self._lifelong = contextlib.ExitStack()
+            self._lifelong.enter_context(shortcuts.taken())
             gc.freeze()
             gc.set_threshold(*_GC_THRESHOLDS)
 

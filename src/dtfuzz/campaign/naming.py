@@ -15,7 +15,7 @@ from dtfuzz.ops import CATALOGUE, spec
 from dtfuzz.program import source
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Literal, Mode, Node, Operand, Program, Scalar
-from dtfuzz.program.value_classes import HUGE, SPECIAL, TINY
+from dtfuzz.program.value_classes import HUGE, SPECIAL, TINY, class_of
 from dtfuzz.reduce.order import OBSERVER, PRODUCER
 from dtfuzz.reduce.search import Failure
 
@@ -55,6 +55,10 @@ def is_same_failure(target: str, original: Judgement, other: Judgement, as_clear
     return (
         (other.kind.family, other.blame) == (original.kind.family, original.blame)
         and (not as_clear or order.index(other.kind) <= order.index(original.kind))
+        and (
+            other.kind is not Kind.SCALAR_ROUNDING
+            or other.is_in_gradient >= original.is_in_gradient
+        )
         and error_signature(target, other) == error_signature(target, original)
         and (other.kind is not Kind.CRASH or _message(other) == _message(original))
     )
@@ -185,10 +189,16 @@ def _signatures(target: str, failure: Failure, setup_digest: str | None) -> tupl
     return primary, *aliases
 
 
-def front_end_signature(case: Case, setup_digest: str | None) -> str:
+def front_end_signature(case: Case, in_dynamo: bool, setup_digest: str | None) -> str:
     """For a bug that shows before any code is generated, and so on every device alike."""
-    assert case.judgement.kind
-    return digest(case.judgement.kind.family, case.aten_ops or case.program.ops, setup_digest)
+    program, kind = case.program, case.judgement.kind
+    assert kind
+    scalars = [item.value for item in program.inputs if isinstance(item, Scalar)]
+    if in_dynamo and scalars and kind.family is Kind.VALUE:
+        # Dynamo's own back end runs eager's ops, so it is the scalar that arrives wrong.
+        classes = sorted({(type(v).__name__, class_of(v, DType.FP64) or "") for v in scalars})
+        return digest(kind.family, classes, setup_digest)
+    return digest(kind.family, case.aten_ops or program.ops, setup_digest)
 
 
 def is_signed_zero(judgement: Judgement) -> bool:

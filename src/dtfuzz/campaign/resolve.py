@@ -23,6 +23,9 @@ def known_in(target: str, knowledge: Knowledge, failure: Failure) -> dict[str, s
     """The nodes that meet a known finding's trigger, each with that finding's signature."""
     owners, kind = dict(knowledge.triggers), failure.judgement.kind
     assert kind
+    if kind is Kind.SCALAR_ROUNDING and failure.judgement.is_in_gradient:
+        # It is the same finding as in the forward pass, but a worse variant of it.
+        owners = {trigger: owner for trigger, owner in owners.items() if trigger.backward}
     found = triggers.suspects(owners, target, kind, failure.program, failure.tensors)
     signature = naming.error_signature(target, failure.judgement)
     if signature is None:

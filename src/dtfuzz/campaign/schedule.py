@@ -12,7 +12,7 @@ from dtfuzz.model.messages import GraphResult, Order, Scope, graph_seed
 from dtfuzz.model.scope import admits
 from dtfuzz.program.graph import Program
 
-MUTATION_SHARE = 0.15  # a new graph shares nothing with earlier ones, and so reaches more
+MUTATION_SHARE = 0.1  # a mutant repeats most of its parent: a new graph reaches nearly 3x as much
 SEED_MUTATION_SHARE = 0.3  # of the mutations: bugs keep company
 MAX_CORPUS = 20_000
 _RERANK_EVERY = 256  # orders, at least

@@ -221,13 +221,13 @@ class Worker:
             }
 
         def front_end(n: int) -> tuple[str, ...]:
-            before_inductor = ablation.get("aot_eager_decomp_partition", ())
+            failing = {stage for stage, results in ablation.items() if results[n] is Replay.FAILS}
             if (
-                before_inductor[n : n + 1] != [Replay.FAILS]
+                "aot_eager_decomp_partition" not in failing
                 or cases[n].judgement.blame is Blame.EAGER
             ):
                 return ()
-            return (front_end_signature(cases[n], self._setup_digest),)
+            return (front_end_signature(cases[n], "dynamo" in failing, self._setup_digest),)
 
         elsewhere = {other: self.replay(other, cases) for other in self._targets if other != kind}
         return [

@@ -71,7 +71,7 @@ class _Recorder(TorchFunctionMode):
     ) -> Any:
         if func is torch.Tensor.__setitem__ and _is_slice_assignment(*args[1:]):
             view = self._run(torch.Tensor.__getitem__, args[:2], {})
-            self._run(torch.Tensor.copy_, (view, args[2]), {})
+            self._run(func, (view, slice(None), args[2]), {})
             return None
         return self._run(func, args, kwargs or {})
 

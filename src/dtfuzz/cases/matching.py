@@ -62,7 +62,8 @@ def fit(call: Call, position: int, autocast: torch.dtype | None) -> Fit | None:
 
     def original(tensors: dict[Value, torch.Tensor]) -> Any:
         args, kwargs = tree_map_only(Value, tensors.__getitem__, call.arguments)
-        return tensors_in(call.func(*args, **kwargs))[position]
+        result = call.func(*args, **kwargs)
+        return tensors_in(args[0] if result is None else result)[position]  # as in `x[i] = y`
 
     expected = _run(original, operands, actual, call.autocast)
     fallback = None

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 from dtfuzz.model.triggers import Types
 from dtfuzz.ops import CATALOGUE, spec
+from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Form, Literal, Node, Operand, Program, Role, Scalar
+
+_FILLS: dict[str, Sequence[object]] = {"zeros_like": [0], "ones_like": [1]}
 
 
 def cells(program: Program, types: Types) -> frozenset[str]:
@@ -13,27 +19,42 @@ def cells(program: Program, types: Types) -> frozenset[str]:
 
 
 def cells_of(program: Program, node: Node, types: Types) -> frozenset[str]:
-    """One cell for each operand. A Python scalar counts under the dtype of the tensor it meets."""
+    """One cell for each operand. A Python scalar counts under the dtype that it meets."""
     own = next(types[name][0] for name in node.refs if name in types)
     found = {f"{node.op}|{own}|{node.form}"} if node.form is not Form.PLAIN else set()
+    if program.backward and own.is_float:
+        found.add(f"{node.op}|{own}|backward")
+    given = (arg.value for arg in node.args if isinstance(arg, Literal))
+    met = next((value for value in given if isinstance(value, DType)), own)
     for slot, arg in zip(CATALOGUE[node.op].slots, node.args, strict=False):
         if isinstance(slot, spec.AnyDType) and isinstance(arg, Literal):
             found.add(f"{node.op}|{own}|to {arg.value}")
         elif isinstance(slot, spec.Lead | spec.Other | spec.Num):
-            dtype = own if isinstance(arg, Literal) or arg.name not in types else types[arg.name][0]
+            dtype = met if isinstance(arg, Literal) or arg.name not in types else types[arg.name][0]
             found.add(f"{node.op}|{dtype}|{_kind(program, arg, types)}")
     return frozenset(found)
 
 
+def _foldable(values: Sequence[object]) -> str:
+    """Compilers have rewrite rules for identities, and trip over what is not finite."""
+    match values:
+        case [int() | float() as value] if value in (0, 1):
+            return f" {int(value)}"
+        case [float() as value] if not math.isfinite(value):
+            return " non-finite"
+    return ""
+
+
 def _kind(program: Program, arg: Operand, types: Types) -> str:
     if isinstance(arg, Literal):
-        return f"literal {type(arg.value).__name__}"
+        return f"literal {type(arg.value).__name__}{_foldable([arg.value])}"
     item = next((item for item in program.inputs if item.name == arg.name), None)
     if isinstance(item, Scalar):
-        return f"{type(item.value).__name__} argument"
+        return f"{'symbolic ' * program.dynamic}{type(item.value).__name__} argument"
     if item is not None and item.role is not Role.ARGUMENT:
         return "captured constant"
-    maker = next((node.op for node in program.nodes if node.name == arg.name), None)
-    if maker is not None and CATALOGUE[maker].family == "constructor":
-        return "in-graph constant"
+    maker = next((node for node in program.nodes if node.name == arg.name), None)
+    if maker is not None and CATALOGUE[maker.op].family == "constructor":
+        given = [a.value for a in maker.args if isinstance(a, Literal)][:1]
+        return f"in-graph constant{_foldable(_FILLS.get(maker.op, given))}"
     return "tensor" if arg.name not in types or types[arg.name][1] else "0-d tensor"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from dtfuzz.oracle.compare import DTYPES
 from dtfuzz.program import source
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import (
+    LARGE,
     Domain,
     Form,
     Input,
@@ -46,6 +48,8 @@ _SAME_DTYPE_CHANCE = 0.55
 _CAPTURE_CHANCE, _CAPTURE_0D_CHANCE = 0.05, 0.4
 _ARGUMENT_CHANCE, _DYNAMIC_ARGUMENT_CHANCE = 0.08, 0.5
 _FAVOURED_CONSTANT_CHANCE = 0.55
+# The compiler folds what it knows the value of, with code that no other operand reaches.
+_CONSTANT_LEAD_CHANCE, _CONSTANT_PARTNER_CHANCE = 0.05, 0.14
 _ALIAS_CHANCE = 0.015
 _GRAD_CHANCE = 0.85
 _FORMS = {Form.PLAIN: 40, Form.IN_PLACE: 3, Form.OUT: 1}
@@ -60,6 +64,7 @@ class Proposal:
 
     inputs: dict[str, Input] = field(default_factory=dict)
     live: dict[str, Any] = field(default_factory=dict)
+    constants: list[Node] = field(default_factory=list)  # made for it, to go before it
     node: Node | None = None
     writes: bool = False
 
@@ -74,6 +79,10 @@ class Builder:
         self.inputs: dict[str, Input] = {}
         self.nodes: list[Node] = []
         self.live: dict[str, Any] = {}  # what each name holds, on plain values
+        self.room = MAX_OPS
+        self._constructors = {
+            op: CATALOGUE[op].weight for op in scope.ops if CATALOGUE[op].family == "constructor"
+        }
         self._serial = 0
         self._mutates = False
 
@@ -84,7 +93,8 @@ class Builder:
     @property
     def is_full(self) -> bool:
         """An op on a large tensor is dear to run and judge 64 times, so such graphs stay short."""
-        return len(self.nodes) >= (_OPS_IF_LARGE if self.program(()).is_large else MAX_OPS)
+        is_large = self.program(()).is_large
+        return len(self.nodes) >= (min(self.room, _OPS_IF_LARGE) if is_large else self.room)
 
     def adopt_input(self, item: Input) -> str:
         """Take in another program's input, under a new name."""
@@ -100,12 +110,11 @@ class Builder:
 
     def grow(self, op: str | None = None, lead: str | None = None) -> str | None:
         """Add a node: the guide's favourite among as many valid ones as it asks for."""
-        valid = []
+        valid: list[Proposal] = []
         for _ in range(self.guide.candidates):
             name = op or self.choices.weighted(self.guide.weights)
             attempts = (self._propose(CATALOGUE[name], lead, n) for n in range(ATTEMPTS))
-            if proposal := next((p for p in attempts if p and self._runs(p)), None):
-                valid.append(proposal)
+            valid += islice((p for p in attempts if p and self._runs(p)), self.guide.uses)
         if not valid:
             return None
         appeal = [self._appeal(proposal) for proposal in valid]
@@ -122,7 +131,7 @@ class Builder:
             if isinstance(live[name], torch.Tensor)
         }
         inputs = tuple((self.inputs | proposal.inputs).values())
-        context = replace(self.header, inputs=inputs, nodes=tuple(self.nodes))
+        context = replace(self.header, inputs=inputs, nodes=(*self.nodes, *proposal.constants))
         return self.guide.appeal(self.choices, context, proposal.node, types, self.backward)
 
     def _name(self, letter: str) -> str:
@@ -135,7 +144,7 @@ class Builder:
         self._mutates |= proposal.writes
         if proposal.node is None:
             return ""
-        self.nodes.append(proposal.node)
+        self.nodes += (*proposal.constants, proposal.node)
         return proposal.node.name
 
     def _runs(self, proposal: Proposal) -> bool:
@@ -179,12 +188,17 @@ class Builder:
             lead = choices.pick(self.nodes[-1].refs)
         # Late attempts start afresh, for an op that takes none of the dtypes at hand.
         first = self._lead(proposal, lead_slot, lead, fresh=attempt >= ATTEMPTS // 2)
+        if lead is None and form is Form.PLAIN and op.name not in self._constructors:
+            first = self._maybe_constant(proposal, first, _CONSTANT_LEAD_CHANCE) or first
         value = (self.live | proposal.live)[first.name]
         shape, dtype = tuple(value.shape), DTYPES[value.dtype]
         dim = -1 if choices.chance(0.5) else choices.below(max(len(shape), 1))
         try:
             args = [
-                first if slot is lead_slot else self._fill(proposal, slot, shape, dtype, dim)
+                first
+                if slot is lead_slot
+                else self._constant_partner(proposal, slot, first)
+                or self._fill(proposal, slot, shape, dtype, dim)
                 for slot in op.slots
             ]
         except (IndexError, ValueError):
@@ -196,6 +210,40 @@ class Builder:
             args.append(self._tensor(proposal, self._partner_dtype(dtype), shape, grad=False))
         proposal.node = Node(self._name("t"), op.name, tuple(args), form)
         return proposal
+
+    def _constant_partner(self, proposal: Proposal, slot: spec.Slot, lead: Ref) -> Ref | None:
+        match slot:
+            case spec.Other(shape=None | spec.whole, domain=Domain.ANY):
+                return self._maybe_constant(proposal, lead, _CONSTANT_PARTNER_CHANCE)
+        return None
+
+    def _maybe_constant(self, proposal: Proposal, like: Ref, chance: float) -> Ref | None:
+        """A constant made in the graph, mostly with the shape and dtype of `like`."""
+        has_room = len(self.nodes) + len(proposal.constants) + 2 <= self.room
+        if not (has_room and self._constructors and self.choices.chance(chance)):
+            return None
+        op = CATALOGUE[self.choices.weighted(self._constructors)]
+        model = (self.live | proposal.live)[like.name]
+        if model.numel() >= LARGE:
+            return None
+        shape, dtype = tuple(model.shape), DTYPES[model.dtype]
+        trial = Proposal(dict(proposal.inputs), dict(proposal.live))
+
+        def operand(slot: spec.Slot) -> Operand:
+            if isinstance(slot, spec.AnyDType):
+                return Literal(self._partner_dtype(dtype))
+            if isinstance(slot, spec.Num):
+                return self._number(trial, slot, dtype, folded=True)
+            return (
+                like if isinstance(slot, spec.Lead) else self._fill(trial, slot, shape, dtype, -1)
+            )
+
+        trial.node = Node(self._name("t"), op.name, tuple(map(operand, op.slots)))
+        if not self._runs(trial):
+            return None
+        proposal.inputs, proposal.live = trial.inputs, trial.live
+        proposal.constants.append(trial.node)
+        return Ref(trial.node.name)
 
     def _lead(self, proposal: Proposal, slot: spec.Lead, wanted: str | None, fresh: bool) -> Ref:
         choices = self.choices
@@ -246,8 +294,10 @@ class Builder:
                 return Literal(choices.pick(slot.options(shape, dim)))
         return Literal(operands.draw_dtype(choices, self.scope.dtypes))
 
-    def _number(self, proposal: Proposal, slot: spec.Num, dtype: DType) -> Operand:
-        value = draw_number(self.choices, slot, not dtype.is_float)
+    def _number(
+        self, proposal: Proposal, slot: spec.Num, dtype: DType, folded: bool = False
+    ) -> Operand:
+        value = draw_number(self.choices, slot, not dtype.is_float, folded)
         chance = _DYNAMIC_ARGUMENT_CHANCE if self.header.dynamic else _ARGUMENT_CHANCE
         if self.choices.chance(chance):
             return self._declare(proposal, Scalar("", value))

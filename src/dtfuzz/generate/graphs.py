@@ -18,7 +18,6 @@ from dtfuzz.program import edit
 from dtfuzz.program.dtypes import DType, Number
 from dtfuzz.program.graph import Domain, Input, Literal, Mode, Program, Role, Scalar, Tensor
 
-MIN_OPS = 2
 TRIES = 30  # whole programs; one fails when, say, a backward formula is missing
 _BACKWARD_CHANCE = 0.25
 _MODE_CHANCES = {Mode.DYNAMIC: 0.12, Mode.AUTOCAST: 0.05, Mode.EMULATE_CASTS: 0.06}
@@ -34,9 +33,10 @@ def generate(
     """None if the scope seems to allow no valid program."""
     for _ in range(tries):
         builder = Builder(choices, scope, guide, *draw_modes(choices, scope))
-        size = choices.between(min(MIN_OPS, max_ops), max_ops)
+        size = choices.between(min(guide.min_ops, max_ops), max_ops)
         required_at = choices.below(size) if scope.required else None
         for n in range(size):
+            builder.room = size - (required_at is not None and n < required_at)
             if n == required_at:
                 builder.grow(choices.pick(scope.required))
             elif not builder.is_full:

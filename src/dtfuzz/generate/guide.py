@@ -14,18 +14,22 @@ from dtfuzz.ops import CATALOGUE
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Node, Program
 
-CANDIDATES = 3  # trying a node in eager costs a thousandth of compiling it
+# Ops tried for each node, and ways to use each: a try in eager costs a thousandth of compiling.
+CANDIDATES, USES = 3, 2
 # Known bugs keep a share, since a new one may need the same op.
 _AVOID_CHANCE, _AVOID_CHANCE_IF_VALUES_MATTER = 0.9, 0.4
 _VALUE_AVOID_CHANCE = 0.9
 _COMMON_APPEAL = 0.6
+# A long graph spreads the cost of a compilation, but is wasted if it holds a known bug.
+_MIN_OPS, _MIN_OPS_IF_BLIND = 6, 2
 
 
 class Guide:
     def __init__(self, scope: Scope, knowledge: Knowledge | None, target: str = "") -> None:
         """Without knowledge it is blind: every choice depends on the seed alone."""
         self.blind = knowledge is None
-        self.candidates = 1 if self.blind else CANDIDATES
+        self.candidates, self.uses = (1, 1) if self.blind else (CANDIDATES, USES)
+        self.min_ops = _MIN_OPS_IF_BLIND if self.blind else _MIN_OPS
         knowledge = knowledge or Knowledge()
         factors = dict(knowledge.weights)
         self.weights = {op: CATALOGUE[op].weight * factors.get(op, 1) for op in scope.ops}
@@ -49,7 +53,11 @@ class Guide:
             if choices.chance(_AVOID_CHANCE_IF_VALUES_MATTER if cheap else _AVOID_CHANCE):
                 return -1
         cells = cells_of(program, node, types)
-        fused = any(name not in {item.name for item in program.inputs} for name in node.refs)
+        # A constant is folded and not fused.
+        fused = sum(
+            other.name in node.refs and CATALOGUE[other.op].family != "constructor"
+            for other in program.nodes
+        )
         new_dtype = any(cell.rpartition("|")[0] not in self._met for cell in cells)
         # Novelty alone would favour the rare dtypes, although most bugs are in the common ones.
         is_common = any(dtype.is_float or dtype is DType.INT64 for dtype, _ in types.values())
@@ -63,5 +71,4 @@ class Guide:
         return frozenset(name for triggers in known for t in triggers for name in t.values)
 
     def _known(self, program: Program, node: Node, types: Types, backward: bool) -> list[Trigger]:
-
         return matching(self._triggers.get(plain_op(node), ()), program, node, types, backward)

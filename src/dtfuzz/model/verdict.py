@@ -81,6 +81,10 @@ class Judgement:
     too_wide: int = 0  # of those, the ones that differ and whose envelope says nothing
 
     @property
+    def is_in_gradient(self) -> bool:
+        return self.evidence is not None and self.evidence.part is Part.GRADIENT
+
+    @property
     def is_bug(self) -> bool:
         return self.verdict is Verdict.BUG
 

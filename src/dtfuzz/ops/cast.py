@@ -1,6 +1,6 @@
 """Casts and bit-casts."""
 
-from dtfuzz.ops.spec import DTYPE, TWIN, VECTOR, Other, X, Y, op, whole
+from dtfuzz.ops.spec import DTYPE, VECTOR, Other, X, Y, op, whole
 
 FAMILY = "cast"
 OPS = (
@@ -8,6 +8,5 @@ OPS = (
     op("type_as", "{0}.type_as({1})", X, Y),
     op("view_dtype", "{0}.view({1})", VECTOR, DTYPE, weight=2),
     op("copy", "{0}.copy_({1})", X, Other(shape=whole)),
-    op("assign", "{0}[0:].copy_({1}[0:])", VECTOR, TWIN),
     op("clone", "torch.clone({0})", X),
 )

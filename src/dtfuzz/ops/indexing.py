@@ -7,10 +7,13 @@ from dtfuzz.ops.spec import (
     NUM,
     TWIN,
     VECTOR,
+    Y_OR_NUM,
     Lead,
+    Op,
     Other,
     ShapeRule,
     SizeRule,
+    Slot,
     Typed,
     call,
     one_of,
@@ -25,6 +28,11 @@ FAMILY = "indexing"
 
 def _index(shape: ShapeRule, limit: SizeRule = size_of_dim) -> Other:
     return Other(shape=shape, typed=Typed.INT64, domain=Domain.INDEX, limit=limit)
+
+
+def _assignment(name: str, index_and_value: str, *slots: Slot) -> Op:
+    """`x[index] = value` as an expression. Dynamo traces it another way than `copy_`."""
+    return op(name, f"{{0}}.__setitem__({index_and_value}) or {{0}}", VECTOR, *slots)
 
 
 _EACH = _index(whole)
@@ -57,4 +65,8 @@ OPS = (
     call("torch.index_fill", VECTOR, DIM, _SOME, NUM),
     op("index_put", "torch.index_put({0}, ({1},), {2}, {3})", VECTOR, _EACH_ROW, TWIN, FLAG),
     call("torch.masked_scatter", VECTOR, Other(whole, Typed.BOOL), TWIN, weight=0.5),
+    _assignment("setitem", "slice(None), {1}", Y_OR_NUM),
+    _assignment("setitem_slice", "slice({2}, None), {1}[{2}:]", Other(whole), one_of(0, 1)),
+    _assignment("setitem_column", "(..., {2}), {1}", NUM, one_of(0, -1)),
+    _assignment("setitem_mask", "{1}, {2}", Other(whole, Typed.BOOL), NUM),
 )

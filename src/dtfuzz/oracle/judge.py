@@ -198,12 +198,19 @@ class _Trial:
         outlier = self._search(sampler, self.compiled, suspect, lenient, count=True)
         if outlier:
             self._file(outlier, Blame.COMPILED, rules)
-        elif scalar_steps and (outlier := self._search(sampler, self.compiled, suspect, rules)):
+        elif scalar_steps and (outlier := self._search_scalars(sampler, suspect, rules)):
             self._file_scalar(outlier, rules)
         elif outlier := self._search(
             sampler, self.eager, odd, replace(lenient, judging_eager=True)
         ):
             self._file(outlier, Blame.EAGER, rules)
+
+    def _search_scalars(self, sampler: Sampler, pending: Stacks, rules: Rules) -> _Outlier | None:
+        """An unrounded scalar mostly costs an ulp, so a gradient that it changes comes first."""
+        gradients = {key: where for key, where in pending.items() if key[0] is Part.GRADIENT}
+        others = {key: where for key, where in pending.items() if key not in gradients}
+        found = (self._search(sampler, self.compiled, p, rules) for p in (gradients, others) if p)
+        return next(filter(None, found), None)
 
     def _search(
         self, sampler: Sampler, values: Stacks, pending: Stacks, rules: Rules, count: bool = False
@@ -288,12 +295,11 @@ class _Trial:
             )
             return sum(int(where.sum()) for where in wrong.values())
 
+        # Where either of two scalars would explain it: compilers skip roundings and seldom add any.
+        steps.sort(key=lambda step: not plans[step].disputed_scalar[1])
         step = steps[0] if len(steps) == 1 else min(steps, key=left_wrong)
         plan = plans[step]
-        name = next(k for k, value in plan.scalars[-1].items() if value != plan.scalars[0][k])
-        rounded = (
-            plan.scalars[0][name] == torch.tensor(plan.scalars[0][name], dtype=plan.dtype).item()
-        )
+        name, rounded = plan.disputed_scalar
         sides = ("eager", "compiled") if rounded else ("compiled", "eager")
         assert plan.dtype is not None
         judgement = replace(

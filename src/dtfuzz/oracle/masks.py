@@ -61,10 +61,13 @@ def spread_locally(evaluate: Callable[[Args], list[Tensor]], probes: Args, worst
     return reached * per_row(worst, reached)
 
 
-def chooses_positions(step: Step) -> bool:
-    last = step.outs[-1]
+def gives_positions(step: Step) -> bool:
     has_positions = len(step.outs) > 1 or step.name.startswith("arg")
-    return step.name in _CHOOSERS and has_positions and bool(last) and not step.args.get("stable")
+    return step.name in _CHOOSERS and has_positions and bool(step.outs[-1])
+
+
+def chooses_positions(step: Step) -> bool:
+    return gives_positions(step) and not step.args.get("stable")
 
 
 def ties(step: Step, args: Args, evaluate: Callable[[Args], list[Tensor]]) -> Tensor:

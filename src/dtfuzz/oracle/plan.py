@@ -38,6 +38,13 @@ class Plan:
         floats = {dtype for dtype in (self.dtype, *operands) if dtype and dtype.is_floating_point}
         return len(floats) > 1 or not floats.isdisjoint(HALVES)
 
+    @property
+    def disputed_scalar(self) -> tuple[str, bool]:
+        """The scalar that may be rounded otherwise than in eager, and whether eager rounds it."""
+        eagers = self.scalars[0]
+        name = next(k for k, value in self.scalars[-1].items() if value != eagers[k])
+        return name, eagers[name] == torch.tensor(eagers[name], dtype=self.dtype).item()
+
     def own_dtype(self, name: str, operand: Window) -> torch.dtype | None:
         """The dtype in which to hand an operand to eager's own kernel."""
         # With a row dimension added, a 0-d operand would take part in promotion as it should not.

@@ -328,10 +328,21 @@ class Replay:
             if lost.any() and any(t.numel() for t in stacked_in(args)):
                 special = masks.worst_in_row([~t.isfinite() for t in stacked_in(args)])
                 found[0] = merged(found[0], marked(lost & per_row(~special, lost), Mask.WIDE))
+        if step.name.startswith("convolution") and (any(args["padding"]) or args["transposed"]):
+            # One algorithm multiplies by the zeros of the padding and another skips them.
+            special = masks.worst_in_row([~t.isfinite() for t in stacked_in(args)])
+            found[:] = [
+                merged(mask, marked(per_row(special, result), Mask.WIDE))
+                for mask, result in zip(found, results, strict=True)
+            ]
         signed = args.get(_READS_SIGN.get(step.name, ""))
         if isinstance(signed, Stacked):  # no op promises the sign of a NaN
             is_nan = aligned(signed.rows != signed.rows, results[0].dim())
             found[0] = merged(found[0], marked(is_nan, Mask.UNDEFINED))
+        if self._careful and masks.gives_positions(step):
+            # Where rounding can change an order at all, samples do not find every legal order.
+            unsettled = self._scattered(results[-1], limit=0)
+            found[-1] = merged(found[-1], marked(unsettled, Mask.WIDE))
         if masks.chooses_positions(step):
             last = step.outs[-1]
             assert last
@@ -355,11 +366,10 @@ class Replay:
         ):
             found[0] = merged(found[0], marked(self._scattered(results[0]), Mask.WIDE))
 
-    def _scattered(self, result: Tensor) -> Tensor:
+    def _scattered(self, result: Tensor, limit: Any = _SCATTERED_INTEGER) -> Tensor:
         samples = result.double().reshape(self._rows.samples, self._rows.sets, *result.shape[1:])
-        limit = _SCATTERED_INTEGER
         if result.is_floating_point():
-            limit = _SCATTERED_FLOAT * samples.abs().amax(0)  # type: ignore[assignment]
+            limit = _SCATTERED_FLOAT * samples.abs().amax(0)
         scattered = samples.amax(0) - samples.amin(0) > limit
         return scattered.expand(samples.shape).reshape(result.shape)
 

@@ -1,0 +1,66 @@
+"""Work that the compiler does for every graph and that leaves no mark on the code it generates.
+
+Each shortcut is taken only if this torch has the place for it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+from unittest.mock import patch
+
+import sympy
+import torch._dynamo.config
+import torch._dynamo.guards
+import torch._inductor.dtype_propagation
+import torch._inductor.utils
+
+_REMEMBERED = 20_000  # index expressions
+_simplify = sympy.simplify
+
+
+@contextlib.contextmanager
+def taken() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(patch.object(sympy, "simplify", _quick_simplify))
+        # It flushes the CPU's caches to time the guards, for a log.
+        if hasattr(torch._dynamo.guards, "profile_guard_manager"):
+            untimed = patch.object(torch._dynamo.guards, "profile_guard_manager", lambda *_: 0.0)
+            stack.enter_context(untimed)
+        if hasattr(torch._dynamo.config, "run_gc_after_compile"):
+            stack.enter_context(torch._dynamo.config.patch(run_gc_after_compile=False))
+        handler = getattr(torch._inductor.dtype_propagation, "DtypePropagationOpsHandler", None)
+        if hasattr(handler, "_instance"):
+            stack.enter_context(patch.object(handler, "__init__", _once(handler.__init__)))  # type: ignore[misc]
+        yield
+
+
+def _once(fill: Callable[[Any], None]) -> Callable[[Any], None]:
+    """The handler is a singleton that refills itself from a table each time it is asked for."""
+    filled_from = None
+
+    def fill_if_changed(handler: Any) -> None:
+        nonlocal filled_from
+        rules = getattr(torch._inductor.utils, "op_dtype_propagation_rules", None)
+        if rules is None or rules != filled_from:
+            fill(handler)
+            filled_from = rules and dict(rules)
+
+    return fill_if_changed
+
+
+def _quick_simplify(expression: Any, *args: Any, **kwargs: Any) -> Any:
+    """Inductor simplifies every index to learn its stride, and most are as simple as can be."""
+    if args or kwargs or not isinstance(expression, sympy.Expr):
+        return _simplify(expression, *args, **kwargs)
+    terms = (term.as_coeff_Mul() for term in sympy.Add.make_args(expression))
+    if all(factor.is_Integer and (rest.is_Symbol or rest is sympy.S.One) for factor, rest in terms):
+        return expression
+    return _remembered(expression)
+
+
+@lru_cache(_REMEMBERED, typed=True)
+def _remembered(expression: Any) -> Any:
+    return _simplify(expression)
