@@ -88,6 +88,13 @@ def test_the_guide_steers_away_from_a_known_bug_but_never_from_required_ops():
     assert casts(known, ["to"]) >= 80
 
 
+def test_constants_made_for_an_op_count_against_the_length_of_a_graph():
+    scope = make_scope(["division"])
+    drawn = [graphs.generate(Seeded(n), scope, Guide(scope, None), 3) for n in range(150)]
+    assert max(len(program.nodes) for program in drawn) == 3
+    assert all(set(program.ops) & set(scope.required) for program in drawn)
+
+
 def test_the_guide_does_not_starve_int64():
     scope = make_scope(dtypes=["bf16", "int64"], modes=["forward"])
     drawn = [graphs.generate(Seeded(n), scope, Guide(scope, Knowledge()), 1) for n in range(100)]

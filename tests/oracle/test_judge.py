@@ -45,6 +45,24 @@ def floored(x):
     ("fn", "compiled", "args", "verdict"),
     [
         (torch.sin, torch.sin, [BF16], "match"),
+        (
+            lambda x, w: F.conv1d(x, w, padding=1),
+            lambda x, w: torch.full((1, 2), INF),  # it skips the padding, where 0 * inf is NaN
+            [torch.ones(1, 1), torch.full((1, 1, 2), INF)],
+            "rounding",
+        ),
+        (
+            lambda x: x.sinc().argsort(stable=True).cummax(0).values,
+            lambda x: x.double().sinc().argsort(stable=True).cummax(0).values,
+            [torch.arange(1.0, 15)],  # every sinc is a zero, up to its last bits
+            "rounding",
+        ),
+        (
+            lambda x: torch.special.modified_bessel_i0(x) == 1,
+            lambda x: torch.special.modified_bessel_i0(x.double()).float() == 1,
+            [torch.linspace(1e-5, 3e-4, 64)],
+            "rounding",
+        ),
         (cancelling, in_fp32(cancelling), [BF16], "rounding"),
         (floored, in_fp32(floored), [BF16], "rounding"),
         (
@@ -139,6 +157,24 @@ def test_gradients_and_mutated_inputs_are_judged():
         is Part.GRADIENT
     )
     assert judged(lambda x: x[1:].neg_(), lambda x: -x[1:], FP32).evidence.part is Part.INPUT
+
+
+def test_an_unrounded_scalar_is_shown_where_it_changes_a_gradient():
+    def hinge(x):
+        return (1.7 - x).clamp(min=0)
+
+    x = torch.tensor([1.6875, 1.703125], dtype=torch.bfloat16, requires_grad=True)
+    found = judged(hinge, in_fp32(hinge), x)
+    assert (found.kind, found.evidence.part) == ("scalar-rounding", Part.GRADIENT)
+
+
+def test_of_two_scalars_the_one_that_eager_rounds_is_named():
+    def scaled(x, y):
+        return torch.add(F.selu(x), y, alpha=3.52)
+
+    x, y = (torch.full((32,), value).bfloat16() for value in (7.3125, -2.203125))
+    found = judged(scaled, in_fp32(scaled), x, y)
+    assert (found.kind, found.op) == ("scalar-rounding", "add")
 
 
 def test_emulating_casts_takes_the_choice_to_skip_a_rounding_away():

@@ -10,7 +10,6 @@ import signal
 import sys
 import time
 import traceback
-import types
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -28,6 +27,7 @@ from dtfuzz.campaign.protocol import (
     Stage,
 )
 from dtfuzz.campaign.trial import HANG_SECONDS, Graph, warm_up_oracle
+from dtfuzz.cases.loading import apply_setup
 from dtfuzz.child import FAULTS
 from dtfuzz.coverage import lines
 from dtfuzz.errors import UserError
@@ -35,7 +35,7 @@ from dtfuzz.generate.guide import Guide
 from dtfuzz.generate.orders import realise
 from dtfuzz.kernels.signature import digest
 from dtfuzz.model.finding import Environment
-from dtfuzz.model.messages import GraphResult, Setup, WorkerConfig
+from dtfuzz.model.messages import GraphResult, WorkerConfig
 from dtfuzz.model.target import TargetName
 from dtfuzz.model.verdict import Verdict
 from dtfuzz.oracle.contest import first_line
@@ -91,7 +91,7 @@ class _Executor:
         warnings.showwarning = lambda message, *_, **__: self._notices.setdefault(str(message))
         settings.configure(folder)
         if config.setup:
-            _run_setup(config.setup)
+            apply_setup(config.setup)
         self._options = settings.checked_options(config.settings)
         for name in names:
             if self._target(str(name)).device != "cpu" and name.index is None:
@@ -280,16 +280,3 @@ def _lowering_limit() -> Iterator[None]:
 
 def _cpu_seconds() -> float:
     return sum(os.times()[:4])
-
-
-def _run_setup(setup: Setup) -> None:
-    module = types.ModuleType("dtfuzz_setup")
-    module.__file__ = setup.name
-    sys.modules[module.__name__] = module
-    try:
-        exec(compile(setup.source, setup.name, "exec", dont_inherit=True), module.__dict__)
-    except (Exception, SystemExit) as error:
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == setup.name]
-        raise UserError(
-            f"--setup {setup.name}, line {frames[-1].lineno}: {first_line(error)}"
-        ) from error

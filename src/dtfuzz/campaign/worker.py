@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from dtfuzz.campaign.naming import front_end_signature
+from dtfuzz.campaign.confirm import Examiner
 from dtfuzz.campaign.protocol import Outcome, Request, Trial
 from dtfuzz.campaign.resolve import Resolver
 from dtfuzz.campaign.sandbox import Sandbox, Stopped
@@ -27,21 +27,10 @@ from dtfuzz.model.messages import (
     Resolution,
     WorkerConfig,
 )
-from dtfuzz.model.target import INDUCTOR, TargetName
-from dtfuzz.model.verdict import Blame, Verdict
+from dtfuzz.model.target import TargetName
+from dtfuzz.model.verdict import Verdict
 from dtfuzz.program.graph import Program
 from dtfuzz.reduce.search import Failure, run_together
-
-_STAGES = {
-    "dynamo": "eager",
-    "aot_eager": "aot_eager",
-    "aot_eager_decomp_partition": "aot_eager_decomp_partition",
-    "inductor": INDUCTOR,
-}
-_CURES: dict[str, Setting] = {
-    "emulate_precision_casts": ("emulate_precision_casts", True),
-    "cpp.simdlen=1": ("cpp.simdlen", 1),
-}
 
 
 class Worker:
@@ -140,7 +129,11 @@ class Worker:
             ]
             resolved = run_together(searches, partial(self._failures, kind))
             self._charge("reduce")
-            resolutions += self._confirmed(kind, resolved, job.knowledge.signatures)
+            others = [other for other in self._targets if other != kind]
+            examiner = Examiner(kind, others, self.replay, self._setup_digest)
+            resolutions += examiner.confirmed(resolved, job.knowledge.signatures)
+            if TargetName.parse(kind).device_type != "cpu":
+                self._sandbox(kind, fast=False).close()  # it cannot fork, so it is clean only once
             self._charge("confirm")
         return tuple(resolutions)
 
@@ -172,73 +165,6 @@ class Worker:
             if o.result and o.result.hits
             else None
             for program, o in zip(programs, self._ask(kind, programs), strict=True)
-        ]
-
-    def _confirmed(
-        self, kind: str, resolved: list[Resolution], known: frozenset[str]
-    ) -> list[Resolution]:
-        """Confirm and ablate the cases that are new. One that does not reproduce is dropped."""
-        seen, new = set(known), []
-        for case in (case for resolution in resolved for case, _ in resolution.cases):
-            if seen.isdisjoint(case.signatures):
-                new.append(case)
-            seen.update(case.signatures)
-        examined = dict(zip(map(id, new), self._examine(kind, new), strict=True))
-        refuted = {
-            s for c in examined.values() if c.confirmation is Replay.PASSES for s in c.signatures
-        }
-
-        def updated(resolution: Resolution) -> Resolution:
-            cases = [(examined.get(id(case), case), found) for case, found in resolution.cases]
-            kept = tuple(item for item in cases if refuted.isdisjoint(item[0].signatures))
-            why = "it does not reproduce through the public API" if len(kept) < len(cases) else None
-            return replace(resolution, cases=kept, dropped=resolution.dropped or why)
-
-        return list(map(updated, resolved))
-
-    def _examine(self, kind: str, cases: list[Case]) -> list[Case]:
-        if not cases:
-            return []
-        name = TargetName.parse(kind)
-        confirmations = self.replay(kind, cases, fast=False)
-        for n, first in enumerate(confirmations):
-            if first is not Replay.FAILS:
-                (again,) = self.replay(kind, [cases[n]], fast=False)
-                confirmations[n] = Replay.FLAKY if again is Replay.FAILS else Replay.PASSES
-        if name.device_type != "cpu":
-            self._sandbox(kind, fast=False).close()  # it cannot fork, so it is clean only once
-        ablation: dict[str, list[Replay]] = {}
-        if name.backend in (INDUCTOR, "aoti"):
-            ablation = {
-                stage: self.replay(kind, cases, backend=backend)
-                for stage, backend in _STAGES.items()
-            }
-        if name.backend == INDUCTOR:
-            cures = {k: v for k, v in _CURES.items() if name.device_type == "cpu" or "cpp" not in k}
-            ablation |= {
-                label: self.replay(kind, cases, settings=(setting,))
-                for label, setting in cures.items()
-            }
-
-        def front_end(n: int) -> tuple[str, ...]:
-            failing = {stage for stage, results in ablation.items() if results[n] is Replay.FAILS}
-            if (
-                "aot_eager_decomp_partition" not in failing
-                or cases[n].judgement.blame is Blame.EAGER
-            ):
-                return ()
-            return (front_end_signature(cases[n], "dynamo" in failing, self._setup_digest),)
-
-        elsewhere = {other: self.replay(other, cases) for other in self._targets if other != kind}
-        return [
-            replace(
-                case,
-                signatures=case.signatures + front_end(n),
-                confirmation=confirmations[n],
-                ablation=tuple((label, results[n]) for label, results in ablation.items()),
-                elsewhere=tuple((other, results[n]) for other, results in elsewhere.items()),
-            )
-            for n, case in enumerate(cases)
         ]
 
 

@@ -10,7 +10,7 @@ import torch
 
 from dtfuzz.cases.calls import tensors_in
 from dtfuzz.cases.intercept import AOTI, Compilation, Function
-from dtfuzz.cases.sandbox import Arguments
+from dtfuzz.cases.rehearsal import Arguments
 from dtfuzz.cases.trial import Compiler
 from dtfuzz.model.target import INDUCTOR, TargetName
 from dtfuzz.targets import registry

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves, tree_map_only
 
-from dtfuzz.cases.sandbox import Sandbox, is_plain
+from dtfuzz.cases.rehearsal import Rehearsal, is_plain
 from dtfuzz.model.verdict import Evidence, Part
 from dtfuzz.oracle.compare import identical
 from dtfuzz.oracle.contest import Runs, run_sets
@@ -54,9 +54,9 @@ class Modes:
 
 @dataclass(frozen=True)
 class Contest:
-    """One way to make a sandboxed call. Use it in the default modes."""
+    """One way to make a rehearsed call. Use it in the default modes."""
 
-    sandbox: Sandbox
+    rehearsal: Rehearsal
     modes: Modes
     eager_modes: Modes
     backward: bool = True
@@ -66,9 +66,9 @@ class Contest:
     def subject(self) -> Subject:
         def eager(*arguments: Any) -> Any:
             with torch.compiler.set_stance("force_eager"):  # it may call other compiled functions
-                return self._call(self.sandbox.fn, self.eager_modes, *arguments)
+                return self._call(self.rehearsal.fn, self.eager_modes, *arguments)
 
-        return Subject(eager, lambda _: self.sandbox.reset(), self.random_incoming_grad)
+        return Subject(eager, lambda _: self.rehearsal.reset(), self.random_incoming_grad)
 
     def eager(self) -> Runs:
         return self._run(self.subject.fn)
@@ -80,12 +80,12 @@ class Contest:
         """Such as "output 0", or "the gradient of linear.weight"."""
         if evidence.part is Part.OUTPUT:
             return f"output {evidence.position}"
-        (_, key, *inner), leaf = _leaves(self.sandbox)[evidence.position]
+        (_, key, *inner), leaf = _leaves(self.rehearsal)[evidence.position]
         name = f"argument {keystr((key,))[1:-1]}{keystr(tuple(inner))}"
-        if any(leaf is tensor for tensor in self.sandbox.captured):
+        if any(leaf is tensor for tensor in self.rehearsal.captured):
             members = (
                 m
-                for module in self.sandbox.modules
+                for module in self.rehearsal.modules
                 for m in module.state_dict(keep_vars=True).items()
             )
             name = next((name for name, tensor in members if tensor is leaf), "a captured tensor")
@@ -98,24 +98,24 @@ class Contest:
 
     def _run(self, fn: Function) -> Runs:
         runs = run_sets(fn, self.subject, [ONLY_SET])
-        # The next reset points the sandbox's tensors elsewhere; these keep what they hold now.
+        # The next reset points the rehearsal's tensors elsewhere; these keep what they hold now.
         return replace(runs, results=tree_map_only(Tensor, _kept, runs.results))
 
 
-def prepare(sandbox: Sandbox, modes: Modes, random_incoming_grad: bool) -> tuple[Contest, Runs]:
+def prepare(rehearsal: Rehearsal, modes: Modes, random_incoming_grad: bool) -> tuple[Contest, Runs]:
     """The most telling contest that eager can take part in, with eager's results."""
     # Under inference_mode composite ops reach the oracle whole, and it has no bounds for them.
-    contest = Contest(sandbox, modes, replace(modes, inference=False), True, random_incoming_grad)
+    contest = Contest(rehearsal, modes, replace(modes, inference=False), True, random_incoming_grad)
     alternatives = [replace(contest, backward=False)]  # not every op has a derivative
     if modes.inference:
         alternatives.append(replace(contest, eager_modes=modes))
-    sandbox.explore(alternatives[-1].subject.fn)
+    rehearsal.explore(alternatives[-1].subject.fn)
     if (
-        sandbox.refusal and sandbox.made_leaves
+        rehearsal.refusal and rehearsal.made_leaves
     ):  # unlike the real argument, a leaf cannot be written
-        for tensor in sandbox.made_leaves:
+        for tensor in rehearsal.made_leaves:
             tensor.requires_grad_(False)
-        sandbox.explore(alternatives[-1].subject.fn)
+        rehearsal.explore(alternatives[-1].subject.fn)
     for candidate in (contest, *alternatives):
         runs = candidate.eager()
         if runs.results:
@@ -134,8 +134,8 @@ def _same(a: Any, b: Any) -> bool:
     return not isinstance(a, int | float | str) or repr(a) == repr(b)
 
 
-def _leaves(sandbox: Sandbox) -> list[tuple[Any, Any]]:
-    return tree_flatten_with_path((*sandbox.arguments, sandbox.captured))[0]
+def _leaves(rehearsal: Rehearsal) -> list[tuple[Any, Any]]:
+    return tree_flatten_with_path((*rehearsal.arguments, rehearsal.captured))[0]
 
 
 def _kept(tensor: Tensor) -> Tensor:

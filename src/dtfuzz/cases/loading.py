@@ -15,6 +15,8 @@ import multiprocess
 import torch
 
 from dtfuzz.cases.files import BadFile, Source
+from dtfuzz.errors import UserError
+from dtfuzz.model.messages import Setup
 from dtfuzz.oracle.contest import first_line
 
 _LIBRARIES = (
@@ -23,6 +25,7 @@ _LIBRARIES = (
     os.path.dirname(multiprocess.__file__) + os.sep,
     "<",  # generated and frozen code
 )
+_SETUP_MODULE = "dtfuzz_setup"
 _CASE_MODULE = "dtfuzz_case"  # not "__main__", so that a reproducer's main block stays idle
 
 
@@ -71,6 +74,15 @@ def execute(source: Source, *, as_main: bool) -> dict[str, Any]:
     torch.manual_seed(0)  # a file that sets no seed still gets the same verdict each time
     exec(compile(source.text, source.path, "exec", dont_inherit=True), vars(module))
     return vars(module)
+
+
+def apply_setup(setup: Setup) -> None:
+    module = sys.modules[_SETUP_MODULE] = ModuleType(_SETUP_MODULE)
+    module.__file__ = setup.name
+    try:
+        exec(compile(setup.source, setup.name, "exec", dont_inherit=True), vars(module))
+    except (Exception, SystemExit) as error:
+        raise UserError(f"--setup {setup.name}, {cause(error, setup.name)}") from error
 
 
 def current_line() -> str | None:

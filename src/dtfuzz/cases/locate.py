@@ -13,8 +13,8 @@ from typing import Any
 from torch.utils._pytree import tree_leaves
 
 from dtfuzz.cases.contest import Contest, Modes, prepare
+from dtfuzz.cases.rehearsal import Rehearsal
 from dtfuzz.cases.result import Stage, Suspect
-from dtfuzz.cases.sandbox import Sandbox
 from dtfuzz.cases.steps import Line, Slot, Step, slots_in
 from dtfuzz.model.verdict import Evidence, Judgement, Kind, Part
 from dtfuzz.oracle.contest import rule
@@ -128,10 +128,10 @@ def _probe(line: Line, ends: Sequence[int], prober: Prober) -> Iterator[list[Jud
     built: list[tuple[Any, tuple[Any, ...], Lowered | Exception]] = []
     for end in ends:
         fn, args = line.prefix(end, line.alive_after(end))
-        sandbox = Sandbox(fn, (args, {}), backward=False)
-        with sandbox.open():
-            sandbox.explore(Contest(sandbox, Modes(), Modes()).subject.fn)
-            unit = Unit(fn, [sandbox.reset()[0]], prober.dynamic, prober.options)
+        rehearsal = Rehearsal(fn, (args, {}), backward=False)
+        with rehearsal.open():
+            rehearsal.explore(Contest(rehearsal, Modes(), Modes()).subject.fn)
+            unit = Unit(fn, [rehearsal.reset()[0]], prober.dynamic, prober.options)
             try:
                 with watch.errors_raised():
                     built.append((fn, args, target.lower(unit)))
@@ -154,9 +154,9 @@ def _judge(
         return [explain(error)]
     if compiled is None:
         return []
-    sandbox = Sandbox(fn, (args, {}), backward=False)
-    with sandbox.open():
-        contest, eager = prepare(sandbox, Modes(), random_incoming_grad=False)
+    rehearsal = Rehearsal(fn, (args, {}), backward=False)
+    with rehearsal.open():
+        contest, eager = prepare(rehearsal, Modes(), random_incoming_grad=False)
         prober.enter(Stage.RUNNING)
         runs = contest.compiled(compiled)
         prober.enter(Stage.JUDGING)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -57,12 +55,7 @@ def _start(setup: Setup | None) -> None:
     settings.configure(None)
     torch.set_num_threads(threads)  # nothing forks from here on
     if setup is not None:
-        module = sys.modules["dtfuzz_setup"] = ModuleType("dtfuzz_setup")
-        module.__file__ = setup.name
-        try:
-            exec(compile(setup.source, setup.name, "exec", dont_inherit=True), vars(module))
-        except (Exception, SystemExit) as error:
-            raise UserError(f"--setup {setup.name}, {loading.cause(error, setup.name)}") from error
+        loading.apply_setup(setup)
 
 
 def _check_case(source: Source, request: Request, name: TargetName, court: Court) -> None:

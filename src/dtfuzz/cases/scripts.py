@@ -18,8 +18,8 @@ from dtfuzz.cases import compilers, loading
 from dtfuzz.cases.contest import Modes
 from dtfuzz.cases.files import Source
 from dtfuzz.cases.intercept import Compilation, Function, intercepting
+from dtfuzz.cases.rehearsal import Arguments
 from dtfuzz.cases.result import Progress, Stage
-from dtfuzz.cases.sandbox import Arguments
 from dtfuzz.cases.trial import Court, as_users
 from dtfuzz.model.verdict import Judgement, Verdict, unjudged
 from dtfuzz.oracle.contest import first_line

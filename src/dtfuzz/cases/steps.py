@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from dtfuzz.cases.calls import tensors_in
 from dtfuzz.cases.loading import current_line
-from dtfuzz.cases.sandbox import Copier
+from dtfuzz.cases.rehearsal import Copier
 from dtfuzz.oracle.bounds import BOUNDS
 from dtfuzz.oracle.observe import Key, Subject, observe
 

@@ -11,8 +11,8 @@ import torch
 
 from dtfuzz.cases import locate, steps
 from dtfuzz.cases.contest import ONLY_SET, Contest, Function, Modes, prepare, repeats
+from dtfuzz.cases.rehearsal import Arguments, Rehearsal
 from dtfuzz.cases.result import CheckResult, Progress, Stage, Suspect
-from dtfuzz.cases.sandbox import Arguments, Sandbox
 from dtfuzz.model.verdict import Judgement, Kind, Part, Verdict, unjudged
 from dtfuzz.oracle.contest import Runs, first_line, rule
 from dtfuzz.targets import watch
@@ -102,20 +102,20 @@ class Court:
         modes = replace(modes, grad=modes.grad and compiler.through_dynamo)
         self.enter(Stage.EAGER)
         with Modes().entered():
-            sandbox = Sandbox(fn, arguments, backward=compiler.through_dynamo)
-            with sandbox.open():
-                yield prepare(sandbox, modes, random_incoming_grad)
+            rehearsal = Rehearsal(fn, arguments, backward=compiler.through_dynamo)
+            with rehearsal.open():
+                yield prepare(rehearsal, modes, random_incoming_grad)
 
     def _judge(
         self, contest: Contest, eager: Runs, compiler: Compiler, incoming: tuple[bool, ...]
     ) -> CheckResult:
         if obstacle := _obstacle(contest, eager, compiler):
             return self.announce(unjudged(obstacle))
-        sandbox = contest.sandbox
-        with watch.eager_random_numbers() if sandbox.is_random else contextlib.nullcontext():
+        rehearsal = contest.rehearsal
+        with watch.eager_random_numbers() if rehearsal.is_random else contextlib.nullcontext():
             try:
                 self.enter(Stage.COMPILING)
-                compiled = compiler.build(sandbox.reset()[0])
+                compiled = compiler.build(rehearsal.reset()[0])
             except (CompileFailure, Unsupported) as failure:
                 compiled = _raising(failure)
             if compiled is None:
@@ -137,7 +137,7 @@ class Court:
             self.enter(Stage.EAGER)
             if not repeats(eager, contest.eager()):
                 return self.announce(unjudged("eager itself gives another result each time"))
-            if is_open or sandbox.is_random:
+            if is_open or rehearsal.is_random:
                 return self._retried(contest, judgement if is_open else _OTHER_DRAWS, compiler)
         if not judgement.is_bug:
             return self.announce(judgement)
@@ -165,7 +165,7 @@ class Court:
     def _located(
         self, contest: Contest, judgement: Judgement, error: Exception | None, compiler: Compiler
     ) -> CheckResult:
-        refusal = contest.sandbox.refusal
+        refusal = contest.rehearsal.refusal
         where = contest.name(judgement.evidence) if judgement.evidence else None
         if error is not None:
             judgement = as_users(judgement, error)
@@ -212,14 +212,14 @@ def as_users(judgement: Judgement, error: Exception) -> Judgement:
 
 
 def _obstacle(contest: Contest, eager: Runs, compiler: Compiler) -> str | None:
-    sandbox, error = contest.sandbox, eager.errors.get(ONLY_SET)
+    rehearsal, error = contest.rehearsal, eager.errors.get(ONLY_SET)
     if error is not None:
-        refusal = sandbox.refusal
+        refusal = rehearsal.refusal
         refused = refusal is not None and repr(refusal.error) == repr(error)
         # What torch lacks, or cannot reach from here, is not a refusal of the call's values.
         if not refused or isinstance(error, AssertionError | ImportError | OSError):
             return f"it fails in eager: {first_line(error)}"
-    if sandbox.writes_captured and not compiler.through_dynamo:
+    if rehearsal.writes_captured and not compiler.through_dynamo:
         return f"it changes its own state, of which {compiler.name} keeps a copy"
     return None
 

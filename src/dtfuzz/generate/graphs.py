@@ -7,10 +7,11 @@ from dataclasses import replace
 import torch
 
 from dtfuzz.generate import operands, runnable
-from dtfuzz.generate.builder import MAX_OPS, Builder
+from dtfuzz.generate.builder import Builder
 from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.guide import Guide
 from dtfuzz.generate.numbers import INTEGER_EDGES, draw_number
+from dtfuzz.generate.workbench import MAX_OPS
 from dtfuzz.model.messages import Scope
 from dtfuzz.ops import CATALOGUE, spec
 from dtfuzz.oracle.observe import observe
@@ -18,9 +19,11 @@ from dtfuzz.program import edit
 from dtfuzz.program.dtypes import DType, Number
 from dtfuzz.program.graph import Domain, Input, Literal, Mode, Program, Role, Scalar, Tensor
 
+MIN_OPS = 3
 TRIES = 30  # whole programs; one fails when, say, a backward formula is missing
 _BACKWARD_CHANCE = 0.25
 _MODE_CHANCES = {Mode.DYNAMIC: 0.12, Mode.AUTOCAST: 0.05, Mode.EMULATE_CASTS: 0.06}
+_DEAR_MODES = (Mode.BACKWARD, Mode.DYNAMIC)  # each doubles the cost of a graph
 _ALSO_OUTPUT_CHANCE = 0.35  # a later comparison or cast would hide an intermediate's error
 _EARLIER_CALL_CHANCE = 0.4
 _REJECTED_CHANCE = 0.04
@@ -31,9 +34,12 @@ def generate(
     choices: Choices, scope: Scope, guide: Guide, max_ops: int = MAX_OPS, tries: int = TRIES
 ) -> Program | None:
     """None if the scope seems to allow no valid program."""
+    guide = guide.for_graph(choices)
+    if guide.is_chain and Mode.FORWARD in scope.modes:
+        scope = replace(scope, modes=tuple(m for m in scope.modes if m not in _DEAR_MODES))
     for _ in range(tries):
         builder = Builder(choices, scope, guide, *draw_modes(choices, scope))
-        size = choices.between(min(guide.min_ops, max_ops), max_ops)
+        size = max_ops if guide.is_chain else choices.between(min(MIN_OPS, max_ops), max_ops)
         required_at = choices.below(size) if scope.required else None
         for n in range(size):
             builder.room = size - (required_at is not None and n < required_at)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from copy import copy
 
 from dtfuzz.coverage.cells import cells_of
 from dtfuzz.generate.choices import Choices
@@ -20,8 +21,11 @@ CANDIDATES, USES = 3, 2
 _AVOID_CHANCE, _AVOID_CHANCE_IF_VALUES_MATTER = 0.9, 0.4
 _VALUE_AVOID_CHANCE = 0.9
 _COMMON_APPEAL = 0.6
-# A long graph spreads the cost of a compilation, but is wasted if it holds a known bug.
-_MIN_OPS, _MIN_OPS_IF_BLIND = 6, 2
+# Two ops make a new kernel feature only if they fuse, so some graphs are chains of those that do.
+_CHAIN_CHANCE = 0.4
+_FUSING = ("activation", "arithmetic", "bitwise", "comparison", "division", "unary")
+# An op that has led to known findings in more ways than this will do so in further ways.
+_FEW_TRIGGERS, _MIN_SHARE = 3, 0.3
 
 
 class Guide:
@@ -29,10 +33,8 @@ class Guide:
         """Without knowledge it is blind: every choice depends on the seed alone."""
         self.blind = knowledge is None
         self.candidates, self.uses = (1, 1) if self.blind else (CANDIDATES, USES)
-        self.min_ops = _MIN_OPS_IF_BLIND if self.blind else _MIN_OPS
+        self.is_chain = False
         knowledge = knowledge or Knowledge()
-        factors = dict(knowledge.weights)
-        self.weights = {op: CATALOGUE[op].weight * factors.get(op, 1) for op in scope.ops}
         self._seen = knowledge.cells
         self._met = {cell.rpartition("|")[0] for cell in knowledge.cells}  # "op|dtype"
         self._triggers: dict[str, list[Trigger]] = defaultdict(list)
@@ -40,6 +42,23 @@ class Guide:
             # The user asked for the required ops, known bugs and all.
             if trigger.target == target and trigger.op not in scope.required:
                 self._triggers[trigger.op].append(trigger)
+        factors = defaultdict(lambda: 1.0, knowledge.weights)
+        # Most graphs go for breadth, since bugs also sit where coverage is flat.
+        self.weights = {
+            op: CATALOGUE[op].weight * factors[op] ** 0.5 * self._share(op) for op in scope.ops
+        }
+        self._chain_weights = {
+            op: factors[op] * self._share(op)
+            for op in scope.ops
+            if CATALOGUE[op].family in _FUSING and not CATALOGUE[op].same_as
+        }
+
+    def for_graph(self, choices: Choices) -> Guide:
+        if self.blind or not self._chain_weights or not choices.chance(_CHAIN_CHANCE):
+            return self
+        chain = copy(self)
+        chain.weights, chain.is_chain = self._chain_weights, True
+        return chain
 
     def appeal(
         self, choices: Choices, program: Program, node: Node, types: Types, backward: bool
@@ -69,6 +88,10 @@ class Guide:
             return frozenset()
         known = (self._known(program, node, types, program.backward) for node in program.nodes)
         return frozenset(name for triggers in known for t in triggers for name in t.values)
+
+    def _share(self, op: str) -> float:
+        ways = len(self._triggers.get(CATALOGUE[op].same_as or op, ()))
+        return max(_MIN_SHARE, _FEW_TRIGGERS / max(ways, _FEW_TRIGGERS))
 
     def _known(self, program: Program, node: Node, types: Types, backward: bool) -> list[Trigger]:
         return matching(self._triggers.get(plain_op(node), ()), program, node, types, backward)

@@ -335,6 +335,10 @@ class Replay:
                 merged(mask, marked(per_row(special, result), Mask.WIDE))
                 for mask, result in zip(found, results, strict=True)
             ]
+        if self._careful and step.name in ("eq", "ne"):
+            # No sample need land on a value that legal results lie on both sides of.
+            (above,) = self._apply(bound, lambda a: [a["self"] > a["other"]], args)
+            found[0] = merged(found[0], marked(self._scattered(above, limit=0), Mask.WIDE))
         signed = args.get(_READS_SIGN.get(step.name, ""))
         if isinstance(signed, Stacked):  # no op promises the sign of a NaN
             is_nan = aligned(signed.rows != signed.rows, results[0].dim())
@@ -366,7 +370,7 @@ class Replay:
         ):
             found[0] = merged(found[0], marked(self._scattered(results[0]), Mask.WIDE))
 
-    def _scattered(self, result: Tensor, limit: Any = _SCATTERED_INTEGER) -> Tensor:
+    def _scattered(self, result: Tensor, limit: Tensor | int = _SCATTERED_INTEGER) -> Tensor:
         samples = result.double().reshape(self._rows.samples, self._rows.sets, *result.shape[1:])
         if result.is_floating_point():
             limit = _SCATTERED_FLOAT * samples.abs().amax(0)

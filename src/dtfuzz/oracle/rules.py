@@ -20,8 +20,8 @@ class Rules:
     exact: bool = False  # no choices at all: the fp64 baseline
 
 
-ALL_FP32, AS_EAGER = 0, 1  # the two samples that every envelope starts with
-FIXED_SAMPLES = 2
+FIXED_SAMPLES = 2  # every envelope starts with these: all in fp32, then as eager
+AS_EAGER = 1
 # How a row moves an inexact result, in units of its bound: a shift plus a random part. A random
 # part above 1 is clipped, and so mostly lands on the extremes.
 _MOVES = torch.tensor(

@@ -133,7 +133,7 @@ def _shorten(current: Failure, same: Same) -> Search[Failure]:
 
 
 def canonicalise(failure: Failure, same: Same, is_known: Same = lambda _: False) -> Search[Failure]:
-    """A failure that turns out to be known is not worth the compilations that shapes take."""
+    """A failure that turns out to be known is not worth the compilations of the later steps."""
     current = replace(failure, program=data.settled(failure.program))
     if len(current.program.nodes) <= SHORT:
         plainer = structure.plainer_ops(current.program, current.tensors)
@@ -141,7 +141,8 @@ def canonicalise(failure: Failure, same: Same, is_known: Same = lambda _: False)
     current = (yield from _best(current, _leaps(current), same)) or current
     if current.judgement.kind is Kind.TIMEOUT or len(current.program.nodes) > SHORT:
         return current  # each further candidate would cost a time limit, or a long compilation
-    current = yield from _descend(current, simplify.edits, same)
+    if not is_known(current):
+        current = yield from _descend(current, simplify.edits, same)
     for attempt in range(0 if is_known(current) else SHAPE_ROUNDS):
         if not (better := (yield from _best(current, _shapes(current, attempt), same))):
             break

@@ -57,7 +57,7 @@ def is_plain(tensor: Tensor) -> bool:
     return tensor.layout == torch.strided and not (odd or wraps or tensor.is_meta)
 
 
-class Sandbox:
+class Rehearsal:
     """While it is open, `arguments` and `captured` hold what the call began with after `reset`."""
 
     def __init__(self, fn: Callable[..., Any], arguments: Arguments, backward: bool) -> None:
@@ -170,9 +170,9 @@ class _Generators:
 
 
 class _Explorer(TorchFunctionMode):
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, rehearsal: Rehearsal) -> None:
         super().__init__()
-        self._sandbox = sandbox
+        self._rehearsal = rehearsal
         self._made: set[torch.UntypedStorage] = set()
         self._results: dict[int, Tensor] = {}  # kept alive, so that no id is used twice
 
@@ -182,11 +182,11 @@ class _Explorer(TorchFunctionMode):
         operands = list(filter(is_plain, tensors_in((args, kwargs))))
         for tensor in operands:
             if tensor.untyped_storage() not in self._made and id(tensor) not in self._results:
-                self._sandbox.note(tensor)
+                self._rehearsal.note(tensor)
         try:
             result = func(*args, **(kwargs or {}))
         except Exception as error:
-            self._sandbox.refusal = Refusal(error, name_of(func).strip("_"), current_line())
+            self._rehearsal.refusal = Refusal(error, name_of(func).strip("_"), current_line())
             raise
         old = {tensor.untyped_storage() for tensor in operands}
         for tensor in filter(is_plain, tensors_in(result)):

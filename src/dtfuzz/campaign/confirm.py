@@ -1,0 +1,94 @@
+"""Confirm new cases through the public API, and find out where else they show."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from dtfuzz.campaign.naming import front_end_signature
+from dtfuzz.model.finding import Case, Replay, Setting
+from dtfuzz.model.messages import Resolution
+from dtfuzz.model.target import INDUCTOR, TargetName
+from dtfuzz.model.verdict import Blame
+
+_STAGES = {
+    "dynamo": "eager",
+    "aot_eager": "aot_eager",
+    "aot_eager_decomp_partition": "aot_eager_decomp_partition",
+    "inductor": INDUCTOR,
+}
+_CURES: dict[str, Setting] = {
+    "emulate_precision_casts": ("emulate_precision_casts", True),
+    "cpp.simdlen=1": ("cpp.simdlen", 1),
+}
+
+
+@dataclass(frozen=True)
+class Examiner:
+    kind: str  # the target that the cases were found on
+    others: Sequence[str]
+    replay: Callable[..., list[Replay]]  # as `Worker.replay`
+    setup_digest: str | None
+
+    def confirmed(self, resolved: list[Resolution], known: frozenset[str]) -> list[Resolution]:
+        """Confirm and ablate the cases that are new. One that does not reproduce is dropped."""
+        seen, new = set(known), []
+        for case in (case for resolution in resolved for case, _ in resolution.cases):
+            if seen.isdisjoint(case.signatures):
+                new.append(case)
+            seen.update(case.signatures)
+        examined = dict(zip(map(id, new), self._examine(new), strict=True))
+        refuted = {
+            s for c in examined.values() if c.confirmation is Replay.PASSES for s in c.signatures
+        }
+
+        def updated(resolution: Resolution) -> Resolution:
+            cases = [(examined.get(id(case), case), found) for case, found in resolution.cases]
+            kept = tuple(item for item in cases if refuted.isdisjoint(item[0].signatures))
+            why = "it does not reproduce through the public API" if len(kept) < len(cases) else None
+            return replace(resolution, cases=kept, dropped=resolution.dropped or why)
+
+        return list(map(updated, resolved))
+
+    def _examine(self, cases: list[Case]) -> list[Case]:
+        if not cases:
+            return []
+        kind, name = self.kind, TargetName.parse(self.kind)
+        confirmations = self.replay(kind, cases, fast=False)
+        for n, first in enumerate(confirmations):
+            if first is not Replay.FAILS:
+                (again,) = self.replay(kind, [cases[n]], fast=False)
+                confirmations[n] = Replay.FLAKY if again is Replay.FAILS else Replay.PASSES
+        ablation: dict[str, list[Replay]] = {}
+        if name.backend in (INDUCTOR, "aoti"):
+            ablation = {
+                stage: self.replay(kind, cases, backend=backend)
+                for stage, backend in _STAGES.items()
+            }
+        if name.backend == INDUCTOR:
+            cures = {k: v for k, v in _CURES.items() if name.device_type == "cpu" or "cpp" not in k}
+            ablation |= {
+                label: self.replay(kind, cases, settings=(setting,))
+                for label, setting in cures.items()
+            }
+
+        def front_end(n: int) -> tuple[str, ...]:
+            failing = {stage for stage, results in ablation.items() if results[n] is Replay.FAILS}
+            if (
+                "aot_eager_decomp_partition" not in failing
+                or cases[n].judgement.blame is Blame.EAGER
+            ):
+                return ()
+            return (front_end_signature(cases[n], "dynamo" in failing, self.setup_digest),)
+
+        elsewhere = {other: self.replay(other, cases) for other in self.others}
+        return [
+            replace(
+                case,
+                signatures=case.signatures + front_end(n),
+                confirmation=confirmations[n],
+                ablation=tuple((label, results[n]) for label, results in ablation.items()),
+                elsewhere=tuple((other, results[n]) for other, results in elsewhere.items()),
+            )
+            for n, case in enumerate(cases)
+        ]
