@@ -1,4 +1,4 @@
-"""Real kernels from campaigns on torch 2.11 and 2.13, in a folder for each cause."""
+"""Real kernels from Inductor (torch 2.11 and 2.13) and Helion (1.6.1), in a folder for each cause."""
 
 from pathlib import Path
 
@@ -26,6 +26,19 @@ def test_a_triton_kernel_keeps_only_its_primitives_and_dtypes():
         "store fp32 <- libdevice.floor(_)",
     ]
     assert canonical_kernel([source.replace("*fp32", "*fp64")]) != canonical_kernel([source])
+
+
+def test_a_helion_kernel_loses_its_names_addresses_and_padding():
+    assert canonical_kernel(GROUPS["helion-fmod"]).splitlines() == [
+        "cast ? to fp32 <- load",
+        "cast fp32 to bf16 <- libdevice.fmod(_, _)",
+        "libdevice.fmod(_, _) <- cast, cast",
+        "load ? <- ",
+        "store ? <- cast",
+    ]
+    found = features(GROUPS["helion-softmax"])
+    assert "_ - _ => libdevice.exp(_)" in found and not any("where" in name for name in found)
+    assert canonical_kernel(["def _helion_kernel(:"]) is None
 
 
 def test_features_tell_a_vector_loop_from_its_masked_tail():

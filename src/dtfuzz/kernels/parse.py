@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from dtfuzz.kernels import helion
+
 LOAD, STORE, CONSTANT, CAST, INDEX = "load", "store", "constant", "cast", "index"
 _TYPES = {
     "bf16": "at::BFloat16 c10::BFloat16 tl.bfloat16 bfloat16 bfloat",
@@ -50,6 +52,8 @@ class Statement:
 
 def parse(source: str) -> tuple[Statement, ...]:
     """Each distinct statement once: a tail loop that repeats the main one adds nothing."""
+    if helion.MARK in source:
+        source = helion.respelt(source)
     pointers = _pointer_types(source)
     made: dict[str, Statement] = {}
     found: dict[Statement, None] = {}
