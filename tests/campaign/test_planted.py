@@ -88,6 +88,13 @@ def test_a_known_fault_is_counted_without_reducing_it(worker, resolved):
     assert (resolution.cases, resolution.attributed) == ((), resolved[0][0].signatures[:1])
 
 
+def test_an_earlier_call_that_eager_refuses_is_no_compile_error(worker):
+    x, y = Tensor("x0", DType.FP32, (5,)), Tensor("x1", DType.FP32, (5,), earlier_shape=(6,))
+    product = Node("t0", "mul", (Ref("x0"), Ref("x1")))
+    (graph,) = fuzz(worker, Program((x, y), (product,), ("t0",), dynamic=True))
+    assert (graph.verdict, graph.hits) == ("unjudged", ())
+
+
 def test_a_crash_a_hang_and_a_bad_build_each_cost_one_graph(worker):
     graphs = fuzz(worker, *(chain(op) for op in ("sin", "lgamma", "erfinv", "acos", "cos")))
     assert [[hit.judgement.kind for hit in g.hits] for g in graphs] == [

@@ -1,4 +1,4 @@
-"""Real kernels from Inductor (torch 2.11 and 2.13) and Helion (1.6.1), in a folder for each cause."""
+"""Real kernels of Inductor (torch 2.11, 2.13) and Helion 1.6.1, in a folder for each cause."""
 
 from pathlib import Path
 

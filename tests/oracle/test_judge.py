@@ -46,6 +46,24 @@ def floored(x):
     [
         (torch.sin, torch.sin, [BF16], "match"),
         (
+            lambda x: (-2.0) ** torch.special.modified_bessel_i0(x),
+            lambda x: torch.full_like(x, -2),
+            [torch.linspace(1e-5, 3e-4, 64)],
+            "rounding",
+        ),
+        (
+            torch.special.xlog1py,
+            lambda x, y: x * 0,  # its log1p has flushed the subnormal
+            [torch.tensor([2e9]), torch.tensor([1e-44])],
+            "rounding",
+        ),
+        (
+            lambda x: F.hardswish(x) * NAN,
+            lambda x: x * (x > -3) * NAN,
+            [torch.tensor([-5.0], requires_grad=True)],
+            "rounding",
+        ),
+        (
             lambda x, w: F.conv1d(x, w, padding=1),
             lambda x, w: torch.full((1, 2), INF),  # it skips the padding, where 0 * inf is NaN
             [torch.ones(1, 1), torch.full((1, 1, 2), INF)],

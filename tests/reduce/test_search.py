@@ -6,6 +6,7 @@ from dtfuzz.model.verdict import Evidence, Judgement, Kind, Part, Verdict
 from dtfuzz.program import codec, source
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Form, Layout, Literal, Node, Program, Ref, Scalar, Tensor
+from dtfuzz.reduce import structure
 from dtfuzz.reduce.search import Failure, canonicalise, isolate, run_together
 
 X = Tensor("x0", DType.FP16, (3, 17), (1.0, 2.0, 4096.0), Layout.TRANSPOSED)
@@ -40,6 +41,25 @@ def test_two_bugs_in_one_graph_come_apart_in_one_round():
     (leads,) = reduced(isolate, [program], lambda p: {"exp", "log"} & set(p.ops), rounds)
     assert [lead.program.ops for lead in leads] == [("exp",), ("log",)]
     assert len(rounds) == 1
+
+
+def test_a_reader_that_only_trips_over_a_wrong_dtype_is_no_bug_of_its_own():
+    def fails_as(kind, program):
+        return replace(failure(program), judgement=Judgement(Verdict.BUG, kind))
+
+    def predicate(batch):
+        kinds = {("exp",): Kind.DTYPE, ("exp", "abs"): Kind.CRASH}
+        return [fails_as(kinds[p.ops], p) if p.ops in kinds else None for p in batch]
+
+    crash = fails_as(Kind.CRASH, chain("sin", "exp", "abs"))
+    (leads,) = run_together([isolate(crash, lambda f: f.judgement.kind is Kind.CRASH)], predicate)
+    assert [lead.program.ops for lead in leads] == [("exp",)]
+
+
+def test_a_result_that_becomes_an_input_changes_size_in_the_earlier_call_too():
+    program = chain("sin", "exp", first=replace(X, earlier_shape=(3, 20)))
+    (stand_in,) = structure.keeping(program, ["t1"], failure(program).tensors).tensors
+    assert (stand_in.name, stand_in.earlier_shape) == ("t0", (3, 20))
 
 
 def test_a_bug_that_needs_three_ops_keeps_just_those():

@@ -73,6 +73,8 @@ class Graph:
             example = graphs.with_plain_values(program)
             if not graphs.eager_accepts(program):
                 raise Unsupported("eager refuses it on the CPU")
+        if program.has_earlier_call and not graphs.eager_accepts(program):
+            raise Unsupported("eager refuses one of its two calls")
         fn = runnable.load(program, device)
         return Unit(fn, runnable.calls(example, device), program.dynamic, options, program)
 

@@ -62,7 +62,8 @@ def from_case(
         names = [tracing.argument_name(n) for n in range(len(tree_leaves(args)))]
         arguments = _arguments(names, args, case)
         program, skipped = tracing.trace(case.fn, case.inputs("cpu"), {}, arguments)
-        program = program if keep_arguments else edit.tidy(program)
+        # Mutated arguments are written back in their order, so a bug may depend on it.
+        program = program if keep_arguments else edit.tidy(program, keep_order=True)
     program = replace(
         program,
         dynamic=case.dynamic,
@@ -198,7 +199,7 @@ class _Collector:
             self._busy = False
         emulates = bool(compilation.options.get("emulate_precision_casts"))
         program = replace(program, dynamic=compilation.dynamic, emulate_casts=emulates)
-        self.found[compilation] = edit.tidy(program), skipped
+        self.found[compilation] = edit.tidy(program, keep_order=True), skipped
         return returned[0] if returned else compilation.fn(*args, **kwargs)
 
     def package(self, compilation: Compilation, build: Callable[[], Any]) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -16,8 +16,29 @@ _OPERANDS = spec.Lead | spec.Other | spec.Num
 
 def parts(calls: Iterable[tuple[str, tuple[Any, ...]]]) -> tuple[Program, ...]:
     """The calls that a catalogue entry of the same name can make with the same arguments."""
-    found = (_program(name, args) for name, args in calls if name in CATALOGUE)
+    found: list[Program | None] = []
+    for name, args in calls:
+        if name in CATALOGUE:
+            found += (_program(name, args), *_reductions(name, args))
     return tuple(dict.fromkeys(program for program in found if program))
+
+
+def _reductions(name: str, args: tuple[Any, ...]) -> Iterator[Program]:
+    """ATen spells a reduction's options its own way, so each of the entry's is tried."""
+    match CATALOGUE[name].slots, args:
+        case (spec.Lead(), spec.Dim(), spec.Choice(options)), (torch.Tensor() as tensor, *rest):
+            match rest:
+                case [int(dim) | [int(dim)], *_] if tensor.dim():
+                    pass
+                case _:
+                    tensor, dim = tensor.flatten(), 0
+            for option in options if tensor.dtype in DTYPES else ():
+                node = Node("t0", name, (Ref("x0"), Literal(dim), Literal(option)))
+                yield Program((_input("x0", tensor),), (node,), ("t0",))
+
+
+def _input(name: str, tensor: torch.Tensor) -> Tensor:
+    return Tensor(name, DTYPES[tensor.dtype], tuple(tensor.shape), tuple(tensor.flatten().tolist()))
 
 
 def _program(name: str, args: tuple[Any, ...]) -> Program | None:
@@ -28,8 +49,7 @@ def _program(name: str, args: tuple[Any, ...]) -> Program | None:
     operands: list[Operand] = []
     for arg in args:
         if isinstance(arg, torch.Tensor) and arg.dtype in DTYPES:
-            values = tuple(arg.flatten().tolist())
-            inputs.append(Tensor(f"x{len(inputs)}", DTYPES[arg.dtype], tuple(arg.shape), values))
+            inputs.append(_input(f"x{len(inputs)}", arg))
             operands.append(Ref(inputs[-1].name))
         elif isinstance(arg, int | float):
             operands.append(Literal(arg))

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dtfuzz.oracle import masks
+from dtfuzz.oracle import masks, unsettled
 from dtfuzz.oracle.batch import Stacked, aligned, apply, map_stacked, stacked_in
 from dtfuzz.oracle.bounds import BASIC_ULPS, DIVIDE_ULPS, INNER_ULPS, Args, Bound
 from dtfuzz.oracle.compare import HALVES
@@ -26,8 +26,6 @@ _READS_SIGN = {"signbit": "self", "copysign": "other"}
 _RARE = 1 / 8  # the share of rows that take a choice that few compilers make
 _EAGER_SLACK = 16  # on fp32 and fp64 bounds: eager is blamed only for a gross error
 _EAGER_INNER_SLACK = 4  # on the 16-bit roundings inside a compound kernel, likewise
-_SCATTERED_INTEGER = 16  # samples this far apart cannot be trusted to hit every value between
-_SCATTERED_FLOAT = 0.1  # likewise, as a share of the value
 _OP_ERRORS = (RuntimeError, IndexError, TypeError, ValueError)
 
 
@@ -320,33 +318,16 @@ class Replay:
             found[0] = torch.tensor(int(Mask.UNDEFINED), dtype=torch.uint8)
         if not self._rows.any_random or not results[-1].numel():
             return
-        if step.name.startswith("upsample_bi") and not results[0].is_floating_point():
-            found[0] = torch.tensor(int(Mask.WIDE), dtype=torch.uint8)  # its weights are rounded
-        if bound.compound and not bound.pointwise and results[0].is_floating_point():
-            # From finite operands, this is an overflow inside one formula that another may avoid.
-            lost = ~results[0].isfinite()
-            if lost.any() and any(t.numel() for t in stacked_in(args)):
-                special = masks.worst_in_row([~t.isfinite() for t in stacked_in(args)])
-                found[0] = merged(found[0], marked(lost & per_row(~special, lost), Mask.WIDE))
-        if step.name.startswith("convolution") and (any(args["padding"]) or args["transposed"]):
-            # One algorithm multiplies by the zeros of the padding and another skips them.
-            special = masks.worst_in_row([~t.isfinite() for t in stacked_in(args)])
-            found[:] = [
-                merged(mask, marked(per_row(special, result), Mask.WIDE))
-                for mask, result in zip(found, results, strict=True)
-            ]
-        if self._careful and step.name in ("eq", "ne"):
-            # No sample need land on a value that legal results lie on both sides of.
-            (above,) = self._apply(bound, lambda a: [a["self"] > a["other"]], args)
-            found[0] = merged(found[0], marked(self._scattered(above, limit=0), Mask.WIDE))
+        for n, result in enumerate(results):
+            wide = list(unsettled.by_algorithm(step, bound, args, result))
+            if self._careful:
+                wide += unsettled.by_chance(step, bound, args, result, self._rows)
+            for where in wide if result.numel() else ():
+                found[n] = merged(found[n], marked(where, Mask.WIDE))
         signed = args.get(_READS_SIGN.get(step.name, ""))
         if isinstance(signed, Stacked):  # no op promises the sign of a NaN
             is_nan = aligned(signed.rows != signed.rows, results[0].dim())
             found[0] = merged(found[0], marked(is_nan, Mask.UNDEFINED))
-        if self._careful and masks.gives_positions(step):
-            # Where rounding can change an order at all, samples do not find every legal order.
-            unsettled = self._scattered(results[-1], limit=0)
-            found[-1] = merged(found[-1], marked(unsettled, Mask.WIDE))
         if masks.chooses_positions(step):
             last = step.outs[-1]
             assert last
@@ -365,17 +346,6 @@ class Replay:
         twice = masks.collisions(step, args, partial(self._apply, bound))
         if twice is not None:
             found[0] = merged(found[0], marked(twice, Mask.UNDEFINED))
-        if self._careful and (
-            bound.periodic or results[0].dtype not in (torch.float64, torch.bool)
-        ):
-            found[0] = merged(found[0], marked(self._scattered(results[0]), Mask.WIDE))
-
-    def _scattered(self, result: Tensor, limit: Tensor | int = _SCATTERED_INTEGER) -> Tensor:
-        samples = result.double().reshape(self._rows.samples, self._rows.sets, *result.shape[1:])
-        if result.is_floating_point():
-            limit = _SCATTERED_FLOAT * samples.abs().amax(0)
-        scattered = samples.amax(0) - samples.amin(0) > limit
-        return scattered.expand(samples.shape).reshape(result.shape)
 
 
 def _opmath(dtype: torch.dtype) -> torch.dtype:

@@ -71,7 +71,7 @@ def rename(program: Program, names: Mapping[str, str]) -> Program:
     return replace(used, inputs=tuple(map(moved, program.inputs)), nodes=nodes)
 
 
-def tidy(program: Program) -> Program:
+def tidy(program: Program, keep_order: bool = False) -> Program:
     """Prune, then order and name everything by first use, so that equal programs read the same."""
     program = prune(program)
     order = [name for node in program.nodes for name in node.refs] + list(program.outputs)
@@ -80,7 +80,8 @@ def tidy(program: Program) -> Program:
         is_alias = isinstance(item, Tensor) and item.alias_of is not None
         return is_alias, order.index(item.name) if item.name in order else 0
 
-    program = replace(program, inputs=tuple(sorted(program.inputs, key=rank)))
+    if not keep_order:
+        program = replace(program, inputs=tuple(sorted(program.inputs, key=rank)))
     counts: Counter[str] = Counter()
     names = {node.name: f"t{n}" for n, node in enumerate(program.nodes)}
     for item in program.inputs:

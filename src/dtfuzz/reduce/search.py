@@ -92,7 +92,14 @@ def isolate(failure: Failure, same: Same) -> Search[list[Failure]]:
         [failure, *couples],
         key=lambda f: (len(f.program.nodes), not others.isdisjoint(f.program.ops)),
     )
-    return [*alone, (yield from _shorten(current, same))]
+    current = yield from _shorten(current, same)
+    return [*alone, *[current] * (not _follows_from(alone, current))]
+
+
+def _follows_from(alone: list[Failure], longer: Failure) -> bool:
+    """An op that gives the wrong dtype or shape breaks its readers, through no fault of theirs."""
+    wrong = {f.program.ops[0] for f in alone if f.judgement.kind in (Kind.DTYPE, Kind.SHAPE)}
+    return not wrong.isdisjoint(longer.program.ops[:-1])
 
 
 def _shorten(current: Failure, same: Same) -> Search[Failure]:
@@ -155,7 +162,9 @@ def _leaps(failure: Failure) -> list[Program]:
     plain = _combined(failure.program, simplify.SURFACE)
     pinned = data.pinned(plain, failure.judgement.evidence, VECTOR)
     retyped = _combined(simplify.tensor_operands(pinned), simplify.PREFERRED_DTYPES)
-    return [retyped, pinned, plain]
+    # Eager's vector loop takes more 16-bit elements than fp32 ones, and may share a bug.
+    has_half = any(tensor.dtype.is_half for tensor in plain.tensors)
+    return [retyped, *[data.pinned(retyped, None, TAIL)] * has_half, pinned, plain]
 
 
 def _shapes(failure: Failure, attempt: int) -> list[Program]:

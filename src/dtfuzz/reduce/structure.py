@@ -9,7 +9,7 @@ from dtfuzz.model.triggers import Tensors
 from dtfuzz.ops import CATALOGUE
 from dtfuzz.program import edit
 from dtfuzz.program.dtypes import DType
-from dtfuzz.program.graph import Form, Literal, Node, Operand, Program, Ref
+from dtfuzz.program.graph import Form, Literal, Node, Operand, Program, Ref, Tensor
 from dtfuzz.reduce.order import CONSTANT, OBSERVER, PRODUCER
 
 
@@ -22,8 +22,18 @@ def keeping(program: Program, names: Collection[str], tensors: Tensors) -> Progr
         return None
     read = {name for node in nodes for name in node.refs}
     outputs = tuple(n.name for n in nodes if n.name in program.outputs or n.name not in read)
-    inputs = (*program.inputs, *(tensors[name] for name in cut))
+    inputs = (*program.inputs, *(_as_input(tensors[name], program) for name in cut))
     return edit.prune(replace(program, inputs=inputs, nodes=nodes, outputs=outputs))
+
+
+def _as_input(result: Tensor, program: Program) -> Tensor:
+    """In an earlier call, its sizes change as those of the program's inputs do."""
+    pairs = (
+        zip(t.shape, t.earlier_shape, strict=False) for t in program.tensors if t.earlier_shape
+    )
+    earlier = {size: other for sizes in pairs for size, other in sizes}
+    shape = tuple(earlier.get(size, size) for size in result.shape)
+    return replace(result, earlier_shape=None if shape == result.shape else shape)
 
 
 def without(program: Program, names: Collection[str], tensors: Tensors) -> Program | None:

@@ -18,7 +18,7 @@ def decomposed_calls(fn: Callable[..., Any], args: tuple[Any, ...]) -> list[Call
 
     class Noting(torch.fx.Interpreter):
         def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
-            if hasattr(target, "overloadpacket") and not kwargs:
+            if hasattr(target, "overloadpacket"):
                 calls.append((target.overloadpacket.__name__, tuple(args)))
             return super().call_function(target, args, kwargs)
 
