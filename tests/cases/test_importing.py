@@ -97,14 +97,14 @@ def test_methods_operators_keywords_and_mutation(tmp_path):
     )
     program = found.program
     assert expressions(program) == [
-        "x0.mul_(s0)",
-        "torch.rsub(x1, 3)",
+        "x1.mul_(s0)",
+        "torch.rsub(x0, 3)",
         "torch.div(t1, t0, rounding_mode='trunc')",
         "torch.max(t2, 1).indices",
         "torch.gather(t2, 1, x2)",
     ]
     assert program.nodes[0].form is Form.IN_PLACE
-    y, x, index = program.tensors
+    x, y, index = program.tensors
     assert y.values == (1.0,)
     assert (x.layout, x.requires_grad, x.values) == (Layout.TRANSPOSED, True, (0, 2, 4, 1, 3, 5))
     assert (index.domain, index.limit) == (Domain.INDEX, 3)
