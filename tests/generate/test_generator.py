@@ -8,6 +8,7 @@ from dtfuzz.generate import graphs, runnable, values
 from dtfuzz.generate.choices import Seeded
 from dtfuzz.generate.guide import Guide
 from dtfuzz.generate.mutate import mutate
+from dtfuzz.generate.workbench import Proposal, Workbench
 from dtfuzz.model.finding import Trigger
 from dtfuzz.model.messages import Knowledge
 from dtfuzz.model.scope import admits, make_scope
@@ -93,6 +94,21 @@ def test_constants_made_for_an_op_count_against_the_length_of_a_graph():
     drawn = [graphs.generate(Seeded(n), scope, Guide(scope, None), 3) for n in range(150)]
     assert max(len(program.nodes) for program in drawn) == 3
     assert all(set(program.ops) & set(scope.required) for program in drawn)
+
+
+@pytest.mark.parametrize(
+    ("view", "is_written"),
+    [
+        (lambda x: x.unfold(0, 2, 1), False),
+        (lambda x: x.expand(2, 8), False),
+        (lambda x: x.unfold(0, 2, 2), True),
+        (lambda x: x.view(2, 4).t()[::2], True),
+    ],
+)
+def test_nothing_writes_to_a_view_that_overlaps_itself(view, is_written):
+    bench = Workbench(Program((), (), ()), backward=False)
+    node = Node("t0", "neg", (Ref("x0"),), Form.IN_PLACE)
+    assert bench.runs(Proposal(live={"x0": view(torch.ones(8))}, node=node)) == is_written
 
 
 def test_the_guide_does_not_starve_int64():

@@ -64,6 +64,30 @@ def floored(x):
             "rounding",
         ),
         (
+            lambda x: (1 / x.clamp_max(0.0)).sum(),
+            lambda x: torch.tensor(INF),  # its zeros all have one sign
+            [torch.tensor([1.0, -0.0] * 20)],
+            "rounding",
+        ),
+        (
+            lambda x: F.soft_margin_loss(x, -torch.ones(1)),
+            lambda x: F.softplus(x).mean(),  # its gradient is the limit, 1, and eager's is NaN
+            [torch.tensor([INF], requires_grad=True)],
+            "rounding",
+        ),
+        (
+            F.hardsigmoid,
+            lambda x: (x + 3) / 6,  # eager's gradient is 1/6 in fp32
+            [torch.tensor([1.0], dtype=torch.float64, requires_grad=True)],
+            "rounding",
+        ),
+        (
+            lambda x: (x * 0.0142, x * 1, x * -1),
+            lambda x: (x * -1, x * 1, x * 0.0142)[::-1],  # the gradients add up the other way
+            [torch.ones(4, dtype=torch.bfloat16, requires_grad=True)],
+            "rounding",
+        ),
+        (
             lambda x, w: F.conv1d(x, w, padding=1),
             lambda x, w: torch.full((1, 2), INF),  # it skips the padding, where 0 * inf is NaN
             [torch.ones(1, 1), torch.full((1, 1, 2), INF)],

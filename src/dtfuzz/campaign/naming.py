@@ -33,6 +33,7 @@ _SEVERITY = {
     Kind.ACCURACY: 95,
 }
 _FLIPPED_BRANCH, _EXTREME_INPUTS, _SIGNED_ZERO = 20, 35, 90
+_BYTES = {DType.INT8, DType.UINT8}
 _SHORT_NAMES = {dtype.torch_name: dtype.value for dtype in DType}
 
 
@@ -175,17 +176,18 @@ def _signatures(target: str, failure: Failure, setup_digest: str | None) -> tupl
     primary = digest(*common, kernel or (names, sorted(map(str, set(dtypes)))))
     # Other shapes, operand kinds and dtypes give other kernels for the same cause. A patched
     # compiler gets aliases of its own, so that a new fault in a buggy op is not taken for the old.
-    used = {
-        triggers.dtype_class(failure.tensors[n].dtype)
-        for n in (node.name, *node.refs)
-        if n in failure.tensors
-    }
+    own = {failure.tensors[n].dtype for n in (node.name, *node.refs) if n in failure.tensors}
+    used = set(map(triggers.dtype_class, own))
     widest = next((name for name in ("half", "float", "int") if name in used), "bool")
     # A wrong promotion rule is one bug, whichever dtypes it is asked about.
     aliases = [digest(*common, names, judgement.kind is Kind.DTYPE or widest, setup_digest)]
     if program.emulate_casts:
         # The reducer could not drop the flag, so the bug is a rounding that the flag has missed.
         aliases.append(digest(*common, Mode.EMULATE_CASTS, setup_digest))
+    is_wrong_kernel = kernel is not None and judgement.kind.family is Kind.VALUE
+    if is_wrong_kernel and CATALOGUE[node.op].family == "reduction" and own & _BYTES:
+        # Nor could it widen the dtype. All reductions share the code that fills and folds lanes.
+        aliases.append(digest(*common, "reduction of bytes", setup_digest))
     return primary, *aliases
 
 

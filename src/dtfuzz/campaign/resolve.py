@@ -11,6 +11,7 @@ from dtfuzz.model.finding import Case, Trigger
 from dtfuzz.model.messages import Knowledge, Resolution
 from dtfuzz.model.verdict import Judgement, Kind
 from dtfuzz.reduce import structure
+from dtfuzz.reduce.order import OBSERVER
 from dtfuzz.reduce.search import Failure, Search, canonicalise, failing, isolate
 
 Filed = tuple[Case, tuple[Trigger, ...]]
@@ -109,11 +110,13 @@ class Resolver:
         same = partial(self._same, lead.judgement)
         reduced = yield from canonicalise(lead, same, self._is_known)
         if len(reduced.program.nodes) > 1:
-            # In fp32, or with plainer operands, one op may now be enough.
-            names = [node.name for node in reduced.program.nodes]
-            alone = yield from failing(structure.singles(reduced.program, names, reduced.tensors))
-            if single := next((f for f in alone if same(f, as_clear=False)), None):
-                reduced = yield from canonicalise(single, partial(self._same, single.judgement))
+            # In fp32, or with plainer operands, one op may now be enough, or a plainer reader.
+            program, tensors = reduced.program, reduced.tensors
+            singles = structure.singles(program, [node.name for node in program.nodes], tensors)
+            observed = [p for p in structure.plainer_ops(program, tensors) if p.ops[-1] == OBSERVER]
+            tried = yield from failing([*singles, *observed * (program.ops[-1] != OBSERVER)])
+            if simpler := next((f for f in tried if same(f, as_clear=False)), None):
+                reduced = yield from canonicalise(simpler, partial(self._same, simpler.judgement))
         case, found = self._filed(lead, reduced)
         if naming.error_signature(self.target, reduced.judgement):
             return [(case, found)]

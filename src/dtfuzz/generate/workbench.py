@@ -86,8 +86,8 @@ class Workbench:
             return False
         proposal.live[node.name] = value
         written = [t for t, version in zip(tensors, versions, strict=True) if t._version != version]
-        if any(0 in tensor.stride() for tensor in written):
-            return False  # several of its elements are one location
+        if any(map(_overlaps_itself, written)):
+            return False
         proposal.writes = bool(written)
         # Reading what is being written has no defined result; resizing an `out=` is deprecated.
         if len(written) > 1 or shapes != [tensor.shape for tensor in tensors]:
@@ -107,6 +107,16 @@ class Workbench:
             safe = item if item.role is not Role.ARGUMENT else operands.plain(item)
             proposal.live[item.name] = placed(item, own_values(safe), "cpu")
         return Ref(item.name)
+
+
+def _overlaps_itself(tensor: torch.Tensor) -> bool:
+    """Whether two of its elements may be one location, as after `expand` or `unfold`."""
+    reach = 0
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if not stride or (size > 1 and stride <= reach):
+            return True
+        reach += stride * (size - 1)
+    return False
 
 
 def _python(value: object) -> object:

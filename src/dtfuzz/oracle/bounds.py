@@ -45,6 +45,7 @@ class Bound:
     local: bool = False  # a NaN in an operand reaches just the results that depend on it
     promotes: bool = False  # operands are converted to a common dtype, as in a pointwise op
     rounds_inside: bool = False  # a compiler may store the steps of its formula in 16 bits
+    fp32_constants: bool = False  # eager's fp64 kernel has constants that are only as good as fp32
 
 
 def _magnitudes(args: Args) -> Args:
@@ -161,6 +162,9 @@ _LINEAR = Bound(DIVIDE_ULPS, _same_on_magnitudes, compound=True, accumulates=Tru
 _SCATTERED_SUM = replace(_LINEAR, rounds_inside=True)  # atomic adds, in the result's own dtype
 _STATISTIC = Bound(LIBRARY_ULPS, compound=True, accumulates=True, conditioned=True)
 _NORM = replace(_STATISTIC, squares=True)
+_LOSS = replace(_STATISTIC, terms=_summed_loss, conditioned=False)
+# Two of several gradients that autograd adds up, in an order that a compiler need not keep.
+PARTIAL_GRADIENT = replace(_ARITHMETIC, terms=_size("self", "other"), rounds_inside=True)
 _GRADIENT = "grad_output"
 
 _TABLE: dict[str, Bound] = {
@@ -197,8 +201,9 @@ _TABLE: dict[str, Bound] = {
     "elu celu softplus xlogy special_xlog1py special_entr log_sigmoid_forward": _FORMULA,
     "logit sinc logaddexp logaddexp2": replace(_FORMULA, terms=_one, conditioned=True),
     """sigmoid_backward tanh_backward logit_backward softplus_backward elu_backward
-    hardsigmoid_backward hardswish_backward gelu_backward silu_backward mish_backward
+    hardswish_backward gelu_backward silu_backward mish_backward
     log_sigmoid_backward""": replace(_FORMULA, terms=_size(_GRADIENT)),
+    "hardsigmoid_backward": replace(_FORMULA, terms=_size(_GRADIENT), fp32_constants=True),
     """lgamma digamma polygamma i0 special_i0e special_i1 special_i1e special_erfcx special_ndtri
     special_log_ndtr special_bessel_j0 special_bessel_j1 special_modified_bessel_i0
     special_modified_bessel_i1 special_spherical_bessel_j0""": _SPECIAL,
@@ -254,10 +259,9 @@ _TABLE: dict[str, Bound] = {
     "mse_loss_backward smooth_l1_loss_backward huber_loss_backward": Bound(
         LIBRARY_ULPS, compound=True
     ),
-    """soft_margin_loss soft_margin_loss_backward binary_cross_entropy binary_cross_entropy_backward
-    binary_cross_entropy_with_logits multi_margin_loss multi_margin_loss_backward""": replace(
-        _STATISTIC, terms=_summed_loss, conditioned=False
-    ),
+    """soft_margin_loss soft_margin_loss_backward binary_cross_entropy
+    binary_cross_entropy_with_logits multi_margin_loss multi_margin_loss_backward""": _LOSS,
+    "binary_cross_entropy_backward": replace(_LOSS, fp32_constants=True),
     """_scaled_dot_product_flash_attention_for_cpu
     _scaled_dot_product_flash_attention_for_cpu_backward""": replace(
         _NORM, terms=_product_of_operands, rounds_inside=True

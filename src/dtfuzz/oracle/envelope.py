@@ -13,7 +13,7 @@ from dtfuzz.model.verdict import Part
 from dtfuzz.oracle.compare import close
 from dtfuzz.oracle.masks import Mask
 from dtfuzz.oracle.observe import Key, Subject
-from dtfuzz.oracle.plan import plan
+from dtfuzz.oracle.plan import plans
 from dtfuzz.oracle.replay import Replay
 from dtfuzz.oracle.rules import Rows, Rules
 from dtfuzz.oracle.tape import Tape, contents
@@ -59,7 +59,7 @@ class Sampling:
 class Sampler:
     def __init__(self, subject: Subject, tape: Tape) -> None:
         self.tape = tape
-        self.plans = {step: plan(step, tape.device) for step in tape.steps}
+        self.plans = plans(tape)
         self.largest = max((length for _, length in tape.storages), default=0) or 1
         self._subject = subject
         self._inputs: dict[int, dict[int, Tensor]] = {}

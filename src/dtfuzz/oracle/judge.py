@@ -291,7 +291,7 @@ class _Trial:
         def left_wrong(step: Step) -> int:
             freed = replace(rules, free_scalars=frozenset([step]))
             _, wrong = self._test(
-                outlier.sampler, [outlier.row], self.compiled, outlier.wrong, freed
+                outlier.sampler, [outlier.row], self.compiled, outlier.wrong, freed, filing=True
             )
             return sum(int(where.sum()) for where in wrong.values())
 

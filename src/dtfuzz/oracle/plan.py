@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from dtfuzz.oracle.bounds import Args, Bound, bound_of
+from dtfuzz.oracle.bounds import PARTIAL_GRADIENT, Args, Bound, bound_of
 from dtfuzz.oracle.compare import DTYPES, HALVES, identical
-from dtfuzz.oracle.tape import Step, Window, map_items, windows
+from dtfuzz.oracle.tape import Step, Tape, Window, map_items, windows
 from dtfuzz.program.dtypes import DType
 
 # Arguments that select elements, and are never converted to the op's dtype.
@@ -56,8 +56,17 @@ class Plan:
         )
 
 
-def plan(step: Step, device: torch.device) -> Plan:
-    bound = bound_of(step)
+def plans(tape: Tape) -> dict[Step, Plan]:
+    sums = [step for step in tape.steps if step.backward and step.name == "add"]
+    added = {w.storage for step in sums for value in step.args.values() for w in windows(value)}
+    partial = {step for step in sums if step.outs[0] and step.outs[0].storage in added}
+    return {
+        step: _plan(step, PARTIAL_GRADIENT if step in partial else bound_of(step), tape.device)
+        for step in tape.steps
+    }
+
+
+def _plan(step: Step, bound: Bound | None, device: torch.device) -> Plan:
     args = _value_arguments(step)
     dtype = _working_dtype(step, args, bound)
     converts = bound is not None and (bound.pointwise or bound.promotes or "dtype" in args)

@@ -193,7 +193,8 @@ class Replay:
         """The bound, as a share of the size of a result. `growth` is what its many terms add."""
         assert plan.dtype is not None
         growth *= bound.accumulates
-        error = (bound.ulps + growth) * torch.finfo(_opmath(plan.dtype)).eps
+        precision = torch.float32 if bound.fp32_constants else _opmath(plan.dtype)
+        error = (bound.ulps + growth) * torch.finfo(precision).eps
         coarse = torch.finfo(plan.dtype).eps * (plan.dtype in HALVES)
         if self._rules.judging_eager:
             inner = INNER_ULPS * (_EAGER_INNER_SLACK if bound.compound else 1)
@@ -243,8 +244,7 @@ class Replay:
                 found[n] = merged(found[n], marked(overflows, Mask.WIDE))
             result = self._flushed(result.to(opmath).double(), opmath)
             if rows.any_random and (bound.compound or bound.either_zero):
-                flip = per_row(rows.chance(2 * _RARE), result) & (result == 0)
-                result = torch.where(flip, -result, result)
+                result = self._with_either_zero(result)
             results[n] = result
         if bound.squares and rows.any_random:
             huge = [t.abs() > math.sqrt(limits.max / plan.length) / 2 for t in stacked_in(args)]
@@ -253,6 +253,15 @@ class Replay:
                 found[:] = [
                     merged(m, per_row(worst, r)) for m, r in zip(found, results, strict=True)
                 ]
+
+    def _with_either_zero(self, result: Tensor) -> Tensor:
+        rows, is_zero = self._rows, result == 0
+        if not is_zero.any():
+            return result
+        zeros = by_row(rows.chance(2 * _RARE), -result, result)
+        # All of one sign, or a new mix: a sum of their reciprocals tells these apart.
+        zeros = by_row(rows.chance(_RARE), zeros.copysign(rows.moves(zeros)), zeros)
+        return torch.where(is_zero, zeros, result)
 
     def _terms(
         self, step: Step, plan: Plan, bound: Bound, args: Args, results: list[Tensor]

@@ -46,6 +46,10 @@ def by_algorithm(step: Step, bound: Bound, args: Args, result: Tensor) -> Iterat
         tiny = torch.finfo(torch.float64 if dtype is torch.float64 else torch.float32).tiny
         floats = [t for t in operands if t.is_floating_point()]
         yield from reaching([(t != 0) & (t.abs() < tiny) for t in floats])
+    if step.backward and bound.compound and bound.ulps > DIVIDE_ULPS:
+        # At an infinity, one formula for a derivative gives NaN and another gives its limit.
+        infinite = reaching([t.isinf() for t in operands])
+        yield from (where & result.isnan() for where in infinite)
     if bound.compound and not bound.pointwise and (lost := ~result.isfinite()).any():
         # From finite operands, this is an overflow inside one formula that another may avoid.
         yield from (lost & ~special for special in reaching([~t.isfinite() for t in operands]))
