@@ -53,6 +53,8 @@ def test_features_tell_a_vector_loop_from_its_masked_tail():
         ("RuntimeError: lshift: Expected an int", "RuntimeError: rshift: Expected an int"),
         ("expected size 3==17, stride [1, 2]", "expected size 32==1, stride [4]"),
         ("n.args[0]=empty, placeholders={arg1_1}", "n.args[0]=permute, placeholders={a, b}"),
+        ("no call to 'convert<float>(int&)'", "no call to 'convert<int64_t, 2, int, 1>(int&)'"),
+        ("no match for 'operator&' here", "no match for 'operator|' here"),
     ],
 )
 def test_messages_that_differ_only_in_their_particulars_are_one(one, other):

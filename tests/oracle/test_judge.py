@@ -76,6 +76,24 @@ def floored(x):
             "rounding",
         ),
         (
+            F.hardtanh,
+            lambda x: x * 1,  # it passes the gradient on, as eager's scalar loop does
+            [torch.full((32,), NAN, requires_grad=True)],
+            "rounding",
+        ),
+        (
+            lambda x: x.log1p().bool(),
+            lambda x: x.bool(),
+            [torch.full((32,), 5e-324, dtype=torch.float64)],
+            "rounding",
+        ),
+        (
+            lambda x: F.interpolate(x, 2, mode="bilinear"),
+            lambda x: x.lerp(x, 0.25).expand(1, 1, 2, 2),
+            [torch.full((1, 1, 1, 1), INF)],
+            "rounding",
+        ),
+        (
             F.hardsigmoid,
             lambda x: (x + 3) / 6,  # eager's gradient is 1/6 in fp32
             [torch.tensor([1.0], dtype=torch.float64, requires_grad=True)],

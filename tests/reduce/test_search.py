@@ -56,6 +56,14 @@ def test_a_reader_that_only_trips_over_a_wrong_dtype_is_no_bug_of_its_own():
     assert [lead.program.ops for lead in leads] == [("exp",)]
 
 
+def test_a_chain_of_constants_is_folded_into_one():
+    program = chain("ones_like", "sin", "exp", "abs", "log")
+    tensors = {name: replace(t, values=(2.0,)) for name, t in failure(program).tensors.items()}
+    *_, before_the_last, _ = structure.folded(program, tensors)
+    assert before_the_last.ops == ("full", "log")
+    assert not list(structure.folded(chain("sin", "exp"), tensors))
+
+
 def test_a_result_that_becomes_an_input_changes_size_in_the_earlier_call_too():
     program = chain("sin", "exp", first=replace(X, earlier_shape=(3, 20)))
     (stand_in,) = structure.keeping(program, ["t1"], failure(program).tensors).tensors

@@ -12,7 +12,7 @@ from dtfuzz.model.messages import Knowledge, Resolution
 from dtfuzz.model.verdict import Judgement, Kind
 from dtfuzz.reduce import structure
 from dtfuzz.reduce.order import OBSERVER
-from dtfuzz.reduce.search import Failure, Search, canonicalise, failing, isolate
+from dtfuzz.reduce.search import Failure, Search, breaks_readers, canonicalise, failing, isolate
 
 Filed = tuple[Case, tuple[Trigger, ...]]
 MAX_BUGS_PER_GRAPH = 3
@@ -109,14 +109,8 @@ class Resolver:
         """The lead's case, after that of the simpler op inside it if that fails by itself."""
         same = partial(self._same, lead.judgement)
         reduced = yield from canonicalise(lead, same, self._is_known)
-        if len(reduced.program.nodes) > 1:
-            # In fp32, or with plainer operands, one op may now be enough, or a plainer reader.
-            program, tensors = reduced.program, reduced.tensors
-            singles = structure.singles(program, [node.name for node in program.nodes], tensors)
-            observed = [p for p in structure.plainer_ops(program, tensors) if p.ops[-1] == OBSERVER]
-            tried = yield from failing([*singles, *observed * (program.ops[-1] != OBSERVER)])
-            if simpler := next((f for f in tried if same(f, as_clear=False)), None):
-                reduced = yield from canonicalise(simpler, partial(self._same, simpler.judgement))
+        if simpler := (yield from self._simpler(reduced)):
+            reduced = yield from canonicalise(simpler, partial(self._same, simpler.judgement))
         case, found = self._filed(lead, reduced)
         if naming.error_signature(self.target, reduced.judgement):
             return [(case, found)]
@@ -148,6 +142,21 @@ class Resolver:
             part, (yield from canonicalise(part, partial(self._same, part.judgement)))
         )
         return [root, (replace(case, signatures=(root[0].signatures[0], *case.signatures)), found)]
+
+    def _simpler(self, reduced: Failure) -> Search[Failure | None]:
+        """In its canonical form it may need one op only, a plainer reader, or no reader."""
+        program, tensors = reduced.program, reduced.tensors
+        names = [node.name for node in program.nodes]
+        if len(names) == 1:
+            return None
+        candidates = [*structure.singles(program, names, tensors)]
+        if program.ops[-1] != OBSERVER:
+            plainer = structure.plainer_ops(program, tensors)
+            candidates += [other for other in plainer if other.ops[-1] == OBSERVER]
+        candidates.append(structure.without(program, names[-1:], tensors))
+        found = yield from failing(candidates)
+        same = partial(self._same, reduced.judgement, as_clear=False)
+        return next((other for other in found if same(other) or breaks_readers(other)), None)
 
     def _is_known(self, failure: Failure) -> bool:
         signatures = naming.make_case(self.target, failure, self.setup_digest).signatures

@@ -22,6 +22,7 @@ _VARIABLE_PARTS = (
     (re.compile(_DTYPE, re.IGNORECASE), "T"),
     (re.compile(r"\bT(?: T)+"), "T"),
     (re.compile(r"CPU_CAPABILITY::|AVX\w*::"), ""),
+    (re.compile(r"(?<=\w)<[\w, ]*>|(?<=operator)[-+*/%&|^<>=!~]+"), ""),
     (
         re.compile(r"\b0x[0-9a-f]+|-?\d[\d.]*(?:e[-+]?\d+)?|-?\b(?:inf|infinity|nan|oo)\b", re.I),
         "N",

@@ -224,7 +224,7 @@ _TABLE: dict[str, Bound] = {
     max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d""": Bound(either_zero=True),
     "arange linspace": Bound(DIVIDE_ULPS, _largest_result, compound=True, rounds_inside=True),
     """sum nansum mean cumsum trace dot vdot mv mm bmm addmm addmv addr baddbmm addbmm convolution
-    convolution_backward avg_pool2d avg_pool2d_backward avg_pool3d avg_pool3d_backward
+    avg_pool2d avg_pool2d_backward avg_pool3d avg_pool3d_backward
     _adaptive_avg_pool2d _adaptive_avg_pool2d_backward
     _adaptive_avg_pool3d _adaptive_avg_pool3d_backward max_pool3d_with_indices_backward
     upsample_nearest3d_backward _upsample_nearest_exact1d_backward
@@ -234,7 +234,7 @@ _TABLE: dict[str, Bound] = {
     """max_pool2d_with_indices_backward adaptive_max_pool2d_backward upsample_nearest1d_backward
     upsample_nearest2d_backward reflection_pad1d_backward reflection_pad2d_backward
     replication_pad1d_backward replication_pad2d_backward embedding_dense_backward unfold_backward
-    col2im scatter_add index_add put""": _SCATTERED_SUM,
+    col2im convolution_backward scatter_add index_add put""": _SCATTERED_SUM,
     "scatter_reduce": replace(_SCATTERED_SUM, terms=_scatter_terms, local=False),
     "prod cumprod": replace(_LINEAR, terms=_partial_products),
     # The weights of a resampling are rounded too, which shifts a share of any input.
@@ -284,7 +284,7 @@ def bound_of(step: Step) -> Bound | None:
         )
     if args.get("decimals"):
         return replace(_ARITHMETIC, conditioned=True)
-    if args.get("accumulate"):
+    if args.get("accumulate") or args.get("transposed"):
         return _SCATTERED_SUM
     if step.name in ("max", "min") and "other" in args:
         return BOUNDS["maximum"]

@@ -33,23 +33,24 @@ def by_algorithm(step: Step, bound: Bound, args: Args, result: Tensor) -> Iterat
         if step.name.startswith("upsample_bi"):
             yield torch.tensor(True)  # its weights are rounded
         return
-    if step.name.startswith("convolution") and (any(args["padding"]) or args["transposed"]):
-        # One multiplies by the zeros of the padding, and another skips them.
+    is_padded = step.name.startswith("convolution") and (any(args["padding"]) or args["transposed"])
+    if is_padded or (step.name.startswith("upsample") and not bound.local):
+        # One multiplies by the zeros of the padding or the weights, and another skips them.
+        yield from reaching([~t.isfinite() for t in operands])
+    if step.name.endswith("_backward") and not bound.local:
+        # There is no derivative at NaN or infinity: eager's own vector and scalar loops disagree.
         yield from reaching([~t.isfinite() for t in operands])
     incoming = args.get("grad_output")
     if isinstance(incoming, Stacked) and incoming.rows.numel() and bound.compound:
         # One multiplies the incoming gradient by zero, and another masks it.
         yield from reaching([~incoming.rows.isfinite()])
-    if bound.compound and bound.pointwise and bound.ulps > DIVIDE_ULPS:
-        # A library call inside may flush a subnormal, which the rest of the formula scales up.
+    if bound.pointwise and bound.ulps > DIVIDE_ULPS:
+        # A library call may flush a subnormal, which the rest of a formula then scales up.
         dtype = step.outs[0].dtype if step.outs[0] else None
         tiny = torch.finfo(torch.float64 if dtype is torch.float64 else torch.float32).tiny
         floats = [t for t in operands if t.is_floating_point()]
-        yield from reaching([(t != 0) & (t.abs() < tiny) for t in floats])
-    if step.backward and bound.compound and bound.ulps > DIVIDE_ULPS:
-        # At an infinity, one formula for a derivative gives NaN and another gives its limit.
-        infinite = reaching([t.isinf() for t in operands])
-        yield from (where & result.isnan() for where in infinite)
+        subnormal = reaching([(t != 0) & (t.abs() < tiny) for t in floats])
+        yield from (where & (bound.compound | (result == 0)) for where in subnormal)
     if bound.compound and not bound.pointwise and (lost := ~result.isfinite()).any():
         # From finite operands, this is an overflow inside one formula that another may avoid.
         yield from (lost & ~special for special in reaching([~t.isfinite() for t in operands]))

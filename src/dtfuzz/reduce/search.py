@@ -96,9 +96,13 @@ def isolate(failure: Failure, same: Same) -> Search[list[Failure]]:
     return [*alone, *[current] * (not _follows_from(alone, current))]
 
 
-def _follows_from(alone: list[Failure], longer: Failure) -> bool:
+def breaks_readers(failure: Failure) -> bool:
     """An op that gives the wrong dtype or shape breaks its readers, through no fault of theirs."""
-    wrong = {f.program.ops[0] for f in alone if f.judgement.kind in (Kind.DTYPE, Kind.SHAPE)}
+    return failure.judgement.kind in (Kind.DTYPE, Kind.SHAPE)
+
+
+def _follows_from(alone: list[Failure], longer: Failure) -> bool:
+    wrong = {found.program.ops[0] for found in alone if breaks_readers(found)}
     return not wrong.isdisjoint(longer.program.ops[:-1])
 
 
@@ -142,6 +146,9 @@ def _shorten(current: Failure, same: Same) -> Search[Failure]:
 def canonicalise(failure: Failure, same: Same, is_known: Same = lambda _: False) -> Search[Failure]:
     """A failure that turns out to be known is not worth the compilations of the later steps."""
     current = replace(failure, program=data.settled(failure.program))
+    if len(current.program.nodes) > 2:
+        folded = structure.folded(current.program, current.tensors)
+        current = (yield from _best(current, folded, same)) or current
     if len(current.program.nodes) <= SHORT:
         plainer = structure.plainer_ops(current.program, current.tensors)
         current = (yield from _best(current, plainer, same)) or current

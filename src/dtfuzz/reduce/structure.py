@@ -82,6 +82,23 @@ def smaller(program: Program, tensors: Tensors) -> Iterator[Program | None]:
         yield edit.prune(replace(program, outputs=tuple(o for o in program.outputs if o != output)))
 
 
+def folded(program: Program, tensors: Tensors) -> Iterator[Program]:
+    """With a value that is computed from constants alone made by the plainest constructor."""
+    constants: set[str] = set()
+    for node in program.nodes:
+        if CATALOGUE[node.op].family == "constructor":
+            constants.add(node.name)
+        elif constants.issuperset(node.refs):
+            constants.add(node.name)
+            value = tensors.get(node.name)
+            if value and len(set(map(repr, value.values))) == 1:
+                like = replace(value, name=edit.fresh_name(program, "y"), requires_grad=False)
+                args = (Ref(like.name), Literal(value.values[0]), Literal(value.dtype))
+                made = Node(node.name, CONSTANT, args)
+                nodes = tuple(made if n is node else n for n in program.nodes)
+                yield edit.prune(replace(program, inputs=(*program.inputs, like), nodes=nodes))
+
+
 def plainer_ops(program: Program, tensors: Tensors) -> Iterator[Program]:
     """A bug that needs some reader, producer or constant is always shown with the same one."""
     computed = {node.name for node in program.nodes}
