@@ -111,6 +111,15 @@ def test_nothing_writes_to_a_view_that_overlaps_itself(view, is_written):
     assert bench.runs(Proposal(live={"x0": view(torch.ones(8))}, node=node)) == is_written
 
 
+def test_some_assignments_to_an_argument_are_neither_read_nor_returned():
+    def unseen(program):
+        seen = {*program.outputs, *(name for node in program.nodes for name in node.refs)}
+        return any(node.op == "setitem" and node.name not in seen for node in program.nodes)
+
+    scope = make_scope(ops=["setitem"], modes=["forward"])
+    assert any(unseen(graphs.generate(Seeded(n), scope, Guide(scope, None))) for n in range(40))
+
+
 def test_the_guide_does_not_starve_int64():
     scope = make_scope(dtypes=["bf16", "int64"], modes=["forward"])
     drawn = [graphs.generate(Seeded(n), scope, Guide(scope, Knowledge()), 1) for n in range(100)]

@@ -15,8 +15,8 @@ from dtfuzz.cases.files import BadFile
 from dtfuzz.ops import CATALOGUE
 from dtfuzz.ops.spec import Lead, Num, Other, Slot
 from dtfuzz.oracle.compare import DTYPES
+from dtfuzz.program import edit
 from dtfuzz.program.graph import (
-    Form,
     Input,
     Literal,
     Node,
@@ -50,8 +50,8 @@ def trace(
             builder.add(call, position)
     names = [builder.names.get(id(tensor)) for tensor in tensors_in(returned)]
     used = {name for node in builder.nodes for name in node.refs}
-    # What fed a call that was cut out, or only mutates, would otherwise be pruned.
-    names += [n.name for n in builder.nodes if n.form is Form.PLAIN and n.name not in used]
+    # What fed a call that was cut out would otherwise be pruned.
+    names += [n.name for n in builder.nodes if not edit.written(n) and n.name not in used]
     outputs = tuple(dict.fromkeys(filter(None, names))) or tuple(n.name for n in builder.nodes[-1:])
     program = Program(
         inputs=tuple(builder.inputs),

@@ -82,6 +82,8 @@ def finish(builder: Builder) -> Program | None:
         return None
     # A constructor reads only its lead's shape, so the lead's value would go unchecked.
     used = {n for node in nodes if CATALOGUE[node.op].family != "constructor" for n in node.refs}
+    # A write to an argument shows in that argument, and returning it changes how it is compiled.
+    used |= {node.name for node in nodes[:-1] if edit.written(node) in builder.inputs}
     outputs = [n.name for n in nodes if n.name not in used or choices.chance(_ALSO_OUTPUT_CHANCE)]
     if builder.backward and not any(builder.live[name].requires_grad for name in outputs):
         return None

@@ -104,6 +104,11 @@ class Op:
         return "(" not in self.template
 
     @cached_property
+    def assigns(self) -> bool:
+        """Even its plain form writes to its first operand."""
+        return self.template.startswith(("{0}.copy_(", "{0}.__setitem__("))
+
+    @cached_property
     def in_place(self) -> str | None:
         """`x.op_(...)`, which torch may or may not have."""
         call = _FUNCTION.fullmatch(self.template)

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from dtfuzz.program.graph import Form, Input, Operand, Program, Ref, Role, Scalar, Tensor
+from dtfuzz.ops import CATALOGUE
+from dtfuzz.program.graph import Form, Input, Node, Operand, Program, Ref, Role, Scalar, Tensor
 
 
 def fresh_name(program: Program, letter: str) -> str:
@@ -46,11 +47,18 @@ def substitute(program: Program, operands: Mapping[str, Operand]) -> Program:
     return replace(program, nodes=nodes, outputs=tuple(names))
 
 
+def written(node: Node) -> str | None:
+    """The name of the tensor that a node writes to, if any."""
+    if node.form is Form.OUT:
+        return node.refs[-1]
+    return node.refs[0] if node.form is Form.IN_PLACE or CATALOGUE[node.op].assigns else None
+
+
 def prune(program: Program) -> Program:
     """Drop the nodes and inputs that no output and no mutation depends on."""
     live = set(program.outputs)
     for node in reversed(program.nodes):
-        if node.name in live or node.form is not Form.PLAIN:
+        if node.name in live or written(node):
             live.update((node.name, *node.refs))
     live.update(t.alias_of for t in program.tensors if t.name in live and t.alias_of)
     return replace(

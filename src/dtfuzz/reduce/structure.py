@@ -21,6 +21,9 @@ def keeping(program: Program, names: Collection[str], tensors: Tensors) -> Progr
     if not nodes or not all(name in tensors for name in cut):
         return None
     read = {name for node in nodes for name in node.refs}
+    # A write that nothing read or returned stays so: returning it changes how it is compiled.
+    ever_read = {name for node in program.nodes for name in node.refs}
+    read |= {node.name for node in nodes[:-1] if edit.written(node)} - ever_read
     outputs = tuple(n.name for n in nodes if n.name in program.outputs or n.name not in read)
     inputs = (*program.inputs, *(_as_input(tensors[name], program) for name in cut))
     return edit.prune(replace(program, inputs=inputs, nodes=nodes, outputs=outputs))
