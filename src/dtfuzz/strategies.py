@@ -79,7 +79,7 @@ def graphs(
     def drawn(draw: st.DrawFn) -> Graph:
         choices = _Drawn(draw)
         with warnings.catch_warnings(action="ignore"), torch.enable_grad():
-            program = _graphs.generate(choices, scope, guide, max_ops)
+            program = _graphs.generate(choices, scope, guide, max_ops, min_ops=1)
             assume(program is not None)
             assert program is not None
             chosen = choices.pick(values.input_sets(program, choices.below(2**16)))

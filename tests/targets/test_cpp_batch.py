@@ -14,12 +14,13 @@ from dtfuzz.targets.watch import without_graph_caches
 from tests.generated import programs, subject_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-OPS = ["activation", "normalisation", "division"]
+# Inductor's ldexp of mixed dtypes reads uninitialised memory, so it differs even from itself.
+SCOPE = {"ops": ["activation", "normalisation", "division"], "skip_ops": ["ldexp"]}
 
 
 @without_graph_caches()
 def test_batch_built_kernels_are_bit_identical_to_torch_compiles_own():
-    drawn = programs(5, ops=OPS, modes=["forward"]) + programs(1, ops=OPS, modes=["backward"])
+    drawn = programs(5, modes=["forward"], **SCOPE) + programs(1, modes=["backward"], **SCOPE)
     target = registry.resolve(TargetName.parse("cpu"), fast=True)
     lowered = [target.lower(Unit(runnable.load(p, "cpu"), runnable.calls(p, "cpu"))) for p in drawn]
     with pytest.raises(NotBuilt):

@@ -8,14 +8,13 @@ import getpass
 import os
 import shutil
 import tempfile
-import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from dtfuzz.errors import UserError
 
 MIN_FREE_BYTES = 256 * 2**20  # g++ reports a full disk in ways that look like compile errors
 _PREFIX = "dtfuzz-sandbox-"
-_GRACE_SECONDS = 60  # a folder this new may not have been locked yet
 
 
 class Folder:
@@ -27,13 +26,12 @@ class Folder:
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
             if scratch is None and root.stat().st_uid != os.getuid():
                 raise UserError(f"{root} belongs to another user; pass --scratch")
-            _sweep(root)
-            self.path = tempfile.mkdtemp(prefix=_PREFIX, dir=root.resolve())
-            self._lock = os.open(self.path, os.O_RDONLY)
+            with _alone_in(root):
+                _sweep(root)
+                self.path = tempfile.mkdtemp(prefix=_PREFIX, dir=root.resolve())
+                self._lock = _locked(self.path, fcntl.LOCK_SH)
         except OSError as error:
             raise UserError(f"cannot use the scratch folder {root}: {error.strerror}") from error
-        with contextlib.suppress(OSError):  # some network file systems have no such locks
-            fcntl.flock(self._lock, fcntl.LOCK_SH)
 
     def require_space(self) -> None:
         if shutil.disk_usage(self.path).free < MIN_FREE_BYTES:
@@ -53,13 +51,29 @@ def _user() -> str:
         return str(os.getuid())
 
 
+def _locked(folder: str | Path, kind: int) -> int:
+    handle = os.open(folder, os.O_RDONLY)
+    with contextlib.suppress(OSError):  # some network file systems have no such locks
+        fcntl.flock(handle, kind)
+    return handle
+
+
+@contextlib.contextmanager
+def _alone_in(root: Path) -> Iterator[None]:
+    """Keeps a sweep from meeting a folder that has been made and not yet locked."""
+    handle = _locked(root, fcntl.LOCK_EX)
+    try:
+        yield
+    finally:
+        os.close(handle)
+
+
 def _sweep(root: Path) -> None:
     for folder in root.glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError):
             handle = os.open(folder, os.O_RDONLY)
             try:
                 fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if any(folder.iterdir()) or time.time() - folder.stat().st_mtime > _GRACE_SECONDS:
-                    shutil.rmtree(folder, ignore_errors=True)
+                shutil.rmtree(folder, ignore_errors=True)
             finally:
                 os.close(handle)

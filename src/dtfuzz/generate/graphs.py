@@ -31,7 +31,12 @@ _OUT_OF_RANGE: tuple[Number, ...] = (*INTEGER_EDGES, 1e5, -1e39, -1, 0)
 
 
 def generate(
-    choices: Choices, scope: Scope, guide: Guide, max_ops: int = MAX_OPS, tries: int = TRIES
+    choices: Choices,
+    scope: Scope,
+    guide: Guide,
+    max_ops: int = MAX_OPS,
+    tries: int = TRIES,
+    min_ops: int = MIN_OPS,
 ) -> Program | None:
     """None if the scope seems to allow no valid program."""
     guide = guide.for_graph(choices)
@@ -39,7 +44,7 @@ def generate(
         scope = replace(scope, modes=tuple(m for m in scope.modes if m not in _DEAR_MODES))
     for _ in range(tries):
         builder = Builder(choices, scope, guide, *draw_modes(choices, scope))
-        size = max_ops if guide.is_chain else choices.between(min(MIN_OPS, max_ops), max_ops)
+        size = max_ops if guide.is_chain else choices.between(min(min_ops, max_ops), max_ops)
         required_at = choices.below(size) if scope.required else None
         for n in range(size):
             builder.room = size - (required_at is not None and n < required_at)
