@@ -146,6 +146,12 @@ def floored(x):
             "rounding",
         ),
         (
+            lambda a, b, c: torch.addcmul(a, b, c, value=2**32),
+            lambda a, b, c: a + b * c * 2**32,  # b * c underflows
+            [torch.zeros(2), torch.full((2,), 5e-20), torch.full((2,), 7e-28)],
+            "rounding",
+        ),
+        (
             F.soft_margin_loss,
             lambda x, y: F.softplus(-x * y).mean(),
             [torch.tensor([-1632.0, 1], requires_grad=True), torch.ones(2)],

@@ -9,7 +9,7 @@ from dtfuzz.oracle.compare import identical
 from dtfuzz.oracle.contest import run_sets
 from dtfuzz.targets import cpp_batch, registry
 from dtfuzz.targets.base import Unit
-from dtfuzz.targets.dynamo import NotBuilt
+from dtfuzz.targets.dynamo import NotBuilt, headline
 from dtfuzz.targets.watch import without_graph_caches
 from tests.generated import programs, subject_of
 
@@ -54,13 +54,12 @@ def test_a_kernel_that_does_not_build_or_that_throws_costs_only_itself():
         head += 'extern "C" void kernel(float* out, const int64_t n)'
         return cpp_batch.Kernel(["float*", "const int64_t"], f"{head} {{ {body} }}")
 
-    good, bad, throwing = map(
-        kernel, ["out[0] = n;", "out[0] = missing;", 'throw std::runtime_error("no");']
-    )
+    good, bad, throwing = map(kernel, ["out[0] = n;", "out[0] = missing;", 'TORCH_CHECK(n, "no");'])
     cpp_batch.build([good, bad, throwing])
     out = torch.zeros(1)
     good(out, -7)
     assert out.item() == -7
     assert "missing" in str(bad.failure)
-    with pytest.raises(RuntimeError, match="no"):
+    with pytest.raises(RuntimeError, match="no") as caught:
         throwing(out, 0)
+    assert headline(caught.value) == "RuntimeError: no"

@@ -66,10 +66,13 @@ def _same_on_magnitudes(op: Any, args: Args, results: list[Tensor]) -> Any:
 
 def _scaled_product(op: Any, args: Args, results: list[Tensor]) -> Any:
     """Unbounded where one order of multiplying leaves the range of fp32 and another does not."""
-    sizes, limit = _magnitudes(args), torch.finfo(torch.float32).max
-    unscaled = op(**sizes | {"value": 1})
-    overflows = (unscaled > limit) | (sizes["tensor1"] * sizes.get("value", 1) > limit)
-    return torch.where(overflows, torch.inf, op(**sizes))
+    sizes, limits = _magnitudes(args), torch.finfo(torch.float32)
+    terms = op(**sizes)
+    unscaled = op(**sizes | {"self": torch.zeros_like(terms), "value": 1})
+    for part in (unscaled, sizes["tensor1"] * sizes.get("value", 1)):
+        leaves = (part > limits.max) | ((part > 0) & (part < limits.tiny))
+        terms = torch.where(leaves, torch.inf, terms)
+    return terms
 
 
 def _floats(args: Args) -> list[Tensor]:

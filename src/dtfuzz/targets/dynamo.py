@@ -41,6 +41,8 @@ _MACHINE_FAULT = re.compile(
     r"|cannot execute .cc1plus.|fatal error: .*: No such file or directory|Too many open files",
     re.IGNORECASE,
 )
+# How a check inside a C++ kernel starts: with a function, a temporary file and a line.
+_KERNEL_PLACE = re.compile(r"^\w+, \S+:\d+, ")
 _MACHINE_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.EAGAIN)
 _LACKS = {"mps": (DType.FP64,)}
 
@@ -147,7 +149,7 @@ def headline(error: BaseException) -> str:
     lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
     diagnostics = (line.partition("error: ")[2] for line in lines if ": error: " in line)
     text = next(diagnostics, lines[-1] if type(error).__name__ == "CompilationError" else lines[0])
-    return f"{type(error).__name__}: {text}"[:300].removesuffix(": ")
+    return f"{type(error).__name__}: {_KERNEL_PLACE.sub('', text)}"[:300].removesuffix(": ")
 
 
 def _is_machine_fault(error: BaseException) -> bool:
