@@ -152,6 +152,18 @@ def floored(x):
             "rounding",
         ),
         (
+            lambda x: F.elu(x, INF),
+            lambda x: torch.where(x > 0, x, x.expm1() * INF),
+            [torch.zeros(32)],
+            "rounding",
+        ),
+        (
+            lambda x: (F.glu(x, 0).float() - 1).square(),
+            lambda x: (x[0].float() * x[1].sigmoid() - 1).square()[None],  # it stores the sigmoid
+            [torch.tensor([-1.75, 0.80859375]).bfloat16()],
+            "rounding",
+        ),
+        (
             F.soft_margin_loss,
             lambda x, y: F.softplus(-x * y).mean(),
             [torch.tensor([-1632.0, 1], requires_grad=True), torch.ones(2)],

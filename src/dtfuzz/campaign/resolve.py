@@ -144,7 +144,7 @@ class Resolver:
         return [root, (replace(case, signatures=(root[0].signatures[0], *case.signatures)), found)]
 
     def _simpler(self, reduced: Failure) -> Search[Failure | None]:
-        """In its canonical form it may need one op only, a plainer reader, or no reader."""
+        """In its canonical form it may need fewer ops, or a plainer reader."""
         program, tensors = reduced.program, reduced.tensors
         names = [node.name for node in program.nodes]
         if len(names) == 1:
@@ -153,7 +153,7 @@ class Resolver:
         if program.ops[-1] != OBSERVER:
             plainer = structure.plainer_ops(program, tensors)
             candidates += [other for other in plainer if other.ops[-1] == OBSERVER]
-        candidates.append(structure.without(program, names[-1:], tensors))
+        candidates += structure.smaller(program, tensors)
         found = yield from failing(candidates)
         same = partial(self._same, reduced.judgement, as_clear=False)
         return next((other for other in found if same(other) or breaks_readers(other)), None)

@@ -24,6 +24,7 @@ from dtfuzz.oracle.tape import Step, Tape, Window, map_items, windows
 _CASTS = {"copy": "src", "_to_copy": "self"}
 _READS_SIGN = {"signbit": "self", "copysign": "other"}
 _RARE = 1 / 8  # the share of rows that take a choice that few compilers make
+_STORED_STEP = 1 / 4  # of eps; once widened, it covers a step of a formula kept in 16 bits
 _EAGER_SLACK = 16  # on fp32 and fp64 bounds: eager is blamed only for a gross error
 _EAGER_INNER_SLACK = 4  # on the 16-bit roundings inside a compound kernel, likewise
 _OP_ERRORS = (RuntimeError, IndexError, TypeError, ValueError)
@@ -221,6 +222,8 @@ class Replay:
             if rows.any_random and bound.ulps:
                 size = result.abs() if terms is None else result.abs() + terms[n]
                 error = size * self._relative_error(plan, bound, plan.length / 2)
+                if bound.compound and plan.dtype in HALVES:
+                    error += result.abs() * _STORED_STEP * torch.finfo(plan.dtype).eps
                 if bound.ulps > BASIC_ULPS:
                     # Maths libraries need not keep subnormal results.
                     floor = math.sqrt(limits.tiny) if bound.squares else limits.tiny

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import torch
@@ -44,6 +45,9 @@ def by_algorithm(step: Step, bound: Bound, args: Args, result: Tensor) -> Iterat
     if isinstance(incoming, Stacked) and incoming.rows.numel() and bound.compound:
         # One multiplies the incoming gradient by zero, and another masks it.
         yield from reaching([~incoming.rows.isfinite()])
+    if bound.compound and bound.ulps and any(map(_is_infinite, args.values())):
+        # One multiplies an infinite scalar by zero, and another has branched away from it.
+        yield from reaching([t == 0 for t in operands])
     if bound.pointwise and bound.ulps > DIVIDE_ULPS:
         # A library call may flush a subnormal, which the rest of a formula then scales up.
         dtype = step.outs[0].dtype if step.outs[0] else None
@@ -54,6 +58,10 @@ def by_algorithm(step: Step, bound: Bound, args: Args, result: Tensor) -> Iterat
     if bound.compound and not bound.pointwise and (lost := ~result.isfinite()).any():
         # From finite operands, this is an overflow inside one formula that another may avoid.
         yield from (lost & ~special for special in reaching([~t.isfinite() for t in operands]))
+
+
+def _is_infinite(argument: object) -> bool:
+    return isinstance(argument, float) and math.isinf(argument)
 
 
 def by_chance(step: Step, bound: Bound, args: Args, result: Tensor, rows: Rows) -> Iterator[Tensor]:
