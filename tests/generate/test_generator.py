@@ -14,6 +14,7 @@ from dtfuzz.model.messages import Knowledge
 from dtfuzz.model.scope import admits, make_scope
 from dtfuzz.model.triggers import types_of
 from dtfuzz.model.verdict import Kind
+from dtfuzz.ops import CATALOGUE
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Form, Layout, Literal, Mode, Node, Program, Ref, Role, Tensor
 from dtfuzz.program.validate import validate
@@ -124,6 +125,16 @@ def test_the_guide_does_not_starve_int64():
     scope = make_scope(dtypes=["bf16", "int64"], modes=["forward"])
     drawn = [graphs.generate(Seeded(n), scope, Guide(scope, Knowledge()), 1) for n in range(100)]
     assert sum(all(t.dtype is DType.INT64 for t in p.tensors) for p in drawn) > 20
+
+
+def test_the_guide_does_not_starve_ops_that_seldom_fuse():
+    def share(knowledge):
+        scope = make_scope()
+        drawn = (graphs.generate(Seeded(n), scope, Guide(scope, knowledge)) for n in range(120))
+        families = [CATALOGUE[op].family for program in drawn for op in program.ops]
+        return sum(f in ("convolution", "indexing", "product") for f in families) / len(families)
+
+    assert share(Knowledge()) > 0.75 * share(None)
 
 
 def test_input_sets_hold_the_graphs_scalar_and_put_an_intermediate_on_it():

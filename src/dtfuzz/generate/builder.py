@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 import torch
 
@@ -14,11 +15,13 @@ from dtfuzz.generate.workbench import Proposal, Workbench
 from dtfuzz.model.messages import Scope
 from dtfuzz.ops import CATALOGUE
 from dtfuzz.oracle.compare import DTYPES
-from dtfuzz.program.graph import (
-    Input,
-    Node,
-    Program,
-)
+from dtfuzz.program.graph import Input, Node, Program
+
+
+class _Rated(NamedTuple):
+    proposal: Proposal
+    appeal: float
+    fusions: int
 
 
 class Builder(Workbench):
@@ -43,19 +46,20 @@ class Builder(Workbench):
 
     def grow(self, op: str | None = None, lead: str | None = None) -> str | None:
         """Add a node: the guide's favourite among as many valid ones as it asks for."""
-        valid: list[Proposal] = []
+        favourites: list[_Rated] = []
         for _ in range(self.guide.candidates):
             name = op or self.choices.weighted(self.guide.weights)
             attempts = (self._proposer.propose(CATALOGUE[name], lead, n) for n in range(ATTEMPTS))
-            valid += islice((p for p in attempts if p and self.runs(p)), self.guide.uses)
-        if not valid:
+            valid = islice((p for p in attempts if p and self.runs(p)), self.guide.uses)
+            if uses := [self._rated(proposal) for proposal in valid]:
+                favourites.append(max(uses, key=lambda u: (u.appeal >= 0, u.appeal + u.fusions)))
+        # Fusions do not count between ops: those that need a fresh operand would always lose.
+        best = max(favourites, key=lambda use: use.appeal, default=None)
+        if best is None or (best.appeal < 0 and op is None):
             return None
-        appeal = [self._appeal(proposal) for proposal in valid]
-        if max(appeal) < 0 and op is None:
-            return None
-        return self.commit(valid[appeal.index(max(appeal))])
+        return self.commit(best.proposal)
 
-    def _appeal(self, proposal: Proposal) -> float:
+    def _rated(self, proposal: Proposal) -> _Rated:
         assert proposal.node
         live = self.live | proposal.live
         types = {
@@ -65,4 +69,5 @@ class Builder(Workbench):
         }
         inputs = tuple((self.inputs | proposal.inputs).values())
         context = replace(self.header, inputs=inputs, nodes=(*self.nodes, *proposal.constants))
-        return self.guide.appeal(self.choices, context, proposal.node, types, self.backward)
+        appeal = self.guide.appeal(self.choices, context, proposal.node, types, self.backward)
+        return _Rated(proposal, appeal, self.guide.fusions(context, proposal.node))

@@ -16,12 +16,13 @@ from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Node, Program
 
 # Ops tried for each node, and ways to use each: a try in eager costs a thousandth of compiling.
-CANDIDATES, USES = 3, 2
+CANDIDATES, USES = 2, 3
 # Known bugs keep a share, since a new one may need the same op.
 _AVOID_CHANCE, _AVOID_CHANCE_IF_VALUES_MATTER = 0.9, 0.4
 _VALUE_AVOID_CHANCE = 0.9
 _COMMON_APPEAL = 0.6
 # Two ops make a new kernel feature only if they fuse, so some graphs are chains of those that do.
+# Most bugs need just one op, so chains get this share only as the ops' dtypes have been tried.
 _CHAIN_CHANCE = 0.4
 _FUSING = ("activation", "arithmetic", "bitwise", "comparison", "division", "unary")
 # An op that has led to known findings in more ways than this will do so in further ways.
@@ -37,6 +38,8 @@ class Guide:
         knowledge = knowledge or Knowledge()
         self._seen = knowledge.cells
         self._met = {cell.rpartition("|")[0] for cell in knowledge.cells}  # "op|dtype"
+        tried = sum(f"{op}|{dtype}" in self._met for op in scope.ops for dtype in scope.dtypes)
+        self._chain_chance = _CHAIN_CHANCE * tried / (len(scope.ops) * len(scope.dtypes))
         self._triggers: dict[str, list[Trigger]] = defaultdict(list)
         for trigger, _ in knowledge.triggers:
             # The user asked for the required ops, known bugs and all.
@@ -54,7 +57,7 @@ class Guide:
         }
 
     def for_graph(self, choices: Choices) -> Guide:
-        if self.blind or not self._chain_weights or not choices.chance(_CHAIN_CHANCE):
+        if self.blind or not self._chain_weights or not choices.chance(self._chain_chance):
             return self
         chain = copy(self)
         chain.weights, chain.is_chain = self._chain_weights, True
@@ -72,15 +75,15 @@ class Guide:
             if choices.chance(_AVOID_CHANCE_IF_VALUES_MATTER if cheap else _AVOID_CHANCE):
                 return -1
         cells = cells_of(program, node, types)
-        # A constant is folded and not fused.
-        fused = sum(
-            other.name in node.refs and CATALOGUE[other.op].family != "constructor"
-            for other in program.nodes
-        )
         new_dtype = any(cell.rpartition("|")[0] not in self._met for cell in cells)
         # Novelty alone would favour the rare dtypes, although most bugs are in the common ones.
         is_common = any(dtype.is_float or dtype is DType.INT64 for dtype, _ in types.values())
-        return len(cells - self._seen) / len(cells) + new_dtype + fused + _COMMON_APPEAL * is_common
+        return len(cells - self._seen) / len(cells) + new_dtype + _COMMON_APPEAL * is_common
+
+    def fusions(self, program: Program, node: Node) -> int:
+        """How many results a node reads. A constant is folded, and not fused."""
+        makers = (other for other in program.nodes if other.name in node.refs)
+        return sum(CATALOGUE[maker.op].family != "constructor" for maker in makers)
 
     def values_to_avoid(self, choices: Choices, program: Program, types: Types) -> frozenset[str]:
         """The value classes that would only show a known bug in this program again."""
