@@ -235,6 +235,12 @@ class Soak:
         for clock, unit in (("at", "second"), ("fuzzing", "CPU-second of fuzzing")):
             before, after = rate(early, clock), rate(late, clock)
             print(f"graphs per {unit}: {before:.3f} in the first quarter, {after:.3f} in the last")
+        fuzzing, working = (
+            getattr(late[-1], clock) - getattr(late[0], clock) for clock in ("fuzzing", "working")
+        )
+        print(
+            f"reducing and confirming: {1 - fuzzing / (working or 1):.0%} of the last quarter's CPU"
+        )
         # Other load on the machine and the share spent on reducing both move the wall rate.
         if not 0 < before * MIN_RATE_KEPT <= after:
             self.miss(f"the late rate is under {MIN_RATE_KEPT:.0%} of the early rate")

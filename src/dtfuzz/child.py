@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import pickle
 import resource
 import signal
 import sys
@@ -50,7 +51,9 @@ class Child:
 
     def send(self, message: object) -> None:
         try:
-            self._connection.send(message)
+            # A failed `send` keeps a view of a BytesIO in its traceback, and the garbage collector
+            # of early Python 3.12 releases crashes on that.
+            self._connection.send_bytes(pickle.dumps(message))
         except OSError:
             raise self._gone() from None
 

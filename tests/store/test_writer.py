@@ -68,6 +68,19 @@ def test_variants_are_bounded_and_the_best_and_the_checked_stay(path):
     assert {case(), elsewhere} <= {variant.case for variant in found.variants}
 
 
+def test_time_spent_adds_up_over_campaigns_on_one_build(path, monkeypatch):
+    clock = [1000.0]
+    monkeypatch.setattr("time.time", lambda: clock[0])
+    before = []
+    for version in ("2.13.0", "2.13.0", "2.16.0", "2.13.0"):
+        with CampaignWriter(path) as writer:
+            writer.begin(1, {}, replace(ENVIRONMENT, torch_version=version))
+            before.append(writer.seconds_fuzzed())
+            clock[0] += 600
+            writer.end()
+    assert before == [0, 600, 0, 1200]
+
+
 def test_a_resumed_campaign_has_all_that_was_committed(path, writer):
     writer.reserve(40)
     writer.reserve(10)

@@ -18,7 +18,7 @@ _SECONDS_PER_HIT, _LAST_CALL_SECONDS = 7, 75
 MAX_FAMILIAR = 120  # older ones are dropped: they would only add to a known finding's count
 MAX_UNFAMILIAR = 600
 # The share of CPU time for reducing. Early on nearly every hit is a new bug, and later few are.
-EARLY_SHARE, LATE_SHARE, FAMILIAR_SHARE = 0.6, 0.22, 0.12
+EARLY_SHARE, LATE_SHARE, FAMILIAR_SHARE = 0.6, 0.18, 0.12
 EARLY_SECONDS = 30 * 60
 
 

@@ -186,6 +186,7 @@ class Coordinator:
         self._say(writer.begin(plan.seed, plan.arguments, greeting.environment))
         progress.environment, progress.targets = greeting.environment, greeting.targets
         progress.findings, self._batch_size = writer.finding_count(), greeting.batch_size
+        self._fuzzed_before = writer.seconds_fuzzed()
         self._coverage = Coverage(writer.features())
         self._schedule = Schedule(
             plan.seed, writer.next_index(plan.seed), plan.scope, self._coverage, plan.blind
@@ -224,11 +225,8 @@ class Coordinator:
             share = (
                 (self._recent_cpu["reduce"] + self._recent_cpu["confirm"]) / total if total else 0
             )
-            limit = (
-                backlog.EARLY_SHARE
-                if self._elapsed() < backlog.EARLY_SECONDS
-                else backlog.LATE_SHARE
-            )
+            is_early = self._fuzzed_before + self._elapsed() < backlog.EARLY_SECONDS
+            limit = backlog.EARLY_SHARE if is_early else backlog.LATE_SHARE
             share, seconds_left = max(share, reducing * 0.99), self._seconds_left()
             if hits := self._backlog.take(share, limit, not left, seconds_left):
                 thorough = (

@@ -115,6 +115,11 @@ class CampaignWriter:
         """How many graph indices campaigns with this seed have been handed."""
         return self._number("SELECT max(next_index) FROM campaigns WHERE seed = ?", str(seed))
 
+    def seconds_fuzzed(self) -> int:
+        """How long the store's campaigns have run on this build."""
+        query = "SELECT CAST(total(updated - started) AS INTEGER) FROM campaigns WHERE build = ?"
+        return self._number(query, self._build)
+
     def reserve(self, index: int) -> None:
         """Every index below this one has been handed out."""
         self._write(

@@ -3,6 +3,7 @@
 Only imports belong here: OpenMP pools and accelerator contexts do not survive a fork.
 """
 
+import atexit
 import contextlib
 import gc
 import os
@@ -27,5 +28,7 @@ for module in _MODULES:
     # A child meets the same error when it imports the module itself, and can report it.
     with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
         import_module(module)
+# There is nothing to save, and Triton's bindings would list their leaks on the user's terminal.
+atexit.register(os._exit, 0)
 gc.freeze()
 gc.enable()
