@@ -1,0 +1,54 @@
+"""Written by dtfuzz. It needs only torch.
+
+Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
+"""
+
+# multi_margin_loss(fp32, int64, 2) [autocast]: nan, not 1.44238
+# Finding e65a91859e, on cpu with torch 2.16.0+cu132.
+
+import multiprocessing
+import sys
+
+try:
+    import torch
+    import torch.nn.functional as F
+except (ImportError, OSError) as error:
+    print("cannot run here:", repr(error))
+    sys.exit(125)
+
+
+def fn(x0, x1):
+    with torch.autocast(x0.device.type, dtype=torch.float16):
+        t0 = F.multi_margin_loss(x0, x1, margin=2, reduction='none')
+    return t0
+
+
+def make_inputs(device):
+    x0 = torch.tensor([1.0, torch.nan, 3.0, 0.76953125], dtype=torch.float32, device=device).reshape(1, 4)
+    x1 = torch.full((1,), 0, dtype=torch.int64, device=device)
+    return (x0, x1)
+
+
+def main(device="cpu"):
+    try:
+        eager = fn(*make_inputs(device))
+        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
+        inputs = make_inputs(device)
+        compiled_fn = torch.compile(fn, dynamic=False)
+    except Exception as error:
+        print("cannot run here:", repr(error))
+        sys.exit(125)
+    print("eager:   ", eager, flush=True)
+    compiled = compiled_fn(*inputs)
+    print("compiled:", compiled)
+    got, want = compiled[0].item(), eager[0].item()
+    print("the output [0] is", got, "and may be 1.4423635005950928 to 1.4424021244049072")
+    sys.exit(0 if repr(got) == repr(want) or 1.4423635005950928 <= got <= 1.4424021244049072 else 1)
+
+
+if __name__ == "__main__":
+    child = multiprocessing.Process(target=main)  # so that a crash or a hang exits 1 too
+    child.start()
+    child.join(300)
+    child.kill()
+    sys.exit(child.exitcode if child.exitcode in (0, 125) else 1)
