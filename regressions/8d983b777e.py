@@ -3,7 +3,7 @@
 Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 """
 
-# div_floor(fp32, fp32): -0.0, not -1.0, at -1.14794e-41, 65504.0
+# div_floor(int64, fp32): 5000.0, not 4999.0, at 5, 0.001
 # Finding 8d983b777e, on cpu with torch 2.16.0+cu132.
 
 import multiprocessing
@@ -22,8 +22,8 @@ def fn(x0, x1):
 
 
 def make_inputs(device):
-    x0 = torch.full((32,), -1.148e-41, dtype=torch.float32, device=device)
-    x1 = torch.full((32,), 65504.0, dtype=torch.float32, device=device)
+    x0 = torch.full((32,), 5, dtype=torch.int64, device=device)
+    x1 = torch.full((32,), 0.001, dtype=torch.float32, device=device)
     return (x0, x1)
 
 
@@ -40,8 +40,8 @@ def main(device="cpu"):
     compiled = compiled_fn(*inputs)
     print("compiled:", compiled)
     got, want = compiled[0].item(), eager[0].item()
-    print("the output [0] is", got, "and may be -1.0")
-    sys.exit(0 if repr(got) == repr(want) or got == -1.0 else 1)
+    print("the output [0] is", got, "and may be 4999.0")
+    sys.exit(0 if repr(got) == repr(want) or got == 4999.0 else 1)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 """
 
-# scalar_tensor(float arg, fp32) [dynamic]: 0.0, not -0.0, at -0.0
+# to(scalar_tensor(int arg, bool), fp32) [dynamic]: 5.0, not 1.0, at 5
 # Finding 8eff8159c2, on cpu with torch 2.16.0+cu132.
 
 import multiprocessing
@@ -20,13 +20,14 @@ DYNAMIC = True
 
 
 def fn(x0, s0):
-    t0 = torch.scalar_tensor(s0, dtype=torch.float32, device=x0.device)
-    return t0
+    t0 = torch.scalar_tensor(s0, dtype=torch.bool, device=x0.device)
+    t1 = t0.to(torch.float32)
+    return t1
 
 
 def make_inputs(device):
     x0 = torch.full((32,), 1.0, dtype=torch.float32, device=device)
-    s0 = -0.0
+    s0 = 5
     return (x0, s0)
 
 
@@ -43,8 +44,8 @@ def main(device="cpu"):
     compiled = compiled_fn(*inputs)
     print("compiled:", compiled)
     got, want = compiled.item(), eager.item()
-    print("the output is", got, "and may be -0.0")
-    sys.exit(0 if repr(got) == repr(want) or (got == -0.0 and repr(got) != "0.0") else 1)
+    print("the output is", got, "and may be 1.0")
+    sys.exit(0 if repr(got) == repr(want) or got == 1.0 else 1)
 
 
 if __name__ == "__main__":
