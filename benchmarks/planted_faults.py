@@ -49,14 +49,12 @@ def main():
             "--setup": setup,
             "--db": db,
         }
-        flags |= {
-            "--time": args.time,
-            "--workers": args.workers,
-            "--seed": args.seed,
-            "--target": "cpu",
-        }
+        flags |= {"--workers": args.workers, "--seed": args.seed, "--target": "cpu"}
         words = [str(word) for pair in flags.items() for word in pair]
-        subprocess.run([sys.executable, "-m", "dtfuzz", "run", "--no-seeds", *words], check=False)
+        command = [sys.executable, "-m", "dtfuzz", "run", "--no-seeds", *words]
+        subprocess.run([*command, "--time", args.time], check=False)
+        # Among so many faults most graphs hold one that is known, and such hits wait longest.
+        subprocess.run([*command, "--graphs", "0"], check=False)
 
     cases = [(finding, case) for finding, cases in cases_by_finding(db).items() for case in cases]
     real = failing(cases)
