@@ -269,6 +269,13 @@ def test_eager_is_blamed_when_it_alone_disagrees_with_fp64():
         assert judged(torch.tan, in_fp32(torch.tan), BF16).blame == "eager"
 
 
+def test_eager_is_not_blamed_for_the_fp64_result():
+    """Its scalar tail keeps an odd exponent that fp32 would round to an even one."""
+    x = torch.full((3,), -1.0)
+    assert torch.equal(x.pow(2**32 + 1), x)
+    assert not judged(lambda x: x.pow(2**32 + 1), lambda x: x.pow(2**32), x).is_bug
+
+
 def test_a_correct_compiler_raises_no_alarm():
     rulings = [judge_graph(7, index)[2].overall for index in range(40)]
     assert not [ruling.reason for ruling in rulings if ruling.is_bug]

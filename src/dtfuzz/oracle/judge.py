@@ -313,7 +313,7 @@ class _Trial:
         self.bugs.append((self.sets[outlier.row], judgement))
 
     def _finding(self, outlier: _Outlier, blame: Blame, rules: Rules) -> Judgement | None:
-        """None, with the doubt noted, if the recording does not stand for what eager did."""
+        """None if eager is right after all, or the recording does not stand for what it did."""
         row, tape = outlier.row, outlier.sampler.tape
         if tape.reads_computed:
             self.doubt = "Python reads a computed value, so rounding may have changed its course"
@@ -334,6 +334,14 @@ class _Trial:
         if not _rows_with(wrong):
             self.doubt = "the ATen trace does not reproduce eager on these inputs"
             return None
+        if blame is Blame.EAGER:
+            # The envelope rounds scalars, which eager's kernel may keep whole. That is no error.
+            for key, where in wrong.items():
+                eager = self.eager[key][[row]]
+                exact = outlier.sampler.exact(self.sets[row], key).to(eager.dtype)
+                wrong[key] = where & ~close(exact, eager, _signed(key))
+            if not _rows_with(wrong):
+                return None
         levels = self._levels([row], wrong)
         key = max(levels, key=lambda key: int(levels[key].max()))
         found = evidence.describe(
