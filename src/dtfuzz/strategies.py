@@ -86,7 +86,7 @@ def graphs(
             graph = Graph(runnable.with_values(program, chosen), device)
             try:
                 observe(graph.fn, graph.inputs(), program.random_incoming_grad)
-            except (RuntimeError, IndexError):
+            except (RuntimeError, IndexError, ValueError, ArithmeticError):
                 return Graph(program, device)
         return graph
 

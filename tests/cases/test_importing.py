@@ -22,7 +22,7 @@ def observed(text):
     case = loading.CaseFile.of(names)
     try:
         return list(observe(case.fn, case.inputs("cpu"), case.random_incoming_grad).items())
-    except RuntimeError as error:
+    except (RuntimeError, ValueError, ArithmeticError) as error:  # a scalar that eager refuses
         return [(("error", 0), str(error))]
 
 
@@ -76,7 +76,9 @@ def test_generated_files_come_back_whole(tmp_path):
             t.name: (t.role, t.on_cpu) for t in program.tensors
         }
         expected, actual = (observed(source.case_file(p)) for p in (program, back))
-        if not isinstance(expected[0][1], str):
+        if isinstance(expected[0][1], str):
+            assert actual == expected
+        else:
             torch.testing.assert_close(dict(actual), dict(expected), rtol=0, atol=0, equal_nan=True)
 
 

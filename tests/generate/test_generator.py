@@ -175,7 +175,7 @@ def test_a_strategys_graph_runs_as_its_own_source_does(graph):
 def test_hypothesis_shrinks_a_graph():
     graph = find(
         strategies.graphs(),
-        lambda graph: "bfloat16" not in graph.source,
-        settings=settings(QUICK, max_examples=20),
+        lambda graph: len(graph.ops) > 1,
+        settings=settings(QUICK, max_examples=100),
     )
-    assert len(graph.ops) == 1
+    assert len(graph.ops) == 2

@@ -248,9 +248,9 @@ def test_an_unrounded_scalar_is_shown_where_it_changes_a_gradient():
 
 def test_of_two_scalars_the_one_that_eager_rounds_is_named():
     def scaled(x, y):
-        return torch.add(F.selu(x), y, alpha=3.52)
+        return torch.add(x * 1.0039, y, alpha=2.0077)
 
-    x, y = (torch.full((32,), value).bfloat16() for value in (7.3125, -2.203125))
+    x, y = (torch.full((32,), value).bfloat16() for value in (1.9375, -1.0))
     found = judged(scaled, in_fp32(scaled), x, y)
     assert (found.kind, found.op) == ("scalar-rounding", "add")
 
