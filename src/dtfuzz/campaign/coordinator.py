@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -32,6 +33,7 @@ from dtfuzz.store.writer import CampaignWriter, WorkerHealth
 FIRST_BATCH = 8  # so that the first findings show early
 MAX_BARREN_ORDERS = 200  # in a row, before the scope is taken to allow no graph
 _POLL_SECONDS = 0.25
+_GC_THRESHOLDS = 100_000, 20, 20  # results are many small objects, and hold no cycles
 _HEARTBEAT_SECONDS = 2.0
 _STEER_SECONDS = 1.0
 _CPU_MEMORY = 0.97  # after each job: the share spent on reducing is that of the last few dozen
@@ -113,6 +115,8 @@ class Coordinator:
         self._stopping = True
 
     def run(self) -> Progress:
+        thresholds = gc.get_threshold()
+        gc.set_threshold(*_GC_THRESHOLDS)
         try:
             while not self._is_over():
                 for event in self._pool.poll(_POLL_SECONDS):
@@ -120,6 +124,7 @@ class Coordinator:
                 self._assign()
                 self._heartbeat()
         finally:
+            gc.set_threshold(*thresholds)
             self._pool.close()
         if self.progress.environment:
             self.progress.cpu["coordinate"] = time.process_time() - self._cpu_at_start

@@ -69,6 +69,8 @@ def decode_number(data: object) -> Number:
 
 
 def _encode(item: object) -> Any:
+    if isinstance(item, (float, int)):  # first, since most items are a tensor's values
+        return encode_number(item)
     if isinstance(item, Ref):
         return {"ref": item.name}
     if isinstance(item, Literal):
@@ -79,7 +81,7 @@ def _encode(item: object) -> Any:
         return {f.name: _encode(value) for f, value in pairs if value != f.default}
     if isinstance(item, tuple):
         return [_encode(element) for element in item]
-    return encode_number(item) if isinstance(item, float) else item
+    return item
 
 
 def _typed(data: object, kind: type[T]) -> T:
