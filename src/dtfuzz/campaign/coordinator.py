@@ -7,6 +7,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from operator import countOf
 
 from dtfuzz.campaign import backlog
 from dtfuzz.campaign.backlog import Backlog
@@ -224,9 +225,7 @@ class Coordinator:
         plan, left = self._plan, self._graphs_left()
         if plan.reduce and self._backlog:
             total = sum(self._recent_cpu.values())
-            reducing = sum(isinstance(job, ReduceJob) for job in self._jobs.values()) / len(
-                self._jobs
-            )
+            reducing = countOf(map(type, self._jobs.values()), ReduceJob) / len(self._jobs)
             share = (
                 (self._recent_cpu["reduce"] + self._recent_cpu["confirm"]) / total if total else 0
             )

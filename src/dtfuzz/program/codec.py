@@ -69,7 +69,7 @@ def decode_number(data: object) -> Number:
 
 
 def _encode(item: object) -> Any:
-    if isinstance(item, (float, int)):  # first, since most items are a tensor's values
+    if isinstance(item, (float, int)):
         return encode_number(item)
     if isinstance(item, Ref):
         return {"ref": item.name}
@@ -80,7 +80,8 @@ def _encode(item: object) -> Any:
         pairs = ((f, getattr(item, f.name)) for f in fields(item))
         return {f.name: _encode(value) for f, value in pairs if value != f.default}
     if isinstance(item, tuple):
-        return [_encode(element) for element in item]
+        # Most items are a tensor's finite values, which are not worth a call each.
+        return [e if isinstance(e, (float, int)) and e - e == 0 else _encode(e) for e in item]
     return item
 
 
