@@ -23,7 +23,7 @@ lint: $(VENV)/.development
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.development
-	@status=0; for name in throughput scaling coordinator_rate triage_speed; do \
+	@status=0; for name in throughput scaling coordinator_rate triage_speed cuda_rate; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 eval: $(VENV)/.development

@@ -69,8 +69,10 @@ class Child:
         raise TimeoutError
 
     def memory(self) -> int:
+        """Resident bytes, less the libraries' own pages, which all processes share."""
         with contextlib.suppress(psutil.Error):
-            return psutil.Process(self.pid).memory_info().rss
+            memory = psutil.Process(self.pid).memory_info()
+            return memory.rss - getattr(memory, "shared", 0)
         return 0
 
     def kill(self) -> None:

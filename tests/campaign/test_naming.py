@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
 from dtfuzz.campaign.naming import make_case
-from dtfuzz.model.verdict import Kind, bug
+from dtfuzz.model.verdict import Evidence, Kind, Part, bug
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Literal, Node, Program, Ref, Tensor
 from dtfuzz.reduce.search import Failure
@@ -19,3 +21,16 @@ def signatures(op, dtype):
 @pytest.mark.parametrize(("dtype", "is_shared"), [(DType.INT8, True), (DType.INT64, False)])
 def test_reductions_share_a_finding_only_if_they_need_bytes(dtype, is_shared):
     assert bool(signatures("amin", dtype) & signatures("prod", dtype)) == is_shared
+
+
+@pytest.mark.parametrize(("scalar", "is_shared"), [(-0.0, True), (0.0, False)])
+def test_ops_share_a_finding_if_they_lose_the_sign_of_a_literal_zero(scalar, is_shared):
+    def signatures(op):
+        x = Tensor("x0", DType.FP32, (32,), (1.0,))
+        program = Program((x,), (Node("t0", op, (Ref("x0"), Literal(scalar))),), ("t0",))
+        evidence = Evidence(Part.OUTPUT, 0, "float32", (32,), eager=-0.0, compiled=0.0)
+        judgement = replace(bug(Kind.SPECIAL_VALUE, "wrong"), evidence=evidence)
+        failure = Failure(program, judgement, {"x0": x, "t0": x}, (), (op,))
+        return set(make_case("cuda", failure, None).signatures)
+
+    assert bool(signatures("mul") & signatures("copysign")) == is_shared

@@ -8,9 +8,10 @@ from contextlib import closing
 import pytest
 
 from dtfuzz.campaign.worker import Worker
-from dtfuzz.model.finding import Replay
+from dtfuzz.model.finding import Replay, Trigger
 from dtfuzz.model.messages import FuzzJob, Knowledge, Order, ReduceJob, Setup, WorkerConfig
 from dtfuzz.model.scope import make_scope
+from dtfuzz.model.verdict import Kind
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Node, Program, Ref, Tensor
 from tests.faults.planted import setup_text
@@ -86,6 +87,20 @@ def test_a_known_fault_is_counted_without_reducing_it(worker, resolved):
     (graph,) = fuzz(worker, chain("sin", "atan", "neg"))
     (resolution,) = worker.run(ReduceJob(((1, graph.hits[0]),), knowledge=knowledge)).resolutions
     assert (resolution.cases, resolution.attributed) == ((), resolved[0][0].signatures[:1])
+
+
+def test_several_targets_get_the_same_graphs_whatever_is_known_of_each():
+    scope = make_scope(dtypes=["bf16"], modes=["forward"])
+    known = (
+        Trigger("eager:cpu", Kind.VALUE, op, ("half",), False, frozenset()) for op in scope.ops
+    )
+    knowledge = Knowledge(triggers=tuple((trigger, "s") for trigger in known))
+    config = WorkerConfig(("eager:cpu", "aot_eager:cpu"), scope, coverage=False)
+    with closing(Worker(config, 0)) as worker:
+        worker.start()
+        graphs = worker.run(FuzzJob(tuple(map(Order, range(4))), knowledge)).graphs
+    assert [g.target for g in graphs] == ["eager:cpu"] * 4 + ["aot_eager:cpu"] * 4
+    assert [g.program for g in graphs[:4]] == [g.program for g in graphs[4:]]
 
 
 def test_an_earlier_call_that_eager_refuses_is_no_compile_error(worker):

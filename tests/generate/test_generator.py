@@ -82,7 +82,7 @@ def test_the_guide_steers_away_from_a_known_bug_but_never_from_required_ops():
     def casts(knowledge, ops=()):
         scope = make_scope(ops, dtypes=["bf16", "fp16"], modes=["forward"])
         drawn = (
-            graphs.generate(Seeded(n), scope, Guide(scope, knowledge, "cpu")) for n in range(80)
+            graphs.generate(Seeded(n), scope, Guide(scope, knowledge, ("cpu",))) for n in range(80)
         )
         return sum(program.ops.count("to") for program in drawn)
 

@@ -54,6 +54,7 @@ def test_features_tell_a_vector_loop_from_its_masked_tail():
         ("expected size 3==17, stride [1, 2]", "expected size 32==1, stride [4]"),
         ("n.args[0]=empty, placeholders={arg1_1}", "n.args[0]=permute, placeholders={a, b}"),
         ("no call to 'convert<float>(int&)'", "no call to 'convert<int64_t, 2, int, 1>(int&)'"),
+        ("KeyError: (triton.language.bfloat16)", "KeyError: (tl.float16, triton.language.float16)"),
         ("no match for 'operator&' here", "no match for 'operator|' here"),
     ],
 )

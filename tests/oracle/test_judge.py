@@ -58,6 +58,12 @@ def floored(x):
             "rounding",
         ),
         (
+            lambda x: F.celu(x, 32767),
+            torch.zeros_like,  # its expm1 has flushed the subnormal quotient
+            [torch.tensor([-2.2e-34])],
+            "rounding",
+        ),
+        (
             lambda x: F.hardswish(x) * NAN,
             lambda x: x * (x > -3) * NAN,
             [torch.tensor([-5.0], requires_grad=True)],
@@ -215,6 +221,13 @@ def test_what_is_not_a_bug(fn, compiled, args, verdict):
 def test_what_is_a_bug(fn, compiled, args, kind):
     judgement = judged(fn, compiled, *args)
     assert (judgement.kind, judgement.blame) == (kind, "compiled")
+
+
+def test_a_compiler_may_accept_operands_on_different_devices():
+    def refusing(x):
+        raise RuntimeError("Expected all tensors to be on the same device, but got max is on cpu")
+
+    assert not judged(refusing, torch.neg, FP32).is_bug
 
 
 def test_evidence_names_the_element_and_its_three_values():

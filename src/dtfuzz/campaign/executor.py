@@ -94,8 +94,8 @@ class _Executor:
             apply_setup(config.setup)
         self._options = settings.checked_options(config.settings)
         for name in names:
-            if self._target(str(name)).device != "cpu" and name.index is None:
-                torch.accelerator.set_device_index(seat % torch.accelerator.device_count())
+            registry.take_card(name, seat)
+            self._target(str(name))
         if names:
             settings.warm_up(self._target(str(names[0])))
             warm_up_oracle()
@@ -135,10 +135,17 @@ class _Executor:
             for each in self._targets.values():
                 each.reset()
         graphs = self._prepare(request, target)
-        can_fork = target.device == "cpu"
-        if self._fast or not can_fork:
-            self._compile(graphs, request, target)
-        sound = self._run_forked(graphs, request) if can_fork else self._run(graphs, request)
+        if target.device == "cpu":
+            if self._fast:
+                self._compile(graphs, request, target)
+            sound = self._run_forked(graphs, request)
+        else:
+            # A poisoned context takes with it all that has been compiled and not yet run.
+            groups = [graphs] if target.shares_builds else [[graph] for graph in graphs]
+            sound = all(
+                self._compile(group, request, target) and self._run(group, request)
+                for group in groups
+            )
         self._marker.move(0, Stage.IDLE)
         notices, self._notices = tuple(self._notices), {}
         return Done(_cpu_seconds(), notices, spoilt=not sound)
@@ -152,7 +159,7 @@ class _Executor:
         """The graphs to compile. Trials that need no compiler are answered here."""
         scope = target.narrow(self._config.scope)
         knowledge = None if self._config.blind else request.knowledge
-        guide = Guide(scope, knowledge, str(target.name.kind))
+        guide = Guide(scope, knowledge, request.steering)
         graphs = []
         for trial in request.trials:
             self._marker.move(trial.number, Stage.GENERATE)
@@ -169,7 +176,8 @@ class _Executor:
                 graphs.append(graph)
         return graphs
 
-    def _compile(self, graphs: Sequence[Graph], request: Request, target: Target) -> None:
+    def _compile(self, graphs: Sequence[Graph], request: Request, target: Target) -> bool:
+        """False if a graph has left the device unusable."""
         options = self._options | dict(request.settings)
         for graph in graphs:
             self._marker.move(graph.number, Stage.LOWER)
@@ -184,6 +192,9 @@ class _Executor:
                     self._kept[key] = failure.with_traceback(None)
                 except (RuntimeError, IndexError, TypeError, ValueError) as error:
                     self._kept[key] = Unsupported(f"it cannot be prepared: {first_line(error)}")
+            if poison := _poison(graph):
+                self._connection.send(graph.write_up(Death(self._marker.read(), None, poison)))
+                return False
             made = self._kept[key]
             graph.lowered, graph.failure = (
                 (made, None) if isinstance(made, Lowered) else (None, made)
@@ -194,6 +205,7 @@ class _Executor:
         self._marker.move(0, Stage.LINK)
         target.exploring = request.fuzzing
         target.link()
+        return True
 
     def _run(self, graphs: Sequence[Graph], request: Request) -> bool:
         """False if a graph has left the device unusable."""
@@ -214,9 +226,11 @@ class _Executor:
                     name, graph.program, Verdict.UNJUDGED, reason, order=graph.number
                 )
                 outcome = Outcome(graph.number, result)
-            self._connection.send(outcome)
-            if not registry.is_usable(graph.target.device):
+            if poison := _poison(graph):
+                if request.cautious:
+                    self._connection.send(graph.write_up(Death(self._marker.read(), None, poison)))
                 return False
+            self._connection.send(outcome)
         return True
 
     def _run_forked(self, graphs: Sequence[Graph], request: Request) -> bool:
@@ -276,6 +290,11 @@ def _lowering_limit() -> Iterator[None]:
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+def _poison(graph: Graph) -> str | None:
+    device = graph.target.device
+    return None if device == "cpu" else registry.trouble_with(device)
 
 
 def _cpu_seconds() -> float:

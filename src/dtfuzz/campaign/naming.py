@@ -184,6 +184,10 @@ def _signatures(target: str, failure: Failure, setup_digest: str | None) -> tupl
     if program.emulate_casts:
         # The reducer could not drop the flag, so the bug is a rounding that the flag has missed.
         aliases.append(digest(*common, Mode.EMULATE_CASTS, setup_digest))
+    literals = [arg.value for n in program.nodes for arg in n.args if isinstance(arg, Literal)]
+    if is_signed_zero(judgement) and "-0.0" in map(repr, literals):
+        # Nor could it replace the literal. All ops share the code that writes a constant.
+        aliases.append(digest(*common, "literal -0.0", setup_digest))
     is_wrong_kernel = kernel is not None and judgement.kind.family is Kind.VALUE
     if is_wrong_kernel and CATALOGUE[node.op].family == "reduction" and own & _BYTES:
         # Nor could it widen the dtype. All reductions share the code that fills and folds lanes.

@@ -49,6 +49,7 @@ class Marker:
 class Death:
     position: Position
     code: int | None  # as in child.Gone; None if it stopped making progress
+    poison: str | None = None  # the device's error, if it is the device that has died
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,8 @@ class Request:
     knowledge: Knowledge | None = None
     settings: tuple[Setting, ...] = ()  # on top of the campaign's
     compile: bool = True  # False asks only for eager's tensors
+    steering: tuple[str, ...] = ()  # the targets whose known bugs the generator avoids
+    cautious: bool = True  # wait for the device after each call, to see which call breaks it
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,10 @@ from dtfuzz.campaign.scratch import Folder
 from dtfuzz.child import CONTEXT, FAULTS, Child, Gone
 from dtfuzz.errors import UserError
 from dtfuzz.model.messages import WorkerConfig
+from dtfuzz.model.target import TargetName
 
-MEMORY_CAP = 1200 * 2**20  # resident bytes; a sandbox on the CPU starts at about 450 MB
-MEMORY_GROWTH_CAP = 700 * 2**20  # a GPU's libraries alone can exceed the cap above
+MEMORY_GROWTH_CAP = 700 * 2**20  # bytes; a sandbox on the CPU starts at about 350 MB
+GPU_MEMORY_GROWTH_CAP = 2000 * 2**20  # a GPU's libraries are unpacked as ops first need them
 MAX_TRIALS = 1500  # per sandbox, which bounds its cache folder at a few hundred MB
 MAX_SETBACKS = 5  # machine faults in a row, before the campaign stops
 _POLL_SECONDS = 0.5
@@ -70,6 +71,8 @@ class Sandbox:
                 self.start()
             try:
                 self._exchange(replace(request, trials=waiting), outcomes)
+                # Trials are left only if one broke the device, at a call that is not known yet.
+                request = replace(request, cautious=True)
                 continue
             except (_Setback, Gone, TimeoutError) as error:
                 trouble = error
@@ -93,9 +96,9 @@ class Sandbox:
     def recycle_if_due(self) -> None:
         memory = self.memory
         self._first_memory = self._first_memory or memory
-        if self._trials >= MAX_TRIALS or memory > max(
-            MEMORY_CAP, self._first_memory + MEMORY_GROWTH_CAP
-        ):
+        on_cpu = all(TargetName.parse(name).runs_on_cpu for name in self._config.targets)
+        cap = MEMORY_GROWTH_CAP if on_cpu else GPU_MEMORY_GROWTH_CAP
+        if self._trials >= MAX_TRIALS or memory > self._first_memory + cap:
             self.close()
 
     def stop(self) -> None:

@@ -25,12 +25,13 @@ from dtfuzz.model import triggers
 from dtfuzz.model.finding import Hit
 from dtfuzz.model.messages import Features, GraphResult
 from dtfuzz.model.verdict import Blame, Judgement, Kind, Verdict, bug, unjudged
-from dtfuzz.oracle.contest import Runs, rule, run_sets
+from dtfuzz.oracle.contest import Runs, first_line, refusals, rule, run_sets
 from dtfuzz.oracle.judge import FILING_SAMPLES, SEARCH_SAMPLES, Ruling
 from dtfuzz.oracle.observe import Subject, observe
 from dtfuzz.oracle.tape import Untraceable, record
 from dtfuzz.program.graph import Program
 from dtfuzz.reduce.search import Failure
+from dtfuzz.targets import registry
 from dtfuzz.targets.base import CompileFailure, Function, Lowered, Target, Unit, Unsupported
 from dtfuzz.targets.decompose import decomposed_calls
 from dtfuzz.targets.dynamo import explain
@@ -69,10 +70,12 @@ class Graph:
             options.setdefault("cpp.threads", 2)
         example = program
         if device != "cpu":
-            # Compiling runs the example, and a bad index in it would poison the GPU's context.
-            example = graphs.with_plain_values(program)
             if not graphs.eager_accepts(program):
                 raise Unsupported("eager refuses it on the CPU")
+            # Compiling runs the example, and a bad index in it would poison the GPU's context.
+            on_cpu = self._subject([values.own_set(program)], "cpu")
+            if program.has_earlier_call or run_sets(on_cpu.fn, on_cpu, [0]).errors:
+                example = graphs.with_plain_values(program)
         if program.has_earlier_call and not graphs.eager_accepts(program):
             raise Unsupported("eager refuses one of its two calls")
         fn = runnable.load(program, device)
@@ -85,15 +88,20 @@ class Graph:
         subject = self._subject(sets, self.target.device)
         numbers = [n for n in range(len(sets)) if n not in self._deadly]
 
-        def noting(n: int) -> contextlib.AbstractContextManager[None]:
+        @contextlib.contextmanager
+        def noting(n: int) -> Iterator[None]:
             marker.move(self.number, Stage.EAGER, n)
-            return contextlib.nullcontext()
+            yield
+            self._wait_if_cautious()
 
         if self.target.device != "cpu":
             # A bad index poisons a GPU's context, and a zero divisor there raises nothing.
             on_cpu = self._subject(sets, "cpu")
             numbers = list(run_sets(on_cpu.fn, on_cpu, numbers).results)
         eager = run_sets(subject.fn, subject, numbers, noting)
+        if self.target.device != "cpu" and not eager.results and not refusals(eager):
+            why = next(map(first_line, eager.errors.values()), "it fails on the CPU")
+            return self._outcome(Ruling(unjudged(f"eager cannot run it here: {why}")), sets, 0)
         try:
             compiled_fn = self._compiled()
         except (CompileFailure, Unsupported) as failure:
@@ -121,13 +129,15 @@ class Graph:
     def write_up(self, death: Death) -> Outcome:
         """The outcome of a graph whose process died."""
         stage, n = death.position.stage, death.position.input_set
-        hung = death.code in (None, -signal.SIGPROF)
+        hung = death.code in (None, -signal.SIGPROF) and not death.poison
         how = "does not finish" if hung else f"dies of {describe_exit(death.code or 0)}"
-        if stage not in (Stage.LOWER, Stage.COMPILED) or not (hung or -(death.code or 0) in FAULTS):
+        how = f"breaks the device: {death.poison}" if death.poison else how
+        is_fault = hung or death.poison or -(death.code or 0) in FAULTS
+        if stage not in (Stage.LOWER, Stage.COMPILED) or not is_fault:
             reason = unjudged(f"the {stage.name.lower()} stage {how}")
             result = GraphResult(self._target_name, self.program, reason.verdict, reason.reason)
             return Outcome(self.number, replace(result, order=self.number))
-        what = "the compiler" if stage is Stage.LOWER else "compiled code"
+        what = "the compiler" if stage is Stage.LOWER and not death.poison else "compiled code"
         judgement = bug(Kind.TIMEOUT if hung else Kind.CRASH, f"{what} {how}")
         sets = self._input_sets() if n else [values.own_set(self.program)]
         subject = self._subject(sets, "cpu")
@@ -156,8 +166,14 @@ class Graph:
         signal.setitimer(signal.ITIMER_PROF, HANG_SECONDS)
         try:
             yield
+            self._wait_if_cautious()
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
+
+    def _wait_if_cautious(self) -> None:
+        """Raises if the call has broken the device, which leaves the marker on that call."""
+        if self.request.cautious and self.target.device != "cpu":
+            registry.require_device(self.target.device)
 
     def _input_sets(self) -> list[Values]:
         if not self.request.fuzzing:

@@ -110,7 +110,11 @@ class Worker:
         trials = tuple(Trial(number, order) for number, order in enumerate(job.orders))
         results: list[GraphResult] = []
         for kind, name in self._targets.items():
-            outcomes = self._sandbox(kind).ask(Request(name, trials, True, job.knowledge))
+            # All are steered alike, so that they get the same graphs and the same inputs.
+            request = Request(
+                name, trials, True, job.knowledge, steering=tuple(self._targets), cautious=False
+            )
+            outcomes = self._sandbox(kind).ask(request)
             results += (outcome.result for _, outcome in sorted(outcomes.items()) if outcome.result)
         self._charge("fuzz")
         return tuple(results)

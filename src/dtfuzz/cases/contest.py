@@ -98,6 +98,12 @@ class Contest:
 
     def _run(self, fn: Function) -> Runs:
         runs = run_sets(fn, self.subject, [ONLY_SET])
+        try:
+            for leaf in tree_leaves(runs.results):
+                if isinstance(leaf, Tensor) and not (leaf.is_cpu or leaf.is_meta):
+                    torch.accelerator.synchronize(leaf.device)
+        except RuntimeError as error:  # a GPU reports a failed kernel only when it is waited for
+            return Runs({}, {ONLY_SET: error})
         # The next reset points the rehearsal's tensors elsewhere; these keep what they hold now.
         return replace(runs, results=tree_map_only(Tensor, _kept, runs.results))
 

@@ -54,7 +54,7 @@ def check(
 
     names = list(dict.fromkeys(str(TargetName.parse(target)) for target in targets or ()))
     patch, seconds = read_setup(setup) if setup else None, parse_duration(timeout)
-    workers = workers or default_workers()
+    workers = workers or default_workers(names)
     with contextlib.closing(
         check_files(files.expand(paths), names, patch, seconds, workers)
     ) as found:

@@ -20,7 +20,7 @@ def doctor(target: options.Targets = None, json: options.Json = False) -> None:
     from dtfuzz.campaign.checkup import Check, checkup
 
     checks = list(checkup(tuple(str(TargetName.parse(name)) for name in target or ())))
-    checks.append(Check("workers", True, f"{default_workers()} by default"))
+    checks.append(Check("workers", True, f"{default_workers(target or ())} by default"))
     for package, use in _EXTRAS.items():
         state = "installed" if find_spec(package) else "not installed; optional"
         checks.append(Check(package, True, f"{state}, for {use}"))

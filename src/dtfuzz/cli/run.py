@@ -126,7 +126,7 @@ def _pool(config: WorkerConfig, workers: int | None, ray: str | None) -> Pool:
     from dtfuzz.campaign.pool import LocalPool
 
     if ray is None:
-        return LocalPool(config, workers or default_workers())
+        return LocalPool(config, workers or default_workers(config.targets))
     if find_spec("ray") is None:
         raise UserError("--ray needs Ray: in dtfuzz's folder, pip install '.[ray]'")
     from dtfuzz.campaign.ray_pool import RayPool

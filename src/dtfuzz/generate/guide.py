@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from copy import copy
+from dataclasses import replace
 
 from dtfuzz.coverage.cells import cells_of
 from dtfuzz.generate.choices import Choices
@@ -30,7 +31,9 @@ _FEW_TRIGGERS, _MIN_SHARE = 3, 0.3
 
 
 class Guide:
-    def __init__(self, scope: Scope, knowledge: Knowledge | None, target: str = "") -> None:
+    def __init__(
+        self, scope: Scope, knowledge: Knowledge | None, targets: tuple[str, ...] = ()
+    ) -> None:
         """Without knowledge it is blind: every choice depends on the seed alone."""
         self.blind = knowledge is None
         self.candidates, self.uses = (1, 1) if self.blind else (CANDIDATES, USES)
@@ -43,8 +46,10 @@ class Guide:
         self._triggers: dict[str, list[Trigger]] = defaultdict(list)
         for trigger, _ in knowledge.triggers:
             # The user asked for the required ops, known bugs and all.
-            if trigger.target == target and trigger.op not in scope.required:
-                self._triggers[trigger.op].append(trigger)
+            if trigger.target in targets and trigger.op not in scope.required:
+                anywhere = replace(trigger, target="")
+                if anywhere not in self._triggers[trigger.op]:
+                    self._triggers[trigger.op].append(anywhere)
         factors = defaultdict(lambda: 1.0, knowledge.weights)
         # Most graphs go for breadth, since bugs also sit where coverage is flat.
         self.weights = {

@@ -58,7 +58,7 @@ class Proposer:
         choices, proposal = self._choices, Proposal()
         lead_slot = op.slots[op.lead]
         assert isinstance(lead_slot, spec.Lead)
-        may_mutate = op.in_place and not attempt
+        may_mutate = self._scope.mutates and op.in_place and not attempt
         forms = _MORE_FORMS if self._bench.mutates else _FORMS
         form = choices.weighted(forms) if may_mutate else Form.PLAIN
         if (

@@ -11,7 +11,8 @@ from dtfuzz.kernels.parse import CAST, CONSTANT, INDEX, LOAD, STORE, parse
 DIGITS = 32
 _MOVES_ONLY = {LOAD, STORE, CONSTANT, CAST, INDEX, "Vectorized<T>(_)"}
 _DTYPE = (
-    r"\b(?:torch\.|at::|c10::|tl\.)?(?:b?float\d*|half|double|bool|u?int\d*(?:_t)?|long|short|char"
+    r"\b(?:torch\.|at::|c10::|tl\.|triton\.language\.)?"
+    r"(?:b?float\d*|half|double|bool|u?int\d*(?:_t)?|long|short|char"
     r"|byte|(?:un)?signed|[bf]p?f?\d\d)\b"
 )
 _VARIABLE_PARTS = (
@@ -20,7 +21,7 @@ _VARIABLE_PARTS = (
     (re.compile(r"\{.*?\}|(?<=[\w\]]=)\w+"), "X"),
     (re.compile(r"(?<=Error: )\w+(?:\(\))?: "), ""),  # the op that a shared check speaks for
     (re.compile(_DTYPE, re.IGNORECASE), "T"),
-    (re.compile(r"\bT(?: T)+"), "T"),
+    (re.compile(r"\bT(?:,? T\b)+"), "T"),
     (re.compile(r"CPU_CAPABILITY::|AVX\w*::"), ""),
     (re.compile(r"(?<=\w)<[\w, ]*>|(?<=operator)[-+*/%&|^<>=!~]+"), ""),
     (

@@ -20,6 +20,7 @@ class Scope:
     dtypes: tuple[DType, ...] = tuple(DType)
     modes: tuple[Mode, ...] = tuple(Mode)
     favours_constants: bool = False  # for a target that builds captured tensors into its code
+    mutates: bool = True  # in-place and `out=` forms
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,10 @@ class TargetName:
         return self.device_type if self.index is None else f"{self.device_type}:{self.index}"
 
     @property
+    def runs_on_cpu(self) -> bool:
+        return self.device_type == "cpu" or self.backend == "metal-lint"
+
+    @property
     def kind(self) -> TargetName:
         """Without the index: findings belong to a kind of device, not to one card."""
         return TargetName(self.backend, self.device_type)

@@ -55,9 +55,7 @@ def rule(
     found = list(ruling.bugs)
     for n in [n for n in compiled.errors if n in eager.results][:1]:
         found.append((n, explain(compiled.errors[n])))
-    # A compiler may well support a dtype that eager has no kernel for.
-    refused = [n for n, error in eager.errors.items() if not isinstance(error, NotImplementedError)]
-    for n in [n for n in refused if n in compiled.results][:1]:
+    for n in [n for n in refusals(eager) if n in compiled.results][:1]:
         found.append((n, bug(Kind.MISSING_ERROR, first_line(eager.errors[n]))))
     bugs = [(n, judgement) for n, judgement in found if judgement.is_bug]
     bugs.sort(key=lambda item: list(Kind).index(item[1].kind or Kind.VALUE))
@@ -66,6 +64,18 @@ def rule(
     counts = ruling.overall.elements, ruling.overall.too_wide
     overall = replace((bugs or found)[0][1], elements=counts[0], too_wide=counts[1])
     return Ruling(overall, tuple(bugs))
+
+
+def refusals(eager: Runs) -> list[int]:
+    """The input sets whose errors a compiler should raise too.
+
+    It may well support a dtype that eager has no kernel for, or an operand on another device.
+    """
+    return [
+        n
+        for n, error in eager.errors.items()
+        if not isinstance(error, NotImplementedError) and "device" not in first_line(error)
+    ]
 
 
 def first_line(error: BaseException) -> str:

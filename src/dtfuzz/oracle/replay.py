@@ -23,6 +23,11 @@ from dtfuzz.oracle.tape import Step, Tape, Window, map_items, windows
 
 _CASTS = {"copy": "src", "_to_copy": "self"}
 _READS_SIGN = {"signbit": "self", "copysign": "other"}
+# What these save for their backward pass depends on the device, so no CPU kernel can stand in.
+_DEVICE_BOUND = frozenset(
+    {"native_batch_norm", "cudnn_batch_norm", "cudnn_batch_norm_backward", "log_sigmoid_backward"}
+    | {"_fused_rms_norm", "_fused_rms_norm_backward"}
+)
 _RARE = 1 / 8  # the share of rows that take a choice that few compilers make
 _STORED_STEP = 1 / 4  # of eps; once widened, it covers a step of a formula kept in 16 bits
 _EAGER_SLACK = 16  # on fp32 and fp64 bounds: eager is blamed only for a gross error
@@ -142,6 +147,8 @@ class Replay:
         if self._careful and bound.compound:
             # Eager's vector loop and its scalar tail can differ, so keep each element in its place.
             bound = replace(bound, pointwise=False)
+        if step.name in _DEVICE_BOUND:
+            args = map_stacked(args, lambda rows: rows.to(self._device))
         results = self._apply(bound, lambda row: _listed(step.op(**row)), args)
         return [widened(result.cpu()) for result in results]
 
@@ -227,6 +234,8 @@ class Replay:
                 if bound.ulps > BASIC_ULPS:
                     # Maths libraries need not keep subnormal results.
                     floor = math.sqrt(limits.tiny) if bound.squares else limits.tiny
+                    if bound.compound and bound.pointwise:
+                        floor *= _largest_scale(plan.args)
                     # In fp64 there is no wider reference to say that a zero has underflowed.
                     may_underflow = (size != 0) | (bound.compound and opmath is torch.float64)
                     error += may_underflow.double() * floor
@@ -362,6 +371,12 @@ class Replay:
 
 def _opmath(dtype: torch.dtype) -> torch.dtype:
     return torch.float32 if dtype in HALVES else dtype
+
+
+def _largest_scale(args: Args) -> float:
+    """How far a formula's scalars can scale up a flushed step, as in `alpha * expm1(x / alpha)`."""
+    sizes = [abs(v) for v in args.values() if isinstance(v, int | float) and math.isfinite(v) and v]
+    return max([1.0, *sizes, *(1 / size for size in sizes)])
 
 
 def _is_rounded_when_emulating(writer: Step) -> bool:

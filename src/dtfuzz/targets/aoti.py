@@ -35,6 +35,8 @@ _CAUSE = re.compile(r"(?:Exception in aoti_torch|^Error): (.+)", re.MULTILINE)
 
 
 class AotiTarget(Target):
+    shares_builds = True
+
     def __init__(self, name: TargetName, *, fast: bool) -> None:
         super().__init__(name, fast=fast)
         require_cpp_compiler()

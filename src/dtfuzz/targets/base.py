@@ -57,6 +57,7 @@ class Target(ABC):
     """Compiles for one back end and device, in two steps so that builds can be shared."""
 
     batch_size = 1  # graphs worth lowering before one `link`
+    shares_builds = False  # on a GPU, graphs are otherwise lowered and run one by one
     exploring = False  # the next `link` is for new graphs, and need not use the shipping flags
 
     def __init__(self, name: TargetName, *, fast: bool) -> None:

@@ -59,6 +59,7 @@ class HelionTarget(Target):
             narrow_to_device(scope, self.name.device_type),
             ops=tuple(op for op in scope.ops if op in helion_ops.OPS),
             modes=tuple(mode for mode in scope.modes if mode is Mode.FORWARD),
+            mutates=False,
         )
 
     def lower(self, unit: Unit) -> Lowered:

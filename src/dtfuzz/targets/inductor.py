@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import shutil
 import warnings
 from collections.abc import Iterator
@@ -17,17 +18,15 @@ from torch._inductor.async_compile import AsyncCompile
 from dtfuzz.errors import UserError
 from dtfuzz.model.messages import Scope
 from dtfuzz.model.target import TargetName
-from dtfuzz.targets import cpp_batch
+from dtfuzz.targets import cpp_batch, triton_launch
 from dtfuzz.targets.base import Function, Lowered, Target, Unit
 from dtfuzz.targets.dynamo import narrow_to_device, prime
 
 CPU_BATCH = 32  # the compiler's start-up is then under a tenth of a batch's cost
 OPTIMISED_EVERY = 4  # batches; some bugs come from the C++ optimiser, which is a third of a build
-DEVICE_BATCH = 4  # nothing is shared, and a poisoned context costs the rest a second lowering
+DEVICE_BATCH = 4  # nothing is shared; this only spreads the cost of handing over a job
 # The methods through which generated wrappers hand over source, with the position of the source.
 _SOURCE_HOOKS = {"cpp_pybinding": 1, "triton": 1, "metal": 1}
-# Timing candidate launch configurations compiles each kernel several times over.
-_FAST_OPTIONS = {"triton.autotune_pointwise": False}
 
 
 class InductorTarget(Target):
@@ -36,6 +35,8 @@ class InductorTarget(Target):
         on_cpu = name.device_type == "cpu"
         if on_cpu:
             require_cpp_compiler()
+        elif fast:
+            os.environ.setdefault("TRITON_STORE_BINARY_ONLY", "1")  # and not each stage's IR
         self._defers = fast and on_cpu and _can_defer()
         self._waiting: list[cpp_batch.Kernel] = []
         self._explored = 0
@@ -45,8 +46,7 @@ class InductorTarget(Target):
         return narrow_to_device(scope, self.name.device_type)
 
     def lower(self, unit: Unit) -> Lowered:
-        options = {**(_FAST_OPTIONS if self.fast else {}), **unit.options}
-        compiled = torch.compile(unit.fn, dynamic=unit.dynamic, options=options or None)
+        compiled = torch.compile(unit.fn, dynamic=unit.dynamic, options=dict(unit.options) or None)
         sources: list[str] = []
         deferred: list[cpp_batch.Kernel] = []
         with self._intercepting(sources, deferred):
@@ -96,6 +96,8 @@ class InductorTarget(Target):
                     force_non_lazy_backward_lowering=True
                 )
                 stack.enter_context(eager_backward)
+            elif self.fast and self.device != "cpu":
+                stack.enter_context(triton_launch.untuned())
             yield
 
 

@@ -42,19 +42,23 @@ def device_names(devices: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(str(name(card)) if name else card for name, card in getters))
 
 
-def is_usable(device: str) -> bool:
-    """False once a failed kernel has poisoned the device's context."""
-    try:
-        if device != "cpu":
-            require_device(device)
-    except UserError:
-        return False
-    return True
+def take_card(name: TargetName, seat: int) -> None:
+    """Spread seats over the cards. Call it first, or the first card gets a context from each."""
+    accelerator = torch.accelerator.current_accelerator()
+    is_open = name.index is None and accelerator and accelerator.type == name.device_type
+    if is_open and (count := torch.accelerator.device_count()) > 1:
+        torch.accelerator.set_device_index(seat % count)
 
 
-def require_device(device: str) -> None:
+def trouble_with(device: str) -> str | None:
+    """Wait for the device. It may be missing, or a failed kernel may have poisoned its context."""
     try:
         torch.zeros(1, device=device).cpu()
     except (AssertionError, ImportError, RuntimeError) as error:
-        cause = str(error).strip().partition("\n")[0][:160]
-        raise UserError(f"device {device} is not available: {cause}") from error
+        return str(error).strip().partition("\n")[0][:160] or type(error).__name__
+    return None
+
+
+def require_device(device: str) -> None:
+    if trouble := trouble_with(device):
+        raise UserError(f"device {device} is not available: {trouble}")

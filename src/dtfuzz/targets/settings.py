@@ -56,6 +56,7 @@ def configure(cache_folder: str | None) -> None:
     # Workers are the unit of parallelism, and a process with a thread pool cannot fork.
     torch._inductor.config.compile_threads = 1
     torch.set_num_threads(1)
+    os.environ["MLIR_DISABLE_MULTITHREADING"] = "1"  # Triton starts a pool for every kernel
     logging.disable(logging.CRITICAL)
 
 

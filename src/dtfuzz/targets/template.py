@@ -1,12 +1,13 @@
 """Imported by the template process, so that its children find the compiler already loaded.
 
-Only imports belong here: OpenMP pools and accelerator contexts do not survive a fork.
+It must run no kernel: OpenMP pools and accelerator contexts do not survive a fork.
 """
 
 import atexit
 import contextlib
 import gc
 import os
+import shutil
 import signal
 import warnings
 from importlib import import_module
@@ -18,6 +19,7 @@ _MODULES = (
     "torch._inductor.codegen.cpp",
     "torch._inductor.codegen.triton",
 )
+_HASHES = (("triton.runtime.cache", "triton_key"), ("torch._inductor.codecache", "torch_key"))
 
 signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -28,6 +30,10 @@ for module in _MODULES:
     # A child meets the same error when it imports the module itself, and can report it.
     with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
         import_module(module)
+# These hash all of Triton and Inductor, once in each process that compiles for a GPU.
+for module, name in _HASHES if shutil.which("nvidia-smi") else ():
+    with contextlib.suppress(Exception):
+        getattr(import_module(module), name)()
 # There is nothing to save, and Triton's bindings would list their leaks on the user's terminal.
 atexit.register(os._exit, 0)
 gc.freeze()

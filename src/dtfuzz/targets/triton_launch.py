@@ -1,0 +1,50 @@
+"""Compile each Triton kernel for one launch configuration, where Inductor would time several."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import warnings
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+from unittest.mock import patch
+
+import torch._inductor.config
+from torch._inductor.runtime import triton_heuristics
+
+ANY_CANDIDATE_EVERY = 4  # kernels; wide blocks are slower to compile, and have bugs of their own
+
+
+@contextlib.contextmanager
+def untuned() -> Iterator[None]:
+    """It leaves alone a campaign that asks for autotuning, and a kernel's only configuration."""
+    tune = getattr(triton_heuristics, "cached_autotune", None)
+    if tune is None:
+        message = "this torch has no cached_autotune, so Triton kernels are tuned, more slowly"
+        warnings.warn(message, stacklevel=1)
+        yield
+        return
+
+    def with_one(size_hints: Any, configs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+        config = torch._inductor.config
+        if configs and not (config.max_autotune or config.max_autotune_pointwise):
+            # The file is named by a hash of the kernel.
+            configs = [choose(configs, os.path.basename(kwargs.get("filename") or ""))]
+        return tune(size_hints, configs, *args, **kwargs)
+
+    with patch.object(triton_heuristics, "cached_autotune", with_one):
+        yield
+
+
+def choose(candidates: Sequence[Any], kernel: str) -> Any:
+    """The same for the same kernel, so that a failure shows again when it is reduced."""
+    draw, lot = divmod(zlib.crc32(kernel.encode()), ANY_CANDIDATE_EVERY)
+    return min(candidates, key=_elements_per_warp) if lot else candidates[draw % len(candidates)]
+
+
+def _elements_per_warp(candidate: Any) -> float:
+    """Triton unrolls a kernel once for each element that a thread handles."""
+    blocks = (size for name, size in candidate.kwargs.items() if name.endswith("BLOCK"))
+    return float(math.prod(blocks) / candidate.num_warps)
