@@ -186,7 +186,7 @@ class _Executor:
             if key not in self._kept:
                 try:
                     with _lowering_limit():
-                        self._kept[key] = target.lower(graph.unit(options))
+                        self._kept[key] = target.lower(graph.unit(self._marker, options))
                 except (CompileFailure, Unsupported) as failure:
                     failure.__cause__ = failure.__context__ = None  # they hold whole graphs
                     self._kept[key] = failure.with_traceback(None)

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from dtfuzz.campaign import screening
 from dtfuzz.campaign.protocol import Death, Marker, Outcome, Request, Stage
 from dtfuzz.campaign.resolve import known_in
 from dtfuzz.child import FAULTS, describe_exit
@@ -25,7 +26,7 @@ from dtfuzz.model import triggers
 from dtfuzz.model.finding import Hit
 from dtfuzz.model.messages import Features, GraphResult
 from dtfuzz.model.verdict import Blame, Judgement, Kind, Verdict, bug, unjudged
-from dtfuzz.oracle.contest import Runs, first_line, refusals, rule, run_sets
+from dtfuzz.oracle.contest import Runs, refusals, rule, run_sets
 from dtfuzz.oracle.judge import FILING_SAMPLES, SEARCH_SAMPLES, Ruling
 from dtfuzz.oracle.observe import Subject, observe
 from dtfuzz.oracle.tape import Untraceable, record
@@ -42,6 +43,7 @@ HANG_SECONDS = 6
 MAX_DEADLY_SETS = 16
 THREADED_ELEMENTS = 8192  # Inductor threads a loop from 512 elements a thread; test some, not all
 _SMALL = 64  # elements; a larger case is still on its way to the canonical form
+_NOT_ON_DEVICE = "eager cannot run it on this device"
 _PLUMBING = {"_to_copy", "copy", "clone", "ones", "zeros", "zeros_like", "empty", "empty_like"}
 
 
@@ -61,23 +63,18 @@ class Graph:
     _started: float = field(default_factory=time.process_time, init=False)
     _tensors: triggers.Tensors | None = field(default=None, init=False)
 
-    def unit(self, options: Mapping[str, Any]) -> Unit:
+    def unit(self, marker: Marker, options: Mapping[str, Any]) -> Unit:
         program, device = self.program, self.target.device
         options = dict(options)
         if program.emulate_casts:
             options["emulate_precision_casts"] = True
         if device == "cpu" and any(t.numel >= THREADED_ELEMENTS for t in program.tensors):
             options.setdefault("cpp.threads", 2)
-        example = program
-        if device != "cpu":
-            if not graphs.eager_accepts(program):
-                raise Unsupported("eager refuses it on the CPU")
-            # Compiling runs the example, and a bad index in it would poison the GPU's context.
-            on_cpu = self._subject([values.own_set(program)], "cpu")
-            if program.has_earlier_call or run_sets(on_cpu.fn, on_cpu, [0]).errors:
-                example = graphs.with_plain_values(program)
+        marker.move(self.number, Stage.EAGER)
+        example = program if device == "cpu" else self._safe_example()
         if program.has_earlier_call and not graphs.eager_accepts(program):
             raise Unsupported("eager refuses one of its two calls")
+        marker.move(self.number, Stage.LOWER)
         fn = runnable.load(program, device)
         return Unit(fn, runnable.calls(example, device), program.dynamic, options, program)
 
@@ -95,13 +92,10 @@ class Graph:
             self._wait_if_cautious()
 
         if self.target.device != "cpu":
-            # A bad index poisons a GPU's context, and a zero divisor there raises nothing.
-            on_cpu = self._subject(sets, "cpu")
-            numbers = list(run_sets(on_cpu.fn, on_cpu, numbers).results)
+            numbers = screening.accepted(self.program, self._subject(sets, "cpu"), numbers)
         eager = run_sets(subject.fn, subject, numbers, noting)
         if self.target.device != "cpu" and not eager.results and not refusals(eager):
-            why = next(map(first_line, eager.errors.values()), "it fails on the CPU")
-            return self._outcome(Ruling(unjudged(f"eager cannot run it here: {why}")), sets, 0)
+            return self._outcome(Ruling(unjudged(_NOT_ON_DEVICE)), sets, 0)
         try:
             compiled_fn = self._compiled()
         except (CompileFailure, Unsupported) as failure:
@@ -153,6 +147,20 @@ class Graph:
     @property
     def _target_name(self) -> str:
         return str(self.target.name.kind)
+
+    def _safe_example(self) -> Program:
+        """The program with values that cannot poison a GPU's context, since compiling runs it."""
+        example = self.program
+        if not graphs.eager_accepts(example):
+            raise Unsupported("eager refuses it on the CPU")
+        on_cpu = self._subject([values.own_set(example)], "cpu")
+        if example.has_earlier_call or not screening.accepted(example, on_cpu, [0]):
+            example = graphs.with_plain_values(example)
+        subject = self._subject([values.own_set(example)], self.target.device)
+        eager = run_sets(subject.fn, subject, [0])
+        if registry.trouble_with(self.target.device) or not (eager.results or refusals(eager)):
+            raise Unsupported(_NOT_ON_DEVICE)
+        return example
 
     def _compiled(self) -> Function | None:
         if self.failure:

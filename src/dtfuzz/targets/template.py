@@ -9,8 +9,12 @@ import gc
 import os
 import shutil
 import signal
+import sys
 import warnings
 from importlib import import_module
+from importlib.util import find_spec
+
+import platformdirs
 
 _MODULES = (
     "torch",
@@ -26,6 +30,11 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # asks for GPUs without a context
 os.environ.setdefault("SYMPY_CACHE_SIZE", "50000")  # graphs repeat their index expressions
 gc.disable()
+if (spec := find_spec("torch")) and spec.origin and spec.cached and not sys.pycache_prefix:
+    # Images are often built without bytecode and mounted read-only, which makes imports 4x slower.
+    is_writable = os.access(os.path.dirname(spec.origin), os.W_OK)
+    if not is_writable and not os.path.exists(spec.cached):
+        sys.pycache_prefix = str(platformdirs.user_cache_path("dtfuzz") / "bytecode")
 for module in _MODULES:
     # A child meets the same error when it imports the module itself, and can report it.
     with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
