@@ -58,6 +58,35 @@ def floored(x):
             "rounding",
         ),
         (
+            lambda x: x[:1].scatter_add(0, torch.zeros(3, dtype=torch.int64), x),
+            lambda x: torch.tensor([INF]).half(),  # it adds them one by one, in fp16
+            [torch.tensor([30000, 30000, -65504]).half()],
+            "rounding",
+        ),
+        (
+            lambda x: x.cumprod(0),
+            lambda x: torch.stack([x[0], x[0] * x[1], x[0] * (x[1] * x[2])]),
+            [torch.tensor([1e-3, 300, 300]).half()],
+            "rounding",
+        ),
+        (
+            lambda x, y: torch.addcdiv(x, x, y, value=INF),
+            lambda x, y: x + x / y * INF,  # its gradient does not square y
+            [torch.tensor([350.0]), torch.tensor([4e23], requires_grad=True)],
+            "rounding",
+        ),
+        (
+            lambda x, w: (F.group_norm(x.exp(), 1, w, w * 0 + 1).double() / 0.16612).floor(),
+            lambda x, w: torch.tensor(
+                [[[-38.0], [33]]]
+            ).double(),  # its mean is of unrounded values
+            [
+                torch.tensor([[[0.84375], [1.5547]]]).bfloat16(),
+                torch.tensor([7.125, 4.6]).bfloat16(),
+            ],
+            "rounding",
+        ),
+        (
             lambda x: F.celu(x, 32767),
             torch.zeros_like,  # its expm1 has flushed the subnormal quotient
             [torch.tensor([-2.2e-34])],

@@ -7,8 +7,10 @@ of vendor maths libraries, never from the decompositions of the build under test
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -46,6 +48,7 @@ class Bound:
     promotes: bool = False  # operands are converted to a common dtype, as in a pointwise op
     rounds_inside: bool = False  # a compiler may store the steps of its formula in 16 bits
     fp32_constants: bool = False  # eager's fp64 kernel has constants that are only as good as fp32
+    ceiling: float = math.inf  # the largest partial result, where the accumulator may be fp16
 
 
 def _magnitudes(args: Args) -> Args:
@@ -129,10 +132,11 @@ def _gradient_sum(op: Any, args: Args, results: list[Tensor]) -> Any:
     return size
 
 
-def _partial_products(op: Any, args: Args, results: list[Tensor]) -> Any:
-    """Unbounded where some order of multiplying leaves the range of fp32."""
-    sizes = args["self"].abs()
-    limits = torch.finfo(torch.float32)
+def _partial_products(
+    op: Any, args: Args, results: list[Tensor], held_in: torch.dtype = torch.float32
+) -> Any:
+    """Unbounded where some order of multiplying leaves the range of the accumulator."""
+    sizes, limits = args["self"].abs(), torch.finfo(held_in)
     top = op(**args | {"self": sizes.clamp(min=1)})
     bottom = op(**args | {"self": torch.where(sizes == 0, 1.0, sizes.clamp(max=1))})
     return torch.where((top > limits.max) | (bottom < limits.tiny), torch.inf, 0.0)
@@ -288,7 +292,13 @@ def bound_of(step: Step) -> Bound | None:
     if args.get("decimals"):
         return replace(_ARITHMETIC, conditioned=True)
     if args.get("accumulate") or args.get("transposed"):
-        return _SCATTERED_SUM
+        bound = _SCATTERED_SUM
     if step.name in ("max", "min") and "other" in args:
         return BOUNDS["maximum"]
+    if bound and any(out and out.dtype is torch.float16 for out in step.outs):
+        # Atomic adds keep partial results in their own dtype, and so do eager's scans on a GPU.
+        if step.name == "cumprod":
+            return replace(bound, terms=partial(_partial_products, held_in=torch.float16))
+        if step.name == "cumsum" or (bound.rounds_inside and bound.accumulates):
+            return replace(bound, ceiling=torch.finfo(torch.float16).max)
     return bound

@@ -230,7 +230,10 @@ class Replay:
                 size = result.abs() if terms is None else result.abs() + terms[n]
                 error = size * self._relative_error(plan, bound, plan.length / 2)
                 if bound.compound and plan.dtype in HALVES:
-                    error += result.abs() * _STORED_STEP * torch.finfo(plan.dtype).eps
+                    # A mean of unrounded values may be subtracted from rounded ones.
+                    is_mixed = bound.squares and self._reads_computed(plan)
+                    reach = size if is_mixed else result.abs()
+                    error += reach * _STORED_STEP * torch.finfo(plan.dtype).eps
                 if bound.ulps > BASIC_ULPS:
                     # Maths libraries need not keep subnormal results.
                     floor = math.sqrt(limits.tiny) if bound.squares else limits.tiny
@@ -247,11 +250,10 @@ class Replay:
                 result = moved.masked_fill(cancelled, 0)
                 # Whether a product or a partial sum overflows depends on their order, and on FMA.
                 if terms is not None and (not bound.pointwise or bound.ulps == DIVIDE_ULPS):
-                    found[n] = merged(
-                        found[n], marked(terms[n] > limits.max / plan.length, Mask.WIDE)
-                    )
-            if step.name == "mul" and self._device.type != "cpu":
-                # A fused multiply-add does not overflow in its product.
+                    ceiling = min(bound.ceiling, limits.max / plan.length)
+                    found[n] = merged(found[n], marked(terms[n] > ceiling, Mask.WIDE))
+            if step.backward or (step.name == "mul" and self._device.type != "cpu"):
+                # Another formula for a gradient need not overflow here, nor does an FMA's product.
                 overflows = result.isfinite() & (result.abs() > limits.max)
                 found[n] = merged(found[n], marked(overflows, Mask.WIDE))
             result = self._flushed(result.to(opmath).double(), opmath)
@@ -265,6 +267,10 @@ class Replay:
                 found[:] = [
                     merged(m, per_row(worst, r)) for m, r in zip(found, results, strict=True)
                 ]
+
+    def _reads_computed(self, plan: Plan) -> bool:
+        operands = (w for value in plan.args.values() for w in windows(value))
+        return any(w.dtype in HALVES and w.storage in self.memory.writer for w in operands)
 
     def _with_either_zero(self, result: Tensor) -> Tensor:
         rows, is_zero = self._rows, result == 0
