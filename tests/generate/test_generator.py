@@ -179,3 +179,10 @@ def test_hypothesis_shrinks_a_graph():
         settings=settings(QUICK, max_examples=100),
     )
     assert len(graph.ops) == 2
+
+
+def test_no_integer_range_gets_a_step_that_truncates_to_zero():
+    scope = make_scope(["arange_step"], dtypes=["int64"], modes=["forward"])
+    drawn = (graphs.generate(Seeded(n), scope, Guide(scope, None), 1) for n in range(40))
+    steps = {node.args[2].value for program in drawn for node in program.nodes}
+    assert steps == {1, 3, -2, 1000}

@@ -185,8 +185,9 @@ class _Executor:
             key = (request.target, request.settings, codec.digest(graph.program.without_values()))
             if key not in self._kept:
                 try:
+                    unit = graph.unit(self._marker, options)
                     with _lowering_limit():
-                        self._kept[key] = target.lower(graph.unit(self._marker, options))
+                        self._kept[key] = target.lower(unit)
                 except (CompileFailure, Unsupported) as failure:
                     failure.__cause__ = failure.__context__ = None  # they hold whole graphs
                     self._kept[key] = failure.with_traceback(None)

@@ -77,12 +77,15 @@ class Court:
         self, fn: Function, arguments: Arguments, compiler: Compiler, incoming: tuple[bool, ...]
     ) -> CheckResult:
         """`incoming` says, for each backward pass to try, whether its gradient is random."""
+        result = None
         try:
             with self._prepared(fn, arguments, compiler, incoming[0]) as (contest, eager):
-                return self._judge(contest, eager, compiler, incoming)
+                return (result := self._judge(contest, eager, compiler, incoming))
         except MachineFault as fault:
             return self.announce(unjudged(f"this machine could not compile it: {fault}"))
         except Exception as error:
+            if result and result.is_bug:
+                return result  # nothing can be put back on a device that the bug has poisoned
             return self.announce(unjudged(f"dtfuzz cannot follow this call: {first_line(error)}"))
         finally:
             self.enter(Stage.FILE)

@@ -25,6 +25,7 @@ _COMMON_APPEAL = 0.6
 # Two ops make a new kernel feature only if they fuse, so some graphs are chains of those that do.
 # Most bugs need just one op, so chains get this share only as the ops' dtypes have been tried.
 _CHAIN_CHANCE = 0.4
+_CHAIN_WEIGHT = 0.3  # ops are equals in a chain, except those that are rarer than this
 _FUSING = ("activation", "arithmetic", "bitwise", "comparison", "division", "unary")
 # An op that has led to known findings in more ways than this will do so in further ways.
 _FEW_TRIGGERS, _MIN_SHARE = 3, 0.3
@@ -56,7 +57,7 @@ class Guide:
             op: CATALOGUE[op].weight * factors[op] ** 0.5 * self._share(op) for op in scope.ops
         }
         self._chain_weights = {
-            op: factors[op] * self._share(op)
+            op: min(CATALOGUE[op].weight, _CHAIN_WEIGHT) * factors[op] * self._share(op)
             for op in scope.ops
             if CATALOGUE[op].family in _FUSING and not CATALOGUE[op].same_as
         }

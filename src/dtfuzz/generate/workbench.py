@@ -75,7 +75,11 @@ class Workbench:
         node = proposal.node
         assert node
         live = self.live | proposal.live
-        args = [live[a.name] if isinstance(a, Ref) else _python(a.value) for a in node.args]
+        args: list[Any] = [
+            live[a.name] if isinstance(a, Ref) else _python(a.value) for a in node.args
+        ]
+        if node.op == "arange_step" and args[3] is torch.int64 and abs(args[2]) < 1:
+            return False  # torch 2.11 divides by the truncated step, which kills the process
         autocast = TORCH_DTYPES[self.header.autocast] if self.header.autocast else None
         tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
         versions, shapes = [t._version for t in tensors], [t.shape for t in tensors]

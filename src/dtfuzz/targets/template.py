@@ -31,9 +31,10 @@ os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # asks for GPUs wit
 os.environ.setdefault("SYMPY_CACHE_SIZE", "50000")  # graphs repeat their index expressions
 gc.disable()
 if (spec := find_spec("torch")) and spec.origin and spec.cached and not sys.pycache_prefix:
-    # Images are often built without bytecode and mounted read-only, which makes imports 4x slower.
-    is_writable = os.access(os.path.dirname(spec.origin), os.W_OK)
+    # Images often hold no bytecode and let none be written beside torch: imports are 4x slower.
+    is_writable = os.access(os.path.dirname(spec.origin), os.W_OK) and not sys.dont_write_bytecode
     if not is_writable and not os.path.exists(spec.cached):
+        sys.dont_write_bytecode = False
         sys.pycache_prefix = str(platformdirs.user_cache_path("dtfuzz") / "bytecode")
 for module in _MODULES:
     # A child meets the same error when it imports the module itself, and can report it.
