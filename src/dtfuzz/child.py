@@ -26,6 +26,7 @@ CONTEXT.set_forkserver_preload(["dtfuzz.targets.template"])
 # What a kernel dies of. Any other signal came from outside, and says nothing about torch.
 FAULTS = frozenset({signal.SIGSEGV, signal.SIGFPE, signal.SIGABRT, signal.SIGILL, signal.SIGBUS})
 _EXIT_WAIT = 5  # seconds for a process that has closed its pipe to be reaped
+_STACK_WORDS = 2**17  # CPython rounds the frame's block up to twice this, and the rest is free
 _starting = threading.Lock()
 
 
@@ -122,5 +123,18 @@ def _main(entry: str, connection: Any, lifeline: Any, args: tuple[Any, ...]) -> 
         os.dup2(2, 1)
     module, _, name = entry.partition(":")
     function: Callable[..., None] = getattr(import_module(module), name)
-    function(connection, *args)
+    with_deep_stack(function, connection, *args)
     sys.stdout.flush()
+
+
+def with_deep_stack(function: Callable[..., None], *args: Any) -> None:
+    """CPython keeps frames in small blocks, and maps one afresh for each call that starts it.
+
+    Compiling a graph would do so thousands of times. Under one huge frame, it does so never.
+    """
+
+    def call() -> None:
+        function(*args)
+
+    call.__code__ = call.__code__.replace(co_stacksize=_STACK_WORDS)
+    call()

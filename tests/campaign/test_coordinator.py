@@ -1,5 +1,7 @@
 """The coordinator and a real store, with workers that answer at once."""
 
+from dataclasses import replace
+
 import pytest
 
 from dtfuzz.campaign.coordinator import Coordinator, Observer, Plan
@@ -74,6 +76,22 @@ def test_a_blind_seed_gives_the_same_graphs_at_any_worker_count(tmp_path, worker
     assert [(order.seed, order.parent) for order in orders] == [
         (graph_seed(5, n), None) for n in range(50)
     ]
+
+
+def test_jobs_shrink_to_what_the_time_left_can_hold(tmp_path):
+    sizes = []
+
+    class SlowPool(InstantPool):
+        def submit(self, worker, job):
+            super().submit(worker, job)
+            sizes.append(len(job.orders))
+            result = replace(self.events.pop().result, cpu_seconds={"fuzz": 1000 * sizes[-1]})
+            self.events.append(Finished(worker, result))
+
+    with CampaignWriter(tmp_path / "a.db") as writer:
+        plan = Plan(5, make_scope(), seconds=3600, graphs=12, reduce=False)
+        Coordinator(plan, writer, SlowPool(1), Observer()).run()
+    assert sizes == [8, 2, 2]
 
 
 def test_a_resumed_campaign_repeats_no_graph_and_takes_up_corpus_and_backlog(tmp_path):

@@ -38,6 +38,7 @@ _GC_THRESHOLDS = 100_000, 20, 20  # results are many small objects, and hold no 
 _HEARTBEAT_SECONDS = 2.0
 _STEER_SECONDS = 1.0
 _CPU_MEMORY = 0.97  # after each job: the share spent on reducing is that of the last few dozen
+_TIME_MARGIN = 1.3  # batches differ in cost by about this much
 _CAMPAIGN = "campaign"
 
 
@@ -102,6 +103,7 @@ class Coordinator:
         self._backlog = Backlog(plan.seed)
         self._jobs: dict[str, Job | None] = {}  # by worker; None while it is idle
         self._batch_size = self._ordered = self._barren = 0
+        self._order_seconds = 0.0  # on all targets, with a margin
         self._recent_cpu: defaultdict[str, float] = defaultdict(float)
         self._reports: dict[str, str] = {}  # upstream reports, by the digest of their seed
         self._report_of_hit: dict[int, str] = {}
@@ -247,6 +249,9 @@ class Coordinator:
         )
         if plan.graphs is not None:
             size = min(size, int(left), -(-plan.graphs // self._pool.size))
+        if self._order_seconds:
+            # A job that is in hand when the time runs out is lost whole.
+            size = max(1, int(min(size, self._seconds_left() / self._order_seconds)))
         orders = self._schedule.orders(size)
         self._ordered += size
         self._writer.reserve(self._schedule.index)
@@ -277,6 +282,9 @@ class Coordinator:
             self._say(notice)
         if isinstance(job, FuzzJob):
             self._barren = 0 if result.graphs else self._barren + len(job.orders)
+            if result.graphs:
+                each = progress.cpu["fuzz"] / (progress.graphs + len(result.graphs))
+                self._order_seconds = _TIME_MARGIN * each * len(progress.targets)
             self._writer.record_graphs(result.graphs)
             for graph in result.graphs:
                 self._record_graph(job, graph)

@@ -18,7 +18,7 @@ from torch._inductor.async_compile import AsyncCompile
 from dtfuzz.errors import UserError
 from dtfuzz.model.messages import Scope
 from dtfuzz.model.target import TargetName
-from dtfuzz.targets import cpp_batch, triton_launch
+from dtfuzz.targets import cpp_batch, libdevice, triton_launch
 from dtfuzz.targets.base import Function, Lowered, Target, Unit
 from dtfuzz.targets.dynamo import narrow_to_device, prime
 
@@ -98,6 +98,8 @@ class InductorTarget(Target):
                 stack.enter_context(eager_backward)
             elif self.fast and self.device != "cpu":
                 stack.enter_context(triton_launch.untuned())
+                if self.name.device_type == "cuda":
+                    stack.enter_context(libdevice.linked_in_part())
             yield
 
 

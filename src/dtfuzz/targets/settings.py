@@ -7,6 +7,7 @@ import os
 import platform
 import subprocess
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest.mock import patch
 
@@ -15,7 +16,8 @@ import torch._dynamo.config
 import torch._functorch.config
 import torch._inductor.config
 from filelock import FileLock
-from torch._inductor.cpu_vec_isa import VecISA, valid_vec_isa_list
+from torch._inductor import cpu_vec_isa
+from torch._inductor.cpu_vec_isa import VecISA
 from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 
 from dtfuzz.errors import UserError
@@ -114,5 +116,9 @@ def _find_vector_extensions() -> None:
                 passed.touch()
         return passed.exists()
 
-    with patch.object(VecISA, "check_build", remembering):
-        valid_vec_isa_list()
+    flags = set(getattr(cpu_vec_isa, "x86_isa_checker", list)())
+    known = getattr(cpu_vec_isa, "supported_vec_isa_list", ())
+    with patch.object(VecISA, "check_build", remembering), ThreadPoolExecutor() as threads:
+        # Each takes seconds, and on a new machine every worker waits for them.
+        list(threads.map(bool, (isa for isa in known if flags.issuperset(str(isa).split()))))
+        cpu_vec_isa.valid_vec_isa_list()

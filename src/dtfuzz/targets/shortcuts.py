@@ -6,6 +6,7 @@ Each shortcut is taken only if this torch has the place for it.
 from __future__ import annotations
 
 import contextlib
+import logging
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
@@ -14,10 +15,16 @@ from unittest.mock import patch
 import sympy
 import torch._dynamo.config
 import torch._dynamo.guards
+import torch._dynamo.utils
 import torch._inductor.dtype_propagation
 import torch._inductor.utils
 
 _REMEMBERED = 20_000  # index expressions
+_SETTINGS_FOR_LOGS = (
+    "_get_dynamo_config_for_logging",
+    "_functorch_config_for_logging",
+    "_scrubbed_inductor_config_for_logging",
+)
 _simplify = sympy.simplify
 
 
@@ -29,8 +36,13 @@ def taken() -> Iterator[None]:
         if hasattr(torch._dynamo.guards, "profile_guard_manager"):
             untimed = patch.object(torch._dynamo.guards, "profile_guard_manager", lambda *_: 0.0)
             stack.enter_context(untimed)
+        for name in (name for name in _SETTINGS_FOR_LOGS if hasattr(torch._dynamo.utils, name)):
+            stack.enter_context(patch.object(torch._dynamo.utils, name, lambda: None))
         if hasattr(torch._dynamo.config, "run_gc_after_compile"):
             stack.enter_context(torch._dynamo.config.patch(run_gc_after_compile=False))
+        # torch 2.11 prints every graph for a trace that is off, if logging is off too.
+        if not (trace := logging.getLogger("torch.__trace")).isEnabledFor(logging.DEBUG):
+            stack.enter_context(patch.object(trace, "handlers", []))
         handler = getattr(torch._inductor.dtype_propagation, "DtypePropagationOpsHandler", None)
         if hasattr(handler, "_instance"):
             stack.enter_context(patch.object(handler, "__init__", _once(handler.__init__)))  # type: ignore[misc]

@@ -29,6 +29,8 @@ signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C m
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # asks for GPUs without a context
 os.environ.setdefault("SYMPY_CACHE_SIZE", "50000")  # graphs repeat their index expressions
+# For the compilers that sandboxes start: ptxas spends a third of its time on first touching pages.
+os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864")
 gc.disable()
 if (spec := find_spec("torch")) and spec.origin and spec.cached and not sys.pycache_prefix:
     # Images often hold no bytecode and let none be written beside torch: imports are 4x slower.
@@ -36,6 +38,7 @@ if (spec := find_spec("torch")) and spec.origin and spec.cached and not sys.pyca
     if not is_writable and not os.path.exists(spec.cached):
         sys.dont_write_bytecode = False
         sys.pycache_prefix = str(platformdirs.user_cache_path("dtfuzz") / "bytecode")
+        os.environ["PYTHONPYCACHEPREFIX"] = sys.pycache_prefix  # Inductor's probes import torch
 for module in _MODULES:
     # A child meets the same error when it imports the module itself, and can report it.
     with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
