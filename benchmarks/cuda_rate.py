@@ -19,6 +19,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--time", default="3m")
     parser.add_argument("--seed", default="1")
+    parser.add_argument("--keep", type=Path, help="copy the store here, with its unreduced hits")
     args = parser.parse_args()
     if not shutil.which("nvidia-smi"):
         print("cuda_rate is skipped: it needs an NVIDIA GPU")
@@ -32,6 +33,8 @@ def main():
         seconds = time.monotonic() - started
         with reading(db) as store:
             unjudged = int(sum(progress.tallies(store, progress.Topic.UNJUDGED).values()))
+        if args.keep:
+            shutil.copy(db, args.keep)
     rate = (run["graphs"] - unjudged) / seconds
     print(f"{rate:.1f} graphs/s: {run['graphs']} less {unjudged} unjudged, in {seconds:.0f} s")
     print(f"{run['cpu_seconds']['fuzz'] / run['graphs']:.2f} CPU-seconds a graph")
