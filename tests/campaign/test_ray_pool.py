@@ -158,6 +158,7 @@ def node(cpus, gpus=0, memory=2**40):
 def test_room_is_bounded_by_cpus_memory_and_gpus():
     assert node(16).room(needs_gpu=False) == 16
     assert node(16, memory=3.5 * WORKER_MEMORY).room(needs_gpu=False) == 3
+    assert node(16, gpus=1, memory=4 * WORKER_MEMORY).room(needs_gpu=True) == 2
     assert node(16).room(needs_gpu=True) == node(0).room(needs_gpu=False) == 0
     assert node(64, gpus=2).room(needs_gpu=True) == 2 * ray_nodes.MAX_WORKERS_PER_GPU
 

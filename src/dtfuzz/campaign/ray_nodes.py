@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dtfuzz.campaign.allotment import WORKER_MEMORY
+from dtfuzz.campaign.allotment import GPU_WORKER_MEMORY, WORKER_MEMORY
 from dtfuzz.errors import UserError
 from dtfuzz.model.target import TargetName
 
-MAX_WORKERS_PER_GPU = 8  # each holds a context or two, of about half a gigabyte
+MAX_WORKERS_PER_GPU = 8  # each holds a context or two, of about 800 MB
 _GPU_TYPES = ("cuda", "xpu")  # the devices that Ray hands out as "GPU"
 _RESOURCE_STEPS = 10_000  # Ray counts resources in these fractions
 
@@ -25,7 +25,8 @@ class Node:
     memory: float  # bytes
 
     def room(self, needs_gpu: bool) -> int:
-        room = min(self.cpus, max(1, int(self.memory // WORKER_MEMORY)))
+        each = GPU_WORKER_MEMORY if needs_gpu else WORKER_MEMORY
+        room = min(self.cpus, max(1, int(self.memory // each)))
         return min(room, self.gpus * MAX_WORKERS_PER_GPU) if needs_gpu else room
 
     def gpu_share(self) -> float:
