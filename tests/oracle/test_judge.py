@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from dtfuzz.model.verdict import Part
 from dtfuzz.oracle.contest import rule, run_sets
 from dtfuzz.oracle.observe import Subject
+from dtfuzz.oracle.tape import Tape
 from dtfuzz.targets.dynamo import explain
 from tests.oracle.correct_compiler import judge_graph
 
@@ -204,6 +205,18 @@ def floored(x):
             [torch.tensor([-1632.0, 1], requires_grad=True), torch.ones(2)],
             "rounding",
         ),
+        (
+            lambda x: torch.linalg.vector_norm(x, 3),
+            lambda x: torch.tensor(1.8e-13),  # its root has taken the subnormal sum for 2**-127
+            [torch.full((32,), 1.5e-15)],
+            "rounding",
+        ),
+        (
+            lambda x: torch.dist(x, -x, 3),
+            lambda x: torch.dist(x.double(), -x.double(), 3).float(),  # its cubes do not overflow
+            [torch.full((32,), 1e13)],
+            "rounding",
+        ),
         (torch.relu, torch.abs, [torch.tensor([-0.0, 1])], "undefined"),
         (torch.signbit, lambda x: ~x.signbit(), [torch.tensor([NAN])], "undefined"),
         (lambda x: torch.special.airy_ai(x), torch.sin, [FP32], "unjudged"),
@@ -241,6 +254,20 @@ def test_what_is_not_a_bug(fn, compiled, args, verdict):
             [torch.tensor([1.7]).bfloat16()],
             "scalar-rounding",
         ),
+        (lambda x: torch.linalg.vector_norm(x, 3), torch.norm, [FP32 * 1e-9], "accuracy"),
+        (F.mse_loss, lambda x, y: x.mean(), [FP32, FP32 > 4], "value"),
+        (
+            lambda x: torch.cumsum(x, 0, out=torch.empty(97, dtype=torch.int64)),
+            lambda x: x.cumsum(0).long(),
+            [FP32],
+            "value",
+        ),
+        (
+            lambda x: torch.softmax(x, 0, out=torch.empty(97)),
+            lambda x: x / x.sum(),
+            [FP32],
+            "value",
+        ),
         (torch.sin, lambda x: x.float().sin(), [BF16], "dtype"),
         (torch.sin, lambda x: x.sin()[1:], [BF16], "shape"),
         (torch.sin, lambda x: x[1000], [BF16], "crash"),
@@ -250,6 +277,35 @@ def test_what_is_not_a_bug(fn, compiled, args, verdict):
 def test_what_is_a_bug(fn, compiled, args, kind):
     judgement = judged(fn, compiled, *args)
     assert (judgement.kind, judgement.blame) == (kind, "compiled")
+
+
+@pytest.mark.parametrize(
+    ("fn", "flushing", "args"),
+    [
+        (
+            lambda x, y: torch.atan2(x.nextafter(y), y),
+            lambda x, y: torch.atan2(y, y),
+            (0.0, torch.finfo(torch.float32).tiny),
+        ),
+        (torch.ldexp, lambda x, n: x * 0, (-INF, -128.0)),
+        (torch.ldexp, lambda x, n: x * 0, (1e30, -128.0)),
+    ],
+)
+def test_only_an_accelerator_may_do_without_subnormals(monkeypatch, fn, flushing, args):
+    tensors = [torch.full((4,), value) for value in args]
+    assert judged(fn, flushing, *tensors).is_bug
+    monkeypatch.setattr(Tape, "on_accelerator", True)
+    assert judged(fn, flushing, *tensors).verdict == "rounding"
+    assert judged(fn, lambda x, y: x * 0, torch.ones(4), torch.full((4,), 2.0)).is_bug
+
+
+def test_a_write_through_a_bit_cast_is_named_as_the_reason_to_give_no_verdict():
+    def cleared(x):
+        x.view(torch.int32).bitwise_and_(-256)
+        return x * 2
+
+    found = judged(cleared, lambda x: x * 3, FP32)
+    assert found.reason == "no error bound for a write through a view of another dtype"
 
 
 def test_a_compiler_may_accept_operands_on_different_devices():

@@ -41,7 +41,8 @@ class Bound:
     accumulates: bool = False  # the error grows with the number of terms
     # Sensitive to its inputs' last bits: the bound holds for inputs moved by `ulps` as well.
     conditioned: bool = False
-    squares: bool = False  # whether the squares of its inputs overflow depends on the algorithm
+    # It raises its inputs to this power. Whether that leaves the range depends on the algorithm.
+    power: float = 0
     either_zero: bool = False  # it chooses between equal values, so either zero may win
     periodic: bool = False  # a small change of a large input can give any result
     local: bool = False  # a NaN in an operand reaches just the results that depend on it
@@ -98,7 +99,7 @@ def _one(op: Any, args: Args, results: list[Tensor]) -> Any:
 
 
 def _peak(tensor: Tensor) -> Any:
-    return tensor.abs().amax() if tensor.numel() else 0.0
+    return tensor.double().abs().amax() if tensor.numel() else 0.0
 
 
 def _largest_result(op: Any, args: Args, results: list[Tensor]) -> Any:
@@ -168,7 +169,7 @@ _MOVE = Bound(local=True)
 _LINEAR = Bound(DIVIDE_ULPS, _same_on_magnitudes, compound=True, accumulates=True, local=True)
 _SCATTERED_SUM = replace(_LINEAR, rounds_inside=True)  # atomic adds, in the result's own dtype
 _STATISTIC = Bound(LIBRARY_ULPS, compound=True, accumulates=True, conditioned=True)
-_NORM = replace(_STATISTIC, squares=True)
+_NORM = replace(_STATISTIC, power=2)
 _LOSS = replace(_STATISTIC, terms=_summed_loss, conditioned=False)
 # Two of several gradients that autograd adds up, in an order that a compiler need not keep.
 PARTIAL_GRADIENT = replace(_ARITHMETIC, terms=_size("self", "other"), rounds_inside=True)
@@ -251,8 +252,10 @@ _TABLE: dict[str, Bound] = {
         _LINEAR, terms=_largest_operand, local=False
     ),
     "glu glu_backward": replace(_STATISTIC, terms=_largest_operand, accumulates=False),
-    "_softmax _safe_softmax": replace(_STATISTIC, terms=_exponent),
-    "_log_softmax logsumexp logcumsumexp _logcumsumexp": replace(_STATISTIC, terms=_one),
+    "softmax _softmax _safe_softmax": replace(_STATISTIC, terms=_exponent),
+    "log_softmax _log_softmax logsumexp logcumsumexp _logcumsumexp": replace(
+        _STATISTIC, terms=_one
+    ),
     "_softmax_backward_data _log_softmax_backward_data": replace(_STATISTIC, terms=_gradient_sum),
     "var std linalg_vector_norm norm dist renorm _weight_norm_interface": _NORM,
     "linalg_cross": replace(_LINEAR, terms=_product_of_operands, local=False),
@@ -295,6 +298,8 @@ def bound_of(step: Step) -> Bound | None:
         bound = _SCATTERED_SUM
     if step.name in ("max", "min") and "other" in args:
         return BOUNDS["maximum"]
+    if bound is _NORM and 2 < (order := abs(args.get("ord") or args.get("p") or 2)) < math.inf:
+        return replace(bound, power=order)
     if bound and any(out and out.dtype is torch.float16 for out in step.outs):
         # Atomic adds keep partial results in their own dtype, and so do eager's scans on a GPU.
         if step.name == "cumprod":

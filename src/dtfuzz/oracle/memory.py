@@ -42,10 +42,13 @@ class Memory:
             return self._bit_cast_mask(window, mask, dtype)
         return None if mask is None else _view(mask, window)
 
+    def is_bit_cast(self, window: Window) -> bool:
+        return window.dtype != self._tape.storages[window.storage][0]
+
     def write(self, window: Window, values: Tensor, mask: Tensor | None, writer: object) -> None:
-        dtype, length = self._tape.storages[window.storage]
+        _, length = self._tape.storages[window.storage]
         self.writer[window.storage] = writer
-        if window.dtype != dtype:
+        if self.is_bit_cast(window):
             self._masks[window.storage] = self._filled(length, Mask.NO_BOUND)
             return
         if math.prod(window.shape) == length and _is_contiguous(window):

@@ -51,7 +51,7 @@ class Replay:
         self.unbounded: list[str] = []
         self.settled_tie = False
         self._rows, self._rules, self._claims, self._careful = rows, rules, claims, careful
-        self._device = tape.device
+        self._device, self._on_accelerator = tape.device, tape.on_accelerator
         for step in tape.steps:
             self._run(step, plans[step])
 
@@ -62,6 +62,8 @@ class Replay:
             results = self._cast(step) if step.name in _CASTS else self._op(step, plan, plan.bound)
             for out, (values, mask) in zip(step.outs, results, strict=True):
                 if out and math.prod(out.shape):
+                    if self.memory.is_bit_cast(out):
+                        self.unbounded.append("a write through a view of another dtype")
                     self.memory.write(out, values, mask, step)
         except _OP_ERRORS:
             self.unbounded.append(step.name)
@@ -174,7 +176,7 @@ class Replay:
             picks = picks.masked_fill(rows.as_eager, plan.as_eager - 1)
         for n, (way, dtype) in enumerate(others, 1):
             self._overlay(results, picks == n, step, bound, _in_dtype(args | way, dtype))
-        if bound.compound and (plan.has_narrow_operand or self._device.type != "cpu"):
+        if bound.compound and (plan.has_narrow_operand or self._on_accelerator):
             own = self._as_recorded(plan, args)
             self._overlay(results, rows.as_eager | rows.chance(2 * _RARE), step, bound, own)
         return results
@@ -231,12 +233,12 @@ class Replay:
                 error = size * self._relative_error(plan, bound, plan.length / 2)
                 if bound.compound and plan.dtype in HALVES:
                     # A mean of unrounded values may be subtracted from rounded ones.
-                    is_mixed = bound.squares and self._reads_computed(plan)
+                    is_mixed = bound.power and self._reads_computed(plan)
                     reach = size if is_mixed else result.abs()
                     error += reach * _STORED_STEP * torch.finfo(plan.dtype).eps
                 if bound.ulps > BASIC_ULPS:
                     # Maths libraries need not keep subnormal results.
-                    floor = math.sqrt(limits.tiny) if bound.squares else limits.tiny
+                    floor = limits.tiny ** (1 / (bound.power or 1))
                     if bound.compound and bound.pointwise:
                         floor *= _largest_scale(plan.args)
                     # In fp64 there is no wider reference to say that a zero has underflowed.
@@ -252,7 +254,7 @@ class Replay:
                 if terms is not None and (not bound.pointwise or bound.ulps == DIVIDE_ULPS):
                     ceiling = min(bound.ceiling, limits.max / plan.length)
                     found[n] = merged(found[n], marked(terms[n] > ceiling, Mask.WIDE))
-            if step.backward or (step.name == "mul" and self._device.type != "cpu"):
+            if step.backward or (step.name == "mul" and self._on_accelerator):
                 # Another formula for a gradient need not overflow here, nor does an FMA's product.
                 overflows = result.isfinite() & (result.abs() > limits.max)
                 found[n] = merged(found[n], marked(overflows, Mask.WIDE))
@@ -260,8 +262,9 @@ class Replay:
             if rows.any_random and (bound.compound or bound.either_zero):
                 result = self._with_either_zero(result)
             results[n] = result
-        if bound.squares and rows.any_random:
-            huge = [t.abs() > math.sqrt(limits.max / plan.length) / 2 for t in stacked_in(args)]
+        if bound.power and rows.any_random:
+            safe = (limits.max / plan.length) ** (1 / bound.power) / 2
+            huge = [t.double().abs() > safe for t in stacked_in(args)]
             if any(where.any() for where in huge):
                 worst = masks.worst_in_row([where.to(torch.uint8) for where in huge])
                 found[:] = [
@@ -299,7 +302,7 @@ class Replay:
 
     def _flushed(self, values: Tensor, dtype: torch.dtype | None) -> Tensor:
         """Accelerators may treat fp32 and bf16 subnormals as zero."""
-        if self._device.type == "cpu" or not self._rows.any_random:
+        if not (self._on_accelerator and self._rows.any_random):
             return values
         if dtype not in (torch.float32, *HALVES) or not values.is_floating_point():
             return values
@@ -347,6 +350,8 @@ class Replay:
             return
         for n, result in enumerate(results):
             wide = list(unsettled.by_algorithm(step, bound, args, result))
+            if self._on_accelerator:
+                wide += unsettled.by_flushing(step, args, result)
             if self._careful:
                 wide += unsettled.by_chance(step, bound, args, result, self._rows)
             for where in wide if result.numel() else ():

@@ -24,6 +24,7 @@ aten = torch.ops.aten
 COPY = aten.copy.default
 _LIBRARIES = (os.path.dirname(torch.__file__), os.path.dirname(os.path.dirname(__file__)))
 _READ_INTO_PYTHON = {torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__}
+_COMPUTE_IN_OUT_DTYPE = frozenset({"sum", "nansum", "mean", "prod", "cumsum", "cumprod"})
 
 
 class Untraceable(Exception):
@@ -62,6 +63,10 @@ class Tape:
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     set_specific: bool = False  # it holds random draws or values that were read into Python
     reads_computed: bool = False  # Python read a value that rounding could have changed
+
+    @property
+    def on_accelerator(self) -> bool:
+        return self.device.type != "cpu"
 
 
 def record(subject: Subject, input_set: int) -> Tape:
@@ -176,7 +181,7 @@ class _Recorder(TorchDispatchMode):
         elif func is aten.copy_.default:
             self._add(COPY, operands, outs)
         elif twin and expected and _agree(expected, outs):
-            self._add(twin[0], {name: operands[name] for name in twin[1]}, expected)
+            self._add(twin[0], self._operands(twin[1]), expected)
             for out, value in zip(outs, expected, strict=True):
                 self._add(COPY, self._operands({"self": out, "src": value}), [out])
         elif written:
@@ -257,7 +262,10 @@ def _functional_twin(func: Any, named: dict[str, Any]) -> tuple[Any, dict[str, A
     for overload in (getattr(packet, n) for n in packet.overloads()) if packet else ():
         offered = [(a.name, str(a.type)) for a in overload._schema.arguments]
         if offered == wanted and not overload._schema.is_mutable:
-            return overload, {name: named[name] for name, _ in wanted if name in named}
+            args = {name: named[name] for name, _ in wanted if name in named}
+            if name in _COMPUTE_IN_OUT_DTYPE and "out" in named and args.get("dtype") is None:
+                args["dtype"] = named["out"].dtype
+            return overload, args
     return None
 
 

@@ -60,6 +60,18 @@ def by_algorithm(step: Step, bound: Bound, args: Args, result: Tensor) -> Iterat
         yield from (lost & ~special for special in reaching([~t.isfinite() for t in operands]))
 
 
+def by_flushing(step: Step, args: Args, result: Tensor) -> Iterator[Tensor]:
+    """Where a maths library built without fp32 subnormals gives something other than zero."""
+    if step.outs[0] is None or step.outs[0].dtype is torch.float64:
+        return
+    tiny = torch.finfo(torch.float32).tiny
+    if step.name == "nextafter":
+        # In CUDA's, the number after zero is the least normal one, and a subnormal aim is zero.
+        yield from (aligned(t.abs() < tiny, result.dim()) for t in stacked_in(args))
+    if step.name == "ldexp" and isinstance(args["other"], Stacked):
+        yield aligned(args["other"].rows < math.log2(tiny), result.dim())
+
+
 def _is_infinite(argument: object) -> bool:
     return isinstance(argument, float) and math.isinf(argument)
 
