@@ -3,34 +3,94 @@ from dataclasses import replace
 import pytest
 
 from dtfuzz.campaign.naming import make_case
+from dtfuzz.campaign.resolve import Resolver
+from dtfuzz.model.messages import Knowledge
 from dtfuzz.model.verdict import Evidence, Kind, Part, bug
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Literal, Node, Program, Ref, Tensor
-from dtfuzz.reduce.search import Failure
+from dtfuzz.reduce.search import Failure, run_together
+
+WRONG = bug(Kind.VALUE, "wrong")
 
 
-def signatures(op, dtype):
-    x, result = Tensor("x0", dtype, (32,), (1,)), Tensor("t0", dtype, (), (1,))
-    node = Node("t0", op, (Ref("x0"), Literal(0), Literal(False)))
-    kernel = f'extern "C" void kernel() {{\nauto tmp0 = in_ptr0[0];\nauto tmp1 = {op}(tmp0);\n}}'
-    program, tensors = Program((x,), (node,), ("t0",)), {"x0": x, "t0": result}
-    failure = Failure(program, bug(Kind.VALUE, "wrong"), tensors, (kernel,), (op,))
-    return set(make_case("cpu", failure, None).signatures)
+def failure_of(*calls, dtype=DType.FP32, judgement=WRONG):
+    """A chain of calls, each an op and the literals that follow its tensor."""
+    names = ["x0", *(f"t{n}" for n in range(len(calls)))]
+    nodes = tuple(
+        Node(names[n + 1], op, (Ref(names[n]), *map(Literal, rest)))
+        for n, (op, *rest) in enumerate(calls)
+    )
+    tensors = {name: Tensor(name, dtype, (32,), (dtype.fit(1),)) for name in names}
+    program = Program((tensors["x0"],), nodes, (names[-1],))
+    body = "auto tmp0 = in_ptr0[0];\nauto tmp1 = {}_{}(tmp0);".format("_".join(program.ops), dtype)
+    return Failure(
+        program, judgement, tensors, (f'extern "C" void kernel() {{\n{body}\n}}',), program.ops
+    )
+
+
+def showing(eager, compiled, kind=Kind.SPECIAL_VALUE):
+    evidence = Evidence(Part.OUTPUT, 0, "float32", (32,), eager=eager, compiled=compiled)
+    return replace(bug(kind, "wrong"), evidence=evidence)
+
+
+def share_a_finding(one, other):
+    first, second = (make_case("cpu", failure, None).signatures for failure in (one, other))
+    return not set(first).isdisjoint(second)
 
 
 @pytest.mark.parametrize(("dtype", "is_shared"), [(DType.INT8, True), (DType.INT64, False)])
 def test_reductions_share_a_finding_only_if_they_need_bytes(dtype, is_shared):
-    assert bool(signatures("amin", dtype) & signatures("prod", dtype)) == is_shared
+    failures = (failure_of((op, 0, False), dtype=dtype) for op in ("amin", "prod"))
+    assert share_a_finding(*failures) == is_shared
 
 
 @pytest.mark.parametrize(("scalar", "is_shared"), [(-0.0, True), (0.0, False)])
 def test_ops_share_a_finding_if_they_lose_the_sign_of_a_literal_zero(scalar, is_shared):
-    def signatures(op):
-        x = Tensor("x0", DType.FP32, (32,), (1.0,))
-        program = Program((x,), (Node("t0", op, (Ref("x0"), Literal(scalar))),), ("t0",))
-        evidence = Evidence(Part.OUTPUT, 0, "float32", (32,), eager=-0.0, compiled=0.0)
-        judgement = replace(bug(Kind.SPECIAL_VALUE, "wrong"), evidence=evidence)
-        failure = Failure(program, judgement, {"x0": x, "t0": x}, (), (op,))
-        return set(make_case("cuda", failure, None).signatures)
+    lost = showing(-0.0, 0.0)
+    failures = (failure_of((op, scalar), judgement=lost) for op in ("mul", "copysign"))
+    assert share_a_finding(*failures) == is_shared
 
-    assert bool(signatures("mul") & signatures("copysign")) == is_shared
+
+def test_a_fault_in_shared_code_does_not_take_in_the_bugs_of_the_op_that_met_it():
+    in_fp64 = failure_of(("mul", 0.56), dtype=DType.FP64)
+    assert share_a_finding(failure_of(("mul", 0.56)), in_fp64)
+    assert not share_a_finding(failure_of(("mul", -0.0), judgement=showing(-0.0, 0.0)), in_fp64)
+
+
+def test_a_crash_is_one_finding_whatever_feeds_its_op():
+    def crash(producer, op, message):
+        return failure_of((producer,), (op,), judgement=bug(Kind.CRASH, message))
+
+    first = crash("neg", "exp", "RuntimeError: 3 elements overlap")
+    assert share_a_finding(first, crash("abs", "exp", "RuntimeError: 17 elements overlap"))
+    assert not share_a_finding(first, crash("abs", "exp", "RuntimeError: a wrong stride"))
+    assert not share_a_finding(first, crash("neg", "sin", "RuntimeError: 3 elements overlap"))
+
+
+def test_a_bug_in_an_inner_op_does_not_take_in_the_bugs_of_the_outer_one():
+    inner = failure_of(("expm1",))
+    outer = replace(failure_of(("elu", 1.0)), parts=(inner.program,))
+
+    def predicate(programs):
+        return [{inner.program: inner, outer.program: outer}.get(p) for p in programs]
+
+    search = Resolver("cpu", Knowledge(), None).resolve(0, outer, thorough=False)
+    (resolution,) = run_together([search], predicate)
+    root, variant = (case for case, _ in resolution.cases)
+    assert (root.program.ops, variant.signatures[0]) == (("expm1",), root.signatures[0])
+    its_own = make_case("cpu", failure_of(("elu", 1.0), dtype=DType.FP64), None)
+    assert set(its_own.signatures).isdisjoint(variant.signatures)
+
+
+@pytest.mark.parametrize(
+    ("eager", "compiled", "text"),
+    [
+        (-204815.0, -204814.5, "-204814.5, not -204815.0"),
+        (1.0, 1 + 2**-23, "1.00000012, not 1.0"),
+        (1.0, 1 + 2**-52, "1.0000000000000002, not 1.0"),
+        (1 / 3, 2.0**70, "1.18059e+21, not 0.333333"),
+    ],
+)
+def test_a_title_never_shows_a_fraction_as_a_whole_number(eager, compiled, text):
+    failure = failure_of(("exp",), judgement=showing(eager, compiled, Kind.VALUE))
+    assert make_case("cpu", failure, None).title == f"exp(fp32): {text}, at 1.0"

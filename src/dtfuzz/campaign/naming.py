@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 
 from dtfuzz.kernels.signature import canonical_kernel, canonical_message, digest
@@ -33,6 +34,7 @@ _SEVERITY = {
     Kind.ACCURACY: 95,
 }
 _FLIPPED_BRANCH, _EXTREME_INPUTS, _SIGNED_ZERO = 20, 35, 90
+_TITLE_DIGITS = (6, 9)  # the second tells any two fp32 numbers apart
 _BYTES = {DType.INT8, DType.UINT8}
 _SHORT_NAMES = {dtype.torch_name: dtype.value for dtype in DType}
 
@@ -174,25 +176,33 @@ def _signatures(target: str, failure: Failure, setup_digest: str | None) -> tupl
     dtypes = [t.dtype for t in failure.tensors.values()]
     kernel = None if judgement.blame is Blame.EAGER else canonical_kernel(failure.kernels)
     primary = digest(*common, kernel or (names, sorted(map(str, set(dtypes)))))
-    # Other shapes, operand kinds and dtypes give other kernels for the same cause. A patched
-    # compiler gets aliases of its own, so that a new fault in a buggy op is not taken for the old.
     own = {failure.tensors[n].dtype for n in (node.name, *node.refs) if n in failure.tensors}
     used = set(map(triggers.dtype_class, own))
     widest = next((name for name in ("half", "float", "int") if name in used), "bool")
-    # A wrong promotion rule is one bug, whichever dtypes it is asked about.
-    aliases = [digest(*common, names, judgement.kind is Kind.DTYPE or widest, setup_digest)]
+    # Other shapes, operand kinds and dtypes give other kernels for the same cause. A wrong
+    # promotion rule is one bug, whichever dtypes it is asked about.
+    same_ops = (names, judgement.kind is Kind.DTYPE or widest)
+    # A fault in shared code says nothing of the op that met it, which may have a bug of its own.
+    shared = _shared_causes(failure, own, has_kernel=kernel is not None)
+    causes: list[tuple[object, ...]] = [(cause,) for cause in shared] or [same_ops]
+    if judgement.kind is Kind.CRASH:
+        causes.append((triggers.plain_op(node), _message(judgement)))  # whatever feeds the op
+    # A patched compiler gets aliases of its own, so that a new fault is not taken for an old one.
+    return primary, *(digest(*common, *cause, setup_digest) for cause in causes)
+
+
+def _shared_causes(failure: Failure, own: set[DType], has_kernel: bool) -> Iterator[str]:
+    """Faults in code that many ops share, each known by what the reducer could not take away."""
+    judgement, program = failure.judgement, failure.program
+    assert judgement.kind
     if program.emulate_casts:
-        # The reducer could not drop the flag, so the bug is a rounding that the flag has missed.
-        aliases.append(digest(*common, Mode.EMULATE_CASTS, setup_digest))
+        yield Mode.EMULATE_CASTS  # a rounding that the flag has missed
     literals = [arg.value for n in program.nodes for arg in n.args if isinstance(arg, Literal)]
     if is_signed_zero(judgement) and "-0.0" in map(repr, literals):
-        # Nor could it replace the literal. All ops share the code that writes a constant.
-        aliases.append(digest(*common, "literal -0.0", setup_digest))
-    is_wrong_kernel = kernel is not None and judgement.kind.family is Kind.VALUE
-    if is_wrong_kernel and CATALOGUE[node.op].family == "reduction" and own & _BYTES:
-        # Nor could it widen the dtype. All reductions share the code that fills and folds lanes.
-        aliases.append(digest(*common, "reduction of bytes", setup_digest))
-    return primary, *aliases
+        yield "literal -0.0"  # the code that writes a constant
+    is_wrong_kernel = has_kernel and judgement.kind.family is Kind.VALUE
+    if is_wrong_kernel and CATALOGUE[culprit(failure).op].family == "reduction" and own & _BYTES:
+        yield "reduction of bytes"  # the code that fills and folds lanes
 
 
 def front_end_signature(case: Case, in_dynamo: bool, setup_digest: str | None) -> str:
@@ -257,11 +267,11 @@ def _call(program: Program, node: Node) -> str:
 
 
 def _number(value: object) -> str:
-    return (
-        f"{value:.6g}" + ".0" * (f"{value:.6g}".lstrip("-").isdigit())
-        if isinstance(value, float)
-        else str(value)
-    )
+    """Short, but never so short that a fraction passes for a whole number."""
+    if not isinstance(value, float):
+        return str(value)
+    texts = (f"{value:.{digits}g}" for digits in _TITLE_DIGITS)
+    return next((text for text in texts if not text.lstrip("-").isdigit()), None) or repr(value)
 
 
 def _symptom(judgement: Judgement) -> str:

@@ -40,6 +40,11 @@ def known_in(target: str, knowledge: Knowledge, failure: Failure) -> dict[str, s
     return dict.fromkeys(found or [culprit] * is_well_known, signature)
 
 
+def _joined(case: Case, *owners: str) -> Case:
+    """As a variant of another op's bug. Its aliases would hand that finding its own op's bugs."""
+    return replace(case, signatures=(*owners, case.signatures[0]))
+
+
 @dataclass
 class Resolver:
     """Shared by the hits of one job, so that two hits of one new bug are reduced only once."""
@@ -123,7 +128,7 @@ class Resolver:
                     and trigger.op in ops
                     and not trigger.traits
                 ):
-                    return [(replace(case, signatures=(owner, *case.signatures)), found)]
+                    return [(_joined(case, owner), found)]
         kind = reduced.judgement.kind
         inner = yield from failing(reduced.parts)
         part = next(
@@ -137,11 +142,11 @@ class Resolver:
         if part is None:
             return [(case, found)]
         if known := known_in(self.target, self.knowledge, part):
-            return [(replace(case, signatures=(*known.values(), *case.signatures)), found)]
+            return [(_joined(case, *known.values()), found)]
         root = self._filed(
             part, (yield from canonicalise(part, partial(self._same, part.judgement)))
         )
-        return [root, (replace(case, signatures=(root[0].signatures[0], *case.signatures)), found)]
+        return [root, (_joined(case, root[0].signatures[0]), found)]
 
     def _simpler(self, reduced: Failure) -> Search[Failure | None]:
         """In its canonical form it may need fewer ops, or a plainer reader."""
