@@ -251,7 +251,7 @@ class Graph:
             steps = record(self._subject(sets, "cpu"), 0).steps
         except (Untraceable, RuntimeError, IndexError, ValueError, TypeError, ArithmeticError):
             return ()
-        return tuple(dict.fromkeys(step.name for step in steps if step.name not in _PLUMBING))
+        return tuple(dict.fromkeys(s.kernel_name for s in steps if s.name not in _PLUMBING))
 
 
 def _tensors(program: Program) -> triggers.Tensors:

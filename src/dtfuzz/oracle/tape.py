@@ -24,6 +24,7 @@ aten = torch.ops.aten
 COPY = aten.copy.default
 _LIBRARIES = (os.path.dirname(torch.__file__), os.path.dirname(os.path.dirname(__file__)))
 _READ_INTO_PYTHON = {torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__}
+_DIVISIONS: dict[object, str] = {"floor": "floor_divide", "trunc": "div_trunc"}
 _COMPUTE_IN_OUT_DTYPE = frozenset({"sum", "nansum", "mean", "prod", "cumsum", "cumprod"})
 
 
@@ -50,6 +51,11 @@ class Step:
     outs: tuple[Window | None, ...]
     source: tuple[str, int] | None  # the user's line; for a backward op, that of its forward op
     backward: bool
+
+    @property
+    def kernel_name(self) -> str:
+        """ATen's `div` is three kernels, and it shares one of them with `floor_divide`."""
+        return _DIVISIONS.get(self.args.get("rounding_mode"), self.name)
 
 
 @dataclass
