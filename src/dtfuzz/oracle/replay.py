@@ -12,13 +12,14 @@ import torch
 from torch import Tensor
 
 from dtfuzz.oracle import masks, unsettled
-from dtfuzz.oracle.batch import Stacked, aligned, apply, map_stacked, stacked_in
-from dtfuzz.oracle.bounds import BASIC_ULPS, DIVIDE_ULPS, INNER_ULPS, Args, Bound
+from dtfuzz.oracle.batch import Stacked, aligned, apply, map_stacked
+from dtfuzz.oracle.bounds import Args, Bound
 from dtfuzz.oracle.compare import HALVES
 from dtfuzz.oracle.masks import Mask, marked, merged
 from dtfuzz.oracle.memory import Memory, widened
+from dtfuzz.oracle.noise import Noise, opmath
 from dtfuzz.oracle.plan import Plan, is_selector
-from dtfuzz.oracle.rules import Rows, Rules, by_row, per_row
+from dtfuzz.oracle.rules import RARE, Rows, Rules, by_row, per_row
 from dtfuzz.oracle.tape import Step, Tape, Window, map_items, windows
 
 _CASTS = {"copy": "src", "_to_copy": "self"}
@@ -28,10 +29,6 @@ _DEVICE_BOUND = frozenset(
     {"native_batch_norm", "cudnn_batch_norm", "cudnn_batch_norm_backward", "log_sigmoid_backward"}
     | {"_fused_rms_norm", "_fused_rms_norm_backward"}
 )
-_RARE = 1 / 8  # the share of rows that take a choice that few compilers make
-_STORED_STEP = 1 / 4  # of eps; once widened, it covers a step of a formula kept in 16 bits
-_EAGER_SLACK = 16  # on fp32 and fp64 bounds: eager is blamed only for a gross error
-_EAGER_INNER_SLACK = 4  # on the 16-bit roundings inside a compound kernel, likewise
 _OP_ERRORS = (RuntimeError, IndexError, TypeError, ValueError)
 
 
@@ -52,6 +49,7 @@ class Replay:
         self.settled_tie = False
         self._rows, self._rules, self._claims, self._careful = rows, rules, claims, careful
         self._device, self._on_accelerator = tape.device, tape.on_accelerator
+        self._noise = Noise(rows, rules, self.memory, tape.on_accelerator)
         for step in tape.steps:
             self._run(step, plans[step])
 
@@ -85,7 +83,7 @@ class Replay:
                 mask = merged(mask, marked(masks.out_of_range(values, dtype), Mask.UNDEFINED))
             return values.to(dtype), mask
         if not window.dtype.is_floating_point:
-            values = values.to(torch.float64 if self._rules.exact else _opmath(dtype)).double()
+            values = values.to(torch.float64 if self._rules.exact else opmath(dtype)).double()
         return self._maybe_rounded(values, dtype), mask
 
     def _maybe_rounded(self, values: Tensor, dtype: torch.dtype, always: bool = False) -> Tensor:
@@ -98,7 +96,7 @@ class Replay:
         source, out = step.args[_CASTS[step.name]], step.outs[0]
         assert out
         # The rounding to a 16-bit result is chosen at each use of it, not here.
-        values, mask = self._use(source, _opmath(out.dtype))
+        values, mask = self._use(source, opmath(out.dtype))
         rank = len(out.shape) + 1
         return [(aligned(values, rank), None if mask is None else aligned(mask, rank))]
 
@@ -122,7 +120,7 @@ class Replay:
                 # Eager's kernels disagree among themselves about NaN and infinity.
                 mask = merged(mask, marked(~values.isfinite(), Mask.WIDE))
             if mask is None or not mask.any():
-                return Stacked(self._flushed(values, plan.dtype))
+                return Stacked(self._noise.flushed(values, plan.dtype))
             # What a masked element holds is arbitrary; it must not be a bad index or divisor.
             operand = Stacked(values.masked_fill(mask > 0, not is_selector(name, window)))
             operand_masks[id(operand)] = mask
@@ -138,7 +136,8 @@ class Replay:
         if operand_masks:
             found = self._spread(step, bound, args, operand_masks, results)
         if is_float:
-            self._perturb(step, plan, bound, args, results, found)
+            terms = self._terms(step, bound, args, results)
+            self._noise.perturb(step, plan, bound, args, results, terms, found)
         self._mark_unspecified(step, bound, args, results, found)
         return list(zip(results, found, strict=True))
 
@@ -158,12 +157,12 @@ class Replay:
         rows = self._rows
         ways = plan.scalars if step in self._rules.free_scalars else plan.scalars[: plan.as_eager]
         if bound.conditioned and rows.any_random:
-            reach = self._relative_error(plan, bound, plan.length**0.5)
+            reach = self._noise.relative_error(plan, bound, plan.length**0.5)
             args = map_stacked(
                 args, lambda t: t * (1 + reach * rows.moves(t)) if t.is_floating_point() else t
             )
         assert plan.dtype is not None
-        wide = _opmath(plan.dtype) if bound.compound else torch.float64
+        wide = opmath(plan.dtype) if bound.compound else torch.float64
         if step.name == "nextafter":
             return self._evaluate(step, bound, _in_dtype(args, plan.dtype))
         results = self._evaluate(step, bound, _in_dtype(args | ways[0], wide))
@@ -178,7 +177,7 @@ class Replay:
             self._overlay(results, picks == n, step, bound, _in_dtype(args | way, dtype))
         if bound.compound and (plan.has_narrow_operand or self._on_accelerator):
             own = self._as_recorded(plan, args)
-            self._overlay(results, rows.as_eager | rows.chance(2 * _RARE), step, bound, own)
+            self._overlay(results, rows.as_eager | rows.chance(2 * RARE), step, bound, own)
         return results
 
     def _overlay(
@@ -199,95 +198,10 @@ class Replay:
         dtypes = (plan.own_dtype(k, w) for k, value in plan.args.items() for w in windows(value))
         return map_stacked(args, lambda rows: rows.to(device, next(dtypes)))
 
-    def _relative_error(self, plan: Plan, bound: Bound, growth: float) -> float:
-        """The bound, as a share of the size of a result. `growth` is what its many terms add."""
-        assert plan.dtype is not None
-        growth *= bound.accumulates
-        precision = torch.float32 if bound.fp32_constants else _opmath(plan.dtype)
-        error = (bound.ulps + growth) * torch.finfo(precision).eps
-        coarse = torch.finfo(plan.dtype).eps * (plan.dtype in HALVES)
-        if self._rules.judging_eager:
-            inner = INNER_ULPS * (_EAGER_INNER_SLACK if bound.compound else 1)
-            return _EAGER_SLACK * error + (inner + growth) * coarse
-        return error + bound.rounds_inside * (INNER_ULPS + math.sqrt(growth)) * coarse
-
-    def _perturb(
-        self,
-        step: Step,
-        plan: Plan,
-        bound: Bound,
-        args: Args,
-        results: list[Tensor],
-        found: list[Tensor | None],
-    ) -> None:
-        """Move each float result within its error bound, and round it to fp32."""
-        assert plan.dtype is not None
-        rows, opmath = self._rows, _opmath(plan.dtype)
-        limits = torch.finfo(opmath)
-        terms = self._terms(step, plan, bound, args, results) if rows.any_random else None
-        for n, result in enumerate(results):
-            if not result.is_floating_point():
-                continue
-            if rows.any_random and bound.ulps:
-                size = result.abs() if terms is None else result.abs() + terms[n]
-                error = size * self._relative_error(plan, bound, plan.length / 2)
-                if bound.compound and plan.dtype in HALVES:
-                    # A mean of unrounded values may be subtracted from rounded ones.
-                    is_mixed = bound.power and self._reads_computed(plan)
-                    reach = size if is_mixed else result.abs()
-                    error += reach * _STORED_STEP * torch.finfo(plan.dtype).eps
-                if bound.ulps > BASIC_ULPS:
-                    # Maths libraries need not keep subnormal results.
-                    floor = limits.tiny ** (1 / (bound.power or 1))
-                    if bound.compound and bound.pointwise:
-                        floor *= _largest_scale(plan.args)
-                    # In fp64 there is no wider reference to say that a zero has underflowed.
-                    may_underflow = (size != 0) | (bound.compound and opmath is torch.float64)
-                    error += may_underflow.double() * floor
-                elif opmath is torch.float32:
-                    error *= result.float() != result
-                error = error.nan_to_num(0, 0, 0)
-                moved = torch.where(error > 0, result + error * rows.moves(result), result)
-                cancelled = per_row(rows.chance(_RARE), result) & (result.abs() < error)
-                result = moved.masked_fill(cancelled, 0)
-                # Whether a product or a partial sum overflows depends on their order, and on FMA.
-                if terms is not None and (not bound.pointwise or bound.ulps == DIVIDE_ULPS):
-                    ceiling = min(bound.ceiling, limits.max / plan.length)
-                    found[n] = merged(found[n], marked(terms[n] > ceiling, Mask.WIDE))
-            if step.backward or (step.name == "mul" and self._on_accelerator):
-                # Another formula for a gradient need not overflow here, nor does an FMA's product.
-                overflows = result.isfinite() & (result.abs() > limits.max)
-                found[n] = merged(found[n], marked(overflows, Mask.WIDE))
-            result = self._flushed(result.to(opmath).double(), opmath)
-            if rows.any_random and (bound.compound or bound.either_zero):
-                result = self._with_either_zero(result)
-            results[n] = result
-        if bound.power and rows.any_random:
-            safe = (limits.max / plan.length) ** (1 / bound.power) / 2
-            huge = [t.double().abs() > safe for t in stacked_in(args)]
-            if any(where.any() for where in huge):
-                worst = masks.worst_in_row([where.to(torch.uint8) for where in huge])
-                found[:] = [
-                    merged(m, per_row(worst, r)) for m, r in zip(found, results, strict=True)
-                ]
-
-    def _reads_computed(self, plan: Plan) -> bool:
-        operands = (w for value in plan.args.values() for w in windows(value))
-        return any(w.dtype in HALVES and w.storage in self.memory.writer for w in operands)
-
-    def _with_either_zero(self, result: Tensor) -> Tensor:
-        rows, is_zero = self._rows, result == 0
-        if not is_zero.any():
-            return result
-        zeros = by_row(rows.chance(2 * _RARE), -result, result)
-        # All of one sign, or a new mix: a sum of their reciprocals tells these apart.
-        zeros = by_row(rows.chance(_RARE), zeros.copysign(rows.moves(zeros)), zeros)
-        return torch.where(is_zero, zeros, result)
-
     def _terms(
-        self, step: Step, plan: Plan, bound: Bound, args: Args, results: list[Tensor]
+        self, step: Step, bound: Bound, args: Args, results: list[Tensor]
     ) -> list[Tensor] | None:
-        if (terms := bound.terms) is None:
+        if (terms := bound.terms) is None or not self._rows.any_random:
             return None
 
         def sizes(row: Args) -> list[Tensor]:
@@ -299,15 +213,6 @@ class Replay:
         both = _in_dtype(args, torch.float64) | {"results": [Stacked(r) for r in results]}
         finite = map_stacked(both, lambda t: t.nan_to_num(0, 0, 0))
         return [size.nan_to_num(0, torch.inf) for size in self._apply(bound, sizes, finite)]
-
-    def _flushed(self, values: Tensor, dtype: torch.dtype | None) -> Tensor:
-        """Accelerators may treat fp32 and bf16 subnormals as zero."""
-        if not (self._on_accelerator and self._rows.any_random):
-            return values
-        if dtype not in (torch.float32, *HALVES) or not values.is_floating_point():
-            return values
-        subnormal = values.abs() < torch.finfo(torch.float32).tiny
-        return torch.where(subnormal & per_row(self._rows.chance(0.5), values), values * 0, values)
 
     def _spread(
         self, step: Step, bound: Bound, args: Args, known: dict[int, Tensor], results: list[Tensor]
@@ -378,16 +283,6 @@ class Replay:
         twice = masks.collisions(step, args, partial(self._apply, bound))
         if twice is not None:
             found[0] = merged(found[0], marked(twice, Mask.UNDEFINED))
-
-
-def _opmath(dtype: torch.dtype) -> torch.dtype:
-    return torch.float32 if dtype in HALVES else dtype
-
-
-def _largest_scale(args: Args) -> float:
-    """How far a formula's scalars can scale up a flushed step, as in `alpha * expm1(x / alpha)`."""
-    sizes = [abs(v) for v in args.values() if isinstance(v, int | float) and math.isfinite(v) and v]
-    return max([1.0, *sizes, *(1 / size for size in sizes)])
 
 
 def _is_rounded_when_emulating(writer: Step) -> bool:

@@ -22,6 +22,7 @@ class Rules:
 
 FIXED_SAMPLES = 2  # every envelope starts with these: all in fp32, then as eager
 AS_EAGER = 1
+RARE = 1 / 8  # the share of rows that take a choice that few compilers make
 # How a row moves an inexact result, in units of its bound: a shift plus a random part. A random
 # part above 1 is clipped, and so mostly lands on the extremes.
 _MOVES = torch.tensor(
