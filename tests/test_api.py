@@ -42,6 +42,17 @@ def test_other_kinds_are_located(backend, kind):
     assert (result.kind, result.op, result.source) == (kind, "sin", SIN_LINE)
 
 
+def test_a_scalars_rounding_is_located_at_the_op_as_written():
+    @torch._dynamo.register_backend
+    def unrounded(graph, inputs):
+        return lambda x: [out.to(x.dtype) for out in graph(x.float())]
+
+    x = torch.full((32,), 1.7).bfloat16()
+    result = dtfuzz.check(lambda x: torch.rsub(x, 1.7), [x], target="unrounded:cpu")
+    assert (result.kind, result.op) == ("scalar-rounding", "rsub")
+    assert result.evidence.operands == (1.703125, 1.7)
+
+
 def test_the_first_wrong_op_is_found_in_a_long_function():
     def long(x):
         for _ in range(9):

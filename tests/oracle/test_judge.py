@@ -353,6 +353,12 @@ def test_of_two_scalars_the_one_that_eager_rounds_is_named():
     assert (found.kind, found.op) == ("scalar-rounding", "add")
 
 
+@pytest.mark.parametrize("fn", [lambda x: x - 1.7, lambda x: 1.7 - x])
+def test_a_scalar_is_filed_under_the_kernel_that_takes_it(fn):
+    found = judged(fn, in_fp32(fn), torch.full((32,), 1.7).bfloat16())
+    assert (found.kind, found.op) == ("scalar-rounding", "sub")
+
+
 def test_emulating_casts_takes_the_choice_to_skip_a_rounding_away():
     assert judged(cancelling, in_fp32(cancelling), BF16, emulates_casts=True).verdict == "bug"
 

@@ -47,7 +47,7 @@ def locate(line: Line, judgement: Judgement, prober: Prober) -> Judgement | None
         step = line.refused
     elif judgement.kind is Kind.SCALAR_ROUNDING:
         place = judgement.op, judgement.source
-        step = next((s for s in line.steps if (s.name, s.source) == place), None)
+        step = next((s for s in line.steps if (s.kernel_name, s.source) == place), None)
     elif len(ends) == 1 and not _is_constant(line, judgement.evidence):
         step = line.steps[ends[0] - 1]
     else:

@@ -18,6 +18,7 @@ from dtfuzz.cases.loading import current_line
 from dtfuzz.cases.rehearsal import Copier
 from dtfuzz.oracle.bounds import BOUNDS
 from dtfuzz.oracle.observe import Key, Subject, observe
+from dtfuzz.oracle.tape import kernel_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,10 @@ class Step:
     def name(self) -> str:
         name: str = self.func.overloadpacket.__name__
         return name if name.endswith("__") else name.removesuffix("_")
+
+    @property
+    def kernel_name(self) -> str:
+        return kernel_of(self.name, self.arguments[1])
 
     @property
     def computes(self) -> bool:

@@ -24,7 +24,11 @@ aten = torch.ops.aten
 COPY = aten.copy.default
 _LIBRARIES = (os.path.dirname(torch.__file__), os.path.dirname(os.path.dirname(__file__)))
 _READ_INTO_PYTHON = {torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__}
-_DIVISIONS: dict[object, str] = {"floor": "floor_divide", "trunc": "div_trunc"}
+_KERNELS: dict[tuple[str, object], str] = {
+    ("div", "floor"): "floor_divide",
+    ("div", "trunc"): "div_trunc",
+    ("rsub", None): "sub",
+}
 _COMPUTE_IN_OUT_DTYPE = frozenset({"sum", "nansum", "mean", "prod", "cumsum", "cumprod"})
 
 
@@ -54,8 +58,7 @@ class Step:
 
     @property
     def kernel_name(self) -> str:
-        """ATen's `div` is three kernels, and it shares one of them with `floor_divide`."""
-        return _DIVISIONS.get(self.args.get("rounding_mode"), self.name)
+        return kernel_of(self.name, self.args)
 
 
 @dataclass
@@ -73,6 +76,11 @@ class Tape:
     @property
     def on_accelerator(self) -> bool:
         return self.device.type != "cpu"
+
+
+def kernel_of(op: str, args: dict[str, Any]) -> str:
+    """One name for each of ATen's kernels: `div` has three, and some ops share one."""
+    return _KERNELS.get((op, args.get("rounding_mode")), op)
 
 
 def record(subject: Subject, input_set: int) -> Tape:
