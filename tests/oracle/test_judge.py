@@ -38,6 +38,12 @@ def cancelling(x):
     return (x * x + x) - x * x
 
 
+def mixed_layer_norm(x):
+    """As a looped reduction does it: statistics of the fp32 values, applied to the stored ones."""
+    wide = x.float() % 1
+    return (wide.bfloat16().float() - wide.mean()) * (wide.var(correction=0) + 1e-5).rsqrt()
+
+
 def floored(x):
     return (x.exp() * 7).floor()
 
@@ -217,6 +223,18 @@ def floored(x):
             [torch.full((32,), 1e13)],
             "rounding",
         ),
+        (
+            lambda x: F.layer_norm((x % 1).float(), (5,)),
+            mixed_layer_norm,
+            [torch.tensor([39, -4e-4, 9e-5, -1.1e-4, 2.5e-4]).bfloat16()],
+            "rounding",
+        ),
+        (
+            torch.ldexp,  # eager takes the power in bf16
+            lambda x, n: x * 2 ** n.float(),
+            [torch.ones(32), torch.tensor(-2.59375).bfloat16()],
+            "rounding",
+        ),
         (torch.relu, torch.abs, [torch.tensor([-0.0, 1])], "undefined"),
         (torch.signbit, lambda x: ~x.signbit(), [torch.tensor([NAN])], "undefined"),
         (lambda x: torch.special.airy_ai(x), torch.sin, [FP32], "unjudged"),
@@ -255,6 +273,12 @@ def test_what_is_not_a_bug(fn, compiled, args, verdict):
             "scalar-rounding",
         ),
         (lambda x: torch.linalg.vector_norm(x, 3), torch.norm, [FP32 * 1e-9], "accuracy"),
+        (
+            lambda x: F.layer_norm(x.float(), (97,)),  # an input has no other rounding
+            lambda x: F.layer_norm(x.float(), (97,)) * 1.0005,
+            [BF16],
+            "value",
+        ),
         (F.mse_loss, lambda x, y: x.mean(), [FP32, FP32 > 4], "value"),
         (
             lambda x: torch.cumsum(x, 0, out=torch.empty(97, dtype=torch.int64)),
@@ -308,9 +332,17 @@ def test_a_write_through_a_bit_cast_is_named_as_the_reason_to_give_no_verdict():
     assert found.reason == "no error bound for a write through a view of another dtype"
 
 
-def test_a_compiler_may_accept_operands_on_different_devices():
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Expected all tensors to be on the same device, but got max is on cpu",
+        "CPU Scalar support for tensor1 argument is not supported when calling addcmul",
+        "Trying to pass too many CPU scalars to non-CPU kernel!",
+    ],
+)
+def test_a_compiler_may_accept_operands_on_different_devices(message):
     def refusing(x):
-        raise RuntimeError("Expected all tensors to be on the same device, but got max is on cpu")
+        raise RuntimeError(message)
 
     assert not judged(refusing, torch.neg, FP32).is_bug
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -10,6 +11,8 @@ from typing import Any
 from dtfuzz.model.verdict import Judgement, Kind, Verdict, bug
 from dtfuzz.oracle.judge import FILING_SAMPLES, Ruling, judge
 from dtfuzz.oracle.observe import Results, Subject, observe
+
+_ABOUT_PLACEMENT = re.compile(r"device|\bCPU\b")
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,8 @@ def refusals(eager: Runs) -> list[int]:
     return [
         n
         for n, error in eager.errors.items()
-        if not isinstance(error, NotImplementedError) and "device" not in first_line(error)
+        if not isinstance(error, NotImplementedError)
+        and not _ABOUT_PLACEMENT.search(first_line(error))
     ]
 
 

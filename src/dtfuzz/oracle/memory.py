@@ -7,9 +7,10 @@ import math
 import torch
 from torch import Tensor
 
+from dtfuzz.oracle.compare import HALVES
 from dtfuzz.oracle.masks import Mask, worst_in_row
 from dtfuzz.oracle.rules import per_row
-from dtfuzz.oracle.tape import Tape, Window
+from dtfuzz.oracle.tape import Step, Tape, Window
 
 
 def widened(tensor: Tensor) -> Tensor:
@@ -23,7 +24,8 @@ class Memory:
         self._values = {s: widened(sets).repeat(samples, 1) for s, sets in inputs.items()}
         self._values |= {s: widened(flat).expand(rows, -1) for s, flat in tape.constants.items()}
         self._masks: dict[int, Tensor] = {}
-        self.writer: dict[int, object] = {}  # the step that last wrote each storage
+        self.writer: dict[int, Step] = {}  # the step that last wrote each storage
+        self._unsettled: dict[int, torch.dtype | None] = {}
 
     def read(self, window: Window) -> Tensor:
         dtype, _ = self._tape.storages[window.storage]
@@ -42,12 +44,20 @@ class Memory:
             return self._bit_cast_mask(window, mask, dtype)
         return None if mask is None else _view(mask, window)
 
+    def unsettled_dtype(self, window: Window) -> torch.dtype | None:
+        """The 16-bit dtype to which a computed value may or may not have been rounded."""
+        return self._unsettled.get(window.storage)
+
     def is_bit_cast(self, window: Window) -> bool:
         return window.dtype != self._tape.storages[window.storage][0]
 
-    def write(self, window: Window, values: Tensor, mask: Tensor | None, writer: object) -> None:
+    def write(self, window: Window, values: Tensor, mask: Tensor | None, writer: Step) -> None:
         _, length = self._tape.storages[window.storage]
         self.writer[window.storage] = writer
+        if window.dtype in HALVES:
+            self._unsettled[window.storage] = window.dtype
+        elif source := writer.cast_source:
+            self._unsettled[window.storage] = self.unsettled_dtype(source)
         if self.is_bit_cast(window):
             self._masks[window.storage] = self._filled(length, Mask.NO_BOUND)
             return

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
@@ -15,7 +16,7 @@ from dtfuzz.oracle.masks import Mask, marked, merged
 from dtfuzz.oracle.memory import Memory
 from dtfuzz.oracle.plan import Plan
 from dtfuzz.oracle.rules import RARE, Rows, Rules, by_row, per_row
-from dtfuzz.oracle.tape import Step, windows
+from dtfuzz.oracle.tape import Step
 
 _STORED_STEP = 1 / 4  # of eps; once widened, it covers a step of a formula kept in 16 bits
 _EAGER_SLACK = 16  # on fp32 and fp64 bounds: eager is blamed only for a gross error
@@ -33,8 +34,10 @@ class Noise:
         growth *= bound.accumulates
         precision = torch.float32 if bound.fp32_constants else opmath(plan.dtype)
         error = (bound.ulps + growth) * torch.finfo(precision).eps
-        coarse = torch.finfo(plan.dtype).eps * (plan.dtype in HALVES)
+        coarse = _coarsest([plan.dtype])
         if self._rules.judging_eager:
+            if bound.compound:  # a step of its formula may stay in the dtype of one operand
+                coarse = _coarsest([plan.dtype, *(operand.dtype for operand in plan.operands)])
             inner = INNER_ULPS * (_EAGER_INNER_SLACK if bound.compound else 1)
             return _EAGER_SLACK * error + (inner + growth) * coarse
         return error + bound.rounds_inside * (INNER_ULPS + math.sqrt(growth)) * coarse
@@ -59,11 +62,11 @@ class Noise:
             if rows.any_random and bound.ulps:
                 size = result.abs() if terms is None else result.abs() + terms[n]
                 error = size * self.relative_error(plan, bound, plan.length / 2)
-                if bound.compound and plan.dtype in HALVES:
+                if bound.power and (unsettled := self._unsettled_eps(plan)):
                     # A mean of unrounded values may be subtracted from rounded ones.
-                    is_mixed = bound.power and self._reads_computed(plan)
-                    reach = size if is_mixed else result.abs()
-                    error += reach * _STORED_STEP * torch.finfo(plan.dtype).eps
+                    error += size * _STORED_STEP * unsettled
+                elif bound.compound and plan.dtype in HALVES:
+                    error += result.abs() * _STORED_STEP * torch.finfo(plan.dtype).eps
                 if bound.ulps > BASIC_ULPS:
                     # Maths libraries need not keep subnormal results.
                     floor = limits.tiny ** (1 / (bound.power or 1))
@@ -108,9 +111,8 @@ class Noise:
         subnormal = values.abs() < torch.finfo(torch.float32).tiny
         return torch.where(subnormal & per_row(self._rows.chance(0.5), values), values * 0, values)
 
-    def _reads_computed(self, plan: Plan) -> bool:
-        operands = (w for value in plan.args.values() for w in windows(value))
-        return any(w.dtype in HALVES and w.storage in self._memory.writer for w in operands)
+    def _unsettled_eps(self, plan: Plan) -> float:
+        return _coarsest(map(self._memory.unsettled_dtype, plan.operands))
 
     def _with_either_zero(self, result: Tensor) -> Tensor:
         rows, is_zero = self._rows, result == 0
@@ -125,6 +127,11 @@ class Noise:
 def opmath(dtype: torch.dtype) -> torch.dtype:
     """The dtype that a kernel computes in."""
     return torch.float32 if dtype in HALVES else dtype
+
+
+def _coarsest(dtypes: Iterable[torch.dtype | None]) -> float:
+    """The largest eps of the 16-bit ones, or zero."""
+    return max((torch.finfo(dtype).eps for dtype in dtypes if dtype in HALVES), default=0.0)
 
 
 def _largest_scale(args: Args) -> float:

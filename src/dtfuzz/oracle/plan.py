@@ -32,9 +32,13 @@ class Plan:
     length: int  # an upper estimate of the terms in one result
 
     @property
+    def operands(self) -> list[Window]:
+        return [window for value in self.args.values() for window in windows(value)]
+
+    @property
     def has_narrow_operand(self) -> bool:
         """Whether eager's kernel may compute a part in less precision than a replay does."""
-        operands = (w.dtype for value in self.args.values() for w in windows(value))
+        operands = (operand.dtype for operand in self.operands)
         floats = {dtype for dtype in (self.dtype, *operands) if dtype and dtype.is_floating_point}
         return len(floats) > 1 or not floats.isdisjoint(HALVES)
 

@@ -22,7 +22,6 @@ from dtfuzz.oracle.plan import Plan, is_selector
 from dtfuzz.oracle.rules import RARE, Rows, Rules, by_row, per_row
 from dtfuzz.oracle.tape import Step, Tape, Window, map_items, windows
 
-_CASTS = {"copy": "src", "_to_copy": "self"}
 _READS_SIGN = {"signbit": "self", "copysign": "other"}
 # What these save for their backward pass depends on the device, so no CPU kernel can stand in.
 _DEVICE_BOUND = frozenset(
@@ -57,7 +56,7 @@ class Replay:
         try:
             if plan.bound is None:
                 raise ValueError(step.name)
-            results = self._cast(step) if step.name in _CASTS else self._op(step, plan, plan.bound)
+            results = self._cast(step) if step.cast_source else self._op(step, plan, plan.bound)
             for out, (values, mask) in zip(step.outs, results, strict=True):
                 if out and math.prod(out.shape):
                     if self.memory.is_bit_cast(out):
@@ -73,7 +72,7 @@ class Replay:
         """One use of a value, converted to `dtype` if there is one, with its mask."""
         values, mask = self.memory.read(window), self.memory.mask(window)
         writer = self.memory.writer.get(window.storage)
-        if window.dtype in HALVES and isinstance(writer, Step):
+        if window.dtype in HALVES and writer:
             promised = self._rules.emulates_casts and _is_rounded_when_emulating(writer)
             values = self._maybe_rounded(values, window.dtype, always=promised)
         if dtype is None or dtype == window.dtype:
@@ -93,8 +92,8 @@ class Replay:
         return rounded if always else by_row(self._rows.keep(), rounded, values)
 
     def _cast(self, step: Step) -> list[tuple[Tensor, Tensor | None]]:
-        source, out = step.args[_CASTS[step.name]], step.outs[0]
-        assert out
+        source, out = step.cast_source, step.outs[0]
+        assert source and out
         # The rounding to a 16-bit result is chosen at each use of it, not here.
         values, mask = self._use(source, opmath(out.dtype))
         rank = len(out.shape) + 1
@@ -106,15 +105,11 @@ class Replay:
         def use(name: str, window: Window) -> Stacked:
             convert = plan.converts and not is_selector(name, window)
             values, mask = self._use(window, plan.dtype if convert else None)
-            if (
-                bound.conditioned
-                and not bound.pointwise
-                and window.dtype in HALVES
-                and self._rows.any_random
-            ):
+            half = self.memory.unsettled_dtype(window)
+            if half and bound.conditioned and not bound.pointwise and self._rows.any_random:
                 # It reads its operand more than once, perhaps rounded one time and not the next.
                 stored = self.memory.read(window)
-                gap = (stored - stored.to(window.dtype)).abs().nan_to_num(0, 0, 0)
+                gap = (stored - stored.to(half)).abs().nan_to_num(0, 0, 0)
                 values = torch.where(gap > 0, values + gap * self._rows.moves(values), values)
             if self._rules.judging_eager:
                 # Eager's kernels disagree among themselves about NaN and infinity.

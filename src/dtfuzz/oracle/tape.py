@@ -29,6 +29,7 @@ _KERNELS: dict[tuple[str, object], str] = {
     ("div", "trunc"): "div_trunc",
     ("rsub", None): "sub",
 }
+_CASTS = {"copy": "src", "_to_copy": "self"}
 _COMPUTE_IN_OUT_DTYPE = frozenset({"sum", "nansum", "mean", "prod", "cumsum", "cumprod"})
 
 
@@ -59,6 +60,11 @@ class Step:
     @property
     def kernel_name(self) -> str:
         return kernel_of(self.name, self.args)
+
+    @property
+    def cast_source(self) -> Window | None:
+        """What it converts or copies, if that is all it does."""
+        return self.args[_CASTS[self.name]] if self.name in _CASTS else None
 
 
 @dataclass
