@@ -1,4 +1,6 @@
+import math
 from dataclasses import replace
+from itertools import combinations
 
 import pytest
 
@@ -7,8 +9,9 @@ from dtfuzz.campaign.resolve import Resolver
 from dtfuzz.model.messages import Knowledge
 from dtfuzz.model.verdict import Evidence, Kind, Part, bug
 from dtfuzz.program.dtypes import DType
-from dtfuzz.program.graph import Literal, Node, Program, Ref, Tensor
+from dtfuzz.program.graph import Form, Literal, Node, Program, Ref, Scalar, Tensor
 from dtfuzz.reduce.search import Failure, run_together
+from tests.kernels.test_signature import FIXTURES
 
 WRONG = bug(Kind.VALUE, "wrong")
 
@@ -46,9 +49,31 @@ def test_reductions_share_a_finding_only_if_they_need_bytes(dtype, is_shared):
 
 @pytest.mark.parametrize(("scalar", "is_shared"), [(-0.0, True), (0.0, False)])
 def test_ops_share_a_finding_if_they_lose_the_sign_of_a_literal_zero(scalar, is_shared):
-    lost = showing(-0.0, 0.0)
-    failures = (failure_of((op, scalar), judgement=lost) for op in ("mul", "copysign"))
-    assert share_a_finding(*failures) == is_shared
+    lost = failure_of(("mul", scalar), judgement=showing(-0.0, 0.0))
+    flipped = failure_of(("copysign", scalar), judgement=showing(-3.0, 3.0))
+    assert share_a_finding(lost, flipped) == is_shared
+
+
+def test_a_negative_zero_that_the_compiler_folds_is_a_literal_too():
+    lost, kernel = showing(-0.0, 0.0), FIXTURES / "triton-div_by_minus_inf/0.txt"
+    folded = replace(failure_of(("div", -math.inf), judgement=lost), kernels=(kernel.read_text(),))
+    assert share_a_finding(folded, failure_of(("mul", -0.0), judgement=lost))
+
+
+@pytest.mark.parametrize("has_kernel", [True, False])
+def test_bugs_that_need_a_mutation_or_a_scalar_argument_are_not_those_of_the_op(has_kernel):
+    plain = failure_of(("add", 2))
+    (x,), (node,) = plain.program.inputs, plain.program.nodes
+    programs = (
+        plain.program,
+        Program((x,), (replace(node, form=Form.IN_PLACE),), ("t0",)),
+        Program((x, Scalar("s0", 2)), (replace(node, args=(Ref("x0"), Ref("s0"))),), ("t0",)),
+    )
+    failures = [
+        replace(plain, program=program, kernels=failure_of((op,)).kernels * has_kernel)
+        for program, op in zip(programs, ("sin", "cos", "tan"), strict=True)
+    ]
+    assert not any(share_a_finding(*pair) for pair in combinations(failures, 2))
 
 
 def test_a_fault_in_shared_code_does_not_take_in_the_bugs_of_the_op_that_met_it():
@@ -67,16 +92,23 @@ def test_a_crash_is_one_finding_whatever_feeds_its_op():
     assert not share_a_finding(first, crash("neg", "sin", "RuntimeError: 3 elements overlap"))
 
 
-def test_a_bug_in_an_inner_op_does_not_take_in_the_bugs_of_the_outer_one():
-    inner = failure_of(("expm1",))
-    outer = replace(failure_of(("elu", 1.0)), parts=(inner.program,))
-
+def cases_of(outer, inner):
     def predicate(programs):
         return [{inner.program: inner, outer.program: outer}.get(p) for p in programs]
 
-    search = Resolver("cpu", Knowledge(), None).resolve(0, outer, thorough=False)
-    (resolution,) = run_together([search], predicate)
-    root, variant = (case for case, _ in resolution.cases)
+    resolver = Resolver("cpu", Knowledge(), None, lambda program: [inner.program])
+    (resolution,) = run_together([resolver.resolve(0, outer, thorough=False)], predicate)
+    return [case for case, _ in resolution.cases]
+
+
+def test_a_lost_sign_of_zero_inside_an_op_does_not_explain_a_wrong_value():
+    inner = failure_of(("neg",), judgement=showing(-0.0, 0.0))
+    assert len(cases_of(failure_of(("sigmoid",), judgement=showing(1.0, 0.0)), inner)) == 1
+    assert len(cases_of(failure_of(("sigmoid",), judgement=showing(-0.0, 0.0)), inner)) == 2
+
+
+def test_a_bug_in_an_inner_op_does_not_take_in_the_bugs_of_the_outer_one():
+    root, variant = cases_of(failure_of(("elu", 1.0)), failure_of(("expm1",)))
     assert (root.program.ops, variant.signatures[0]) == (("expm1",), root.signatures[0])
     its_own = make_case("cpu", failure_of(("elu", 1.0), dtype=DType.FP64), None)
     assert set(its_own.signatures).isdisjoint(variant.signatures)

@@ -55,6 +55,11 @@ def test_shared_signatures_make_variants_of_one_finding(path):
     assert found.ablation == case().ablation
 
 
+def test_of_equal_cases_the_one_that_needs_no_gpu_stands_for_the_finding(path):
+    first, _ = campaign(path, case("a", target="cuda"), case("b", "a"))
+    assert [v.case.target for v in finding(path, first.finding_id).variants] == ["cpu", "cuda"]
+
+
 def test_variants_are_bounded_and_the_best_and_the_checked_stay(path):
     unchecked = [
         case(program=program(scalar=float(n)), severity=n % 9, confirmation=None, ablation=())

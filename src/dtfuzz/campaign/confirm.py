@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-from dtfuzz.campaign.naming import front_end_signature
+from dtfuzz.campaign.protocol import Outcome
+from dtfuzz.campaign.signing import front_end_signature, is_alike, portable_signatures
 from dtfuzz.model.finding import Case, Replay, Setting
 from dtfuzz.model.messages import Resolution
 from dtfuzz.model.target import INDUCTOR, TargetName
-from dtfuzz.model.verdict import Blame
+from dtfuzz.model.verdict import Blame, Judgement, Verdict
 
 _STAGES = {
     "dynamo": "eager",
@@ -23,11 +25,23 @@ _CURES: dict[str, Setting] = {
 }
 
 
+def replay_of(case: Case, outcome: Outcome) -> Replay:
+    if outcome.result is None or outcome.result.verdict is Verdict.UNJUDGED:
+        return Replay.SKIPPED
+    return Replay.FAILS if _failures_like(case, outcome) else Replay.PASSES
+
+
+def _failures_like(case: Case, outcome: Outcome) -> list[Judgement]:
+    kind = case.judgement.kind
+    found = (hit.judgement for hit in outcome.result.hits) if outcome.result else ()
+    return [other for other in found if kind and other.kind and other.kind.family is kind.family]
+
+
 @dataclass(frozen=True)
 class Examiner:
     kind: str  # the target that the cases were found on
     others: Sequence[str]
-    replay: Callable[..., list[Replay]]  # as `Worker.replay`
+    ask: Callable[..., list[Outcome]]  # runs programs on a target, as `Worker._ask` does
     setup_digest: str | None
 
     def confirmed(self, resolved: list[Resolution], known: frozenset[str]) -> list[Resolution]:
@@ -54,21 +68,21 @@ class Examiner:
         if not cases:
             return []
         kind, name = self.kind, TargetName.parse(self.kind)
-        confirmations = self.replay(kind, cases, fast=False)
+        confirmations = self._replay(kind, cases, fast=False)
         for n, first in enumerate(confirmations):
             if first is not Replay.FAILS:
-                (again,) = self.replay(kind, [cases[n]], fast=False)
+                (again,) = self._replay(kind, [cases[n]], fast=False)
                 confirmations[n] = Replay.FLAKY if again is Replay.FAILS else Replay.PASSES
         ablation: dict[str, list[Replay]] = {}
         if name.backend in (INDUCTOR, "aoti"):
             ablation = {
-                stage: self.replay(kind, cases, backend=backend)
+                stage: self._replay(kind, cases, backend=backend)
                 for stage, backend in _STAGES.items()
             }
         if name.backend == INDUCTOR:
             cures = {k: v for k, v in _CURES.items() if name.device_type == "cpu" or "cpp" not in k}
             ablation |= {
-                label: self.replay(kind, cases, settings=(setting,))
+                label: self._replay(kind, cases, settings=(setting,))
                 for label, setting in cures.items()
             }
 
@@ -81,14 +95,28 @@ class Examiner:
                 return ()
             return (front_end_signature(cases[n], "dynamo" in failing, self.setup_digest),)
 
-        elsewhere = {other: self.replay(other, cases) for other in self.others}
+        programs = [case.program for case in cases]
+        elsewhere = {other: self.ask(other, programs) for other in self.others}
+        peers = [other for other in self.others if TargetName.parse(other).backend == name.backend]
+
+        def portable(n: int) -> tuple[str, ...]:
+            case = cases[n]
+            for outcome in (elsewhere[peer][n] for peer in peers):
+                if any(is_alike(case.judgement, j) for j in _failures_like(case, outcome)):
+                    failure = outcome.failure(case.program, case.judgement)
+                    return portable_signatures(name.backend, failure, self.setup_digest)
+            return ()
+
         return [
             replace(
                 case,
-                signatures=case.signatures + front_end(n),
+                signatures=case.signatures + front_end(n) + portable(n),
                 confirmation=confirmations[n],
                 ablation=tuple((label, results[n]) for label, results in ablation.items()),
-                elsewhere=tuple((other, results[n]) for other, results in elsewhere.items()),
+                elsewhere=tuple((o, replay_of(case, found[n])) for o, found in elsewhere.items()),
             )
             for n, case in enumerate(cases)
         ]
+
+    def _replay(self, kind: str, cases: list[Case], **how: Any) -> list[Replay]:
+        return list(map(replay_of, cases, self.ask(kind, [case.program for case in cases], **how)))

@@ -25,6 +25,7 @@ from dtfuzz.campaign.protocol import (
     Refusal,
     Request,
     Stage,
+    Want,
 )
 from dtfuzz.campaign.trial import HANG_SECONDS, Graph, warm_up_oracle
 from dtfuzz.cases.loading import apply_setup
@@ -170,8 +171,10 @@ class _Executor:
             graph = Graph(trial.number, trial.order.seed, program, target, request, guide)
             if trial.death:
                 self._connection.send(graph.write_up(trial.death))
-            elif not request.compile:
+            elif request.want is Want.TENSORS:
                 self._connection.send(Outcome(trial.number, tensors=graph.tensors()))
+            elif request.want is Want.PARTS:
+                self._connection.send(Outcome(trial.number, parts=graph.parts()))
             else:
                 graphs.append(graph)
         return graphs

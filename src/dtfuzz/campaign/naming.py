@@ -1,23 +1,20 @@
-"""From a reduced failure to a case: its signatures, triggers, title and rank."""
+"""From a reduced failure to a case: its triggers, title and rank."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 
-from dtfuzz.kernels.signature import canonical_kernel, canonical_message, digest
+from dtfuzz.campaign.signing import signatures
 from dtfuzz.model import triggers
 from dtfuzz.model.finding import Case, Trigger
-from dtfuzz.model.target import TargetName
 from dtfuzz.model.verdict import Blame, Judgement, Kind, Part
 from dtfuzz.ops import CATALOGUE, spec
-from dtfuzz.program import source
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Literal, Mode, Node, Operand, Program, Scalar
-from dtfuzz.program.value_classes import HUGE, SPECIAL, TINY, class_of
-from dtfuzz.reduce.order import OBSERVER, PRODUCER
+from dtfuzz.program.value_classes import HUGE, SPECIAL, TINY
+from dtfuzz.reduce.order import PRODUCER
 from dtfuzz.reduce.search import Failure
 
 # Lower is more serious: silent wrong values on ordinary inputs first, signed zeros last.
@@ -35,40 +32,7 @@ _SEVERITY = {
 }
 _FLIPPED_BRANCH, _EXTREME_INPUTS, _SIGNED_ZERO = 20, 35, 90
 _TITLE_DIGITS = (6, 9)  # the second tells any two fp32 numbers apart
-_BYTES = {DType.INT8, DType.UINT8}
 _SHORT_NAMES = {dtype.torch_name: dtype.value for dtype in DType}
-
-
-def error_signature(target: str, judgement: Judgement) -> str | None:
-    """For the kinds whose signature needs no reduction."""
-    backend = TargetName.parse(target).kind
-    if judgement.kind is Kind.SCALAR_ROUNDING:
-        return digest(backend, judgement.kind, judgement.op)
-    if judgement.kind in (Kind.COMPILE_ERROR, Kind.MISSING_ERROR):
-        # The front of the compiler is the same for every device, and so are its errors.
-        message = canonical_message(judgement.reason or "")
-        return digest(backend.backend, judgement.kind, message, judgement.source)
-    return None
-
-
-def is_same_failure(target: str, original: Judgement, other: Judgement, as_clear: bool) -> bool:
-    """Whether a candidate still shows the bug being reduced and, if asked, no less clearly."""
-    assert original.kind and other.kind
-    order = list(Kind)
-    return (
-        (other.kind.family, other.blame) == (original.kind.family, original.blame)
-        and (not as_clear or order.index(other.kind) <= order.index(original.kind))
-        and (
-            other.kind is not Kind.SCALAR_ROUNDING
-            or other.is_in_gradient >= original.is_in_gradient
-        )
-        and error_signature(target, other) == error_signature(target, original)
-        and (other.kind is not Kind.CRASH or _message(other) == _message(original))
-    )
-
-
-def _message(judgement: Judgement) -> str:
-    return canonical_message(judgement.reason or "")
 
 
 def make_case(target: str, failure: Failure, setup_digest: str | None) -> Case:
@@ -80,7 +44,7 @@ def make_case(target: str, failure: Failure, setup_digest: str | None) -> Case:
         judgement,
         _title(failure),
         _severity(failure),
-        _signatures(target, failure, setup_digest),
+        signatures(target, failure, setup_digest),
         "\n".join(failure.kernels),
         failure.aten_ops,
     )
@@ -88,7 +52,7 @@ def make_case(target: str, failure: Failure, setup_digest: str | None) -> Case:
 
 def make_trigger(target: str, use: Failure, reduced: Failure) -> Trigger:
     """The operand kinds of `use`, with only the values and traits that `reduced` still needs."""
-    node, final = culprit(use), culprit(reduced)
+    node, final = use.culprit, reduced.culprit
     types = triggers.types_of(use.tensors)
     needs = triggers.traits(reduced.program, final, triggers.types_of(reduced.tensors))
     needs -= {f"reads {PRODUCER}"}  # it stands for any producer
@@ -105,17 +69,6 @@ def make_trigger(target: str, use: Failure, reduced: Failure) -> Trigger:
     )
 
 
-def culprit(failure: Failure) -> Node:
-    """The node that goes wrong: the last one, unless that only reads another's result."""
-    program, judgement = failure.program, failure.judgement
-    if judgement.kind is Kind.SCALAR_ROUNDING and judgement.source:
-        line = source.function(program).splitlines()[int(judgement.source.rpartition(":")[2]) - 1]
-        name = line.split()[0]
-        return next((node for node in program.nodes if node.name == name), program.nodes[-1])
-    *rest, last = program.nodes
-    return rest[-1] if rest and last.op == OBSERVER else last
-
-
 def _classes(failure: Failure) -> frozenset[str]:
     return frozenset().union(
         *(triggers.value_classes(n, failure.tensors) for n in failure.program.nodes)
@@ -123,7 +76,7 @@ def _classes(failure: Failure) -> frozenset[str]:
 
 
 def _located(failure: Failure) -> Judgement:
-    judgement, node = failure.judgement, culprit(failure)
+    judgement, node = failure.judgement, failure.culprit
     if judgement.kind is Kind.VALUE and (
         _classes(failure) & SPECIAL or _has_special_scalar(failure)
     ):
@@ -164,69 +117,11 @@ def _single_value(failure: Failure, arg: Operand) -> bool | int | float | None:
     )
 
 
-def _signatures(target: str, failure: Failure, setup_digest: str | None) -> tuple[str, ...]:
-    judgement, program = failure.judgement, failure.program
-    if signature := error_signature(target, judgement):
-        return (signature,)
-    assert judgement.kind
-    common = (target, judgement.kind.family, judgement.blame)
-    node = culprit(failure)
-    ops = sorted({triggers.plain_op(n) for n in program.nodes if n is node or n.op != OBSERVER})
-    names = sorted(failure.aten_ops) or ops
-    dtypes = [t.dtype for t in failure.tensors.values()]
-    kernel = None if judgement.blame is Blame.EAGER else canonical_kernel(failure.kernels)
-    primary = digest(*common, kernel or (names, sorted(map(str, set(dtypes)))))
-    own = {failure.tensors[n].dtype for n in (node.name, *node.refs) if n in failure.tensors}
-    used = set(map(triggers.dtype_class, own))
-    widest = next((name for name in ("half", "float", "int") if name in used), "bool")
-    # Other shapes, operand kinds and dtypes give other kernels for the same cause. A wrong
-    # promotion rule is one bug, whichever dtypes it is asked about.
-    same_ops = (names, judgement.kind is Kind.DTYPE or widest)
-    # A fault in shared code says nothing of the op that met it, which may have a bug of its own.
-    shared = _shared_causes(failure, own, has_kernel=kernel is not None)
-    causes: list[tuple[object, ...]] = [(cause,) for cause in shared] or [same_ops]
-    if judgement.kind is Kind.CRASH:
-        causes.append((triggers.plain_op(node), _message(judgement)))  # whatever feeds the op
-    # A patched compiler gets aliases of its own, so that a new fault is not taken for an old one.
-    return primary, *(digest(*common, *cause, setup_digest) for cause in causes)
-
-
-def _shared_causes(failure: Failure, own: set[DType], has_kernel: bool) -> Iterator[str]:
-    """Faults in code that many ops share, each known by what the reducer could not take away."""
-    judgement, program = failure.judgement, failure.program
-    assert judgement.kind
-    if program.emulate_casts:
-        yield Mode.EMULATE_CASTS  # a rounding that the flag has missed
-    literals = [arg.value for n in program.nodes for arg in n.args if isinstance(arg, Literal)]
-    if is_signed_zero(judgement) and "-0.0" in map(repr, literals):
-        yield "literal -0.0"  # the code that writes a constant
-    is_wrong_kernel = has_kernel and judgement.kind.family is Kind.VALUE
-    if is_wrong_kernel and CATALOGUE[culprit(failure).op].family == "reduction" and own & _BYTES:
-        yield "reduction of bytes"  # the code that fills and folds lanes
-
-
-def front_end_signature(case: Case, in_dynamo: bool, setup_digest: str | None) -> str:
-    """For a bug that shows before any code is generated, and so on every device alike."""
-    program, kind = case.program, case.judgement.kind
-    assert kind
-    scalars = [item.value for item in program.inputs if isinstance(item, Scalar)]
-    if in_dynamo and scalars and kind.family is Kind.VALUE:
-        # Dynamo's own back end runs eager's ops, so it is the scalar that arrives wrong.
-        classes = sorted({(type(v).__name__, class_of(v, DType.FP64) or "") for v in scalars})
-        return digest(kind.family, classes, setup_digest)
-    return digest(kind.family, case.aten_ops or program.ops, setup_digest)
-
-
-def is_signed_zero(judgement: Judgement) -> bool:
-    evidence = judgement.evidence
-    return evidence is not None and evidence.eager == evidence.compiled == 0
-
-
 def _severity(failure: Failure) -> int:
     judgement, evidence = failure.judgement, failure.judgement.evidence
     assert judgement.kind
     if evidence and evidence.eager is not None and evidence.compiled is not None:
-        if is_signed_zero(judgement):
+        if judgement.is_signed_zero:
             return _SIGNED_ZERO
         is_discrete = not isinstance(evidence.eager, float) or evidence.part is Part.GRADIENT
         if judgement.kind is Kind.SCALAR_ROUNDING and is_discrete:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
 from typing import Any
 
 from dtfuzz.model.finding import Environment, Setting
 from dtfuzz.model.messages import GraphResult, Knowledge, Order
 from dtfuzz.model.triggers import Tensors
+from dtfuzz.model.verdict import Judgement
 from dtfuzz.program.graph import Program
+from dtfuzz.reduce.search import Failure
 
 
 class Stage(IntEnum):
@@ -20,6 +22,14 @@ class Stage(IntEnum):
     EAGER = 4
     COMPILED = 5
     JUDGE = 6
+
+
+class Want(Enum):
+    """What a request asks of each program. Only a verdict needs it compiled."""
+
+    VERDICT = auto()
+    TENSORS = auto()
+    PARTS = auto()
 
 
 @dataclass(frozen=True)
@@ -66,7 +76,7 @@ class Request:
     fuzzing: bool = False  # many input sets and coverage; otherwise the program's own values only
     knowledge: Knowledge | None = None
     settings: tuple[Setting, ...] = ()  # on top of the campaign's
-    compile: bool = True  # False asks only for eager's tensors
+    want: Want = Want.VERDICT
     steering: tuple[str, ...] = ()  # the targets whose known bugs the generator avoids
     cautious: bool = True  # wait for the device after each call, to see which call breaks it
 
@@ -79,7 +89,10 @@ class Outcome:
     tensors: Tensors | None = None
     kernels: tuple[str, ...] = ()
     aten_ops: tuple[str, ...] = ()
-    parts: tuple[Program, ...] = ()
+    parts: tuple[Program, ...] = ()  # only if they are asked for
+
+    def failure(self, program: Program, judgement: Judgement) -> Failure:
+        return Failure(program, judgement, self.tensors or {}, self.kernels, self.aten_ops)
 
 
 @dataclass(frozen=True)

@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from dtfuzz.campaign import naming
+from dtfuzz.campaign import naming, signing
 from dtfuzz.model import triggers
 from dtfuzz.model.finding import Case, Trigger
 from dtfuzz.model.messages import Knowledge, Resolution
-from dtfuzz.model.verdict import Judgement, Kind
+from dtfuzz.model.verdict import Blame, Judgement, Kind
+from dtfuzz.program.graph import Program
 from dtfuzz.reduce import structure
 from dtfuzz.reduce.order import OBSERVER
-from dtfuzz.reduce.search import Failure, Search, breaks_readers, canonicalise, failing, isolate
+from dtfuzz.reduce.search import (
+    SHORT,
+    Failure,
+    Search,
+    breaks_readers,
+    canonicalise,
+    failing,
+    isolate,
+)
 
 Filed = tuple[Case, tuple[Trigger, ...]]
 MAX_BUGS_PER_GRAPH = 3
 _FEW_VALUES = 8
+_SMALL = 1024  # elements; a larger case is too dear to take apart
 ENOUGH_TRIGGERS = 40  # an error met in so many ways is not reduced to learn yet another
 
 
@@ -28,12 +39,12 @@ def known_in(target: str, knowledge: Knowledge, failure: Failure) -> dict[str, s
         # It is the same finding as in the forward pass, but a worse variant of it.
         owners = {trigger: owner for trigger, owner in owners.items() if trigger.backward}
     found = triggers.suspects(owners, target, kind, failure.program, failure.tensors)
-    signature = naming.error_signature(target, failure.judgement)
+    signature = signing.error_signature(target, failure.judgement)
     if signature is None:
         return {name: owners[trigger] for name, trigger in found.items()}
     if signature not in knowledge.signatures:
         return {}
-    culprit = naming.culprit(failure).name
+    culprit = failure.culprit.name
     if kind is Kind.SCALAR_ROUNDING:
         return {culprit: signature} if culprit in found else {}
     is_well_known = sum(owner == signature for owner in owners.values()) >= ENOUGH_TRIGGERS
@@ -45,6 +56,13 @@ def _joined(case: Case, *owners: str) -> Case:
     return replace(case, signatures=(*owners, case.signatures[0]))
 
 
+def _explains(part: Judgement, whole: Judgement) -> bool:
+    """Formulas are full of zeros whose signs are lost and never missed."""
+    assert part.kind and whole.kind
+    is_slighter = part.is_signed_zero and not whole.is_signed_zero
+    return part.kind.family is whole.kind.family and not is_slighter
+
+
 @dataclass
 class Resolver:
     """Shared by the hits of one job, so that two hits of one new bug are reduced only once."""
@@ -52,6 +70,7 @@ class Resolver:
     target: str
     knowledge: Knowledge
     setup_digest: str | None
+    parts_of: Callable[[Program], Sequence[Program]]  # the ops that the compiler makes of its ops
     _claimed: set[tuple[object, ...]] = field(default_factory=set)
 
     def resolve(self, hit_id: int, failure: Failure, thorough: bool) -> Search[Resolution]:
@@ -84,7 +103,7 @@ class Resolver:
         if not known:
             return (), failure
         signatures = tuple(known.values())[-1:]
-        if naming.error_signature(self.target, failure.judgement):
+        if signing.error_signature(self.target, failure.judgement):
             return signatures, None  # the signature itself matches, so no cure needs showing
         left = yield from failing([structure.without(failure.program, known, failure.tensors)])
         return ((), left[0]) if left else (signatures, None)
@@ -117,9 +136,9 @@ class Resolver:
         if simpler := (yield from self._simpler(reduced)):
             reduced = yield from canonicalise(simpler, partial(self._same, simpler.judgement))
         case, found = self._filed(lead, reduced)
-        if naming.error_signature(self.target, reduced.judgement):
+        if signing.error_signature(self.target, reduced.judgement):
             return [(case, found)]
-        if len(reduced.program.nodes) > 1 and naming.is_signed_zero(reduced.judgement):
+        if len(reduced.program.nodes) > 1 and reduced.judgement.is_signed_zero:
             # Legal rounding upstream can hand a zero to an op that is known to lose its sign.
             ops = set(map(triggers.plain_op, reduced.program.nodes))
             for trigger, owner in self.knowledge.triggers:
@@ -129,17 +148,7 @@ class Resolver:
                     and not trigger.traits
                 ):
                     return [(_joined(case, owner), found)]
-        kind = reduced.judgement.kind
-        inner = yield from failing(reduced.parts)
-        part = next(
-            (
-                f
-                for f in inner
-                if f.judgement.kind and kind and f.judgement.kind.family is kind.family
-            ),
-            None,
-        )
-        if part is None:
+        if (part := (yield from self._failing_part(reduced))) is None:
             return [(case, found)]
         if known := known_in(self.target, self.knowledge, part):
             return [(_joined(case, *known.values()), found)]
@@ -147,6 +156,15 @@ class Resolver:
             part, (yield from canonicalise(part, partial(self._same, part.judgement)))
         )
         return [root, (_joined(case, root[0].signatures[0]), found)]
+
+    def _failing_part(self, whole: Failure) -> Search[Failure | None]:
+        """An op inside it that fails alone, on the same values and in a way that explains it."""
+        program, judgement = whole.program, whole.judgement
+        is_small = len(program.nodes) <= SHORT and all(t.numel <= _SMALL for t in program.tensors)
+        if judgement.blame is not Blame.COMPILED or not is_small:
+            return None
+        found = yield from failing(self.parts_of(program))
+        return next((part for part in found if _explains(part.judgement, judgement)), None)
 
     def _simpler(self, reduced: Failure) -> Search[Failure | None]:
         """In its canonical form it may need fewer ops, or a plainer reader."""
@@ -175,4 +193,4 @@ class Resolver:
         return naming.make_case(self.target, reduced, self.setup_digest), tuple(found)
 
     def _same(self, original: Judgement, other: Failure, as_clear: bool = True) -> bool:
-        return naming.is_same_failure(self.target, original, other.judgement, as_clear)
+        return signing.is_same_failure(self.target, original, other.judgement, as_clear)

@@ -25,7 +25,7 @@ from dtfuzz.kernels.features import features
 from dtfuzz.model import triggers
 from dtfuzz.model.finding import Hit
 from dtfuzz.model.messages import Features, GraphResult
-from dtfuzz.model.verdict import Blame, Judgement, Kind, Verdict, bug, unjudged
+from dtfuzz.model.verdict import Judgement, Kind, Verdict, bug, unjudged
 from dtfuzz.oracle.contest import Runs, refusals, rule, run_sets
 from dtfuzz.oracle.judge import FILING_SAMPLES, SEARCH_SAMPLES, Ruling
 from dtfuzz.oracle.observe import Subject, observe
@@ -34,7 +34,7 @@ from dtfuzz.program.graph import Program
 from dtfuzz.reduce.search import Failure
 from dtfuzz.targets import registry
 from dtfuzz.targets.base import CompileFailure, Function, Lowered, Target, Unit, Unsupported
-from dtfuzz.targets.decompose import decomposed_calls
+from dtfuzz.targets.decompose import after_dynamo, decomposed_calls
 from dtfuzz.targets.dynamo import explain
 
 # CPU time, so that a busy machine cannot fake a hang. A call takes under a millisecond, or a few
@@ -42,7 +42,6 @@ from dtfuzz.targets.dynamo import explain
 HANG_SECONDS = 6
 MAX_DEADLY_SETS = 16
 THREADED_ELEMENTS = 8192  # Inductor threads a loop from 512 elements a thread; test some, not all
-_SMALL = 64  # elements; a larger case is still on its way to the canonical form
 _NOT_ON_DEVICE = "eager cannot run it on this device"
 _PLUMBING = {"_to_copy", "copy", "clone", "ones", "zeros", "zeros_like", "empty", "empty_like"}
 
@@ -144,6 +143,17 @@ class Graph:
             self._tensors = _tensors(self.program)
         return self._tensors
 
+    def parts(self) -> tuple[Program, ...]:
+        """The other ops that the compiler makes of this program's, each with its operands."""
+        subject = self._subject([values.own_set(self.program)], "cpu")
+        fn, args = after_dynamo(subject.fn, subject.arguments(0))
+
+        def observed(*args: Any) -> list[Any]:
+            return list(observe(fn, args, False).values())
+
+        own = set(map(triggers.plain_op, self.program.nodes))
+        return tuple(p for p in parts(decomposed_calls(observed, args)) if own.isdisjoint(p.ops))
+
     @property
     def _target_name(self) -> str:
         return str(self.target.name.kind)
@@ -218,33 +228,13 @@ class Graph:
             return Outcome(self.number, replace(result, features=reached, cpu_seconds=spent))
         if not hits:
             return Outcome(self.number, result)
-        return Outcome(
-            self.number,
-            result,
-            self.tensors(),
-            kernels,
-            self._aten_ops(sets),
-            self._parts(sets, overall),
-        )
+        return Outcome(self.number, result, self.tensors(), kernels, self._aten_ops(sets))
 
     def _hit(self, sets: list[Values], n: int, judgement: Judgement) -> Hit:
         program = runnable.with_values(self.program, sets[n])
         knowledge, failure = self.request.knowledge, Failure(program, judgement, _tensors(program))
         familiar = bool(knowledge and known_in(self._target_name, knowledge, failure))
         return Hit(self._target_name, program, judgement, familiar, own_values=n == 0)
-
-    def _parts(self, sets: list[Values], judgement: Judgement) -> tuple[Program, ...]:
-        program, blame = self.program, judgement.blame
-        is_small = all(tensor.numel <= _SMALL for tensor in program.tensors)
-        if blame is not Blame.COMPILED or not is_small or len(program.nodes) > 1:
-            return ()
-        subject = self._subject(sets, "cpu")
-
-        def observed(*args: Any) -> list[Any]:
-            return list(observe(subject.fn, args, False).values())
-
-        found = parts(decomposed_calls(observed, subject.arguments(0)))
-        return tuple(part for part in found if part.ops != (triggers.plain_op(program.nodes[0]),))
 
     def _aten_ops(self, sets: list[Values]) -> tuple[str, ...]:
         try:
@@ -263,4 +253,3 @@ def warm_up_oracle() -> None:
     subject = Subject(lambda x: x.softmax(0), lambda n: (torch.ones(3, requires_grad=True),))
     wrong = run_sets(torch.exp, subject, [0])
     rule(subject, run_sets(subject.fn, subject, [0]), wrong, explain, samples=SEARCH_SAMPLES)
-    decomposed_calls(torch.exp, (torch.ones(3),))

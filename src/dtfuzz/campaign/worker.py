@@ -11,11 +11,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from dtfuzz.campaign.confirm import Examiner
-from dtfuzz.campaign.protocol import Outcome, Request, Trial
+from dtfuzz.campaign.confirm import Examiner, replay_of
+from dtfuzz.campaign.protocol import Outcome, Request, Trial, Want
 from dtfuzz.campaign.resolve import Resolver
 from dtfuzz.campaign.sandbox import Sandbox, Stopped
-from dtfuzz.model.finding import Case, Hit, Replay, Setting
+from dtfuzz.model.finding import Case, Replay, Setting
 from dtfuzz.model.messages import (
     FuzzJob,
     GraphResult,
@@ -28,7 +28,6 @@ from dtfuzz.model.messages import (
     WorkerConfig,
 )
 from dtfuzz.model.target import TargetName
-from dtfuzz.model.verdict import Verdict
 from dtfuzz.program.graph import Program
 from dtfuzz.reduce.search import Failure, run_together
 
@@ -81,7 +80,7 @@ class Worker:
     def replay(self, kind: str, cases: Sequence[Case], **how: Any) -> list[Replay]:
         """Run cases again on one of this worker's targets."""
         outcomes = self._ask(kind, [case.program for case in cases], **how)
-        return [_replay(case, outcome) for case, outcome in zip(cases, outcomes, strict=True)]
+        return list(map(replay_of, cases, outcomes))
 
     def stop(self) -> None:
         """Interrupt the job in hand. Safe to call from another thread."""
@@ -123,18 +122,16 @@ class Worker:
         resolutions: list[Resolution] = []
         for kind in self._targets:
             hits = [(hit_id, hit) for hit_id, hit in job.hits if hit.target == kind]
-            resolver = Resolver(kind, job.knowledge, self._setup_digest)
-            described = self._ask(kind, [hit.program for _, hit in hits], compile=False)
+            resolver = Resolver(kind, job.knowledge, self._setup_digest, partial(self._parts, kind))
+            described = self._ask(kind, [hit.program for _, hit in hits], want=Want.TENSORS)
             searches = [
-                resolver.resolve(
-                    n, Failure(hit.program, hit.judgement, o.tensors or {}), n in job.thorough
-                )
+                resolver.resolve(n, o.failure(hit.program, hit.judgement), n in job.thorough)
                 for (n, hit), o in zip(hits, described, strict=True)
             ]
             resolved = run_together(searches, partial(self._failures, kind))
             self._charge("reduce")
             others = [other for other in self._targets if other != kind]
-            examiner = Examiner(kind, others, self.replay, self._setup_digest)
+            examiner = Examiner(kind, others, self._ask, self._setup_digest)
             resolutions += examiner.confirmed(resolved, job.knowledge.signatures)
             if TargetName.parse(kind).device_type != "cpu":
                 self._sandbox(kind, fast=False).close()  # it cannot fork, so it is clean only once
@@ -149,7 +146,7 @@ class Worker:
         fast: bool = True,
         backend: str | None = None,
         settings: tuple[Setting, ...] = (),
-        compile: bool = True,
+        want: Want = Want.VERDICT,
     ) -> list[Outcome]:
         name = TargetName.parse(self._targets[kind])
         target = str(replace(name, backend=backend or name.backend))
@@ -157,27 +154,15 @@ class Worker:
             Trial(n, Order(0, program, verbatim=True)) for n, program in enumerate(programs)
         )
         outcomes = self._sandbox(kind, fast).ask(
-            Request(target, trials, settings=settings, compile=compile)
+            Request(target, trials, settings=settings, want=want)
         )
         return [outcomes[n] for n in range(len(programs))]
 
+    def _parts(self, kind: str, program: Program) -> tuple[Program, ...]:
+        return self._ask(kind, [program], want=Want.PARTS)[0].parts
+
     def _failures(self, kind: str, programs: list[Program]) -> list[Failure | None]:
         return [
-            Failure(
-                program, o.result.hits[0].judgement, o.tensors or {}, o.kernels, o.aten_ops, o.parts
-            )
-            if o.result and o.result.hits
-            else None
+            o.failure(program, o.result.hits[0].judgement) if o.result and o.result.hits else None
             for program, o in zip(programs, self._ask(kind, programs), strict=True)
         ]
-
-
-def _replay(case: Case, outcome: Outcome) -> Replay:
-    if outcome.result is None or outcome.result.verdict is Verdict.UNJUDGED:
-        return Replay.SKIPPED
-    return Replay.FAILS if any(_shows(case, hit) for hit in outcome.result.hits) else Replay.PASSES
-
-
-def _shows(case: Case, hit: Hit) -> bool:
-    ours, theirs = case.judgement.kind, hit.judgement.kind
-    return ours is not None and theirs is not None and ours.family is theirs.family

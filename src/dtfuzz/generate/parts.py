@@ -9,17 +9,21 @@ import torch
 
 from dtfuzz.ops import CATALOGUE, spec
 from dtfuzz.oracle.compare import DTYPES
+from dtfuzz.oracle.tape import kernel_of
 from dtfuzz.program.graph import Literal, Node, Operand, Program, Ref, Tensor
 
 _OPERANDS = spec.Lead | spec.Other | spec.Num
 
 
-def parts(calls: Iterable[tuple[str, tuple[Any, ...]]]) -> tuple[Program, ...]:
-    """The calls that a catalogue entry of the same name can make with the same arguments."""
+def parts(calls: Iterable[tuple[str, tuple[Any, ...], dict[str, Any]]]) -> tuple[Program, ...]:
+    """The calls that a catalogue entry can make with the same arguments."""
     found: list[Program | None] = []
-    for name, args in calls:
-        if name in CATALOGUE:
+    for op, args, options in calls:
+        if (name := kernel_of(op, options)) in CATALOGUE:
             found += (_program(name, args), *_reductions(name, args))
+        # An op with several results has an entry for each.
+        picks = (e for e in CATALOGUE.values() if e.template.startswith(f"torch.{op}({{0}})."))
+        found += (_program(entry.name, args) for entry in picks)
     return tuple(dict.fromkeys(program for program in found if program))
 
 

@@ -81,6 +81,10 @@ class Judgement:
     too_wide: int = 0  # of those, the ones that differ and whose envelope says nothing
 
     @property
+    def is_signed_zero(self) -> bool:
+        return self.evidence is not None and self.evidence.eager == self.evidence.compiled == 0
+
+    @property
     def is_in_gradient(self) -> bool:
         return self.evidence is not None and self.evidence.part is Part.GRADIENT
 

@@ -25,6 +25,7 @@ COPY = aten.copy.default
 _LIBRARIES = (os.path.dirname(torch.__file__), os.path.dirname(os.path.dirname(__file__)))
 _READ_INTO_PYTHON = {torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__}
 _KERNELS: dict[tuple[str, object], str] = {
+    ("bucketize", None): "searchsorted",
     ("div", "floor"): "floor_divide",
     ("div", "trunc"): "div_trunc",
     ("rsub", None): "sub",

@@ -9,10 +9,10 @@ from typing import TypeVar
 
 from dtfuzz.model.triggers import Tensors
 from dtfuzz.model.verdict import Judgement, Kind, Part
-from dtfuzz.program import codec, edit
-from dtfuzz.program.graph import Form, Program
+from dtfuzz.program import codec, edit, source
+from dtfuzz.program.graph import Form, Node, Program
 from dtfuzz.reduce import data, simplify, structure
-from dtfuzz.reduce.order import TAIL, VECTOR, complexity
+from dtfuzz.reduce.order import OBSERVER, TAIL, VECTOR, complexity
 from dtfuzz.reduce.simplify import Edit
 
 T = TypeVar("T")
@@ -28,7 +28,15 @@ class Failure:
     tensors: Tensors  # eager's value for each input and node
     kernels: tuple[str, ...] = ()
     aten_ops: tuple[str, ...] = ()
-    parts: tuple[Program, ...] = ()  # the simpler ops that the compiler makes of a single one
+
+    @property
+    def culprit(self) -> Node:
+        """The node that goes wrong: the last one, unless that only reads another's result."""
+        *rest, last = self.program.nodes
+        if self.judgement.kind is Kind.SCALAR_ROUNDING and (place := self.judgement.source):
+            line = source.function(self.program).splitlines()[int(place.rpartition(":")[2]) - 1]
+            return next((node for node in rest if node.name == line.split()[0]), last)
+        return rest[-1] if rest and last.op == OBSERVER else last
 
 
 # Yields candidates, and is sent the failure of each, or None for one that does not fail.

@@ -170,6 +170,8 @@ def edits(program: Program) -> Iterator[Edit]:
         for n, (slot, arg) in enumerate(zip(CATALOGUE[node.op].slots, node.args, strict=False)):
             if isinstance(slot, spec.Lead | spec.Other | spec.Num) and isinstance(arg, Literal):
                 plain = Literal(_PLAIN_NUMBERS[type(arg.value)])
+                if repr(arg.value) == "-0.0":
+                    yield partial(_set_literal, node.name, n, Literal(0.0))
                 yield partial(_set_literal, node.name, n, plain)
 
 

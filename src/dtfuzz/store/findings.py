@@ -16,11 +16,11 @@ from dtfuzz.model.verdict import Blame, Judgement, Kind
 from dtfuzz.program.dtypes import DType
 from dtfuzz.store import records
 
-# The first case in this order stands for its finding. Ties go to the oldest, so that exports
-# change only when a better reproducer has been found.
+# The first case in this order stands for its finding. Ties go to the CPU, which everyone has, and
+# then to the oldest, so that exports change only when a better reproducer has been found.
 CASE_ORDER = (
-    "severity, coalesce(confirmation, 'fails') != 'fails', size, confirmation IS NULL, found, "
-    "target, digest"
+    "severity, coalesce(confirmation, 'fails') != 'fails', size, confirmation IS NULL, "
+    "target NOT LIKE '%cpu', found, target, digest"
 )
 _CANDIDATES_SHOWN = 5
 
