@@ -1,5 +1,7 @@
 """The oracle against stand-ins for a compiler, each wrong or right in one known way."""
 
+from itertools import accumulate
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -235,6 +237,12 @@ def floored(x):
             [torch.ones(32), torch.tensor(-2.59375).bfloat16()],
             "rounding",
         ),
+        (
+            lambda x: x.cumprod(0),
+            lambda x: torch.stack(list(accumulate(x, torch.mul))),  # each partial is in fp16
+            [torch.full((33,), 1.0752).half()],
+            "rounding",
+        ),
         (torch.relu, torch.abs, [torch.tensor([-0.0, 1])], "undefined"),
         (torch.signbit, lambda x: ~x.signbit(), [torch.tensor([NAN])], "undefined"),
         (lambda x: torch.special.airy_ai(x), torch.sin, [FP32], "unjudged"),
@@ -323,6 +331,19 @@ def test_only_an_accelerator_may_do_without_subnormals(monkeypatch, fn, flushing
     assert judged(fn, lambda x, y: x * 0, torch.ones(4), torch.full((4,), 2.0)).is_bug
 
 
+@pytest.mark.parametrize(("made", "is_bug"), [(torch.mul, False), (torch.maximum, True)])
+def test_an_accelerator_may_fuse_a_product_into_one_of_its_uses(monkeypatch, made, is_bug):
+    def cancelled(x, y):
+        return (t := made(x, y)) - t
+
+    def fused(x, y):
+        return (x.double() * y - x * y).float()
+
+    assert judged(cancelled, fused, FP32, FP32.flip(0)).is_bug
+    monkeypatch.setattr(Tape, "on_accelerator", True)
+    assert judged(cancelled, fused, FP32, FP32.flip(0)).is_bug == is_bug
+
+
 def test_a_write_through_a_bit_cast_is_named_as_the_reason_to_give_no_verdict():
     def cleared(x):
         x.view(torch.int32).bitwise_and_(-256)
@@ -354,6 +375,11 @@ def test_evidence_names_the_element_and_its_three_values():
     evidence = judged(torch.sqrt, wrong, torch.tensor([[1.0, 4], [16, 25]])).evidence
     assert (evidence.index, evidence.eager, evidence.compiled, evidence.fp64) == ((1, 0), 4, 5, 4)
     assert (evidence.ulps, evidence.differing) == (2**21, 1)
+
+
+def test_a_lost_nan_is_shown_in_preference_to_a_lost_sign_of_zero():
+    found = judged(lambda x: x * 0, torch.zeros_like, torch.tensor([-1.0, NAN]))
+    assert (found.kind, found.evidence.index) == ("special-value", (1,))
 
 
 def test_gradients_and_mutated_inputs_are_judged():

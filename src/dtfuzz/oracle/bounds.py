@@ -231,7 +231,7 @@ _TABLE: dict[str, Bound] = {
     """amax amin aminmax max min cummax cummin sort topk kthvalue median nanmedian mode
     max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d""": Bound(either_zero=True),
     "arange linspace": Bound(DIVIDE_ULPS, _largest_result, compound=True, rounds_inside=True),
-    """sum nansum mean cumsum trace dot vdot mv mm bmm addmm addmv addr baddbmm addbmm convolution
+    """sum nansum mean trace dot vdot mv mm bmm addmm addmv addr baddbmm addbmm convolution
     avg_pool2d avg_pool2d_backward avg_pool3d avg_pool3d_backward
     _adaptive_avg_pool2d _adaptive_avg_pool2d_backward
     _adaptive_avg_pool3d _adaptive_avg_pool3d_backward max_pool3d_with_indices_backward
@@ -244,7 +244,10 @@ _TABLE: dict[str, Bound] = {
     replication_pad1d_backward replication_pad2d_backward embedding_dense_backward unfold_backward
     col2im convolution_backward scatter_add index_add put""": _SCATTERED_SUM,
     "scatter_reduce": replace(_SCATTERED_SUM, terms=_scatter_terms, local=False),
-    "prod cumprod": replace(_LINEAR, terms=_partial_products),
+    "prod": replace(_LINEAR, terms=_partial_products),
+    # Eager's own scans on a GPU keep partial results in their dtype.
+    "cumsum": replace(_LINEAR, rounds_inside=True),
+    "cumprod": replace(_LINEAR, terms=_partial_products, rounds_inside=True),
     # The weights of a resampling are rounded too, which shifts a share of any input.
     """upsample_linear1d upsample_linear1d_backward upsample_bilinear2d upsample_bilinear2d_backward
     upsample_trilinear3d upsample_trilinear3d_backward
@@ -301,9 +304,8 @@ def bound_of(step: Step) -> Bound | None:
     if bound is _NORM and 2 < (order := abs(args.get("ord") or args.get("p") or 2)) < math.inf:
         return replace(bound, power=order)
     if bound and any(out and out.dtype is torch.float16 for out in step.outs):
-        # Atomic adds keep partial results in their own dtype, and so do eager's scans on a GPU.
         if step.name == "cumprod":
             return replace(bound, terms=partial(_partial_products, held_in=torch.float16))
-        if step.name == "cumsum" or (bound.rounds_inside and bound.accumulates):
+        if bound.rounds_inside and bound.accumulates:
             return replace(bound, ceiling=torch.finfo(torch.float16).max)
     return bound

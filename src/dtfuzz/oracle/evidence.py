@@ -14,12 +14,13 @@ from dtfuzz.oracle.envelope import Envelope
 from dtfuzz.oracle.observe import Key
 
 # The kinds that a wrong element can be, by `seriousness`; 0 is an element that is not wrong.
-KINDS = {3: Kind.VALUE, 2: Kind.SPECIAL_VALUE, 1: Kind.ACCURACY}
+KINDS = {4: Kind.VALUE, 3: Kind.SPECIAL_VALUE, 2: Kind.SPECIAL_VALUE, 1: Kind.ACCURACY}
 
 
 def seriousness(eager: Tensor, compiled: Tensor, wrong: Tensor) -> Tensor:
-    level = torch.where(special(eager, compiled), 2, torch.where(tolerated(eager, compiled), 1, 3))
-    return level * wrong
+    ordinary = torch.where(tolerated(eager, compiled), 1, 4)
+    odd = torch.where(eager == compiled, 2, 3)  # the sign of a zero matters less than a NaN
+    return torch.where(special(eager, compiled), odd, ordinary) * wrong
 
 
 def dtype_name(dtype: torch.dtype) -> str:
