@@ -1,0 +1,105 @@
+"""Stores that releases wrote open whole, and commands still say of them what they said.
+
+`released/N.db.xz` is a real store of schema N, with every table in use, and never changes.
+`python -m tests.store.test_released N` writes `N.json.xz` for a new one.
+"""
+
+import json
+import lzma
+import sqlite3
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from dtfuzz.store import backlog, progress, schema
+from dtfuzz.store.connection import reading
+from dtfuzz.store.writer import CampaignWriter
+from tests.cli.invoke import dtfuzz
+from tests.store.samples import finding
+
+RELEASED = Path(__file__).parent / "released"
+# These are rendered from what is stored, and may get better.
+RENDERED = {"reproducer", "suspect_lines"}
+every_schema = pytest.mark.parametrize("version", range(1, len(schema.MIGRATIONS) + 1))
+
+
+def unpacked(version, folder):
+    path = folder / "released.db"
+    path.write_bytes(lzma.decompress((RELEASED / f"{version}.db.xz").read_bytes()))
+    return path
+
+
+def answers(path):
+    listing = "triage --status all"
+    shown = [f"triage show {row['id']}" for row in ask(listing, path)]
+    return {command: ask(command, path) for command in (listing, "status", "corpus list", *shown)}
+
+
+def ask(command, path):
+    return dtfuzz(*command.split(), "--db", path, "--json").json
+
+
+def released_answers(version):
+    return json.loads(lzma.decompress((RELEASED / f"{version}.json.xz").read_bytes()))
+
+
+def assert_keeps(now, then, place=()):
+    """New keys may be added. Nothing else may change."""
+    if isinstance(then, dict):
+        assert now.keys() >= then.keys(), place
+        for key in then.keys() - RENDERED:
+            assert_keeps(now[key], then[key], (*place, key))
+    elif isinstance(then, list):
+        assert len(now) == len(then), place
+        for n, pair in enumerate(zip(now, then, strict=True)):
+            assert_keeps(*pair, (*place, n))
+    else:
+        assert now == then, place
+
+
+@every_schema
+def test_commands_say_what_they_said(version, tmp_path):
+    assert_keeps(answers(unpacked(version, tmp_path)), released_answers(version))
+
+
+@every_schema
+def test_a_campaign_resumes_with_nothing_passed_over(version, tmp_path):
+    path = unpacked(version, tmp_path)
+    with closing(sqlite3.connect(path)) as db:
+        names = [
+            name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type='table'")
+        ]
+        rows = {name: db.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for name in names}
+    assert all(rows.values())
+    findings = [finding(path, row["id"]) for row in ask("triage --status all", path)]
+    assert sum(len(one.variants) for one in findings) == rows["cases"]
+    with reading(path) as db:
+        assert len(progress.campaigns(db)) == rows["campaigns"]
+    with CampaignWriter(path) as writer:
+        writer.begin(1, {}, findings[0].environment)
+        assert len(writer.backlog(backlog.MAX_BACKLOG)) == rows["backlog"]
+        assert len(writer.corpus()) == rows["corpus"]
+        assert sum(map(len, writer.features().values())) == rows["features"]
+        signatures, triggers = writer.knowledge()
+        assert len(signatures) == rows["signatures"] and triggers
+
+
+@every_schema
+def test_it_merges_and_exports(version, tmp_path):
+    path, merged = unpacked(version, tmp_path), tmp_path / "merged.db"
+    assert dtfuzz("merge", path, "--db", merged).code == 0
+    listing = "triage --status all"
+    assert_keeps(ask(listing, merged), released_answers(version)[listing])
+    assert dtfuzz("export", tmp_path / "out", "--db", path).code == 0
+    exported = {script.stem for script in (tmp_path / "out").glob("*.py")}
+    assert exported >= {row["id"] for row in ask("triage", path)} > set()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        text = json.dumps(answers(unpacked(sys.argv[1], Path(folder))))
+    with open(RELEASED / f"{sys.argv[1]}.json.xz", "xb") as file:
+        file.write(lzma.compress(text.encode()))
