@@ -243,6 +243,18 @@ def floored(x):
             [torch.full((33,), 1.0752).half()],
             "rounding",
         ),
+        (
+            lambda x: F.glu(x, 0),
+            lambda x: x[:1] * x[1:].sigmoid(),  # it stores the sigmoid, which underflows
+            [torch.tensor([-INF, -43]).half()],
+            "rounding",
+        ),
+        (
+            lambda x, y: F.smooth_l1_loss(x, y, beta=1e39, reduction="none"),
+            lambda x, y: (x - y).square() * (0.5 / 1e39),
+            [torch.tensor([0.75, 1e6]), torch.ones(2)],
+            "rounding",
+        ),
         (torch.relu, torch.abs, [torch.tensor([-0.0, 1])], "undefined"),
         (torch.signbit, lambda x: ~x.signbit(), [torch.tensor([NAN])], "undefined"),
         (lambda x: torch.special.airy_ai(x), torch.sin, [FP32], "unjudged"),
@@ -287,6 +299,7 @@ def test_what_is_not_a_bug(fn, compiled, args, verdict):
             [BF16],
             "value",
         ),
+        (F.silu, lambda x: x * NAN, [torch.tensor([INF])], "special-value"),
         (F.mse_loss, lambda x, y: x.mean(), [FP32, FP32 > 4], "value"),
         (
             lambda x: torch.cumsum(x, 0, out=torch.empty(97, dtype=torch.int64)),
@@ -320,6 +333,7 @@ def test_what_is_a_bug(fn, compiled, args, kind):
             (0.0, torch.finfo(torch.float32).tiny),
         ),
         (torch.ldexp, lambda x, n: x * 0, (-INF, -128.0)),
+        (lambda x, y: F.mish(x), lambda x, y: x * 0, (-89.5, 1.0)),
         (torch.ldexp, lambda x, n: x * 0, (1e30, -128.0)),
     ],
 )
@@ -332,16 +346,29 @@ def test_only_an_accelerator_may_do_without_subnormals(monkeypatch, fn, flushing
 
 
 @pytest.mark.parametrize(("made", "is_bug"), [(torch.mul, False), (torch.maximum, True)])
-def test_an_accelerator_may_fuse_a_product_into_one_of_its_uses(monkeypatch, made, is_bug):
+@pytest.mark.parametrize(
+    ("cancel", "power"),
+    [
+        (lambda t: t - t, 1),
+        (lambda t: t + -t, 1),
+        (lambda t: F.mse_loss(t, t, reduction="none"), 2),
+    ],
+)
+def test_an_accelerator_may_fuse_one_use_of_a_product(monkeypatch, cancel, power, made, is_bug):
     def cancelled(x, y):
-        return (t := made(x, y)) - t
+        return cancel(made(x, y))
 
     def fused(x, y):
-        return (x.double() * y - x * y).float()
+        return (x.double() * y - x * y).float() ** power
 
     assert judged(cancelled, fused, FP32, FP32.flip(0)).is_bug
     monkeypatch.setattr(Tape, "on_accelerator", True)
     assert judged(cancelled, fused, FP32, FP32.flip(0)).is_bug == is_bug
+
+
+def test_an_exact_op_gets_no_slack_from_fusion(monkeypatch):
+    monkeypatch.setattr(Tape, "on_accelerator", True)
+    assert judged(lambda x: (t := x * x) // t, torch.zeros_like, FP32).is_bug
 
 
 def test_a_write_through_a_bit_cast_is_named_as_the_reason_to_give_no_verdict():
@@ -358,10 +385,11 @@ def test_a_write_through_a_bit_cast_is_named_as_the_reason_to_give_no_verdict():
     [
         "Expected all tensors to be on the same device, but got max is on cpu",
         "CPU Scalar support for tensor1 argument is not supported when calling addcmul",
+        "Unexpected floating ScalarType in at::autocast::prioritize",
         "Trying to pass too many CPU scalars to non-CPU kernel!",
     ],
 )
-def test_a_compiler_may_accept_operands_on_different_devices(message):
+def test_a_compiler_may_accept_devices_and_dtypes_that_eager_does_not(message):
     def refusing(x):
         raise RuntimeError(message)
 

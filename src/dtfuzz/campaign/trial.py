@@ -26,7 +26,7 @@ from dtfuzz.model import triggers
 from dtfuzz.model.finding import Hit
 from dtfuzz.model.messages import Features, GraphResult
 from dtfuzz.model.verdict import Judgement, Kind, Verdict, bug, unjudged
-from dtfuzz.oracle.contest import Runs, refusals, rule, run_sets
+from dtfuzz.oracle.contest import Runs, rule, run_sets
 from dtfuzz.oracle.judge import FILING_SAMPLES, SEARCH_SAMPLES, Ruling
 from dtfuzz.oracle.observe import Subject, observe
 from dtfuzz.oracle.tape import Untraceable, record
@@ -93,8 +93,11 @@ class Graph:
         if self.target.device != "cpu":
             numbers = screening.accepted(self.program, self._subject(sets, "cpu"), numbers)
         eager = run_sets(subject.fn, subject, numbers, noting)
-        if self.target.device != "cpu" and not eager.results and not refusals(eager):
-            return self._outcome(Ruling(unjudged(_NOT_ON_DEVICE)), sets, 0)
+        if self.target.device != "cpu":
+            # The CPU has taken these sets, so an error here is a limit of the device's kernels.
+            eager = Runs(eager.results, {})
+            if not eager.results:
+                return self._outcome(Ruling(unjudged(_NOT_ON_DEVICE)), sets, 0)
         try:
             compiled_fn = self._compiled()
         except (CompileFailure, Unsupported) as failure:
@@ -168,7 +171,7 @@ class Graph:
             example = graphs.with_plain_values(example)
         subject = self._subject([values.own_set(example)], self.target.device)
         eager = run_sets(subject.fn, subject, [0])
-        if registry.trouble_with(self.target.device) or not (eager.results or refusals(eager)):
+        if registry.trouble_with(self.target.device) or not eager.results:
             raise Unsupported(_NOT_ON_DEVICE)
         return example
 

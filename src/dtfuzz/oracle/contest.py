@@ -12,7 +12,7 @@ from dtfuzz.model.verdict import Judgement, Kind, Verdict, bug
 from dtfuzz.oracle.judge import FILING_SAMPLES, Ruling, judge
 from dtfuzz.oracle.observe import Results, Subject, observe
 
-_ABOUT_PLACEMENT = re.compile(r"device|\bCPU\b")
+_ABOUT_SUPPORT = re.compile(r"device|\bCPU\b|ScalarType")
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def refusals(eager: Runs) -> list[int]:
         n
         for n, error in eager.errors.items()
         if not isinstance(error, NotImplementedError)
-        and not _ABOUT_PLACEMENT.search(first_line(error))
+        and not _ABOUT_SUPPORT.search(first_line(error))
     ]
 
 

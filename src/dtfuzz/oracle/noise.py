@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dtfuzz.oracle import masks
-from dtfuzz.oracle.batch import aligned, stacked_in
+from dtfuzz.oracle.batch import map_stacked, stacked_in
 from dtfuzz.oracle.bounds import BASIC_ULPS, DIVIDE_ULPS, INNER_ULPS, Args, Bound, bound_of
 from dtfuzz.oracle.compare import HALVES
 from dtfuzz.oracle.masks import Mask, marked, merged
@@ -18,7 +18,6 @@ from dtfuzz.oracle.plan import Plan
 from dtfuzz.oracle.rules import RARE, Rows, Rules, by_row, per_row
 from dtfuzz.oracle.tape import Step
 
-_SUMS = ("add", "sub")
 _STORED_STEP = 1 / 4  # of eps; once widened, it covers a step of a formula kept in 16 bits
 _EAGER_SLACK = 16  # on fp32 and fp64 bounds: eager is blamed only for a gross error
 _EAGER_INNER_SLACK = 4  # on the 16-bit roundings inside a compound kernel, likewise
@@ -42,6 +41,32 @@ class Noise:
             inner = INNER_ULPS * (_EAGER_INNER_SLACK if bound.compound else 1)
             return _EAGER_SLACK * error + (inner + growth) * coarse
         return error + bound.rounds_inside * (INNER_ULPS + math.sqrt(growth)) * coarse
+
+    def with_one_use_fused(self, plan: Plan, bound: Bound, args: Args) -> Args:
+        """Of `t - t`, an accelerator's FMA leaves the rounding error of the product that made `t`.
+
+        Only equal operands need this: any others have had errors of their own added.
+        """
+        assert plan.dtype is not None
+        if not (self._on_accelerator and self._rows.any_random and bound.ulps):
+            return args
+        writers = filter(None, (self._memory.writer.get(w.storage) for w in plan.operands))
+        bounds = (bound_of(writer) for writer in writers if writer.name not in ("add", "sub"))
+        if not any(made and made.ulps for made in bounds):
+            return args
+        eps, earlier = torch.finfo(opmath(plan.dtype)).eps, list[Tensor]()
+
+        def fused(values: Tensor) -> Tensor:
+            if not values.is_floating_point():
+                return values
+            twins = [other for other in earlier if other.shape == values.shape]
+            earlier.append(values.abs())
+            for other in twins:
+                moved = values * (1 + eps * self._rows.moves(values))
+                values = torch.where(values.abs() == other, moved, values)
+            return values
+
+        return map_stacked(args, fused)
 
     def perturb(
         self,
@@ -78,10 +103,6 @@ class Noise:
                     error += may_underflow.double() * floor
                 elif precision is torch.float32:
                     error *= result.float() != result
-                if self._may_fuse_one_use(step, plan):
-                    # Of `t - t`, an FMA leaves the rounding error of the product that made `t`.
-                    operand = aligned(next(iter(stacked_in(args))), result.dim())
-                    error += (result == 0) * operand.abs() * limits.eps
                 error = error.nan_to_num(0, 0, 0)
                 moved = torch.where(error > 0, result + error * rows.moves(result), result)
                 cancelled = per_row(rows.chance(RARE), result) & (result.abs() < error)
@@ -115,13 +136,6 @@ class Noise:
             return values
         subnormal = values.abs() < torch.finfo(torch.float32).tiny
         return torch.where(subnormal & per_row(self._rows.chance(0.5), values), values * 0, values)
-
-    def _may_fuse_one_use(self, step: Step, plan: Plan) -> bool:
-        if not self._on_accelerator or step.name not in _SUMS or len(plan.operands) < 2:
-            return False
-        writers = filter(None, (self._memory.writer.get(w.storage) for w in plan.operands))
-        bounds = (bound_of(writer) for writer in writers if writer.name not in _SUMS)
-        return any(bound and bound.ulps for bound in bounds)
 
     def _unsettled_eps(self, plan: Plan) -> float:
         return _coarsest(map(self._memory.unsettled_dtype, plan.operands))

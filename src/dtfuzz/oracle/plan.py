@@ -133,6 +133,8 @@ def _scalar_roundings(
         is_number = any(name in str(parameter.type) for name in _NUMBER_TYPES)
         if is_number and isinstance(value, int | float) and math.isfinite(value):
             fitted = dict.fromkeys(kind.fit(value) for kind in (DType.FP32, DTYPES[dtype]))
+            if math.isinf(DType.FP32.fit(value)) and not bound.pointwise:
+                fitted[value] = None  # Python may fold it into a constant that fp32 does hold
             # The length of a range must not change, and an unchanged int must stay an int.
             if step.name != "arange" and list(fitted) != [value]:
                 options[parameter.name] = list(fitted)

@@ -124,7 +124,8 @@ class Replay:
         args = {k: map_items(v, Window, partial(use, k)) for k, v in plan.args.items()}
         is_float = plan.dtype is not None and plan.dtype.is_floating_point and not self._rules.exact
         if is_float:
-            results = self._with_each_scalar(step, plan, bound, args)
+            fused = self._noise.with_one_use_fused(plan, bound, args)
+            results = self._with_each_scalar(step, plan, bound, fused)
         else:
             results = self._evaluate(step, bound, _in_dtype(args, torch.float64))
         found: list[Tensor | None] = [None] * len(results)
@@ -251,7 +252,7 @@ class Replay:
         for n, result in enumerate(results):
             wide = list(unsettled.by_algorithm(step, bound, args, result))
             if self._on_accelerator:
-                wide += unsettled.by_flushing(step, args, result)
+                wide += unsettled.by_flushing(step, bound, args, result)
             if self._careful:
                 wide += unsettled.by_chance(step, bound, args, result, self._rows)
             for where in wide if result.numel() else ():

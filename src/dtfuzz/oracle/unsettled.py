@@ -48,6 +48,10 @@ def by_algorithm(step: Step, bound: Bound, args: Args, result: Tensor) -> Iterat
     if bound.compound and bound.ulps and any(map(_is_infinite, args.values())):
         # One multiplies an infinite scalar by zero, and another has branched away from it.
         yield from reaching([t == 0 for t in operands])
+    is_fp16 = step.outs[0] is not None and step.outs[0].dtype is torch.float16
+    if is_fp16 and bound.compound and bound.ulps > DIVIDE_ULPS:
+        # A step of its formula that is kept in fp16 may underflow, and then meet the infinity.
+        yield from (where & result.isinf() for where in reaching([t.isinf() for t in operands]))
     if bound.pointwise and bound.ulps > DIVIDE_ULPS:
         # A library call may flush a subnormal, which the rest of a formula then scales up.
         dtype = step.outs[0].dtype if step.outs[0] else None
@@ -60,14 +64,18 @@ def by_algorithm(step: Step, bound: Bound, args: Args, result: Tensor) -> Iterat
         yield from (lost & ~special for special in reaching([~t.isfinite() for t in operands]))
 
 
-def by_flushing(step: Step, args: Args, result: Tensor) -> Iterator[Tensor]:
-    """Where a maths library built without fp32 subnormals gives something other than zero."""
+def by_flushing(step: Step, bound: Bound, args: Args, result: Tensor) -> Iterator[Tensor]:
+    """Where a maths library built without fp32 subnormals strays beyond a flushed result."""
     if step.outs[0] is None or step.outs[0].dtype is torch.float64:
         return
     tiny = torch.finfo(torch.float32).tiny
     if step.name == "nextafter":
         # In CUDA's, the number after zero is the least normal one, and a subnormal aim is zero.
         yield from (aligned(t.abs() < tiny, result.dim()) for t in stacked_in(args))
+    if bound.compound and bound.pointwise and bound.ulps > DIVIDE_ULPS:
+        # An operand may scale up a step that was flushed, as in `x * sigmoid(x)`.
+        for operand in stacked_in(args):
+            yield (result != 0) & (result.abs() < tiny * aligned(operand, result.dim()).abs())
     if step.name == "ldexp" and isinstance(args["other"], Stacked):
         yield aligned(args["other"].rows < math.log2(tiny), result.dim())
 
