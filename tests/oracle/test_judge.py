@@ -366,9 +366,12 @@ def test_an_accelerator_may_fuse_one_use_of_a_product(monkeypatch, cancel, power
     assert judged(cancelled, fused, FP32, FP32.flip(0)).is_bug == is_bug
 
 
-def test_an_exact_op_gets_no_slack_from_fusion(monkeypatch):
+@pytest.mark.parametrize(
+    ("fn", "x"), [(lambda x: (t := x * x) // t, FP32), (torch.sigmoid, torch.tensor([INF]))]
+)
+def test_fusing_and_flushing_do_not_turn_one_into_zero(monkeypatch, fn, x):
     monkeypatch.setattr(Tape, "on_accelerator", True)
-    assert judged(lambda x: (t := x * x) // t, torch.zeros_like, FP32).is_bug
+    assert judged(fn, torch.zeros_like, x).is_bug
 
 
 def test_a_write_through_a_bit_cast_is_named_as_the_reason_to_give_no_verdict():

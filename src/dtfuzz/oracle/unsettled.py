@@ -75,7 +75,8 @@ def by_flushing(step: Step, bound: Bound, args: Args, result: Tensor) -> Iterato
     if bound.compound and bound.pointwise and bound.ulps > DIVIDE_ULPS:
         # An operand may scale up a step that was flushed, as in `x * sigmoid(x)`.
         for operand in stacked_in(args):
-            yield (result != 0) & (result.abs() < tiny * aligned(operand, result.dim()).abs())
+            reach = tiny * aligned(operand, result.dim()).double().abs().nan_to_num(0, 0, 0)
+            yield (result != 0) & (result.abs() < reach)
     if step.name == "ldexp" and isinstance(args["other"], Stacked):
         yield aligned(args["other"].rows < math.log2(tiny), result.dim())
 
