@@ -426,9 +426,9 @@ def test_gradients_and_mutated_inputs_are_judged():
 
 def test_an_unrounded_scalar_is_shown_where_it_changes_a_gradient():
     def hinge(x):
-        return (1.7 - x).clamp(min=0)
+        return (1.69 - x).relu()  # eager rounds 1.69 to 1.6875
 
-    x = torch.tensor([1.6875, 1.703125], dtype=torch.bfloat16, requires_grad=True)
+    x = torch.tensor([1.6796875, 1.6875], dtype=torch.bfloat16, requires_grad=True)
     found = judged(hinge, in_fp32(hinge), x)
     assert (found.kind, found.evidence.part) == ("scalar-rounding", Part.GRADIENT)
 
