@@ -79,12 +79,12 @@ def test_the_pytest_suite_holds_each_finding_to_its_mark():
 
 
 def test_the_inductor_tests_hold_each_finding_to_its_mark():
-
     dtfuzz("export", OUT, "--format", "inductor")
     tests = runpy.run_path(str(OUT / "test_inductor_findings.py"))["DtfuzzFindingTests"]
     result = unittest.TestResult()
-    unittest.defaultTestLoader.loadTestsFromTestCase(tests).run(result)
-    assert (result.testsRun, result.errors, len(result.skipped)) == (7, [], 2)
+    suite = unittest.defaultTestLoader.loadTestsFromTestCase(tests)
+    suite.run(result)
+    assert (suite.countTestCases(), result.errors, len(result.skipped)) == (7, [], 2)
     assert [test.id()[-10:] for test, _ in result.failures] == [id_of("back")]
     assert [test.id()[-10:] for test, _ in result.expectedFailures] == [id_of("open")]
     assert [test.id()[-10:] for test in result.unexpectedSuccesses] == [id_of("quietly fixed")]
