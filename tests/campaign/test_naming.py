@@ -82,6 +82,13 @@ def test_a_fault_in_shared_code_does_not_take_in_the_bugs_of_the_op_that_met_it(
     assert not share_a_finding(failure_of(("mul", -0.0), judgement=showing(-0.0, 0.0)), in_fp64)
 
 
+def test_the_dtype_of_the_tensor_that_gives_a_constructor_its_shape_does_not_count():
+    ints = failure_of(("arange", DType.UINT8), dtype=DType.UINT8)
+    shape = replace(ints.tensors["x0"], dtype=DType.FP32)
+    other = replace(ints, tensors=ints.tensors | {"x0": shape}, kernels=())
+    assert share_a_finding(ints, other)
+
+
 def test_a_crash_is_one_finding_whatever_feeds_its_op():
     def crash(producer, op, message):
         return failure_of((producer,), (op,), judgement=bug(Kind.CRASH, message))

@@ -55,6 +55,7 @@ def test_features_tell_a_vector_loop_from_its_masked_tail():
         ("n.args[0]=empty, placeholders={arg1_1}", "n.args[0]=permute, placeholders={a, b}"),
         ("no call to 'convert<float>(int&)'", "no call to 'convert<int64_t, 2, int, 1>(int&)'"),
         ("KeyError: (triton.language.bfloat16)", "KeyError: (tl.float16, triton.language.float16)"),
+        ("of Relational: s4*s40 < s4", "of Relational: 2*s4*(u0 + 3) < s17"),
         ("no match for 'operator&' here", "no match for 'operator|' here"),
     ],
 )

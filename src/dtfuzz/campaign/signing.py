@@ -105,7 +105,9 @@ def front_end_signature(case: Case, in_dynamo: bool, setup_digest: str | None) -
 def _aliases(place: str, failure: Failure, setup_digest: str | None) -> tuple[str, ...]:
     judgement, node = failure.judgement, failure.culprit
     assert judgement.kind
-    own = {failure.tensors[n].dtype for n in (node.name, *node.refs) if n in failure.tensors}
+    # A constructor takes only a shape from its tensor operand.
+    operands = () if CATALOGUE[node.op].family == "constructor" else node.refs
+    own = {failure.tensors[n].dtype for n in (node.name, *operands) if n in failure.tensors}
     used = set(map(triggers.dtype_class, own))
     widest = next((name for name in ("half", "float", "int") if name in used), "bool")
     # Other shapes, operand kinds and dtypes give other kernels for the same cause. A wrong

@@ -15,8 +15,10 @@ _DTYPE = (
     r"(?:b?float\d*|half|double|bool|u?int\d*(?:_t)?|long|short|char"
     r"|byte|(?:un)?signed|[bf]p?f?\d\d)\b"
 )
+_ARITHMETIC = r"[-+*/%() \d]{0,40}"  # what may stand between the symbols of a dynamic size
 _VARIABLE_PARTS = (
     (re.compile(r"(?:/[\w.+-]+){2,}"), "PATH"),
+    (re.compile(rf"(?:{_ARITHMETIC}\b(?:[su]|zu?f)\d+\b)+{_ARITHMETIC}"), " SIZE "),
     (re.compile(r"\{aka .*?\}|(?<=\w)\(.*\)"), ""),
     (re.compile(r"\{.*?\}|(?<=[\w\]]=)\w+"), "X"),
     (re.compile(r"(?<=Error: )\w+(?:\(\))?: "), ""),  # the op that a shared check speaks for
