@@ -7,6 +7,7 @@ from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
+from dtfuzz.campaign.confirm import replay_of
 from dtfuzz.campaign.worker import Worker
 from dtfuzz.model.finding import Replay
 from dtfuzz.model.messages import Setup, WorkerConfig
@@ -27,8 +28,9 @@ def failing(cases, *faults):
         Worker(WorkerConfig(("cpu",), make_scope(), setup=setup, coverage=False), 0)
     ) as worker:
         worker.start()
-        replays = worker.replay("cpu", [case for _, case in cases])
-    return [item for item, replay in zip(cases, replays, strict=True) if replay is Replay.FAILS]
+        outcomes = worker.ask("cpu", [case.program for _, case in cases])
+    pairs = zip(cases, outcomes, strict=True)
+    return [item for item, outcome in pairs if replay_of(item[1], outcome) is Replay.FAILS]
 
 
 def main():

@@ -56,6 +56,7 @@ def test_features_tell_a_vector_loop_from_its_masked_tail():
         ("no call to 'convert<float>(int&)'", "no call to 'convert<int64_t, 2, int, 1>(int&)'"),
         ("KeyError: (triton.language.bfloat16)", "KeyError: (tl.float16, triton.language.float16)"),
         ("of Relational: s4*s40 < s4", "of Relational: 2*s4*(u0 + 3) < s17"),
+        ("a 'Tensor' for argument 'self' but", "a 'Tensor' for argument 'exponent' but"),
         ("no match for 'operator&' here", "no match for 'operator|' here"),
     ],
 )

@@ -41,7 +41,7 @@ def _failures_like(case: Case, outcome: Outcome) -> list[Judgement]:
 class Examiner:
     kind: str  # the target that the cases were found on
     others: Sequence[str]
-    ask: Callable[..., list[Outcome]]  # runs programs on a target, as `Worker._ask` does
+    ask: Callable[..., list[Outcome]]  # runs programs on a target, as `Worker.ask` does
     setup_digest: str | None
 
     def confirmed(self, resolved: list[Resolution], known: frozenset[str]) -> list[Resolution]:

@@ -9,13 +9,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
-from dtfuzz.campaign.confirm import Examiner, replay_of
+from dtfuzz.campaign.confirm import Examiner
 from dtfuzz.campaign.protocol import Outcome, Request, Trial, Want
 from dtfuzz.campaign.resolve import Resolver
 from dtfuzz.campaign.sandbox import Sandbox, Stopped
-from dtfuzz.model.finding import Case, Replay, Setting
+from dtfuzz.model.finding import Setting
 from dtfuzz.model.messages import (
     FuzzJob,
     GraphResult,
@@ -77,11 +76,6 @@ class Worker:
             sandbox.recycle_if_due()
         return result
 
-    def replay(self, kind: str, cases: Sequence[Case], **how: Any) -> list[Replay]:
-        """Run cases again on one of this worker's targets."""
-        outcomes = self._ask(kind, [case.program for case in cases], **how)
-        return list(map(replay_of, cases, outcomes))
-
     def stop(self) -> None:
         """Interrupt the job in hand. Safe to call from another thread."""
         self._stopped = True
@@ -123,7 +117,7 @@ class Worker:
         for kind in self._targets:
             hits = [(hit_id, hit) for hit_id, hit in job.hits if hit.target == kind]
             resolver = Resolver(kind, job.knowledge, self._setup_digest, partial(self._parts, kind))
-            described = self._ask(kind, [hit.program for _, hit in hits], want=Want.TENSORS)
+            described = self.ask(kind, [hit.program for _, hit in hits], want=Want.TENSORS)
             searches = [
                 resolver.resolve(n, o.failure(hit.program, hit.judgement), n in job.thorough)
                 for (n, hit), o in zip(hits, described, strict=True)
@@ -131,14 +125,14 @@ class Worker:
             resolved = run_together(searches, partial(self._failures, kind))
             self._charge("reduce")
             others = [other for other in self._targets if other != kind]
-            examiner = Examiner(kind, others, self._ask, self._setup_digest)
+            examiner = Examiner(kind, others, self.ask, self._setup_digest)
             resolutions += examiner.confirmed(resolved, job.knowledge.signatures)
             if TargetName.parse(kind).device_type != "cpu":
                 self._sandbox(kind, fast=False).close()  # it cannot fork, so it is clean only once
             self._charge("confirm")
         return tuple(resolutions)
 
-    def _ask(
+    def ask(
         self,
         kind: str,
         programs: Sequence[Program],
@@ -148,6 +142,7 @@ class Worker:
         settings: tuple[Setting, ...] = (),
         want: Want = Want.VERDICT,
     ) -> list[Outcome]:
+        """Run programs, on their own values, on one of this worker's targets."""
         name = TargetName.parse(self._targets[kind])
         target = str(replace(name, backend=backend or name.backend))
         trials = tuple(
@@ -159,10 +154,10 @@ class Worker:
         return [outcomes[n] for n in range(len(programs))]
 
     def _parts(self, kind: str, program: Program) -> tuple[Program, ...]:
-        return self._ask(kind, [program], want=Want.PARTS)[0].parts
+        return self.ask(kind, [program], want=Want.PARTS)[0].parts
 
     def _failures(self, kind: str, programs: list[Program]) -> list[Failure | None]:
         return [
             o.failure(program, o.result.hits[0].judgement) if o.result and o.result.hits else None
-            for program, o in zip(programs, self._ask(kind, programs), strict=True)
+            for program, o in zip(programs, self.ask(kind, programs), strict=True)
         ]

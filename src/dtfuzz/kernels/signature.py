@@ -22,6 +22,7 @@ _VARIABLE_PARTS = (
     (re.compile(r"\{aka .*?\}|(?<=\w)\(.*\)"), ""),
     (re.compile(r"\{.*?\}|(?<=[\w\]]=)\w+"), "X"),
     (re.compile(r"(?<=Error: )\w+(?:\(\))?: "), ""),  # the op that a shared check speaks for
+    (re.compile(r"(?<=argument )'\w+'"), "X"),
     (re.compile(_DTYPE, re.IGNORECASE), "T"),
     (re.compile(r"\bT(?:,? T\b)+"), "T"),
     (re.compile(r"CPU_CAPABILITY::|AVX\w*::"), ""),
