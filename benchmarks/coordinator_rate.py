@@ -15,12 +15,15 @@ from collections import deque
 from dataclasses import replace
 from pathlib import Path
 
-from dtfuzz.campaign.coordinator import Coordinator, Observer, Plan
-from dtfuzz.campaign.pool import Finished, Joined, Pool
-from dtfuzz.campaign.worker import Worker
+from dtfuzz.campaign.coordinator import Coordinator, Observer, RunOptions
 from dtfuzz.cli.narrowing import scope_from
-from dtfuzz.model.messages import FuzzJob, JobResult, Order, ReduceJob, Resolution, WorkerConfig
+from dtfuzz.generate.order import Order
+from dtfuzz.results.outcome import Resolution
+from dtfuzz.sandbox.protocol import WorkerConfig
 from dtfuzz.store.writer import CampaignWriter
+from dtfuzz.workers.jobs import FuzzJob, JobResult, ReduceJob
+from dtfuzz.workers.pool import Finished, Joined, Pool
+from dtfuzz.workers.worker import Worker
 
 TARGET = 2000
 SAMPLE_GRAPHS, SAMPLE_REDUCTIONS = 64, 2
@@ -123,7 +126,7 @@ def main():
     sample = pickle.loads(args.sample.read_bytes()) if is_kept else record_sample()
     if args.sample and not is_kept:
         args.sample.write_bytes(pickle.dumps(sample))
-    pool, plan = SimulatedPool(sample, args.workers), Plan(1, SCOPE, graphs=args.graphs)
+    pool, plan = SimulatedPool(sample, args.workers), RunOptions(1, SCOPE, graphs=args.graphs)
     with tempfile.TemporaryDirectory() as folder, CampaignWriter(Path(folder, "a.db")) as writer:
         before = time.process_time()
         progress = Coordinator(plan, writer, pool, Observer()).run()

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from dtfuzz.generate.runnable import with_values
+from dtfuzz.inputs.runnable import with_values
 from dtfuzz.program.source import case_file
 
 sys.path.insert(0, str(Path(__file__).parents[1]))

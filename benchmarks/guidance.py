@@ -7,7 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from dtfuzz.campaign.allotment import default_workers
+from dtfuzz.workers.allotment import default_workers
 
 TARGET = 1.25
 

@@ -7,12 +7,12 @@ from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
-from dtfuzz.campaign.confirm import replay_of
-from dtfuzz.campaign.worker import Worker
-from dtfuzz.model.finding import Replay
-from dtfuzz.model.messages import Setup, WorkerConfig
-from dtfuzz.model.scope import make_scope
-from dtfuzz.model.triggers import plain_op
+from dtfuzz.findings.confirm import replay_of
+from dtfuzz.program.scope import make_scope
+from dtfuzz.results.finding import Replay, Setup
+from dtfuzz.results.triggers import plain_op
+from dtfuzz.sandbox.protocol import WorkerConfig
+from dtfuzz.workers.worker import Worker
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from benchmarks.stores import cases_by_finding

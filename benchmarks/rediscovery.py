@@ -11,11 +11,13 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from dtfuzz.campaign.worker import Worker
-from dtfuzz.cases.importing import import_cases
-from dtfuzz.model.messages import FuzzJob, Order, ReduceJob, WorkerConfig
-from dtfuzz.model.scope import make_scope
+from dtfuzz.campaign.importing import import_cases
+from dtfuzz.generate.order import Order
+from dtfuzz.program.scope import make_scope
+from dtfuzz.sandbox.protocol import WorkerConfig
 from dtfuzz.store import connection, findings
+from dtfuzz.workers.jobs import FuzzJob, ReduceJob
+from dtfuzz.workers.worker import Worker
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from benchmarks.stores import cases_by_finding

@@ -25,7 +25,7 @@ def plain_loop(files):
     """What one would write without dtfuzz: compile, run one input set, assert_close."""
     import torch
 
-    from dtfuzz.oracle.observe import observe
+    from dtfuzz.capture.observe import observe
 
     def check(path):
         case = runpy.run_path(path)

@@ -15,12 +15,12 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from dtfuzz.model.finding import Case, Environment, Replay
-from dtfuzz.model.messages import Features, GraphResult
-from dtfuzz.model.verdict import Kind, Verdict, bug
 from dtfuzz.ops import CATALOGUE
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Literal, Node, Program, Ref, Tensor
+from dtfuzz.results.finding import Case, Environment, Replay
+from dtfuzz.results.outcome import Features, GraphResult
+from dtfuzz.results.verdict import Kind, Verdict, bug
 from dtfuzz.store.filing import id_of
 from dtfuzz.store.writer import CampaignWriter
 

@@ -1,11 +1,11 @@
 """Generated programs for tests."""
 
-from dtfuzz.generate import runnable
+from dtfuzz.capture.observe import Subject
 from dtfuzz.generate.guide import Guide
+from dtfuzz.generate.order import Order, graph_seed
 from dtfuzz.generate.orders import realise
-from dtfuzz.model.messages import Order, graph_seed
-from dtfuzz.model.scope import make_scope
-from dtfuzz.oracle.observe import Subject
+from dtfuzz.inputs import runnable
+from dtfuzz.program.scope import make_scope
 
 
 def programs(count, **narrowing):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import dtfuzz
-from tests.cases.planted import BACKENDS
+from tests.checking.planted import BACKENDS
 
 exec(BACKENDS, {})
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from dtfuzz.cases import compilers
-from dtfuzz.cases.calls import tensors_in
-from dtfuzz.cases.result import CheckResult
-from dtfuzz.cases.trial import Court
+from dtfuzz.capture.calls import tensors_in
+from dtfuzz.checking import compilers
+from dtfuzz.checking.checker import Checker
+from dtfuzz.checking.result import CheckResult
 from dtfuzz.errors import UserError
-from dtfuzz.model.target import TargetName
+from dtfuzz.results.target import TargetName
 from dtfuzz.targets import registry, settings, watch
 from dtfuzz.targets.base import Unit
 
@@ -45,9 +45,9 @@ def check(
         raise ValueError(str(error).replace("--inductor", "options", 1)) from None
     if tensors and torch.device(home).type != torch.device(resolved.device).type:
         raise ValueError(f"the inputs are on {home}, but {resolved.name} runs on {resolved.device}")
-    court = Court(lambda message: None)
-    court.begin(str(resolved.name), None)
+    checker = Checker(lambda message: None)
+    checker.begin(str(resolved.name), None)
     compiler = compilers.for_target(resolved, Unit(fn, [], dynamic, options or {}))
     torch.compiler.reset()  # or earlier checks of `fn` would count towards its recompile limit
-    with watch.watching(court.watch), watch.without_graph_caches():
-        return court.judge(fn, (args, {}), compiler, incoming=(False, True))
+    with watch.watching(checker.watch), watch.without_graph_caches():
+        return checker.judge(fn, (args, {}), compiler, incoming=(False, True))

@@ -11,14 +11,14 @@ import torch
 from hypothesis import assume
 from hypothesis import strategies as st
 
+from dtfuzz.capture.observe import observe
 from dtfuzz.generate import graphs as _graphs
-from dtfuzz.generate import runnable, values
 from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.guide import Guide
-from dtfuzz.model.scope import make_scope
-from dtfuzz.oracle.observe import observe
+from dtfuzz.inputs import runnable, values
 from dtfuzz.program import source
 from dtfuzz.program.graph import Program
+from dtfuzz.program.scope import make_scope
 
 __all__ = ["Graph", "graphs"]
 

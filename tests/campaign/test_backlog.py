@@ -1,9 +1,9 @@
 from math import inf
 
 from dtfuzz.campaign.backlog import HITS_PER_JOB, Backlog
-from dtfuzz.model.finding import Hit
-from dtfuzz.model.verdict import Kind, bug
 from dtfuzz.program.graph import Node, Program
+from dtfuzz.results.finding import Hit
+from dtfuzz.results.verdict import Kind, bug
 
 HIT = Hit("cpu", Program((), (Node("t0", "sin", ()),), ("t0",)), bug(Kind.VALUE, "wrong"))
 

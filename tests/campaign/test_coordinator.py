@@ -4,23 +4,17 @@ from dataclasses import replace
 
 import pytest
 
-from dtfuzz.campaign.coordinator import Coordinator, Observer, Plan
-from dtfuzz.campaign.pool import Finished, Joined, Pool
-from dtfuzz.model.finding import Environment, Hit
-from dtfuzz.model.messages import (
-    Features,
-    FuzzJob,
-    GraphResult,
-    Greeting,
-    JobResult,
-    Resolution,
-    graph_seed,
-)
-from dtfuzz.model.scope import make_scope
-from dtfuzz.model.verdict import Kind, Verdict, bug
+from dtfuzz.campaign.coordinator import Coordinator, Observer, RunOptions
+from dtfuzz.generate.order import graph_seed
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Node, Program, Ref, Tensor
+from dtfuzz.program.scope import make_scope
+from dtfuzz.results.finding import Environment, Hit
+from dtfuzz.results.outcome import Features, GraphResult, Resolution
+from dtfuzz.results.verdict import Kind, Verdict, bug
 from dtfuzz.store.writer import CampaignWriter
+from dtfuzz.workers.jobs import FuzzJob, Greeting, JobResult
+from dtfuzz.workers.pool import Finished, Joined, Pool
 
 GREETING = Greeting(Environment("2.13.0", "", "3.11", "Linux", "AVX2", "g++"), ("cpu",), 8)
 
@@ -66,7 +60,7 @@ class InstantPool(Pool):
 def campaign(db, workers=1, **plan):
     pool = InstantPool(workers)
     with CampaignWriter(db) as writer:
-        Coordinator(Plan(5, make_scope(), **plan), writer, pool, Observer()).run()
+        Coordinator(RunOptions(5, make_scope(), **plan), writer, pool, Observer()).run()
     return pool
 
 
@@ -89,7 +83,7 @@ def test_jobs_shrink_to_what_the_time_left_can_hold(tmp_path):
             self.events.append(Finished(worker, result))
 
     with CampaignWriter(tmp_path / "a.db") as writer:
-        plan = Plan(5, make_scope(), seconds=3600, graphs=12, reduce=False)
+        plan = RunOptions(5, make_scope(), seconds=3600, graphs=12, reduce=False)
         Coordinator(plan, writer, SlowPool(1), Observer()).run()
     assert sizes == [8, 2, 2]
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from dtfuzz.program.dtypes import DType
-from tests.cases.planted import BACKENDS
+from tests.checking.planted import BACKENDS
 from tests.cli.invoke import dtfuzz
 from tests.store.samples import campaign, case, program
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from dtfuzz.model.verdict import Kind, bug
 from dtfuzz.program.dtypes import DType
+from dtfuzz.results.verdict import Kind, bug
 from dtfuzz.store.filing import id_of
 from tests.cli.invoke import dtfuzz
 from tests.store.samples import ENVIRONMENT, campaign, case, judgement, program

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from dtfuzz.model.verdict import Blame
+from dtfuzz.results.verdict import Blame
 from dtfuzz.store.filing import id_of
 from tests.cli.invoke import dtfuzz
 from tests.store.samples import ENVIRONMENT, campaign, case, finding, judgement, listed

@@ -1,4 +1,4 @@
-from dtfuzz.model.verdict import Verdict
+from dtfuzz.results.verdict import Verdict
 from dtfuzz.store.writer import CampaignWriter, WorkerHealth
 from tests.cli.invoke import dtfuzz
 from tests.store.samples import ENVIRONMENT, campaign, case, result

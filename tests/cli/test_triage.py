@@ -1,9 +1,9 @@
 import pytest
 from rich.cells import cell_len
 
-from dtfuzz.model.finding import Replay
-from dtfuzz.model.verdict import Kind, Verdict
 from dtfuzz.program.dtypes import DType
+from dtfuzz.results.finding import Replay
+from dtfuzz.results.verdict import Kind, Verdict
 from dtfuzz.store.filing import id_of
 from dtfuzz.store.writer import CampaignWriter
 from tests.cli.invoke import dtfuzz

@@ -2,8 +2,8 @@ import subprocess
 import sys
 
 from dtfuzz.coverage.energy import Coverage
-from dtfuzz.model.messages import Features
 from dtfuzz.program.graph import Node, Program
+from dtfuzz.results.outcome import Features
 
 WATCHER = """
 import os, watched, ignored

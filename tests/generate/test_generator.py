@@ -4,20 +4,21 @@ from hypothesis import HealthCheck, find, given, settings
 
 from dtfuzz import strategies
 from dtfuzz.coverage.cells import cells
-from dtfuzz.generate import graphs, runnable, values
+from dtfuzz.generate import graphs
 from dtfuzz.generate.choices import Seeded
 from dtfuzz.generate.guide import Guide
 from dtfuzz.generate.mutate import mutate
 from dtfuzz.generate.workbench import Proposal, Workbench
-from dtfuzz.model.finding import Trigger
-from dtfuzz.model.messages import Knowledge
-from dtfuzz.model.scope import admits, make_scope
-from dtfuzz.model.triggers import types_of
-from dtfuzz.model.verdict import Kind
+from dtfuzz.inputs import runnable, values
 from dtfuzz.ops import CATALOGUE
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Form, Layout, Literal, Mode, Node, Program, Ref, Role, Tensor
+from dtfuzz.program.scope import admits, make_scope
 from dtfuzz.program.validate import validate
+from dtfuzz.results.finding import Trigger
+from dtfuzz.results.outcome import Knowledge
+from dtfuzz.results.triggers import types_of
+from dtfuzz.results.verdict import Kind
 from tests.generated import programs
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -1,8 +1,8 @@
 import pytest
 
 from dtfuzz.errors import UserError
-from dtfuzz.model.scope import make_scope
 from dtfuzz.ops import CATALOGUE, FAMILIES, resolve
+from dtfuzz.program.scope import make_scope
 
 
 def test_every_name_means_one_thing():

@@ -9,12 +9,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from dtfuzz.generate import values
 from dtfuzz.generate.guide import Guide
+from dtfuzz.generate.order import Order, graph_seed
 from dtfuzz.generate.orders import realise
-from dtfuzz.model.messages import Order, graph_seed
-from dtfuzz.model.scope import make_scope
-from dtfuzz.oracle.contest import rule, run_sets
+from dtfuzz.inputs import values
+from dtfuzz.oracle.runs import rule, run_sets
+from dtfuzz.program.scope import make_scope
 from dtfuzz.targets.dynamo import explain
 from tests.generated import subject_of
 

@@ -3,15 +3,16 @@
 import pytest
 import torch
 
-from dtfuzz.generate import graphs, values
+from dtfuzz.generate import graphs
 from dtfuzz.generate.choices import Seeded
 from dtfuzz.generate.guide import Guide
-from dtfuzz.model.scope import make_scope
+from dtfuzz.inputs import values
 from dtfuzz.ops import FAMILIES
-from dtfuzz.oracle.contest import run_sets
 from dtfuzz.oracle.envelope import Sampler
 from dtfuzz.oracle.rules import Rules
+from dtfuzz.oracle.runs import run_sets
 from dtfuzz.oracle.tape import record
+from dtfuzz.program.scope import make_scope
 from dtfuzz.program.source import expression
 from tests.generated import subject_of
 

@@ -6,10 +6,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from dtfuzz.model.verdict import Part
-from dtfuzz.oracle.contest import rule, run_sets
-from dtfuzz.oracle.observe import Subject
+from dtfuzz.capture.observe import Subject
+from dtfuzz.oracle.runs import rule, run_sets
 from dtfuzz.oracle.tape import Tape
+from dtfuzz.results.verdict import Part
 from dtfuzz.targets.dynamo import explain
 from tests.oracle.correct_compiler import judge_graph
 

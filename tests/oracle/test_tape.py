@@ -1,6 +1,6 @@
 import torch
 
-from dtfuzz.oracle.observe import Subject
+from dtfuzz.capture.observe import Subject
 from dtfuzz.oracle.tape import record
 
 

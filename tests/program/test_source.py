@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from dtfuzz.generate import runnable, values
-from dtfuzz.oracle.compare import identical
+from dtfuzz.inputs import runnable, values
+from dtfuzz.inputs.dtypes import identical
 from dtfuzz.program import source
 from dtfuzz.program.graph import Literal, Node, Ref
 from tests.generated import programs

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
-from dtfuzz.model.verdict import Evidence, Judgement, Kind, Part, Verdict
 from dtfuzz.program import codec, source
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Form, Layout, Literal, Node, Program, Ref, Scalar, Tensor
 from dtfuzz.reduce import structure
-from dtfuzz.reduce.search import Failure, canonicalise, isolate, run_together
+from dtfuzz.reduce.failure import Failure
+from dtfuzz.reduce.search import canonicalise, isolate, run_together
+from dtfuzz.results.verdict import Evidence, Judgement, Kind, Part, Verdict
 
 X = Tensor("x0", DType.FP16, (3, 17), (1.0, 2.0, 4096.0), Layout.TRANSPOSED)
 WRONG = Judgement(

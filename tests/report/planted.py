@@ -1,6 +1,6 @@
 """Dynamo back ends with one fault each. They need no C++ compiler, so tests of replay are quick."""
 
-from dtfuzz.model.messages import Setup
+from dtfuzz.results.finding import Setup
 
 BACKENDS = """\
 import os

@@ -4,10 +4,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from dtfuzz.model.verdict import Kind, Part
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Literal, Node, Program, Ref, Role, Tensor
 from dtfuzz.report.draft import draft
+from dtfuzz.results.verdict import Kind, Part
 from tests.store.samples import campaign, case, finding, judgement, program
 
 HALF = Tensor("x0", DType.BF16, (2,), (1.0, 3.0), requires_grad=True)

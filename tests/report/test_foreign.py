@@ -6,12 +6,12 @@ from types import ModuleType, SimpleNamespace
 import pytest
 import torch
 
-from dtfuzz.model.target import TargetName
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Form, Layout, Literal, Node, Program, Ref, Role, Scalar, Tensor
 from dtfuzz.program.source import case_file
 from dtfuzz.report.foreign import compile_source
 from dtfuzz.report.helion_plan import DoesNotFit
+from dtfuzz.results.target import TargetName
 
 HELION = TargetName.parse("helion:cuda")
 VALUES = (1, -2, 3, 0, 5, -1, 2)

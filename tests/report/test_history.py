@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from dtfuzz.model.finding import Replay
 from dtfuzz.report.history import Trend, trend
+from dtfuzz.results.finding import Replay
 from dtfuzz.store.findings import Status
 from tests.store.samples import campaign, case, finding
 

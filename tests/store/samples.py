@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from dtfuzz.model.finding import Case, Environment, Hit, Replay, Trigger
-from dtfuzz.model.messages import Features, GraphResult
-from dtfuzz.model.verdict import Blame, Evidence, Judgement, Kind, Part, Verdict
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Literal, Node, Program, Ref, Tensor
+from dtfuzz.results.finding import Case, Environment, Hit, Replay, Trigger
+from dtfuzz.results.outcome import Features, GraphResult
+from dtfuzz.results.verdict import Blame, Evidence, Judgement, Kind, Part, Verdict
 from dtfuzz.store.connection import reading
 from dtfuzz.store.findings import Filter, list_findings, load_finding
 from dtfuzz.store.writer import CampaignWriter

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from dtfuzz.model.finding import Replay
+from dtfuzz.results.finding import Replay
 from dtfuzz.store import schema
 from dtfuzz.store.filing import id_of
 from dtfuzz.store.writer import CampaignWriter

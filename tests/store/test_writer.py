@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from dtfuzz.model.finding import Replay
-from dtfuzz.model.verdict import Kind, Verdict
+from dtfuzz.results.finding import Replay
+from dtfuzz.results.verdict import Kind, Verdict
 from dtfuzz.store import backlog, filing, progress
 from dtfuzz.store import writer as writer_module
 from dtfuzz.store.connection import reading

@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch._inductor.codegen.cpp import CppOverrides
 
-from dtfuzz.model.messages import Scope
-from dtfuzz.model.target import TargetName
 from dtfuzz.program.graph import Mode
+from dtfuzz.program.scope import Scope
+from dtfuzz.results.target import TargetName
 from dtfuzz.targets import aoti_library
 from dtfuzz.targets.aoti import AotiTarget
 from dtfuzz.targets.aoti_export import export_calls

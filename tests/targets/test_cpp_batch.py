@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from dtfuzz.generate import runnable, values
-from dtfuzz.model.target import TargetName
-from dtfuzz.oracle.compare import identical
-from dtfuzz.oracle.contest import run_sets
+from dtfuzz.inputs import runnable, values
+from dtfuzz.inputs.dtypes import identical
+from dtfuzz.oracle.runs import run_sets
+from dtfuzz.results.target import TargetName
 from dtfuzz.targets import cpp_batch, registry
 from dtfuzz.targets.base import Unit
 from dtfuzz.targets.dynamo import NotBuilt, headline

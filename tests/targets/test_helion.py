@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from dtfuzz.errors import UserError
-from dtfuzz.model.target import TargetName
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Literal, Node, Program, Ref, Tensor
 from dtfuzz.program.source import case_file
+from dtfuzz.results.target import TargetName
 from dtfuzz.targets.base import CompileFailure, Unit, Unsupported
 from dtfuzz.targets.helion import HelionTarget
 

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch._inductor.codegen.mps import MetalKernel, MetalOverrides
 
 from dtfuzz.errors import UserError
-from dtfuzz.model.messages import Scope
-from dtfuzz.model.target import TargetName
 from dtfuzz.program.dtypes import DType
+from dtfuzz.program.scope import Scope
+from dtfuzz.results.target import TargetName
 from dtfuzz.targets.base import CompileFailure, Unit, Unsupported
 from dtfuzz.targets.metal_lint import MetalLintTarget
 

@@ -5,8 +5,8 @@ import sympy
 from torch._inductor import sizevars
 from torch.utils._sympy.functions import ModularIndexing
 
-from dtfuzz.generate import runnable
-from dtfuzz.model.target import TargetName
+from dtfuzz.inputs import runnable
+from dtfuzz.results.target import TargetName
 from dtfuzz.targets import registry, shortcuts
 from dtfuzz.targets.base import Unit
 from dtfuzz.targets.watch import without_graph_caches

@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from dtfuzz.model.verdict import Kind, Verdict
 from dtfuzz.program.dtypes import DType
+from dtfuzz.results.verdict import Kind, Verdict
 from dtfuzz.store import growth
 from dtfuzz.store.connection import reading
 from dtfuzz.store.writer import CampaignWriter, WorkerHealth

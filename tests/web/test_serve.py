@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from dtfuzz.model.verdict import Kind, Verdict
+from dtfuzz.results.verdict import Kind, Verdict
 from dtfuzz.store.writer import CampaignWriter, WorkerHealth
 from tests.cli.invoke import dtfuzz
 from tests.store import samples

@@ -1,1 +1,1 @@
-"""The coordinator, its workers, and the pools that hold them."""
+"""Decide what runs next."""

@@ -7,9 +7,9 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 
-from dtfuzz.model.finding import Hit, Trigger
-from dtfuzz.model.triggers import plain_op
-from dtfuzz.model.verdict import Kind
+from dtfuzz.results.finding import Hit, Trigger
+from dtfuzz.results.triggers import plain_op
+from dtfuzz.results.verdict import Kind
 
 AUDIT_SHARE = 1 / 20  # of familiar hits, reduced anyway to measure how often attribution errs
 HITS_PER_JOB = 12  # their candidates share each C++ build, whose start is half a small job's cost

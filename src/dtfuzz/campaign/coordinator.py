@@ -11,25 +11,17 @@ from operator import countOf
 
 from dtfuzz.campaign import backlog
 from dtfuzz.campaign.backlog import Backlog
-from dtfuzz.campaign.pool import Event, Finished, Joined, Pool
 from dtfuzz.campaign.schedule import Schedule
 from dtfuzz.campaign.seeds import Seed
 from dtfuzz.coverage.energy import Coverage
-from dtfuzz.model.finding import Case, Environment
-from dtfuzz.model.messages import (
-    FuzzJob,
-    GraphResult,
-    Greeting,
-    Job,
-    JobResult,
-    Knowledge,
-    ReduceJob,
-    Resolution,
-    Scope,
-)
-from dtfuzz.model.verdict import Verdict
 from dtfuzz.program import codec
+from dtfuzz.program.scope import Scope
+from dtfuzz.results.finding import Case, Environment
+from dtfuzz.results.outcome import GraphResult, Knowledge, Resolution
+from dtfuzz.results.verdict import Verdict
 from dtfuzz.store.writer import CampaignWriter, WorkerHealth
+from dtfuzz.workers.jobs import FuzzJob, Greeting, Job, JobResult, ReduceJob
+from dtfuzz.workers.pool import Event, Finished, Joined, Pool
 
 FIRST_BATCH = 8  # so that the first findings show early
 MAX_BARREN_ORDERS = 200  # in a row, before the scope is taken to allow no graph
@@ -43,7 +35,7 @@ _CAMPAIGN = "campaign"
 
 
 @dataclass(frozen=True)
-class Plan:
+class RunOptions:
     seed: int
     scope: Scope
     seconds: float | None = None
@@ -91,7 +83,7 @@ class Observer:
 class Coordinator:
     def __init__(
         self,
-        plan: Plan,
+        plan: RunOptions,
         writer: CampaignWriter,
         pool: Pool,
         observer: Observer,

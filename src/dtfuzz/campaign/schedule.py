@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from dtfuzz.coverage.energy import Coverage
-from dtfuzz.model.messages import GraphResult, Order, Scope, graph_seed
-from dtfuzz.model.scope import admits
+from dtfuzz.generate.order import Order, graph_seed
 from dtfuzz.program.graph import Program
+from dtfuzz.program.scope import Scope, admits
+from dtfuzz.results.outcome import GraphResult
 
 MUTATION_SHARE = 0.1  # a mutant repeats most of its parent: a new graph reaches nearly 3x as much
 SEED_MUTATION_SHARE = 0.3  # of the mutations: bugs keep company

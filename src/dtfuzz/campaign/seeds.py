@@ -15,7 +15,7 @@ class Seed:
 
 
 def load_seeds() -> list[Seed]:
-    from dtfuzz.cases.importing import import_cases, seed_files
+    from dtfuzz.campaign.importing import import_cases, seed_files
 
     imported = import_cases(seed_files())
     return [Seed(i.program, f"seed:{i.path.stem}", i.report) for i in imported if i.program]

@@ -12,8 +12,8 @@ from typing import Annotated
 
 import typer
 
-from dtfuzz.cases import files
-from dtfuzz.cases.result import CheckResult
+from dtfuzz.capture import files
+from dtfuzz.checking.result import CheckResult
 from dtfuzz.cli.options import (
     Exit,
     Json,
@@ -24,10 +24,10 @@ from dtfuzz.cli.options import (
     print_json,
     read_setup,
 )
-from dtfuzz.model.target import TargetName
-from dtfuzz.model.verdict import Evidence, Verdict
 from dtfuzz.report import witness
 from dtfuzz.report.text import one_line
+from dtfuzz.results.target import TargetName
+from dtfuzz.results.verdict import Evidence, Verdict
 
 LABEL_WIDTH = 10
 
@@ -49,8 +49,8 @@ def check(
     Scripts keep their own device and options. Exits 1 for a bug, or else 3 if anything went
     unjudged.
     """
-    from dtfuzz.campaign.allotment import default_workers
-    from dtfuzz.cases.checking import check_files  # multiprocess is slow to import
+    from dtfuzz.checking.supervisor import check_files
+    from dtfuzz.workers.allotment import default_workers
 
     names = list(dict.fromkeys(str(TargetName.parse(target)) for target in targets or ()))
     patch, seconds = read_setup(setup) if setup else None, parse_duration(timeout)

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from dtfuzz.cases import files
-from dtfuzz.cases.trimming import redundant
+from dtfuzz.campaign.trimming import redundant
+from dtfuzz.capture import files
 from dtfuzz.cli.options import DEFAULT_DB, Db, Exit, Json, parse_duration, print_json
 from dtfuzz.errors import UserError
 from dtfuzz.program import codec
@@ -44,7 +44,7 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Run files in eager and add their graphs. The next campaign tries them first."""
-    from dtfuzz.cases.importing import import_cases  # multiprocess is slow to import
+    from dtfuzz.campaign.importing import import_cases
 
     seconds, found = parse_duration(timeout), files.expand(paths)
     additions = []

@@ -8,16 +8,16 @@ from importlib.util import find_spec
 import typer
 
 from dtfuzz.cli import options
-from dtfuzz.model.target import TargetName
 from dtfuzz.report.text import one_line
+from dtfuzz.results.target import TargetName
 
 _EXTRAS = {"helion": "the helion:cuda target", "ray": "run --ray"}
 
 
 def doctor(target: options.Targets = None, json: options.Json = False) -> None:
     """Say what works on this machine, and prove that a planted compiler fault is caught."""
-    from dtfuzz.campaign.allotment import default_workers
-    from dtfuzz.campaign.checkup import Check, checkup
+    from dtfuzz.workers.allotment import default_workers
+    from dtfuzz.workers.checkup import Check, checkup
 
     checks = list(checkup(tuple(str(TargetName.parse(name)) for name in target or ())))
     checks.append(Check("workers", True, f"{default_workers(target or ())} by default"))

@@ -14,8 +14,8 @@ import typer
 from dtfuzz import ops
 from dtfuzz.cli.options import parse_duration
 from dtfuzz.errors import UserError
-from dtfuzz.model.verdict import Kind
 from dtfuzz.program.dtypes import DType
+from dtfuzz.results.verdict import Kind
 from dtfuzz.store import progress
 from dtfuzz.store.findings import UNRESOLVED, Filter, Status
 

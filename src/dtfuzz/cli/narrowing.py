@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from dtfuzz.model.messages import Scope
-from dtfuzz.model.scope import make_scope
+from dtfuzz.program.scope import Scope, make_scope
 
 _SEED_BITS = 32
 Ops = Annotated[

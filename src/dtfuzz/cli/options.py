@@ -16,9 +16,8 @@ from typing import Annotated
 import typer
 
 from dtfuzz.errors import UserError
-from dtfuzz.model.finding import Setting
-from dtfuzz.model.messages import Setup
 from dtfuzz.report.text import SETTING_KEY
+from dtfuzz.results.finding import Setting, Setup
 
 DEFAULT_DB = Path("dtfuzz.db")
 MAX_SETUP_BYTES = 2**20  # its text is sent to every worker

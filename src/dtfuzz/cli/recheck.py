@@ -25,14 +25,15 @@ from dtfuzz.cli.options import (
     print_json,
     read_setup,
 )
-from dtfuzz.model.finding import Environment, Replay, Setting
+from dtfuzz.errors import last_line
+from dtfuzz.recheck.replay import Replayer
 from dtfuzz.report import history, runner
 from dtfuzz.report.detail import TITLE_WIDTH
 from dtfuzz.report.harness import as_options, needs, portable
 from dtfuzz.report.history import Trend
-from dtfuzz.report.replay import Replayer, last_line
 from dtfuzz.report.table import clipped, table
 from dtfuzz.report.text import one_line
+from dtfuzz.results.finding import Environment, Replay, Setting
 from dtfuzz.store import filing, findings, marks
 from dtfuzz.store.connection import editing, reading
 from dtfuzz.store.findings import UNRESOLVED, Filter, Finding, Status

@@ -15,12 +15,12 @@ import typer
 from dtfuzz.cli import narrowing, options
 from dtfuzz.cli.options import Exit
 from dtfuzz.errors import UserError
-from dtfuzz.model.messages import WorkerConfig
-from dtfuzz.model.target import TargetName
+from dtfuzz.results.target import TargetName
+from dtfuzz.sandbox.protocol import WorkerConfig
 
 if TYPE_CHECKING:
-    from dtfuzz.campaign.coordinator import Plan, Progress
-    from dtfuzz.campaign.pool import Pool
+    from dtfuzz.campaign.coordinator import Progress, RunOptions
+    from dtfuzz.workers.pool import Pool
 
 
 def run(
@@ -69,10 +69,10 @@ def run(
     json: options.Json = False,
 ) -> None:
     """Fuzz until a limit or a signal, resuming the store if it exists."""
-    from dtfuzz.campaign.baseline import compare, open_baseline
-    from dtfuzz.campaign.coordinator import Coordinator, Plan
+    from dtfuzz.campaign.coordinator import Coordinator, RunOptions
     from dtfuzz.campaign.seeds import load_seeds
     from dtfuzz.cli.screen import Screen
+    from dtfuzz.recheck.baseline import compare, open_baseline
     from dtfuzz.store.writer import CampaignWriter
 
     if baseline and no_reduce:
@@ -86,7 +86,7 @@ def run(
         options.parse_settings(inductor),
         blind=blind,
     )
-    plan = Plan(
+    plan = RunOptions(
         narrowing.seed_or_drawn(seed),
         scope,
         options.parse_duration(time) if time else None,
@@ -122,14 +122,14 @@ def run(
 
 
 def _pool(config: WorkerConfig, workers: int | None, ray: str | None) -> Pool:
-    from dtfuzz.campaign.allotment import default_workers
-    from dtfuzz.campaign.pool import LocalPool
+    from dtfuzz.workers.allotment import default_workers
+    from dtfuzz.workers.pool import LocalPool
 
     if ray is None:
         return LocalPool(config, workers or default_workers(config.targets))
     if find_spec("ray") is None:
         raise UserError("--ray needs Ray: in dtfuzz's folder, pip install '.[ray]'")
-    from dtfuzz.campaign.ray_pool import RayPool
+    from dtfuzz.workers.ray_pool import RayPool
 
     return RayPool(config, ray, workers)
 
@@ -149,14 +149,14 @@ def _stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _unchecked(plan: Plan, progress: Progress) -> list[str]:
+def _unchecked(plan: RunOptions, progress: Progress) -> list[str]:
     if plan.graphs == 0:
         return []
     targets = [name for name in progress.targets or ("any target",) if not progress.judged[name]]
     return targets or [op for op in plan.scope.required if op not in progress.ops]
 
 
-def _summary(plan: Plan, progress: Progress) -> dict[str, object]:
+def _summary(plan: RunOptions, progress: Progress) -> dict[str, object]:
     return {
         "graphs": progress.graphs,
         "input_sets": progress.input_sets,

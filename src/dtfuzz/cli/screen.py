@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from dtfuzz.campaign.coordinator import Observer, Plan, Progress
-from dtfuzz.model.finding import Case
+from dtfuzz.campaign.coordinator import Observer, Progress, RunOptions
 from dtfuzz.report.text import one_line
+from dtfuzz.results.finding import Case
 
 PLAIN_SECONDS = 30  # between status lines in a log
 _LIVE_SECONDS = 0.5
@@ -19,7 +19,7 @@ _ID_DIGITS = 8
 
 
 class Screen(Observer):
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: RunOptions) -> None:
         self._plan = plan
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         is_live = self._console.is_terminal and not self._console.is_dumb_terminal

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import asdict
 
 from dtfuzz.cli.options import DEFAULT_DB, Db, Json, print_json
-from dtfuzz.model.verdict import Verdict
 from dtfuzz.report.table import table
 from dtfuzz.report.text import moment
+from dtfuzz.results.verdict import Verdict
 from dtfuzz.store import progress
 from dtfuzz.store.connection import reading
 from dtfuzz.store.findings import Status

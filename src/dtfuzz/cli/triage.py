@@ -12,8 +12,8 @@ import typer
 from dtfuzz.cli.filters import DTypes, FoundOn, Kinds, Ops, Since, Statuses, build_filter
 from dtfuzz.cli.options import DEFAULT_DB, Db, Json, print_json
 from dtfuzz.errors import UserError
+from dtfuzz.recheck.replay import find_python
 from dtfuzz.report import detail, draft
-from dtfuzz.report.replay import find_python
 from dtfuzz.report.table import table
 from dtfuzz.report.text import counted
 from dtfuzz.store import findings, marks, progress

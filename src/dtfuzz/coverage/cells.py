@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from dtfuzz.model.triggers import Types
 from dtfuzz.ops import CATALOGUE, spec
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Form, Literal, Node, Operand, Program, Role, Scalar
+from dtfuzz.results.triggers import Types
 
 _FILLS: dict[str, Sequence[object]] = {"zeros_like": [0], "ones_like": [1]}
 

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 from dtfuzz.coverage.shares import Shares, terms
-from dtfuzz.model.messages import Features
 from dtfuzz.program.graph import Program
+from dtfuzz.results.outcome import Features
 
 _MIN_FACTOR, _MAX_FACTOR = 0.5, 3.0  # no op is starved: bugs also sit where coverage is flat
 _BASE_GAIN, _BASE_COST = 0.3, 0.5  # of a typical op's: even an op that is free takes up a place

@@ -1,1 +1,1 @@
-"""Graphs, mutations and input values."""
+"""Draw programs."""

@@ -12,10 +12,10 @@ from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.guide import Guide
 from dtfuzz.generate.proposals import ATTEMPTS, Proposer
 from dtfuzz.generate.workbench import Proposal, Workbench
-from dtfuzz.model.messages import Scope
+from dtfuzz.inputs.dtypes import DTYPES
 from dtfuzz.ops import CATALOGUE
-from dtfuzz.oracle.compare import DTYPES
 from dtfuzz.program.graph import Input, Node, Program
+from dtfuzz.program.scope import Scope
 
 
 class _Rated(NamedTuple):

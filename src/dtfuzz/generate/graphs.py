@@ -6,18 +6,20 @@ from dataclasses import replace
 
 import torch
 
-from dtfuzz.generate import operands, runnable
+from dtfuzz.capture.observe import observe
+from dtfuzz.generate import operands
 from dtfuzz.generate.builder import Builder
 from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.guide import Guide
-from dtfuzz.generate.numbers import INTEGER_EDGES, draw_number
+from dtfuzz.generate.numbers import draw_number
 from dtfuzz.generate.workbench import MAX_OPS
-from dtfuzz.model.messages import Scope
+from dtfuzz.inputs import runnable
+from dtfuzz.inputs.numbers import INTEGER_EDGES
 from dtfuzz.ops import CATALOGUE, spec
-from dtfuzz.oracle.observe import observe
 from dtfuzz.program import edit
 from dtfuzz.program.dtypes import DType, Number
 from dtfuzz.program.graph import Domain, Input, Literal, Mode, Program, Role, Scalar, Tensor
+from dtfuzz.program.scope import Scope
 
 MIN_OPS = 3
 TRIES = 30  # whole programs; one fails when, say, a backward formula is missing

@@ -8,13 +8,14 @@ from dataclasses import replace
 
 from dtfuzz.coverage.cells import cells_of
 from dtfuzz.generate.choices import Choices
-from dtfuzz.model.finding import Trigger
-from dtfuzz.model.messages import Knowledge, Scope
-from dtfuzz.model.triggers import Types, matching, plain_op
-from dtfuzz.model.verdict import Kind
 from dtfuzz.ops import CATALOGUE
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Node, Program
+from dtfuzz.program.scope import Scope
+from dtfuzz.results.finding import Trigger
+from dtfuzz.results.outcome import Knowledge
+from dtfuzz.results.triggers import Types, matching, plain_op
+from dtfuzz.results.verdict import Kind
 
 # Ops tried for each node, and ways to use each: a try in eager costs a thousandth of compiling.
 CANDIDATES, USES = 2, 3

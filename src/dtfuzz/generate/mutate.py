@@ -9,10 +9,10 @@ from dtfuzz.generate import graphs, operands
 from dtfuzz.generate.builder import Builder
 from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.guide import Guide
-from dtfuzz.model.messages import Scope
 from dtfuzz.ops import CATALOGUE, FAMILIES
 from dtfuzz.program import edit
 from dtfuzz.program.graph import Domain, Node, Program, Ref, Role, Scalar, Tensor
+from dtfuzz.program.scope import Scope
 
 MUTATIONS = 3  # at most, at once: a compilation is too dear to spend on one small change
 TRIES = 8

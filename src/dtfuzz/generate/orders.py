@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import warnings
 
-from dtfuzz.generate import graphs, runnable, values
+from dtfuzz.generate import graphs
 from dtfuzz.generate.choices import Seeded
 from dtfuzz.generate.guide import Guide
 from dtfuzz.generate.mutate import mutate
-from dtfuzz.model.messages import Order, Scope, graph_seed
-from dtfuzz.model.scope import admits
+from dtfuzz.generate.order import Order, graph_seed
+from dtfuzz.inputs import runnable, values
 from dtfuzz.program.graph import Program
+from dtfuzz.program.scope import Scope, admits
 
 
 def realise(order: Order, scope: Scope, guide: Guide, screen: bool = True) -> Program | None:

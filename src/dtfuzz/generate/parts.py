@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
+from dtfuzz.inputs.dtypes import DTYPES
 from dtfuzz.ops import CATALOGUE, spec
-from dtfuzz.oracle.compare import DTYPES
 from dtfuzz.oracle.tape import kernel_of
 from dtfuzz.program.graph import Literal, Node, Operand, Program, Ref, Tensor
 

@@ -8,10 +8,9 @@ from dtfuzz.generate import operands
 from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.numbers import draw_number
 from dtfuzz.generate.workbench import Proposal, Workbench
-from dtfuzz.model.messages import Scope
+from dtfuzz.inputs.dtypes import DTYPES
 from dtfuzz.ops import CATALOGUE, spec
 from dtfuzz.ops.spec import Op
-from dtfuzz.oracle.compare import DTYPES
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import (
     LARGE,
@@ -26,6 +25,7 @@ from dtfuzz.program.graph import (
     Shape,
     Tensor,
 )
+from dtfuzz.program.scope import Scope
 
 ATTEMPTS = 12  # draws of operands before an op is given up; most rejections are for a dtype
 _NEW_LEAD_CHANCE = 0.12

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from dtfuzz.generate import operands
-from dtfuzz.generate.runnable import TORCH_DTYPES, evaluator, own_values, placed
-from dtfuzz.oracle.compare import DTYPES
+from dtfuzz.inputs.dtypes import DTYPES, TORCH_DTYPES
+from dtfuzz.inputs.runnable import evaluator, own_values, placed
 from dtfuzz.program import source
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import (

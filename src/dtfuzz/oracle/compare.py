@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import torch
 
-from dtfuzz.program.dtypes import DType
+from dtfuzz.inputs.dtypes import DTYPES, identical
 
-DTYPES: dict[torch.dtype, DType] = {getattr(torch, dtype.torch_name): dtype for dtype in DType}
-HALVES = (torch.bfloat16, torch.float16)
 # (rtol, atol) of torch.testing.assert_close, by which maintainers judge a report.
 _TOLERANCES = {
     torch.bfloat16: (1.6e-2, 1e-5),
@@ -15,13 +13,6 @@ _TOLERANCES = {
     torch.float32: (1.3e-6, 1e-5),
     torch.float64: (1e-7, 1e-7),
 }
-
-
-def identical(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    """The same value: all NaNs are one, and the two zeros are two."""
-    if not a.is_floating_point():
-        return (a == b) | ((a != a) & (b != b))
-    return ((a == b) & (a.signbit() == b.signbit())) | (a.isnan() & b.isnan())
 
 
 def opposite_zeros(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from dtfuzz.model.verdict import Part
+from dtfuzz.capture.observe import Key, Subject
 from dtfuzz.oracle.compare import close
 from dtfuzz.oracle.masks import Mask
-from dtfuzz.oracle.observe import Key, Subject
 from dtfuzz.oracle.plan import plans
-from dtfuzz.oracle.replay import Replay
+from dtfuzz.oracle.replay import Simulation
 from dtfuzz.oracle.rules import Rows, Rules
 from dtfuzz.oracle.tape import Tape, contents
+from dtfuzz.results.verdict import Part
 
 Stacks = dict[Key, Tensor]  # results, with a leading dimension of input sets
 _PASS_ELEMENTS = 2**21  # per storage and pass: 16 MB of fp64
@@ -97,7 +97,7 @@ class Sampler:
 
     def _replay(
         self, sets: list[int], samples: range, rules: Rules, claims: Stacks, careful: bool
-    ) -> Replay:
+    ) -> Simulation:
         for n in sets:
             if n not in self._inputs:
                 args = tree_leaves(self._subject.arguments(n))
@@ -107,9 +107,9 @@ class Sampler:
         }
         claimed = {self.tape.results[key]: values for key, values in claims.items()}
         rows = Rows(samples, len(sets))
-        return Replay(self.tape, self.plans, inputs, rows, rules, claimed, careful)
+        return Simulation(self.tape, self.plans, inputs, rows, rules, claimed, careful)
 
-    def _read(self, replay: Replay, key: Key, sets: int) -> tuple[Tensor, Tensor]:
+    def _read(self, replay: Simulation, key: Key, sets: int) -> tuple[Tensor, Tensor]:
         window = self.tape.results[key]
         values, mask = replay.memory.read(window).to(window.dtype), replay.memory.mask(window)
         shape = (len(values) // sets, sets, *window.shape)

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dtfuzz.model.verdict import Evidence, Kind
-from dtfuzz.oracle.compare import DTYPES, special, tolerated
+from dtfuzz.capture.observe import Key
+from dtfuzz.inputs.dtypes import DTYPES
+from dtfuzz.oracle.compare import special, tolerated
 from dtfuzz.oracle.envelope import Envelope
-from dtfuzz.oracle.observe import Key
+from dtfuzz.results.verdict import Evidence, Kind
 
 # The kinds that a wrong element can be, by `seriousness`; 0 is an element that is not wrong.
 KINDS = {4: Kind.VALUE, 3: Kind.SPECIAL_VALUE, 2: Kind.SPECIAL_VALUE, 1: Kind.ACCURACY}

@@ -9,14 +9,15 @@ from enum import StrEnum
 import torch
 from torch import Tensor
 
-from dtfuzz.model.verdict import Blame, Evidence, Judgement, Kind, Part, Verdict, bug, unjudged
+from dtfuzz.capture.observe import Key, Results, Subject
+from dtfuzz.inputs.dtypes import identical
 from dtfuzz.oracle import evidence
-from dtfuzz.oracle.compare import close, identical, opposite_zeros
+from dtfuzz.oracle.compare import close, opposite_zeros
 from dtfuzz.oracle.envelope import Sampler, Sampling, Stacks
 from dtfuzz.oracle.masks import Mask
-from dtfuzz.oracle.observe import Key, Results, Subject
 from dtfuzz.oracle.rules import FIXED_SAMPLES, Rules
 from dtfuzz.oracle.tape import Step, Untraceable, record
+from dtfuzz.results.verdict import Blame, Evidence, Judgement, Kind, Part, Verdict, bug, unjudged
 
 SCREENING_SAMPLES = 12  # clears nearly all legal differences
 FILING_SAMPLES = 512  # drawn before a bug is reported
@@ -60,7 +61,7 @@ def judge(
     for n in sets:
         if mismatch := _structural_mismatch(eager[n], compiled[n]):
             return Ruling(mismatch, ((n, mismatch),) if mismatch.is_bug else ())
-    trial = _Trial(subject, sets, _stacked(eager, sets), _stacked(compiled, sets), samples)
+    trial = _Comparison(subject, sets, _stacked(eager, sets), _stacked(compiled, sets), samples)
     try:
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             trial.run(Rules(emulates_casts=emulates_casts))
@@ -118,7 +119,7 @@ class _Outlier:
 
 
 @dataclass
-class _Trial:
+class _Comparison:
     subject: Subject
     sets: list[int]
     eager: Stacks

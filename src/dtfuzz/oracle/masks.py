@@ -8,9 +8,9 @@ from enum import IntEnum
 import torch
 from torch import Tensor
 
+from dtfuzz.inputs.dtypes import DTYPES
 from dtfuzz.oracle.batch import Stacked, map_stacked, stacked_in
 from dtfuzz.oracle.bounds import Args
-from dtfuzz.oracle.compare import DTYPES
 from dtfuzz.oracle.rules import per_row
 from dtfuzz.oracle.tape import Step
 

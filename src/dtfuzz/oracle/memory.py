@@ -7,7 +7,7 @@ import math
 import torch
 from torch import Tensor
 
-from dtfuzz.oracle.compare import HALVES
+from dtfuzz.inputs.dtypes import HALVES
 from dtfuzz.oracle.masks import Mask, worst_in_row
 from dtfuzz.oracle.rules import per_row
 from dtfuzz.oracle.tape import Step, Tape, Window

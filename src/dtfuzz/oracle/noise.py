@@ -8,10 +8,10 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from dtfuzz.inputs.dtypes import HALVES
 from dtfuzz.oracle import masks
 from dtfuzz.oracle.batch import map_stacked, stacked_in
 from dtfuzz.oracle.bounds import BASIC_ULPS, DIVIDE_ULPS, INNER_ULPS, Args, Bound, bound_of
-from dtfuzz.oracle.compare import HALVES
 from dtfuzz.oracle.masks import Mask, marked, merged
 from dtfuzz.oracle.memory import Memory
 from dtfuzz.oracle.plan import Plan

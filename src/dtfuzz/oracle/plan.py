@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
+from dtfuzz.inputs.dtypes import DTYPES, HALVES, identical
 from dtfuzz.oracle.bounds import PARTIAL_GRADIENT, Args, Bound, bound_of
-from dtfuzz.oracle.compare import DTYPES, HALVES, identical
 from dtfuzz.oracle.tape import Step, Tape, Window, map_items, windows
 from dtfuzz.program.dtypes import DType
 

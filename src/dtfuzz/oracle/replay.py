@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dtfuzz.inputs.dtypes import HALVES
 from dtfuzz.oracle import masks, unsettled
 from dtfuzz.oracle.batch import Stacked, aligned, apply, map_stacked
 from dtfuzz.oracle.bounds import Args, Bound
-from dtfuzz.oracle.compare import HALVES
 from dtfuzz.oracle.masks import Mask, marked, merged
 from dtfuzz.oracle.memory import Memory, widened
 from dtfuzz.oracle.noise import Noise, opmath
@@ -31,7 +31,7 @@ _DEVICE_BOUND = frozenset(
 _OP_ERRORS = (RuntimeError, IndexError, TypeError, ValueError)
 
 
-class Replay:
+class Simulation:
     def __init__(
         self,
         tape: Tape,

@@ -17,8 +17,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from dtfuzz.oracle.compare import DTYPES, identical
-from dtfuzz.oracle.observe import Key, Results, Subject, observe
+from dtfuzz.capture.observe import Key, Results, Subject, observe
+from dtfuzz.inputs.dtypes import DTYPES, identical
 
 aten = torch.ops.aten
 COPY = aten.copy.default

@@ -1,1 +1,1 @@
-"""The graph as immutable data; to and from JSON; to plain Python source."""
+"""The program as data."""

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from dtfuzz.model.verdict import Evidence
 from dtfuzz.program import edit
 from dtfuzz.program.dtypes import Number
 from dtfuzz.program.graph import Domain, Layout, Program, Shape, Tensor
 from dtfuzz.program.value_classes import class_of, classes_of
+from dtfuzz.results.verdict import Evidence
 
 _SMALL = 2  # a window keeps two elements, so that a reduction still has something to combine
 

@@ -3,40 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from typing import TypeVar
 
-from dtfuzz.model.triggers import Tensors
-from dtfuzz.model.verdict import Judgement, Kind, Part
-from dtfuzz.program import codec, edit, source
-from dtfuzz.program.graph import Form, Node, Program
+from dtfuzz.program import codec, edit
+from dtfuzz.program.graph import Form, Program
 from dtfuzz.reduce import data, simplify, structure
-from dtfuzz.reduce.order import OBSERVER, TAIL, VECTOR, complexity
+from dtfuzz.reduce.failure import Failure
+from dtfuzz.reduce.order import TAIL, VECTOR, complexity
 from dtfuzz.reduce.simplify import Edit
+from dtfuzz.results.verdict import Kind, Part
 
 T = TypeVar("T")
 SHORT = 4  # nodes
 SHAPE_ROUNDS = 3
 MAX_ROUNDS = 4  # of each phase; what is left after that only makes a reproducer a little longer
-
-
-@dataclass(frozen=True)
-class Failure:
-    program: Program
-    judgement: Judgement
-    tensors: Tensors  # eager's value for each input and node
-    kernels: tuple[str, ...] = ()
-    aten_ops: tuple[str, ...] = ()
-
-    @property
-    def culprit(self) -> Node:
-        """The node that goes wrong: the last one, unless that only reads another's result."""
-        *rest, last = self.program.nodes
-        if self.judgement.kind is Kind.SCALAR_ROUNDING and (place := self.judgement.source):
-            line = source.function(self.program).splitlines()[int(place.rpartition(":")[2]) - 1]
-            return next((node for node in rest if node.name == line.split()[0]), last)
-        return rest[-1] if rest and last.op == OBSERVER else last
 
 
 # Yields candidates, and is sent the failure of each, or None for one that does not fail.

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from dtfuzz.model.triggers import Tensors
 from dtfuzz.ops import CATALOGUE
 from dtfuzz.program import edit
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Form, Literal, Node, Operand, Program, Ref, Tensor
 from dtfuzz.reduce.order import CONSTANT, OBSERVER, PRODUCER
+from dtfuzz.results.triggers import Tensors
 
 
 def keeping(program: Program, names: Collection[str], tensors: Tensors) -> Program | None:

@@ -6,13 +6,13 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from dtfuzz.model.finding import Case
 from dtfuzz.program.source import INDENT
 from dtfuzz.report import history, reproducer, suspects, witness
 from dtfuzz.report.harness import needs
 from dtfuzz.report.minimal import minimal_script
 from dtfuzz.report.table import clipped, table
 from dtfuzz.report.text import moment, one_line
+from dtfuzz.results.finding import Case
 from dtfuzz.store.findings import Finding, Status, Summary
 
 TITLE_WIDTH = 120  # three lines of the table at most; `triage show` has the rest

@@ -6,15 +6,15 @@ import subprocess
 import tempfile
 from collections.abc import Iterable
 
-from dtfuzz.errors import UserError
-from dtfuzz.model.finding import Replay
-from dtfuzz.model.target import TargetName
-from dtfuzz.model.verdict import Blame, Kind
+from dtfuzz.errors import UserError, last_line
 from dtfuzz.report import detail, history, witness
 from dtfuzz.report.harness import module, needs
 from dtfuzz.report.minimal import has_baseline, minimal_script
-from dtfuzz.report.replay import environ_for, last_line
+from dtfuzz.report.runner import environ_for
 from dtfuzz.report.text import code_block, code_span
+from dtfuzz.results.finding import Replay
+from dtfuzz.results.target import TargetName
+from dtfuzz.results.verdict import Blame, Kind
 from dtfuzz.store.findings import Finding, Status
 
 COLLECT_ENV_SECONDS = 120

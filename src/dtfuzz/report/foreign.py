@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dtfuzz.model.target import TargetName
 from dtfuzz.ops import FAMILIES
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Literal, Program
 from dtfuzz.program.source import INDENT
 from dtfuzz.report.helion_plan import Loop, plan
+from dtfuzz.results.target import TargetName
 
 _IMPORTS = "import helion\nimport helion.language as hl\n"
 # Sixteen rows are the fewest that tl.dot takes. Helion would otherwise multiply fp32 in TF32.

@@ -10,14 +10,14 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from dtfuzz.model.finding import Case, Environment, Setting
-from dtfuzz.model.target import INDUCTOR, TargetName
-from dtfuzz.model.verdict import Part
 from dtfuzz.program import source
 from dtfuzz.report import foreign
 from dtfuzz.report.helion_plan import DoesNotFit
 from dtfuzz.report.text import SETTING_KEY
 from dtfuzz.report.witness import differentiated, witness
+from dtfuzz.results.finding import Case, Environment, Setting
+from dtfuzz.results.target import INDUCTOR, TargetName
+from dtfuzz.results.verdict import Part
 from dtfuzz.store.records import Damaged
 
 AOTI = "aoti"

@@ -7,8 +7,8 @@ from enum import StrEnum
 
 from packaging.version import Version
 
-from dtfuzz.model.finding import Replay
 from dtfuzz.report.harness import needs
+from dtfuzz.results.finding import Replay
 from dtfuzz.store.findings import Finding, Status
 
 

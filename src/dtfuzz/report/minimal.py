@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from dtfuzz.model.finding import Case
-from dtfuzz.model.verdict import Evidence, Kind
 from dtfuzz.program import source
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Literal, Operand, Program, Role
 from dtfuzz.report import witness
 from dtfuzz.report.harness import Harness, harness, module, portable, suite
+from dtfuzz.results.finding import Case
+from dtfuzz.results.verdict import Evidence, Kind
 from dtfuzz.store.findings import Finding
 
 _WIDEN = """\

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from dtfuzz.model.finding import Case, Setting
-from dtfuzz.model.verdict import Kind
 from dtfuzz.program import source
 from dtfuzz.report import witness
 from dtfuzz.report.harness import Harness, harness, module, needs, portable, suite
 from dtfuzz.report.runner import CANNOT_RUN, GONE, PRESENT, TIMEOUT
 from dtfuzz.report.text import comment
+from dtfuzz.results.finding import Case, Setting
+from dtfuzz.results.verdict import Kind
 from dtfuzz.store.findings import Finding
 
 MARKER = '"""Written by dtfuzz.'  # how every exported file starts

@@ -34,6 +34,12 @@ class CannotStart(Exception):
     """The child could not import torch, or the setup file failed."""
 
 
+def environ_for(python: str) -> dict[str, str]:
+    """Our own module paths would put our torch in place of another interpreter's."""
+    ours = () if python == sys.executable else ("PYTHONPATH", "PYTHONHOME")
+    return {name: value for name, value in os.environ.items() if name not in ours}
+
+
 class Runner:
     """A crash or a hang costs one script: the next gets a new child."""
 

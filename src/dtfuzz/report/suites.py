@@ -6,14 +6,14 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from dtfuzz.model.finding import Case
-from dtfuzz.model.verdict import Kind
 from dtfuzz.program import source
 from dtfuzz.report import runner, witness
 from dtfuzz.report.harness import Harness, harness, module, needs, portable, suite
 from dtfuzz.report.minimal import close_assertion
 from dtfuzz.report.reproducer import MARKER
 from dtfuzz.report.text import comment, one_line
+from dtfuzz.results.finding import Case
+from dtfuzz.results.verdict import Kind
 from dtfuzz.store.findings import Finding, Status
 
 NAME_WORDS = 3  # of a graph's ops, in a test's name

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from dtfuzz.model.finding import Case
-from dtfuzz.model.verdict import Kind
 from dtfuzz.program.graph import Literal
 from dtfuzz.report.text import block
+from dtfuzz.results.finding import Case
+from dtfuzz.results.verdict import Kind
 
 MARK = ">> "
 # Inductor names every value `tmpN` or `tmp_accN`, in C++, Triton and Metal alike.

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from dtfuzz.model.finding import Case
-from dtfuzz.model.verdict import Blame, Evidence, Kind, Part
 from dtfuzz.program.dtypes import Number
 from dtfuzz.program.graph import Program, Tensor
 from dtfuzz.program.source import literal
+from dtfuzz.results.finding import Case
+from dtfuzz.results.verdict import Blame, Evidence, Kind, Part
 
 # The defaults of torch.testing.assert_close, as (rtol, atol). Other dtypes are compared exactly.
 DEFAULT_TOLERANCES = {

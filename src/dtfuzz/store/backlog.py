@@ -6,7 +6,7 @@ import hashlib
 import sqlite3
 from contextlib import suppress
 
-from dtfuzz.model.finding import Hit
+from dtfuzz.results.finding import Hit
 from dtfuzz.store import records
 
 MAX_BACKLOG = 5000  # hours of reducing; beyond it, more hits of a common sort add nothing

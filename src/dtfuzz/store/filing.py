@@ -6,11 +6,11 @@ import hashlib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from dtfuzz.model.finding import Case, Replay
-from dtfuzz.model.verdict import Blame, Kind
 from dtfuzz.program import codec
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Literal, Program
+from dtfuzz.results.finding import Case, Replay
+from dtfuzz.results.verdict import Blame, Kind
 from dtfuzz.store import records
 from dtfuzz.store.findings import CASE_ORDER, CaseDetails, Status
 

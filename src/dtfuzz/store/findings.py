@@ -10,10 +10,10 @@ from itertools import islice
 from typing import Any
 
 from dtfuzz.errors import UserError
-from dtfuzz.model.finding import Case, Environment, Replay
-from dtfuzz.model.target import TargetName
-from dtfuzz.model.verdict import Blame, Judgement, Kind
 from dtfuzz.program.dtypes import DType
+from dtfuzz.results.finding import Case, Environment, Replay
+from dtfuzz.results.target import TargetName
+from dtfuzz.results.verdict import Blame, Judgement, Kind
 from dtfuzz.store import records
 
 # The first case in this order stands for its finding. Ties go to the CPU, which everyone has, and

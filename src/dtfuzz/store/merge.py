@@ -9,9 +9,9 @@ import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from dtfuzz.model.finding import Trigger
-from dtfuzz.model.verdict import Verdict
 from dtfuzz.program import codec
+from dtfuzz.results.finding import Trigger
+from dtfuzz.results.verdict import Verdict
 from dtfuzz.store import backlog, filing, marks, progress, records
 from dtfuzz.store.corpus import list_corpus
 from dtfuzz.store.findings import Filter, Finding, Status, Summary, list_findings, load_finding

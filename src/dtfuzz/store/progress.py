@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from itertools import product
 
-from dtfuzz.model.finding import Environment
-from dtfuzz.model.verdict import Verdict
+from dtfuzz.results.finding import Environment
+from dtfuzz.results.verdict import Verdict
 from dtfuzz.store import records
 from dtfuzz.store.findings import Status
 

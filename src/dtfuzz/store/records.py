@@ -11,9 +11,9 @@ from types import UnionType
 from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 from dtfuzz.errors import UserError
-from dtfuzz.model.target import TargetName
 from dtfuzz.program import codec
 from dtfuzz.program.graph import Program
+from dtfuzz.results.target import TargetName
 
 T = TypeVar("T")
 E = TypeVar("E", bound=StrEnum)

@@ -13,11 +13,11 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Self
 
-from dtfuzz.model.finding import Case, Environment, Hit, Trigger
-from dtfuzz.model.messages import GraphResult
-from dtfuzz.model.verdict import Verdict
 from dtfuzz.program import codec
 from dtfuzz.program.graph import Program
+from dtfuzz.results.finding import Case, Environment, Hit, Trigger
+from dtfuzz.results.outcome import GraphResult
+from dtfuzz.results.verdict import Verdict
 from dtfuzz.store import backlog, connection, filing, lock, progress, records
 from dtfuzz.store.corpus import CorpusEntry, list_corpus
 from dtfuzz.store.findings import Status

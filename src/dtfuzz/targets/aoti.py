@@ -16,9 +16,9 @@ from typing import IO, Any, TypeVar
 import torch
 import torch._inductor
 
-from dtfuzz.model.messages import Scope
-from dtfuzz.model.target import TargetName
 from dtfuzz.program.graph import Mode
+from dtfuzz.program.scope import Scope
+from dtfuzz.results.target import TargetName
 from dtfuzz.targets import aoti_library, aoti_source
 from dtfuzz.targets.aoti_export import Export, call_key, export_calls
 from dtfuzz.targets.base import Function, Lowered, Target, Unit, Unsupported

@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dtfuzz.model.messages import Scope
-from dtfuzz.model.target import TargetName
 from dtfuzz.program.graph import Program
+from dtfuzz.program.scope import Scope
+from dtfuzz.results.target import TargetName
 
 Function = Callable[..., Any]
 

@@ -17,11 +17,11 @@ from torch._dynamo.utils import counters
 from torch.utils._pytree import tree_leaves
 
 from dtfuzz.errors import UserError
-from dtfuzz.model.messages import Scope
-from dtfuzz.model.target import TargetName
-from dtfuzz.model.verdict import Judgement, Kind, bug, unjudged
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Mode
+from dtfuzz.program.scope import Scope
+from dtfuzz.results.target import TargetName
+from dtfuzz.results.verdict import Judgement, Kind, bug, unjudged
 from dtfuzz.targets.base import (
     CompileFailure,
     Function,

@@ -15,13 +15,13 @@ from types import ModuleType
 from typing import Any
 
 from dtfuzz.errors import UserError
-from dtfuzz.model.messages import Scope
-from dtfuzz.model.target import TargetName
 from dtfuzz.program.graph import Mode
+from dtfuzz.program.scope import Scope
 from dtfuzz.program.source import imports
 from dtfuzz.report import helion_ops
 from dtfuzz.report.foreign import helion_source
 from dtfuzz.report.helion_plan import DoesNotFit
+from dtfuzz.results.target import TargetName
 from dtfuzz.targets.base import (
     CompileFailure,
     Function,

@@ -16,8 +16,8 @@ import torch._inductor.config
 from torch._inductor.async_compile import AsyncCompile
 
 from dtfuzz.errors import UserError
-from dtfuzz.model.messages import Scope
-from dtfuzz.model.target import TargetName
+from dtfuzz.program.scope import Scope
+from dtfuzz.results.target import TargetName
 from dtfuzz.targets import cpp_batch, libdevice, triton_launch
 from dtfuzz.targets.base import Function, Lowered, Target, Unit
 from dtfuzz.targets.dynamo import narrow_to_device, prime

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 import torch
 
 from dtfuzz.errors import UserError
-from dtfuzz.model.messages import Scope
-from dtfuzz.model.target import TargetName
 from dtfuzz.program.graph import Mode
+from dtfuzz.program.scope import Scope
+from dtfuzz.results.target import TargetName
 from dtfuzz.targets import metal_source
 from dtfuzz.targets.base import CompileFailure, Lowered, MachineFault, Target, Unit
 from dtfuzz.targets.dynamo import narrow_to_device

@@ -8,7 +8,7 @@ from importlib import import_module
 import torch
 
 from dtfuzz.errors import UserError
-from dtfuzz.model.target import INDUCTOR, TargetName
+from dtfuzz.results.target import INDUCTOR, TargetName
 from dtfuzz.targets.base import Target
 
 # Imported only when asked for, since some need optional packages.

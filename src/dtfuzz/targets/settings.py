@@ -22,8 +22,8 @@ from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 
 from dtfuzz.errors import UserError
 from dtfuzz.kernels.signature import digest
-from dtfuzz.model.finding import Setting
-from dtfuzz.model.target import INDUCTOR
+from dtfuzz.results.finding import Setting
+from dtfuzz.results.target import INDUCTOR
 from dtfuzz.targets.base import CompileFailure, MachineFault, Target, Unit
 from dtfuzz.targets.inductor import require_cpp_compiler
 

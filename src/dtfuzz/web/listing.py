@@ -10,10 +10,10 @@ from typing import TypeVar
 from flask import abort, request
 
 from dtfuzz.errors import UserError
-from dtfuzz.model.target import TargetName
-from dtfuzz.model.verdict import Kind
 from dtfuzz.ops import FAMILIES
 from dtfuzz.program.dtypes import DType
+from dtfuzz.results.target import TargetName
+from dtfuzz.results.verdict import Kind
 from dtfuzz.store import findings, progress
 from dtfuzz.store.findings import UNRESOLVED, Filter, Status, Summary
 from dtfuzz.web.snapshot import snapshot

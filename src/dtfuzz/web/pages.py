@@ -6,12 +6,12 @@ import re
 
 from flask import Blueprint, Response, render_template, request, url_for
 
-from dtfuzz.model.verdict import Kind, Verdict
 from dtfuzz.ops import CATALOGUE, FAMILIES
 from dtfuzz.program.dtypes import DType
 from dtfuzz.report import detail, history, reproducer, suspects
 from dtfuzz.report.harness import needs
 from dtfuzz.report.minimal import minimal_script
+from dtfuzz.results.verdict import Kind, Verdict
 from dtfuzz.store import growth, progress
 from dtfuzz.store.findings import Status, list_findings
 from dtfuzz.web import charts, heatmap

@@ -1,0 +1,48 @@
+"""Turn case files into programs. The files run in a child process; this one needs no torch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from dtfuzz.program.graph import Program
+from dtfuzz.sandbox.child import START_TIMEOUT, Child, Gone
+
+DEFAULT_TIMEOUT = 60.0  # seconds for one file, which only runs in eager
+
+
+@dataclass(frozen=True)
+class Imported:
+    path: Path
+    program: Program | None = None
+    skipped_ops: tuple[str, ...] = ()  # calls that were cut out, their results becoming inputs
+    report: str | None = None  # the upstream issue that the docstring names
+    error: str | None = None  # why there is no program
+
+
+def seed_files() -> list[Path]:
+    package = Path(__file__).parents[1]
+    shipped, checkout = package / "seeds", package.parents[1] / "seeds"
+    return sorted((shipped if shipped.is_dir() else checkout).glob("*.py"))
+
+
+def import_cases(paths: Sequence[Path], timeout: float = DEFAULT_TIMEOUT) -> list[Imported]:
+    """At least one entry for each path, in order: a suite or a script may give several."""
+    imported: list[Imported] = []
+    waiting = list(reversed(paths))
+    while waiting:
+        with closing(Child("dtfuzz.capture.convert:serve")) as child:
+            try:
+                child.receive(START_TIMEOUT)
+                while waiting:
+                    child.send(waiting[-1].absolute())
+                    found = child.receive(timeout)
+                    path = waiting.pop()
+                    imported += (Imported(path, *fields) for fields in found)
+            except TimeoutError:
+                imported.append(Imported(waiting.pop(), error=f"it ran for over {timeout:g} s"))
+            except Gone as gone:
+                imported.append(Imported(waiting.pop(), error=f"it ended its process: {gone}"))
+    return imported

@@ -1,0 +1,1 @@
+"""Turn a user's code into programs."""

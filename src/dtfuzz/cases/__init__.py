@@ -1,1 +1,0 @@
-"""Load users' files, in a child process; judge them, or turn them into programs."""

@@ -1,0 +1,80 @@
+"""The ways that `check` compiles: for a target that it is given, or as a script asked."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from dtfuzz.capture.calls import tensors_in
+from dtfuzz.capture.intercept import AOTI, Compilation, Function
+from dtfuzz.capture.repeatable import Arguments
+from dtfuzz.checking.checker import Compiler
+from dtfuzz.results.target import INDUCTOR, TargetName
+from dtfuzz.targets import registry
+from dtfuzz.targets.base import Lowered, Target, Unit
+from dtfuzz.targets.dynamo import DynamoTarget, prime
+from dtfuzz.targets.inductor import InductorTarget
+
+
+def for_target(target: Target, unit: Unit) -> Compiler:
+    """The unit's `calls` are made first, before the one that is judged."""
+
+    def build(args: tuple[Any, ...]) -> Function | None:
+        whole = Unit(unit.fn, [*unit.calls, args], unit.dynamic, unit.options, unit.program)
+        lowered = target.lower(whole)
+        target.link()
+        return lowered.load()
+
+    return Compiler(
+        name=str(target.name),
+        build=build,
+        probe_target=functools.cache(lambda: registry.resolve(target.name, fast=True)),
+        dynamic=unit.dynamic,
+        options=unit.options,
+        through_dynamo=isinstance(target, InductorTarget | DynamoTarget),
+    )
+
+
+def for_script(compilation: Compilation, compiled: Function, name: TargetName) -> Compiler:
+    def probe_target() -> Target:
+        if compilation.backend in (INDUCTOR, AOTI):
+            return registry.resolve(name, fast=True)
+        return _ScriptBackend(name, compilation.backend)
+
+    return Compiler(
+        name=str(name),
+        build=lambda args: compiled,
+        probe_target=functools.cache(probe_target),
+        dynamic=compilation.dynamic,
+        options=compilation.options,
+        through_dynamo=compilation.backend != AOTI,
+    )
+
+
+def target_of(compilation: Compilation, arguments: Arguments) -> TargetName:
+    owner = getattr(compilation.fn, "__self__", compilation.fn)
+    held = list(owner.parameters()) if isinstance(owner, torch.nn.Module) else []
+    devices = (t.device for t in (*tensors_in(arguments), *held) if not t.is_cpu)
+    device = next(devices, torch.get_default_device())
+    backend = compilation.backend
+    label = backend if isinstance(backend, str) else getattr(backend, "__name__", "custom")
+    return TargetName(label, device.type, device.index or None)
+
+
+class _ScriptBackend(Target):
+    """A back end that may be a function of the script's, known by no name."""
+
+    def __init__(self, name: TargetName, backend: str | Callable[..., Any]) -> None:
+        super().__init__(name, fast=False)
+        self._backend = backend
+
+    def lower(self, unit: Unit) -> Lowered:
+        options = dict(unit.options) or None
+        compiled = torch.compile(
+            unit.fn, backend=self._backend, dynamic=unit.dynamic, options=options
+        )
+        prime(compiled, unit)
+        return Lowered((), lambda: compiled)

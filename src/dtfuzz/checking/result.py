@@ -1,0 +1,71 @@
+"""What `check` says of one compiled call, and what its child process tells its parent."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+from dtfuzz.results.finding import Setup
+from dtfuzz.results.verdict import Blame, Evidence, Judgement, Kind, Verdict
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """The verdict on one call of a compiled function. A field that does not apply is None."""
+
+    file: str | None
+    call: int | None  # which of a script's compiled calls, from 1
+    target: str | None
+    verdict: Verdict
+    kind: Kind | None = None
+    blame: Blame | None = None
+    op: str | None = None  # the first op that goes wrong
+    source: str | None = None  # its file:line
+    reason: str | None = None
+    where: str | None = None  # the result that is wrong, such as "the gradient of argument 0"
+    evidence: Evidence | None = None
+
+    @property
+    def is_bug(self) -> bool:
+        return self.verdict is Verdict.BUG
+
+    @classmethod
+    def of(
+        cls, judgement: Judgement, target: str | None, call: int | None, where: str | None = None
+    ) -> CheckResult:
+        j = judgement
+        facts = (j.verdict, j.kind, j.blame, j.op, j.source, j.reason)
+        return cls(None, call, target, *facts, where, j.evidence)
+
+
+class Phase(Enum):
+    """Whose code is running, and so who is to blame if the process dies or hangs."""
+
+    FILE = "in the file's own code"
+    EAGER = "in eager"
+    COMPILING = "while compiling"
+    RUNNING = "in compiled code"
+    JUDGING = "while judging"
+
+
+@dataclass(frozen=True)
+class Activity:
+    stage: Phase
+    target: str | None = None
+    call: int | None = None
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """The op to name, should the process now die or hang."""
+
+    op: str | None = None
+    source: str | None = None
+
+
+@dataclass(frozen=True)
+class CheckRequest:
+    setup: Setup | None
+    target: str | None  # for a case file; a script makes its own choice
+    # After a crash or a hang: judge nothing, but find the op that causes it in this call.
+    autopsy: Activity | None = None

@@ -1,0 +1,99 @@
+"""The child process that judges one file."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import torch
+
+from dtfuzz.capture import convert, loading
+from dtfuzz.capture.files import BadFile, Source
+from dtfuzz.capture.loading import CaseFile
+from dtfuzz.checking import compilers, scripts
+from dtfuzz.checking.checker import Checker
+from dtfuzz.checking.result import CheckRequest
+from dtfuzz.errors import UserError
+from dtfuzz.program.graph import Program
+from dtfuzz.results.finding import Setup
+from dtfuzz.results.target import TargetName
+from dtfuzz.results.verdict import unjudged
+from dtfuzz.targets import registry, settings
+from dtfuzz.targets.base import Unit
+from dtfuzz.targets.watch import watching
+
+_TAKE_PROGRAMS = ("helion",)  # back ends that render a program, and cannot read a function
+
+
+def survey(connection: Any, setup: Setup | None, targets: tuple[str, ...] | None) -> None:
+    """Send the targets, all usable, or why not. Empty means the default, and None no target."""
+    try:
+        _start(setup)
+        names = () if targets is None else targets or registry.present()
+        for name in names:
+            registry.resolve(TargetName.parse(name), fast=False)
+        connection.send(names)
+    except UserError as error:
+        connection.send(error)
+
+
+def check(connection: Any, source: Source, request: CheckRequest) -> None:
+    """Send progress and verdicts, then None."""
+    _start(request.setup)
+    process = os.getpid()
+    # A process that the file forks shares the connection, but must not speak on it.
+    checker = Checker(lambda message: connection.send(message) if os.getpid() == process else None)
+    with watching(checker.watch):
+        if request.target is None:
+            scripts.run(source, checker, request.autopsy)
+        else:
+            _check_case(source, request, TargetName.parse(request.target), checker)
+    connection.send(None)
+
+
+def _start(setup: Setup | None) -> None:
+    threads = torch.get_num_threads()
+    settings.configure(None)
+    torch.set_num_threads(threads)  # nothing forks from here on
+    if setup is not None:
+        loading.apply_setup(setup)
+
+
+def _check_case(source: Source, request: CheckRequest, name: TargetName, checker: Checker) -> None:
+    checker.begin(str(name), None)
+    try:
+        target = registry.resolve(name, fast=False)
+        case = CaseFile.of(loading.execute(source, as_main=False))
+        _check_options(case)
+        program = _program(case, source) if name.backend in _TAKE_PROGRAMS else None
+        args, earlier = case.inputs(target.device), case.earlier_inputs(target.device)
+    except (Exception, SystemExit) as error:
+        checker.announce(unjudged(loading.cause(error, source.path)))
+        return
+    calls = [] if earlier is None else [earlier]
+    compiler = compilers.for_target(
+        target, Unit(case.fn, calls, case.dynamic, case.options, program)
+    )
+    if request.autopsy:
+        checker.autopsy(case.fn, (args, {}), compiler)
+    else:
+        checker.judge(case.fn, (args, {}), compiler, (case.random_incoming_grad,))
+
+
+def _check_options(case: CaseFile) -> None:
+    try:
+        settings.checked_options(case.options.items())
+    except UserError as error:
+        raise BadFile(str(error).replace("--inductor", "OPTIONS", 1)) from error
+
+
+def _program(case: CaseFile, source: Source) -> Program:
+    definition = convert.definition_of(case.fn, source.text)
+    program, skipped = convert.from_case(case, definition, keep_arguments=True)
+    if skipped:
+        raise BadFile(f"the target takes only ops of the catalogue, not {', '.join(skipped)}")
+    if len(program.arguments) != len(case.inputs("cpu")) or (
+        program.captured and not isinstance(case.fn, torch.nn.Module)
+    ):
+        raise BadFile("the target takes only a function whose tensors are all its arguments")
+    return program

@@ -1,0 +1,183 @@
+"""Judge files, each in a child process of its own, and rule on the ones that die or hang."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from dtfuzz.capture import files
+from dtfuzz.capture.files import BadFile, Source
+from dtfuzz.checking.result import Activity, CheckRequest, CheckResult, Phase, Suspect
+from dtfuzz.errors import UserError
+from dtfuzz.results.finding import Setup
+from dtfuzz.results.verdict import Judgement, Kind, bug, unjudged
+from dtfuzz.sandbox.child import FAULTS, START_TIMEOUT, Child, Gone
+
+# Compiled code that is running when time is up has hung only if it has had this long.
+HANG_SECONDS = 3.0
+HANG_FACTOR = 20  # times what eager took
+
+
+def check_files(
+    paths: Sequence[Path],
+    targets: Sequence[str],
+    setup: Setup | None,
+    timeout: float,
+    workers: int,
+) -> Generator[list[CheckResult], None, None]:
+    """The verdicts by file and target, in order. Raises UserError for a bad target or setup."""
+    sources = [_read(path) for path in paths]
+    needs_targets = bool(targets) or any(isinstance(s, Source) and s.is_case for s in sources)
+    supervisor = _Supervisor(timeout)
+    if setup or needs_targets:
+        targets = supervisor.survey(setup, tuple(targets) if needs_targets else None)
+    jobs = [
+        (path, source, CheckRequest(setup, target))
+        for path, source in zip(paths, sources, strict=True)
+        for target in (targets if isinstance(source, Source) and source.is_case else [None])
+    ]
+    pool = ThreadPoolExecutor(workers)
+    try:
+        yield from pool.map(lambda job: supervisor.check(*job), jobs)
+    finally:
+        supervisor.stop()
+        pool.shutdown(cancel_futures=True)
+
+
+def _read(path: Path) -> Source | BadFile:
+    try:
+        return files.read(path)
+    except BadFile as error:
+        return error
+
+
+@dataclass
+class _Transcript:
+    """What one child has said."""
+
+    results: dict[int | None, CheckResult] = field(default_factory=dict)
+    suspect: Suspect = field(default_factory=Suspect)
+    progress: Activity = field(default_factory=lambda: Activity(Phase.FILE))
+    since: float = field(default_factory=time.monotonic)
+    eager_seconds: float = 0.0
+
+    def hear(self, message: object) -> None:
+        if isinstance(message, CheckResult):
+            self.results[message.call] = message
+        elif isinstance(message, Suspect):
+            self.suspect = message
+        elif isinstance(message, Activity):
+            now = time.monotonic()
+            if self.progress.stage is Phase.EAGER:
+                self.eager_seconds = max(self.eager_seconds, now - self.since)
+            self.progress, self.since = message, now
+
+    @property
+    def hung_at(self) -> float:
+        if self.progress.stage is not Phase.RUNNING:
+            return float("inf")
+        return self.since + max(HANG_SECONDS, HANG_FACTOR * self.eager_seconds)
+
+
+class _Supervisor:
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._children: set[Child] = set()
+        self._stopped = threading.Event()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        for child in list(self._children):
+            child.kill()
+
+    def survey(self, setup: Setup | None, targets: tuple[str, ...] | None) -> tuple[str, ...]:
+        with self._child("survey", setup, targets) as child:
+            culprit = f"--setup {setup.name}" if setup else "starting torch"
+            try:
+                answer: tuple[str, ...] | UserError = child.receive(START_TIMEOUT)
+            except Gone as gone:
+                raise UserError(f"{culprit} ended the process: {gone}") from gone
+            except TimeoutError as error:
+                raise UserError(f"{culprit} took over {START_TIMEOUT:g} s") from error
+        if isinstance(answer, UserError):
+            raise answer
+        return answer
+
+    def check(
+        self, path: Path, source: Source | BadFile, request: CheckRequest
+    ) -> list[CheckResult]:
+        if isinstance(source, BadFile):
+            return [replace(CheckResult.of(unjudged(str(source)), None, None), file=str(path))]
+        story, ending = self._follow(source, request)
+        results, progress = story.results, story.progress
+        if ending is not None:
+            earlier = results.get(progress.call)
+            if ending.is_bug and not (earlier and earlier.is_bug):
+                ending = self._located(ending, source, replace(request, autopsy=progress))
+                results[progress.call] = CheckResult.of(ending, progress.target, progress.call)
+            elif earlier is None:
+                target = progress.target or request.target
+                results[progress.call] = CheckResult.of(ending, target, progress.call)
+            elif not source.is_case:
+                cut_short = unjudged(
+                    f"the script stops after call {progress.call}: {ending.reason}"
+                )
+                results.setdefault(None, CheckResult.of(cut_short, None, None))
+        return [_as_named(result, path, source) for result in results.values()]
+
+    def _located(self, ending: Judgement, source: Source, request: CheckRequest) -> Judgement:
+        story, again = self._follow(source, request)
+        if again is not None and again.kind is not ending.kind:
+            return ending
+        return replace(ending, op=story.suspect.op, source=story.suspect.source)
+
+    def _follow(
+        self, source: Source, request: CheckRequest
+    ) -> tuple[_Transcript, Judgement | None]:
+        """What a child said, and the verdict on its end unless that was the proper one."""
+        with self._child("check", source, request) as child:
+            story, deadline = _Transcript(), time.monotonic() + self._timeout
+            try:
+                while True:
+                    limit = min(deadline, story.hung_at) if request.autopsy else deadline
+                    if (left := limit - time.monotonic()) <= 0:
+                        raise TimeoutError
+                    if (message := child.receive(left)) is None:
+                        return story, None
+                    story.hear(message)
+            except Gone as gone:
+                reason = f"{gone} {story.progress.stage.value}"
+                is_compilers = story.progress.stage in (Phase.COMPILING, Phase.RUNNING)
+                if is_compilers and -gone.code in FAULTS:
+                    return story, bug(Kind.CRASH, reason)
+                return story, unjudged(f"the process ended: {reason}")
+            except TimeoutError:
+                if (now := time.monotonic()) >= story.hung_at:
+                    reason = f"compiled code was still running after {now - story.since:.0f} s"
+                    return story, bug(Kind.TIMEOUT, reason)
+                stage = story.progress.stage.value
+                return story, unjudged(f"the --timeout of {self._timeout:g} s ran out {stage}")
+
+    @contextlib.contextmanager
+    def _child(self, entry: str, *args: Any) -> Iterator[Child]:
+        with contextlib.closing(Child(f"dtfuzz.checking.runner:{entry}", *args)) as child:
+            self._children.add(child)
+            try:
+                if self._stopped.is_set():
+                    child.kill()
+                yield child
+            finally:
+                self._children.discard(child)
+
+
+def _as_named(result: CheckResult, path: Path, source: Source) -> CheckResult:
+    """With the file called what the user called it."""
+    file, colon, line = (result.source or "").rpartition(":")
+    place = f"{path}{colon}{line}" if file == source.path else result.source
+    return replace(result, file=str(path), source=place)

@@ -1,0 +1,1 @@
+"""Turn a hit into a finding."""

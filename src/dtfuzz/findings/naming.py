@@ -1,0 +1,189 @@
+"""From a reduced failure to a case: its triggers, title and rank."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import replace
+
+from dtfuzz.findings.signing import signatures
+from dtfuzz.ops import CATALOGUE, spec
+from dtfuzz.program.dtypes import DType
+from dtfuzz.program.graph import Literal, Mode, Node, Operand, Program, Scalar
+from dtfuzz.program.value_classes import HUGE, SPECIAL, TINY
+from dtfuzz.reduce.failure import Failure
+from dtfuzz.reduce.order import PRODUCER
+from dtfuzz.results import triggers
+from dtfuzz.results.finding import Case, Trigger
+from dtfuzz.results.verdict import Blame, Judgement, Kind, Part
+
+# Lower is more serious: silent wrong values on ordinary inputs first, signed zeros last.
+_SEVERITY = {
+    Kind.VALUE: 10,
+    Kind.DTYPE: 30,
+    Kind.SHAPE: 30,
+    Kind.CRASH: 40,
+    Kind.TIMEOUT: 40,
+    Kind.COMPILE_ERROR: 50,
+    Kind.SCALAR_ROUNDING: 60,
+    Kind.SPECIAL_VALUE: 70,
+    Kind.MISSING_ERROR: 80,
+    Kind.ACCURACY: 95,
+}
+_FLIPPED_BRANCH, _EXTREME_INPUTS, _SIGNED_ZERO = 20, 35, 90
+_TITLE_DIGITS = (6, 9)  # the second tells any two fp32 numbers apart
+_SHORT_NAMES = {dtype.torch_name: dtype.value for dtype in DType}
+
+
+def make_case(target: str, failure: Failure, setup_digest: str | None) -> Case:
+    judgement = _located(failure)
+    failure = replace(failure, judgement=judgement)
+    return Case(
+        target,
+        failure.program,
+        judgement,
+        _title(failure),
+        _severity(failure),
+        signatures(target, failure, setup_digest),
+        "\n".join(failure.kernels),
+        failure.aten_ops,
+    )
+
+
+def make_trigger(target: str, use: Failure, reduced: Failure) -> Trigger:
+    """The operand kinds of `use`, with only the values and traits that `reduced` still needs."""
+    node, final = use.culprit, reduced.culprit
+    types = triggers.types_of(use.tensors)
+    needs = triggers.traits(reduced.program, final, triggers.types_of(reduced.tensors))
+    needs -= {f"reads {PRODUCER}"}  # it stands for any producer
+    assert use.judgement.kind
+    is_scalar = use.judgement.kind is Kind.SCALAR_ROUNDING
+    return Trigger(
+        target,
+        use.judgement.kind.family,
+        triggers.plain_op(node),
+        triggers.operand_kinds(use.program, node, types),
+        reduced.program.backward,
+        frozenset() if is_scalar else triggers.value_classes(final, reduced.tensors),
+        frozenset() if is_scalar else needs,
+    )
+
+
+def _classes(failure: Failure) -> frozenset[str]:
+    return frozenset().union(
+        *(triggers.value_classes(n, failure.tensors) for n in failure.program.nodes)
+    )
+
+
+def _located(failure: Failure) -> Judgement:
+    judgement, node = failure.judgement, failure.culprit
+    if judgement.kind is Kind.VALUE and (
+        _classes(failure) & SPECIAL or _has_special_scalar(failure)
+    ):
+        judgement = replace(judgement, kind=Kind.SPECIAL_VALUE)
+    if judgement.op is None:
+        only = failure.aten_ops[0] if len(failure.aten_ops) == 1 else triggers.plain_op(node)
+        judgement = replace(judgement, op=only)
+    operands = [_single_value(failure, arg) for arg in _operands(node)]
+    if judgement.evidence and None not in operands:
+        values = tuple(value for value in operands if value is not None)
+        judgement = replace(judgement, evidence=replace(judgement.evidence, operands=values))
+    return judgement
+
+
+def _has_special_scalar(failure: Failure) -> bool:
+    values = (
+        _single_value(failure, arg) for node in failure.program.nodes for arg in _operands(node)
+    )
+    return any(value is not None and not math.isfinite(value) for value in values)
+
+
+def _operands(node: Node) -> list[Operand]:
+    pairs = zip(CATALOGUE[node.op].slots, node.args, strict=False)
+    shape_only = CATALOGUE[node.op].family == "constructor"
+    kinds = spec.Num if shape_only else spec.Lead | spec.Other | spec.Num
+    return [arg for slot, arg in pairs if isinstance(slot, kinds)]
+
+
+def _single_value(failure: Failure, arg: Operand) -> bool | int | float | None:
+    if isinstance(arg, Literal):
+        return arg.value if isinstance(arg.value, int | float) else None
+    if arg.name in failure.tensors:
+        values = failure.tensors[arg.name].values
+        return values[0] if len(set(map(repr, values))) == 1 else None
+    return next(
+        (i.value for i in failure.program.inputs if isinstance(i, Scalar) and i.name == arg.name),
+        None,
+    )
+
+
+def _severity(failure: Failure) -> int:
+    judgement, evidence = failure.judgement, failure.judgement.evidence
+    assert judgement.kind
+    if evidence and evidence.eager is not None and evidence.compiled is not None:
+        if judgement.is_signed_zero:
+            return _SIGNED_ZERO
+        is_discrete = not isinstance(evidence.eager, float) or evidence.part is Part.GRADIENT
+        if judgement.kind is Kind.SCALAR_ROUNDING and is_discrete:
+            return _FLIPPED_BRANCH
+    if judgement.kind is Kind.VALUE and _classes(failure) & {HUGE, TINY}:
+        return _EXTREME_INPUTS
+    return _SEVERITY[judgement.kind]
+
+
+def _title(failure: Failure) -> str:
+    program = failure.program
+    modes = [m.value for m in program.modes if m not in (Mode.FORWARD, Mode.BACKWARD)]
+    evidence = failure.judgement.evidence
+    is_gradient = evidence.part is Part.GRADIENT if evidence else program.backward
+    read = {name for node in program.nodes for name in node.refs}
+    call = "; ".join(_call(program, node) for node in program.nodes if node.name not in read)
+    call += " backward" * is_gradient
+    return f"{call}{f' [{chr(44).join(modes)}]' if modes else ''}: {_symptom(failure.judgement)}"
+
+
+def _call(program: Program, node: Node) -> str:
+    inputs = {item.name: item for item in program.inputs}
+    nodes = {other.name: other for other in program.nodes}
+
+    def show(arg: Operand) -> str:
+        if isinstance(arg, Literal):
+            return _number(arg.value)
+        if arg.name in nodes:
+            return _call(program, nodes[arg.name])
+        item = inputs[arg.name]
+        if isinstance(item, Scalar):
+            return f"{type(item.value).__name__} arg"
+        return "0-d " * (not item.shape) + "empty " * (not item.numel) + item.dtype.value
+
+    dtypes = [a for a in node.args if isinstance(a, Literal) and isinstance(a.value, DType)]
+    name = triggers.plain_op(node) + {"in-place": "_", "out": ".out"}.get(node.form, "")
+    return f"{name}({', '.join(map(show, (*_operands(node), *dtypes)))})"
+
+
+def _number(value: object) -> str:
+    """Short, but never so short that a fraction passes for a whole number."""
+    if not isinstance(value, float):
+        return str(value)
+    texts = (f"{value:.{digits}g}" for digits in _TITLE_DIGITS)
+    return next((text for text in texts if not text.lstrip("-").isdigit()), None) or repr(value)
+
+
+def _symptom(judgement: Judgement) -> str:
+    evidence = judgement.evidence
+    reason = re.sub(r"\w+", lambda word: _SHORT_NAMES.get(word[0], word[0]), judgement.reason or "")
+    if judgement.kind is Kind.SCALAR_ROUNDING:
+        dtype = reason.partition(" to ")[2].partition(",")[0]
+        return f"scalar {'not ' * reason.startswith('eager')}rounded to {dtype}"
+    if judgement.kind is Kind.MISSING_ERROR:
+        return f"no error, where eager says {reason.partition(': ')[2]}"
+    if evidence is None or evidence.eager is None:
+        return reason
+    eager, compiled = _number(evidence.eager), _number(evidence.compiled)
+    if eager == compiled:
+        eager, compiled = repr(evidence.eager), repr(evidence.compiled)
+    at = f" at {', '.join(map(_number, evidence.operands))}" if evidence.operands else ""
+    changed = "leaves an input " if evidence.part is Part.INPUT else ""
+    if judgement.blame is Blame.EAGER:
+        return f"eager is wrong: {eager}, not {compiled}{at}"
+    return f"{changed}{compiled}, not {eager}{at and ',' + at}"

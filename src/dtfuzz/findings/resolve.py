@@ -1,0 +1,189 @@
+"""Turn a hit into cases or, where it is surely a known bug, into a count."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from dtfuzz.findings import naming, signing
+from dtfuzz.program.graph import Program
+from dtfuzz.reduce import structure
+from dtfuzz.reduce.failure import Failure
+from dtfuzz.reduce.order import OBSERVER
+from dtfuzz.reduce.search import SHORT, Search, breaks_readers, canonicalise, failing, isolate
+from dtfuzz.results import triggers
+from dtfuzz.results.finding import Case, Trigger
+from dtfuzz.results.outcome import Knowledge, Resolution
+from dtfuzz.results.verdict import Blame, Judgement, Kind
+
+Filed = tuple[Case, tuple[Trigger, ...]]
+MAX_BUGS_PER_GRAPH = 3
+_FEW_VALUES = 8
+_SMALL = 1024  # elements; a larger case is too dear to take apart
+ENOUGH_TRIGGERS = 40  # an error met in so many ways is not reduced to learn yet another
+
+
+def known_in(target: str, knowledge: Knowledge, failure: Failure) -> dict[str, str]:
+    """The nodes that meet a known finding's trigger, each with that finding's signature."""
+    owners, kind = dict(knowledge.triggers), failure.judgement.kind
+    assert kind
+    if kind is Kind.SCALAR_ROUNDING and failure.judgement.is_in_gradient:
+        # It is the same finding as in the forward pass, but a worse variant of it.
+        owners = {trigger: owner for trigger, owner in owners.items() if trigger.backward}
+    found = triggers.suspects(owners, target, kind, failure.program, failure.tensors)
+    signature = signing.error_signature(target, failure.judgement)
+    if signature is None:
+        return {name: owners[trigger] for name, trigger in found.items()}
+    if signature not in knowledge.signatures:
+        return {}
+    culprit = failure.culprit.name
+    if kind is Kind.SCALAR_ROUNDING:
+        return {culprit: signature} if culprit in found else {}
+    is_well_known = sum(owner == signature for owner in owners.values()) >= ENOUGH_TRIGGERS
+    return dict.fromkeys(found or [culprit] * is_well_known, signature)
+
+
+def _joined(case: Case, *owners: str) -> Case:
+    """As a variant of another op's bug. Its aliases would hand that finding its own op's bugs."""
+    return replace(case, signatures=(*owners, case.signatures[0]))
+
+
+def _explains(part: Judgement, whole: Judgement) -> bool:
+    """Formulas are full of zeros whose signs are lost and never missed."""
+    assert part.kind and whole.kind
+    is_slighter = part.is_signed_zero and not whole.is_signed_zero
+    return part.kind.family is whole.kind.family and not is_slighter
+
+
+@dataclass
+class Resolver:
+    """Shared by the hits of one job, so that two hits of one new bug are reduced only once."""
+
+    target: str
+    knowledge: Knowledge
+    setup_digest: str | None
+    parts_of: Callable[[Program], Sequence[Program]]  # the ops that the compiler makes of its ops
+    _claimed: set[tuple[object, ...]] = field(default_factory=set)
+
+    def resolve(self, hit_id: int, failure: Failure, thorough: bool) -> Search[Resolution]:
+        """A `thorough` resolution reduces even a familiar hit, as a check on attribution."""
+        presumed, remainder = yield from self._attribute(failure)
+        if remainder is None and not thorough:
+            return Resolution(hit_id, attributed=presumed)
+        audited = remainder is None
+        leads = yield from self._leads(failure if audited else remainder or failure)
+        attributed, cases = [] if audited else list(presumed), []
+        for lead in leads[:MAX_BUGS_PER_GRAPH]:
+            known = known_in(self.target, self.knowledge, lead)
+            if known and not thorough:
+                attributed += list(known.values())[:1]
+            elif thorough or self._claim(lead):
+                cases += yield from self._cases(lead)
+        signatures = {signature for case, _ in cases for signature in case.signatures}
+        return Resolution(
+            hit_id,
+            tuple(cases),
+            tuple(attributed),
+            audited=audited and bool(cases),
+            misattributed=audited and bool(cases) and signatures.isdisjoint(presumed),
+            dropped=None if leads else "it did not fail again, or only in code that is never used",
+        )
+
+    def _attribute(self, failure: Failure) -> Search[tuple[tuple[str, ...], Failure | None]]:
+        """The known findings in a failure, and what still fails once their ops are taken out."""
+        known = known_in(self.target, self.knowledge, failure)
+        if not known:
+            return (), failure
+        signatures = tuple(known.values())[-1:]
+        if signing.error_signature(self.target, failure.judgement):
+            return signatures, None  # the signature itself matches, so no cure needs showing
+        left = yield from failing([structure.without(failure.program, known, failure.tensors)])
+        return ((), left[0]) if left else (signatures, None)
+
+    def _leads(self, failure: Failure) -> Search[list[Failure]]:
+        # A reader may turn a slight error into a gross one, and is still no part of the bug.
+        leads = yield from isolate(failure, partial(self._same, failure.judgement, as_clear=False))
+        if any(lead.program is failure.program and not lead.aten_ops for lead in leads):
+            # It could not be made smaller, so it has not been run again yet.
+            leads = [lead for lead in leads if lead.program is not failure.program]
+            leads += yield from failing([failure.program])
+        # An error in code whose result is never used may be optimised away with it.
+        return [
+            lead
+            for lead in leads
+            if lead.judgement.kind is not Kind.MISSING_ERROR or len(lead.program.nodes) == 1
+        ]
+
+    def _claim(self, lead: Failure) -> bool:
+        trigger = naming.make_trigger(self.target, lead, lead)
+        key = (trigger.kind, trigger.operands, lead.program.ops, lead.program.modes)
+        unclaimed = key not in self._claimed
+        self._claimed.add(key)
+        return unclaimed
+
+    def _cases(self, lead: Failure) -> Search[list[Filed]]:
+        """The lead's case, after that of the simpler op inside it if that fails by itself."""
+        same = partial(self._same, lead.judgement)
+        reduced = yield from canonicalise(lead, same, self._is_known)
+        if simpler := (yield from self._simpler(reduced)):
+            reduced = yield from canonicalise(simpler, partial(self._same, simpler.judgement))
+        case, found = self._filed(lead, reduced)
+        if signing.error_signature(self.target, reduced.judgement):
+            return [(case, found)]
+        if len(reduced.program.nodes) > 1 and reduced.judgement.is_signed_zero:
+            # Legal rounding upstream can hand a zero to an op that is known to lose its sign.
+            ops = set(map(triggers.plain_op, reduced.program.nodes))
+            for trigger, owner in self.knowledge.triggers:
+                if (
+                    (trigger.target, trigger.kind) == (self.target, Kind.VALUE)
+                    and trigger.op in ops
+                    and not trigger.traits
+                ):
+                    return [(_joined(case, owner), found)]
+        if (part := (yield from self._failing_part(reduced))) is None:
+            return [(case, found)]
+        if known := known_in(self.target, self.knowledge, part):
+            return [(_joined(case, *known.values()), found)]
+        root = self._filed(
+            part, (yield from canonicalise(part, partial(self._same, part.judgement)))
+        )
+        return [root, (_joined(case, root[0].signatures[0]), found)]
+
+    def _failing_part(self, whole: Failure) -> Search[Failure | None]:
+        """An op inside it that fails alone, on the same values and in a way that explains it."""
+        program, judgement = whole.program, whole.judgement
+        is_small = len(program.nodes) <= SHORT and all(t.numel <= _SMALL for t in program.tensors)
+        if judgement.blame is not Blame.COMPILED or not is_small:
+            return None
+        found = yield from failing(self.parts_of(program))
+        return next((part for part in found if _explains(part.judgement, judgement)), None)
+
+    def _simpler(self, reduced: Failure) -> Search[Failure | None]:
+        """In its canonical form it may need fewer ops, or a plainer reader."""
+        program, tensors = reduced.program, reduced.tensors
+        names = [node.name for node in program.nodes]
+        if len(names) == 1:
+            return None
+        candidates = [*structure.singles(program, names, tensors)]
+        if program.ops[-1] != OBSERVER:
+            plainer = structure.plainer_ops(program, tensors)
+            candidates += [other for other in plainer if other.ops[-1] == OBSERVER]
+        candidates += structure.smaller(program, tensors)
+        found = yield from failing(candidates)
+        same = partial(self._same, reduced.judgement, as_clear=False)
+        return next((other for other in found if same(other) or breaks_readers(other)), None)
+
+    def _is_known(self, failure: Failure) -> bool:
+        signatures = naming.make_case(self.target, failure, self.setup_digest).signatures
+        # Until it is pinned to one element, a failure's values would make too narrow a trigger.
+        is_small = all(len(tensor.values) <= _FEW_VALUES for tensor in failure.program.tensors)
+        return is_small and not self.knowledge.signatures.isdisjoint(signatures)
+
+    def _filed(self, lead: Failure, reduced: Failure) -> Filed:
+        uses = [reduced] + [lead] * (len(lead.program.nodes) == 1)
+        found = dict.fromkeys(naming.make_trigger(self.target, use, reduced) for use in uses)
+        return naming.make_case(self.target, reduced, self.setup_digest), tuple(found)
+
+    def _same(self, original: Judgement, other: Failure, as_clear: bool = True) -> bool:
+        return signing.is_same_failure(self.target, original, other.judgement, as_clear)

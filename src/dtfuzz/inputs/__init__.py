@@ -1,0 +1,1 @@
+"""Make tensor values."""

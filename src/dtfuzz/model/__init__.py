@@ -1,1 +1,0 @@
-"""Verdicts, findings, and the messages between coordinator and workers."""

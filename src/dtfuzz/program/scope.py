@@ -1,0 +1,63 @@
+"""What a campaign's programs may hold, as the narrowing flags set it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TypeVar
+
+from dtfuzz.errors import UserError
+from dtfuzz.ops import CATALOGUE, resolve
+from dtfuzz.program.dtypes import DType
+from dtfuzz.program.graph import Mode, Program
+
+E = TypeVar("E", bound=StrEnum)
+_DTYPE_NAMES = {dtype.torch_name: dtype.value for dtype in DType} | {"half": "fp16"}
+
+
+def make_scope(
+    ops: Iterable[str] = (),
+    skip_ops: Iterable[str] = (),
+    dtypes: Iterable[str] = (),
+    modes: Iterable[str] = (),
+) -> Scope:
+    skipped = set(resolve(skip_ops))
+    # Skipping an op skips its other spellings too.
+    usable = tuple(n for n, op in CATALOGUE.items() if not {n, op.same_as} & skipped)
+    asked = resolve(ops)
+    required = tuple(name for name in asked if name in usable)
+    if not usable or (asked and not required):
+        raise UserError("--skip-ops leaves no op to test")
+    names = (name.removeprefix("torch.") for name in dtypes)
+    chosen = _members(DType, (_DTYPE_NAMES.get(name, name) for name in names), "dtype")
+    return Scope(usable, required, chosen, _members(Mode, modes, "mode"))
+
+
+def admits(scope: Scope, program: Program) -> bool:
+    ops = set(program.ops)
+    if not ops <= set(scope.ops) or (scope.required and ops.isdisjoint(scope.required)):
+        return False
+    modes = set(program.modes)
+    if len(modes) > 1 and Mode.BACKWARD not in scope.modes:
+        modes.discard(Mode.FORWARD)  # `--modes dynamic` means dynamic forward graphs
+    return modes <= set(scope.modes) and all(t.dtype in scope.dtypes for t in program.tensors)
+
+
+def _members(kind: type[E], names: Iterable[str], noun: str) -> tuple[E, ...]:
+    wanted = set(names)
+    for name in sorted(wanted - set(kind)):
+        raise UserError(f"no {noun} is called {name!r}; choose from {', '.join(kind)}")
+    return tuple(member for member in kind if not wanted or member in wanted)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the generator may use."""
+
+    ops: tuple[str, ...]
+    required: tuple[str, ...] = ()  # every graph holds at least one of these
+    dtypes: tuple[DType, ...] = tuple(DType)
+    modes: tuple[Mode, ...] = tuple(Mode)
+    favours_constants: bool = False  # for a target that builds captured tensors into its code
+    mutates: bool = True  # in-place and `out=` forms

@@ -1,0 +1,1 @@
+"""Replay findings on other installs."""

@@ -1,0 +1,1 @@
+"""Verdicts as data."""

@@ -1,0 +1,1 @@
+"""Run work where a crash costs one program."""

@@ -1,0 +1,141 @@
+"""Child processes that may crash or hang, and that never outlive their parent.
+
+They are forked from one template process that has imported torch and done nothing else with it,
+so each starts clean in milliseconds and the parent need not import torch at all.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import pickle
+import resource
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import multiprocess
+import psutil
+
+CONTEXT = multiprocess.get_context("forkserver")
+CONTEXT.set_forkserver_preload(["dtfuzz.targets.template"])
+# What a kernel dies of. Any other signal came from outside, and says nothing about torch.
+FAULTS = frozenset({signal.SIGSEGV, signal.SIGFPE, signal.SIGABRT, signal.SIGILL, signal.SIGBUS})
+START_TIMEOUT = 300.0  # importing torch from a cold network file system
+_EXIT_WAIT = 5  # seconds for a process that has closed its pipe to be reaped
+_STACK_WORDS = 2**17  # CPython rounds the frame's block up to twice this, and the rest is free
+_starting = threading.Lock()
+
+
+class Gone(Exception):
+    """The child has ended. `code` is its exit status, or minus the signal that killed it."""
+
+    def __init__(self, code: int) -> None:
+        super().__init__(describe_exit(code))
+        self.code = code
+
+
+class Child:
+    def __init__(self, entry: str, *args: Any) -> None:
+        """Call `entry`, written "module:function", with a connection to this object and `args`."""
+        with _starting:
+            self._connection, theirs = CONTEXT.Pipe()
+            watched, self._lifeline = CONTEXT.Pipe(duplex=False)
+            self._process = CONTEXT.Process(target=_main, args=(entry, theirs, watched, args))
+            self._process.start()
+        theirs.close()
+        watched.close()
+        self.pid: int = self._process.pid
+
+    def send(self, message: object) -> None:
+        try:
+            # A failed `send` keeps a view of a BytesIO in its traceback, and the garbage collector
+            # of early Python 3.12 releases crashes on that.
+            self._connection.send_bytes(pickle.dumps(message))
+        except OSError:
+            raise self._gone() from None
+
+    def receive(self, timeout: float) -> Any:
+        """The next message. Raises TimeoutError, or Gone."""
+        try:
+            if self._connection.poll(timeout):
+                return self._connection.recv()
+        except (EOFError, OSError):
+            raise self._gone() from None
+        if not self._process.is_alive() and not self._connection.poll():
+            raise self._gone()  # a process that it started still holds the pipe open
+        raise TimeoutError
+
+    def memory(self) -> int:
+        """Resident bytes, less the libraries' own pages, which all processes share."""
+        with contextlib.suppress(psutil.Error):
+            memory = psutil.Process(self.pid).memory_info()
+            return memory.rss - getattr(memory, "shared", 0)
+        return 0
+
+    def kill(self) -> None:
+        """End the child and all that it has started. Safe to call from any thread."""
+        if not self._lifeline.closed:
+            for send in (os.killpg, os.kill):  # it may not have made its group yet
+                with contextlib.suppress(OSError):
+                    send(self.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        self.kill()
+        self._process.join(_EXIT_WAIT)
+        self._lifeline.close()
+        self._connection.close()
+
+    def _gone(self) -> Gone:
+        self._process.join(_EXIT_WAIT)
+        code = self._process.exitcode
+        return Gone(-signal.SIGKILL if code is None else code)
+
+
+def describe_exit(code: int) -> str:
+    return (
+        signal.Signals(-code).name
+        if -code in signal.Signals.__members__.values()
+        else f"exit {code}"
+    )
+
+
+def _main(entry: str, connection: Any, lifeline: Any, args: tuple[Any, ...]) -> None:
+    # A group of its own keeps Ctrl-C away, and lets one signal end its compilers too.
+    os.setpgid(0, 0)
+    # When the parent dies, however it dies, the pipe closes and the kernel sends the group SIGIO.
+    # That ends even a process that is stuck in C++, where no Python thread could run.
+    signal.signal(signal.SIGIO, signal.SIG_DFL)
+    fcntl.fcntl(lifeline.fileno(), fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(lifeline.fileno(), fcntl.F_SETFL, os.O_ASYNC)
+    if lifeline.poll():
+        return
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if not os.environ.get("DTFUZZ_DEBUG"):
+        # The parent's stdout may be a JSON document, and its stderr a status screen.
+        silence = os.open(os.devnull, os.O_WRONLY)
+        for stream in (1, 2):
+            os.dup2(silence, stream)
+    else:
+        os.dup2(2, 1)
+    module, _, name = entry.partition(":")
+    function: Callable[..., None] = getattr(import_module(module), name)
+    with_deep_stack(function, connection, *args)
+    sys.stdout.flush()
+
+
+def with_deep_stack(function: Callable[..., None], *args: Any) -> None:
+    """CPython keeps frames in small blocks, and maps one afresh for each call that starts it.
+
+    Compiling a graph would do so thousands of times. Under one huge frame, it does so never.
+    """
+
+    def call() -> None:
+        function(*args)
+
+    call.__code__ = call.__code__.replace(co_stacksize=_STACK_WORDS)
+    call()

@@ -1,0 +1,305 @@
+"""The sandbox's own side: the process that imports torch, compiles, and may die."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import platform
+import signal
+import sys
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from dtfuzz.capture.loading import apply_setup
+from dtfuzz.coverage import lines
+from dtfuzz.errors import UserError, first_line
+from dtfuzz.findings.outcome import Outcome
+from dtfuzz.generate.guide import Guide
+from dtfuzz.generate.orders import realise
+from dtfuzz.kernels.signature import digest
+from dtfuzz.program import codec
+from dtfuzz.results.finding import Environment
+from dtfuzz.results.outcome import GraphResult
+from dtfuzz.results.target import TargetName
+from dtfuzz.results.verdict import Verdict
+from dtfuzz.sandbox.child import FAULTS
+from dtfuzz.sandbox.protocol import (
+    Death,
+    Done,
+    Marker,
+    Ready,
+    Refusal,
+    Request,
+    Stage,
+    Want,
+    WorkerConfig,
+)
+from dtfuzz.sandbox.trial import HANG_SECONDS, Trial, warm_up_oracle
+from dtfuzz.targets import registry, settings, shortcuts
+from dtfuzz.targets.base import CompileFailure, Lowered, MachineFault, Target, TooSlow, Unsupported
+
+LOWERING_SECONDS = 20  # of CPU time; fifty times what a graph usually takes
+MAX_KEPT = 96  # compiled programs, kept so that a change of values needs no new compilation
+# Compiling makes millions of short-lived objects; collecting less often saves a tenth of its time.
+_GC_THRESHOLDS = (200_000, 10, 10)
+_REFUSED = 3  # exit status of a forked run that has already said why it stopped
+
+
+def serve(
+    connection: Any, config: WorkerConfig, cells: Any, folder: str, seat: int, fast: bool
+) -> None:
+    """`seat` spreads workers over GPUs. Without `fast`, nothing of dtfuzz touches the compiler."""
+    try:
+        executor = _Executor(connection, config, Marker(cells), folder, seat, fast)
+        connection.send(executor.ready())
+        while True:
+            connection.send(executor.answer(connection.recv()))
+    except (UserError, MachineFault, MemoryError, OSError) as error:
+        connection.send(Refusal(str(error) or "out of memory", not isinstance(error, UserError)))
+    except EOFError:
+        pass
+    except Exception:
+        connection.send(Refusal(f"a fault in dtfuzz itself:\n{traceback.format_exc()}", True))
+
+
+class _Executor:
+    def __init__(
+        self,
+        connection: Any,
+        config: WorkerConfig,
+        marker: Marker,
+        folder: str,
+        seat: int,
+        fast: bool,
+    ) -> None:
+        self._connection, self._config, self._marker, self._fast = connection, config, marker, fast
+        self._targets: dict[str, Target] = {}
+        self._kept: dict[tuple[object, ...], Lowered | CompileFailure | Unsupported] = {}
+        self._notices: dict[str, None] = {}
+        self._new_lines: Callable[[], frozenset[str]] | None = None
+        names = [TargetName.parse(name) for name in config.targets]
+        if names and all(name.device_type == "cpu" for name in names):
+            # Once autograd has started a GPU's threads, the process can no longer fork.
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        warnings.simplefilter("ignore")
+        warnings.filterwarnings("always", module=r"dtfuzz\.targets\.", category=UserWarning)
+        warnings.showwarning = lambda message, *_, **__: self._notices.setdefault(str(message))
+        settings.configure(folder)
+        if config.setup:
+            apply_setup(config.setup)
+        self._options = settings.checked_options(config.settings)
+        for name in names:
+            registry.take_card(name, seat)
+            self._target(str(name))
+        if names:
+            settings.warm_up(self._target(str(names[0])))
+            warm_up_oracle()
+        if fast and config.coverage:
+            self._new_lines = lines.watch(*settings.watched_code())
+        if fast:
+            self._lifelong = contextlib.ExitStack()
+            self._lifelong.enter_context(shortcuts.taken())
+            gc.freeze()
+            gc.set_threshold(*_GC_THRESHOLDS)
+
+    def ready(self) -> Ready:
+        setup, names = self._config.setup, self._config.targets or registry.present()
+        environment = Environment(
+            str(torch.__version__),
+            torch.version.git_version or "",
+            platform.python_version(),
+            platform.platform(),
+            torch.backends.cpu.get_cpu_capability(),
+            settings.compiler_version(),
+            registry.device_names(target.device for target in self._targets.values()),
+            setup.name if setup else None,
+            digest(setup.source) if setup else None,
+            self._config.settings,
+        )
+        return Ready(
+            environment,
+            names,
+            max((t.batch_size for t in self._targets.values()), default=1),
+            _cpu_seconds(),
+        )
+
+    def answer(self, request: Request) -> Done:
+        target = self._target(request.target)
+        if len(self._kept) > MAX_KEPT:
+            self._kept.clear()
+            for each in self._targets.values():
+                each.reset()
+        graphs = self._prepare(request, target)
+        if target.device == "cpu":
+            if self._fast:
+                self._compile(graphs, request, target)
+            sound = self._run_forked(graphs, request)
+        else:
+            # A poisoned context takes with it all that has been compiled and not yet run.
+            groups = [graphs] if target.shares_builds else [[graph] for graph in graphs]
+            sound = all(
+                self._compile(group, request, target) and self._run(group, request)
+                for group in groups
+            )
+        self._marker.move(0, Stage.IDLE)
+        notices, self._notices = tuple(self._notices), {}
+        return Done(_cpu_seconds(), notices, spoilt=not sound)
+
+    def _target(self, name: str) -> Target:
+        if name not in self._targets:
+            self._targets[name] = registry.resolve(TargetName.parse(name), fast=self._fast)
+        return self._targets[name]
+
+    def _prepare(self, request: Request, target: Target) -> list[Trial]:
+        """The graphs to compile. Trials that need no compiler are answered here."""
+        scope = target.narrow(self._config.scope)
+        knowledge = None if self._config.blind else request.knowledge
+        guide = Guide(scope, knowledge, request.steering)
+        graphs = []
+        for trial in request.trials:
+            self._marker.move(trial.number, Stage.GENERATE)
+            program = realise(trial.order, scope, guide, screen=request.fuzzing)
+            if program is None:
+                self._connection.send(Outcome(trial.number))
+                continue
+            graph = Trial(trial.number, trial.order.seed, program, target, request, guide)
+            if trial.death:
+                self._connection.send(graph.write_up(trial.death))
+            elif request.want is Want.TENSORS:
+                self._connection.send(Outcome(trial.number, tensors=graph.tensors()))
+            elif request.want is Want.PARTS:
+                self._connection.send(Outcome(trial.number, parts=graph.parts()))
+            else:
+                graphs.append(graph)
+        return graphs
+
+    def _compile(self, graphs: Sequence[Trial], request: Request, target: Target) -> bool:
+        """False if a graph has left the device unusable."""
+        options = self._options | dict(request.settings)
+        for graph in graphs:
+            self._marker.move(graph.number, Stage.LOWER)
+            started = time.process_time()
+            key = (request.target, request.settings, codec.digest(graph.program.without_values()))
+            if key not in self._kept:
+                try:
+                    unit = graph.unit(self._marker, options)
+                    with _lowering_limit():
+                        self._kept[key] = target.lower(unit)
+                except (CompileFailure, Unsupported) as failure:
+                    failure.__cause__ = failure.__context__ = None  # they hold whole graphs
+                    self._kept[key] = failure.with_traceback(None)
+                except (RuntimeError, IndexError, TypeError, ValueError) as error:
+                    self._kept[key] = Unsupported(f"it cannot be prepared: {first_line(error)}")
+            if poison := _poison(graph):
+                self._connection.send(graph.write_up(Death(self._marker.read(), None, poison)))
+                return False
+            made = self._kept[key]
+            graph.lowered, graph.failure = (
+                (made, None) if isinstance(made, Lowered) else (None, made)
+            )
+            graph.cpu_seconds = time.process_time() - started
+            if self._new_lines and request.fuzzing:
+                graph.code = self._new_lines()
+        self._marker.move(0, Stage.LINK)
+        target.exploring = request.fuzzing
+        target.link()
+        return True
+
+    def _run(self, graphs: Sequence[Trial], request: Request) -> bool:
+        """False if a graph has left the device unusable."""
+        options = self._options | dict(request.settings)
+        strict = bool(options.get("emulate_precision_casts")) or options.get("numerics") == "strict"
+        for graph in graphs:
+            try:
+                outcome = graph.run(self._marker, strict)
+            except (MachineFault, MemoryError):
+                raise
+            except Exception as error:
+                if os.environ.get("DTFUZZ_DEBUG"):
+                    traceback.print_exc()
+                    print(codec.dumps(graph.program)[:4000], file=sys.stderr)
+                reason = f"dtfuzz could not judge it: {first_line(error)}"
+                name = str(graph.target.name.kind)
+                result = GraphResult(
+                    name, graph.program, Verdict.UNJUDGED, reason, order=graph.number
+                )
+                outcome = Outcome(graph.number, result)
+            if poison := _poison(graph):
+                if request.cautious:
+                    self._connection.send(graph.write_up(Death(self._marker.read(), None, poison)))
+                return False
+            self._connection.send(outcome)
+        return True
+
+    def _run_forked(self, graphs: Sequence[Trial], request: Request) -> bool:
+        """Run in a copy of this process, so that a crash loses neither it nor the other graphs."""
+        while graphs:
+            share = graphs if self._fast else graphs[:1]
+            self._marker.move(share[0].number, Stage.EAGER)
+            if (pid := os.fork()) == 0:
+                self._be_the_copy(share, request)
+            code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+            if code == 0:
+                graphs = graphs[len(share) :]
+                continue
+            if -code not in (*FAULTS, signal.SIGPROF):
+                # Killed from outside, perhaps in the middle of a message: start afresh.
+                os.kill(os.getpid(), signal.SIGKILL)
+            position = self._marker.read()
+            at = [graph.number for graph in graphs].index(position.trial)
+            if position.stage is Stage.EAGER and graphs[at].give_up_set(position.input_set):
+                graphs = graphs[at:]
+                continue
+            self._connection.send(graphs[at].write_up(Death(position, code)))
+            graphs = graphs[at + 1 :]
+        return True
+
+    def _be_the_copy(self, graphs: Sequence[Trial], request: Request) -> None:
+        status = _REFUSED
+        try:
+            gc.freeze()  # a collection would touch, and so copy, every page of the parent
+            if not self._fast:
+                self._compile(graphs, request, graphs[0].target)
+            self._run(graphs, request)
+            status = 0
+        except (MachineFault, MemoryError) as error:
+            self._connection.send(Refusal(str(error) or "out of memory", transient=True))
+        finally:
+            os._exit(status)
+
+
+class _OutOfTime(BaseException):
+    """No `except Exception` in the compiler may swallow it."""
+
+
+@contextlib.contextmanager
+def _lowering_limit() -> Iterator[None]:
+    def interrupt(*_: object) -> None:
+        raise _OutOfTime
+
+    signal.signal(signal.SIGVTALRM, interrupt)
+    signal.setitimer(signal.ITIMER_VIRTUAL, LOWERING_SECONDS)
+    # No handler runs while a kernel spins, and lowering runs those that are built at once.
+    signal.setitimer(signal.ITIMER_PROF, LOWERING_SECONDS + HANG_SECONDS)
+    try:
+        yield
+    except _OutOfTime:
+        raise TooSlow(f"the compiler does not finish in {LOWERING_SECONDS} CPU-seconds") from None
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+def _poison(graph: Trial) -> str | None:
+    device = graph.target.device
+    return None if device == "cpu" else registry.trouble_with(device)
+
+
+def _cpu_seconds() -> float:
+    return sum(os.times()[:4])

@@ -1,0 +1,180 @@
+"""A worker's handle on its sandbox: start it, watch it, and replace it when it dies or bloats."""
+
+from __future__ import annotations
+
+import signal
+import time
+from dataclasses import replace
+
+from dtfuzz.errors import UserError
+from dtfuzz.findings.outcome import Outcome
+from dtfuzz.results.target import TargetName
+from dtfuzz.sandbox.child import CONTEXT, FAULTS, Child, Gone
+from dtfuzz.sandbox.protocol import (
+    Death,
+    Done,
+    Marker,
+    Ready,
+    Refusal,
+    Request,
+    Stage,
+    WorkerConfig,
+)
+from dtfuzz.sandbox.scratch import Folder
+
+MEMORY_GROWTH_CAP = 700 * 2**20  # bytes; a sandbox on the CPU starts at about 350 MB
+GPU_MEMORY_GROWTH_CAP = 2000 * 2**20  # a GPU's libraries are unpacked as ops first need them
+MAX_TRIALS = 1500  # per sandbox, which bounds its cache folder at a few hundred MB
+MAX_SETBACKS = 5  # machine faults in a row, before the campaign stops
+_POLL_SECONDS = 0.5
+# Wall-clock backstops for what the CPU timer cannot see: a deadlock, or a hung C++ compiler.
+_PATIENCE = {Stage.IDLE: 900, Stage.LINK: 900, Stage.LOWER: 240}
+_DEFAULT_PATIENCE = 120
+
+
+class Stopped(Exception):
+    """The campaign is over, and the job in hand is given up."""
+
+
+class _Setback(Exception):
+    """Trouble that is not the graph's fault."""
+
+
+class Sandbox:
+    def __init__(self, config: WorkerConfig, seat: int, *, fast: bool) -> None:
+        self._config, self._seat, self._fast = config, seat, fast
+        self._cells = CONTEXT.RawArray("q", Marker.SLOTS)
+        self._marker = Marker(self._cells)
+        self._child: Child | None = None
+        self._folder: Folder | None = None
+        self._stopped = False
+        self._trials = self._first_memory = 0
+        self._cpu_before = self._cpu_now = 0.0
+        self.restarts = 0
+        self.notices: list[str] = []
+
+    @property
+    def cpu_seconds(self) -> float:
+        return self._cpu_before + self._cpu_now
+
+    @property
+    def memory(self) -> int:
+        return child.memory() if (child := self._child) else 0
+
+    def start(self) -> Ready:
+        for attempt in range(MAX_SETBACKS, 0, -1):
+            try:
+                return self._start()
+            except (_Setback, Gone, TimeoutError) as trouble:
+                self.close()
+                if attempt == 1:
+                    raise UserError(f"a worker cannot start: {trouble or 'it hangs'}") from trouble
+        raise AssertionError
+
+    def ask(self, request: Request) -> dict[int, Outcome]:
+        """An outcome for every trial, whatever it takes."""
+        outcomes: dict[int, Outcome] = {}
+        trials, setbacks = {trial.number: trial for trial in request.trials}, 0
+        while waiting := tuple(t for number, t in trials.items() if number not in outcomes):
+            if self._child is None:
+                self.start()
+            try:
+                self._exchange(replace(request, trials=waiting), outcomes)
+                # Trials are left only if one broke the device, at a call that is not known yet.
+                request = replace(request, cautious=True)
+                continue
+            except (_Setback, Gone, TimeoutError) as error:
+                trouble = error
+            code = trouble.code if isinstance(trouble, Gone) else None
+            position = self._marker.read()
+            self.close()
+            self.restarts += 1
+            is_fault = isinstance(trouble, TimeoutError) or (
+                code is not None and -code in (*FAULTS, signal.SIGPROF)
+            )
+            if is_fault and position.stage not in (Stage.IDLE, Stage.LINK):
+                trial = trials[position.trial]
+                if trial.death or position.stage is Stage.GENERATE:
+                    outcomes[trial.number] = Outcome(trial.number)
+                trials[trial.number] = replace(trial, death=Death(position, code))
+            elif (setbacks := setbacks + 1) == MAX_SETBACKS:
+                raise UserError(f"workers keep failing, through no fault of torch: {trouble}")
+        self._trials += len(trials)
+        return outcomes
+
+    def recycle_if_due(self) -> None:
+        memory = self.memory
+        self._first_memory = self._first_memory or memory
+        on_cpu = all(TargetName.parse(name).runs_on_cpu for name in self._config.targets)
+        cap = MEMORY_GROWTH_CAP if on_cpu else GPU_MEMORY_GROWTH_CAP
+        if self._trials >= MAX_TRIALS or memory > self._first_memory + cap:
+            self.close()
+
+    def stop(self) -> None:
+        """Interrupt the job in hand. Safe to call from another thread."""
+        self._stopped = True
+        if child := self._child:
+            child.kill()
+
+    def close(self) -> None:
+        child, folder, self._child, self._folder = self._child, self._folder, None, None
+        if child:
+            child.close()
+        if folder:
+            folder.remove()
+        self._cpu_before, self._cpu_now = self.cpu_seconds, 0.0
+        self._trials = self._first_memory = 0
+
+    def _start(self) -> Ready:
+        if self._stopped:
+            raise Stopped
+        self._folder = Folder(self._config.scratch)
+        self._folder.require_space()
+        self._marker.move(0, Stage.IDLE)
+        arguments = self._config, self._cells, self._folder.path, self._seat, self._fast
+        try:
+            self._child = Child("dtfuzz.sandbox.executor:serve", *arguments)
+        except (EOFError, OSError) as error:
+            raise _Setback(f"the template process ended: {error}") from error
+        ready = self._receive()
+        assert isinstance(ready, Ready)
+        self._cpu_now = ready.cpu_seconds
+        return ready
+
+    def _exchange(self, request: Request, outcomes: dict[int, Outcome]) -> None:
+        assert self._child and self._folder
+        self._folder.require_space()
+        self._child.send(request)
+        while isinstance(message := self._receive(), Outcome):
+            outcomes[message.number] = message
+        assert isinstance(message, Done)
+        self._cpu_now = message.cpu_seconds
+        self.notices += message.notices
+        if message.spoilt:
+            self.close()
+            self.restarts += 1
+
+    def _receive(self) -> object:
+        assert self._child
+        position, polls = self._marker.read(), 0
+        while not self._stopped:
+            try:
+                message = self._child.receive(_POLL_SECONDS)
+            except TimeoutError:
+                # Counted in polls, not by the clock, so that a suspended machine is not a hang.
+                now = self._marker.read()
+                position, polls = now, polls + 1 if now == position else 0
+                if polls * _POLL_SECONDS > _PATIENCE.get(position.stage, _DEFAULT_PATIENCE):
+                    raise
+                continue
+            except Gone:
+                if self._stopped:
+                    break
+                raise
+            if isinstance(message, Refusal):
+                if not message.transient:
+                    raise UserError(message.message)
+                time.sleep(_POLL_SECONDS)
+                raise _Setback(message.message)
+            return message
+        raise Stopped

@@ -1,0 +1,111 @@
+"""What a worker and its sandbox say to each other."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, IntEnum, auto
+from typing import Any
+
+from dtfuzz.generate.order import Order
+from dtfuzz.program.scope import Scope
+from dtfuzz.results.finding import Environment, Setting, Setup
+from dtfuzz.results.outcome import Knowledge
+
+
+class Stage(IntEnum):
+    IDLE = 0
+    GENERATE = 1
+    LOWER = 2
+    LINK = 3
+    EAGER = 4
+    COMPILED = 5
+    JUDGE = 6
+
+
+class Want(Enum):
+    """What a request asks of each program. Only a verdict needs it compiled."""
+
+    VERDICT = auto()
+    TENSORS = auto()
+    PARTS = auto()
+
+
+@dataclass(frozen=True)
+class Position:
+    trial: int
+    stage: Stage
+    input_set: int
+
+
+class Marker:
+    """Where the sandbox is, in shared memory, so that its death can be pinned on one graph."""
+
+    SLOTS = 3
+
+    def __init__(self, cells: Any) -> None:
+        self._cells = cells
+
+    def move(self, trial: int, stage: Stage, input_set: int = 0) -> None:
+        self._cells[:] = (trial, stage, input_set)
+
+    def read(self) -> Position:
+        trial, stage, input_set = self._cells[:]
+        return Position(trial, Stage(stage), input_set)
+
+
+@dataclass(frozen=True)
+class Death:
+    position: Position
+    code: int | None  # as in child.Gone; None if it stopped making progress
+    poison: str | None = None  # the device's error, if it is the device that has died
+
+
+@dataclass(frozen=True)
+class Task:
+    number: int
+    order: Order
+    death: Death | None = None  # it has killed a sandbox, and is only to be written up
+
+
+@dataclass(frozen=True)
+class Request:
+    target: str
+    trials: tuple[Task, ...]
+    fuzzing: bool = False  # many input sets and coverage; otherwise the program's own values only
+    knowledge: Knowledge | None = None
+    settings: tuple[Setting, ...] = ()  # on top of the campaign's
+    want: Want = Want.VERDICT
+    steering: tuple[str, ...] = ()  # the targets whose known bugs the generator avoids
+    cautious: bool = True  # wait for the device after each call, to see which call breaks it
+
+
+@dataclass(frozen=True)
+class Ready:
+    environment: Environment
+    targets: tuple[str, ...]
+    batch_size: int
+    cpu_seconds: float
+
+
+@dataclass(frozen=True)
+class Done:
+    cpu_seconds: float  # since the sandbox started, children included
+    notices: tuple[str, ...] = ()
+    spoilt: bool = False  # its device context is poisoned; the trials not yet answered need another
+
+
+@dataclass(frozen=True)
+class Refusal:
+    message: str
+    transient: bool  # a machine fault, which may pass, and not the user's mistake
+
+
+@dataclass(frozen=True)
+class WorkerConfig:
+    targets: tuple[str, ...]  # empty: Inductor on every device present
+    scope: Scope
+    scratch: str | None = None
+    setup: Setup | None = None
+    settings: tuple[Setting, ...] = ()
+    coverage: bool = True
+    blind: bool = False  # the generator ignores what the campaign has learnt

@@ -1,0 +1,260 @@
+"""One graph's way through the sandbox: lower it, run it on its input sets, judge it."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from dtfuzz.capture.observe import Subject, observe
+from dtfuzz.coverage.cells import cells
+from dtfuzz.findings.outcome import Outcome
+from dtfuzz.findings.resolve import known_in
+from dtfuzz.generate import graphs
+from dtfuzz.generate.choices import Seeded
+from dtfuzz.generate.guide import Guide
+from dtfuzz.generate.parts import parts
+from dtfuzz.inputs import runnable, values
+from dtfuzz.inputs.runnable import Values
+from dtfuzz.kernels.features import features
+from dtfuzz.oracle.judge import FILING_SAMPLES, SEARCH_SAMPLES, Ruling
+from dtfuzz.oracle.runs import Runs, rule, run_sets
+from dtfuzz.oracle.tape import Untraceable, record
+from dtfuzz.program.graph import Program
+from dtfuzz.reduce.failure import Failure
+from dtfuzz.results import triggers
+from dtfuzz.results.finding import Hit
+from dtfuzz.results.outcome import Features, GraphResult
+from dtfuzz.results.verdict import Judgement, Kind, Verdict, bug, unjudged
+from dtfuzz.sandbox import screening
+from dtfuzz.sandbox.child import FAULTS, describe_exit
+from dtfuzz.sandbox.protocol import Death, Marker, Request, Stage
+from dtfuzz.targets import registry
+from dtfuzz.targets.base import CompileFailure, Function, Lowered, Target, Unit, Unsupported
+from dtfuzz.targets.decompose import after_dynamo, decomposed_calls
+from dtfuzz.targets.dynamo import explain
+
+# CPU time, so that a busy machine cannot fake a hang. A call takes under a millisecond, or a few
+# seconds if a graph break makes it compile.
+HANG_SECONDS = 6
+MAX_DEADLY_SETS = 16
+THREADED_ELEMENTS = 8192  # Inductor threads a loop from 512 elements a thread; test some, not all
+_NOT_ON_DEVICE = "eager cannot run it on this device"
+_PLUMBING = {"_to_copy", "copy", "clone", "ones", "zeros", "zeros_like", "empty", "empty_like"}
+
+
+@dataclass
+class Trial:
+    number: int
+    seed: int
+    program: Program
+    target: Target
+    request: Request
+    guide: Guide
+    lowered: Lowered | None = None
+    failure: CompileFailure | Unsupported | None = None
+    code: frozenset[str] = frozenset()
+    cpu_seconds: float = 0.0
+    _deadly: set[int] = field(default_factory=set, init=False)
+    _started: float = field(default_factory=time.process_time, init=False)
+    _tensors: triggers.Tensors | None = field(default=None, init=False)
+
+    def unit(self, marker: Marker, options: Mapping[str, Any]) -> Unit:
+        program, device = self.program, self.target.device
+        options = dict(options)
+        if program.emulate_casts:
+            options["emulate_precision_casts"] = True
+        if device == "cpu" and any(t.numel >= THREADED_ELEMENTS for t in program.tensors):
+            options.setdefault("cpp.threads", 2)
+        marker.move(self.number, Stage.EAGER)
+        example = program if device == "cpu" else self._safe_example()
+        if program.has_earlier_call and not graphs.eager_accepts(program):
+            raise Unsupported("eager refuses one of its two calls")
+        marker.move(self.number, Stage.LOWER)
+        fn = runnable.load(program, device)
+        return Unit(fn, runnable.calls(example, device), program.dynamic, options, program)
+
+    def run(self, marker: Marker, emulates_casts: bool) -> Outcome:
+        marker.move(self.number, Stage.EAGER)
+        self._started = time.process_time()
+        sets = self._input_sets()
+        subject = self._subject(sets, self.target.device)
+        numbers = [n for n in range(len(sets)) if n not in self._deadly]
+
+        @contextlib.contextmanager
+        def noting(n: int) -> Iterator[None]:
+            marker.move(self.number, Stage.EAGER, n)
+            yield
+            self._wait_if_cautious()
+
+        if self.target.device != "cpu":
+            numbers = screening.accepted(self.program, self._subject(sets, "cpu"), numbers)
+        eager = run_sets(subject.fn, subject, numbers, noting)
+        if self.target.device != "cpu":
+            # The CPU has taken these sets, so an error here is a limit of the device's kernels.
+            eager = Runs(eager.results, {})
+            if not eager.results:
+                return self._outcome(Ruling(unjudged(_NOT_ON_DEVICE)), sets, 0)
+        try:
+            compiled_fn = self._compiled()
+        except (CompileFailure, Unsupported) as failure:
+            # A program that eager refuses may be refused at compile time too.
+            judgement = explain(failure) if eager.results else Judgement(Verdict.MATCH)
+            found = tuple((n, judgement) for n in list(eager.results)[:1] if judgement.is_bug)
+            return self._outcome(Ruling(judgement, found), sets, 0)
+        compiled = Runs({}, {})
+        if compiled_fn is not None:
+            compiled = run_sets(compiled_fn, subject, numbers, lambda n: self._watched(marker, n))
+        marker.move(self.number, Stage.JUDGE)
+        samples = SEARCH_SAMPLES if self.target.fast else FILING_SAMPLES
+        emulates_casts |= self.program.emulate_casts
+        ruling = rule(
+            subject, eager, compiled, explain, emulates_casts=emulates_casts, samples=samples
+        )
+        return self._outcome(ruling, sets, len(compiled.results) + len(compiled.errors))
+
+    def give_up_set(self, input_set: int) -> bool:
+        """Leave out a set that kills eager, as INT_MIN / -1 does. False if too many have."""
+        is_new = input_set not in self._deadly
+        self._deadly.add(input_set)
+        return is_new and len(self._deadly) <= MAX_DEADLY_SETS
+
+    def write_up(self, death: Death) -> Outcome:
+        """The outcome of a graph whose process died."""
+        stage, n = death.position.stage, death.position.input_set
+        hung = death.code in (None, -signal.SIGPROF) and not death.poison
+        how = "does not finish" if hung else f"dies of {describe_exit(death.code or 0)}"
+        how = f"breaks the device: {death.poison}" if death.poison else how
+        is_fault = hung or death.poison or -(death.code or 0) in FAULTS
+        if stage not in (Stage.LOWER, Stage.COMPILED) or not is_fault:
+            reason = unjudged(f"the {stage.name.lower()} stage {how}")
+            result = GraphResult(self._target_name, self.program, reason.verdict, reason.reason)
+            return Outcome(self.number, replace(result, order=self.number))
+        what = "the compiler" if stage is Stage.LOWER and not death.poison else "compiled code"
+        judgement = bug(Kind.TIMEOUT if hung else Kind.CRASH, f"{what} {how}")
+        sets = self._input_sets() if n else [values.own_set(self.program)]
+        subject = self._subject(sets, "cpu")
+        if not run_sets(subject.fn, subject, [n]).results:
+            return self._outcome(Ruling(unjudged("eager refuses what kills the compiled")), sets, n)
+        return self._outcome(Ruling(judgement, ((n, judgement),)), sets, n)
+
+    def tensors(self) -> triggers.Tensors:
+        if self._tensors is None:
+            self._tensors = _tensors(self.program)
+        return self._tensors
+
+    def parts(self) -> tuple[Program, ...]:
+        """The other ops that the compiler makes of this program's, each with its operands."""
+        subject = self._subject([values.own_set(self.program)], "cpu")
+        fn, args = after_dynamo(subject.fn, subject.arguments(0))
+
+        def observed(*args: Any) -> list[Any]:
+            return list(observe(fn, args, False).values())
+
+        own = set(map(triggers.plain_op, self.program.nodes))
+        return tuple(p for p in parts(decomposed_calls(observed, args)) if own.isdisjoint(p.ops))
+
+    @property
+    def _target_name(self) -> str:
+        return str(self.target.name.kind)
+
+    def _safe_example(self) -> Program:
+        """The program with values that cannot poison a GPU's context, since compiling runs it."""
+        example = self.program
+        if not graphs.eager_accepts(example):
+            raise Unsupported("eager refuses it on the CPU")
+        on_cpu = self._subject([values.own_set(example)], "cpu")
+        if example.has_earlier_call or not screening.accepted(example, on_cpu, [0]):
+            example = graphs.with_plain_values(example)
+        subject = self._subject([values.own_set(example)], self.target.device)
+        eager = run_sets(subject.fn, subject, [0])
+        if registry.trouble_with(self.target.device) or not eager.results:
+            raise Unsupported(_NOT_ON_DEVICE)
+        return example
+
+    def _compiled(self) -> Function | None:
+        if self.failure:
+            raise self.failure
+        assert self.lowered
+        return self.lowered.load()
+
+    @contextlib.contextmanager
+    def _watched(self, marker: Marker, input_set: int) -> Iterator[None]:
+        marker.move(self.number, Stage.COMPILED, input_set)
+        signal.setitimer(signal.ITIMER_PROF, HANG_SECONDS)
+        try:
+            yield
+            self._wait_if_cautious()
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
+
+    def _wait_if_cautious(self) -> None:
+        """Raises if the call has broken the device, which leaves the marker on that call."""
+        if self.request.cautious and self.target.device != "cpu":
+            registry.require_device(self.target.device)
+
+    def _input_sets(self) -> list[Values]:
+        if not self.request.fuzzing:
+            return [values.own_set(self.program)]
+        types = triggers.types_of(self.tensors())
+        avoid = self.guide.values_to_avoid(Seeded(self.seed), self.program, types)
+        return values.input_sets(self.program, self.seed, avoid)
+
+    def _subject(self, sets: list[Values], device: str) -> Subject:
+        inputs = self.program.arguments
+        if device != "cpu":
+            # One transfer for each input: every wait on a shared GPU costs a turn of its time.
+            movable = [t.name for t in self.program.tensors if t.name in sets[0] and not t.on_cpu]
+            moved = {name: torch.stack([s[name] for s in sets]).to(device) for name in movable}
+            sets = [{**s, **{name: moved[name][n] for name in movable}} for n, s in enumerate(sets)]
+        return Subject(
+            runnable.load(self.program, device),
+            lambda n: runnable.arguments(inputs, device, sets[n]),
+            self.program.random_incoming_grad,
+        )
+
+    def _outcome(self, ruling: Ruling, sets: list[Values], ran: int) -> Outcome:
+        overall, kernels = ruling.overall, self.lowered.kernels if self.lowered else ()
+        hits = tuple(self._hit(sets, n, judgement) for n, judgement in ruling.bugs)
+        counts = ran, overall.elements, overall.too_wide
+        result = GraphResult(
+            self._target_name, self.program, overall.verdict, overall.reason, *counts
+        )
+        result = replace(result, hits=hits, order=self.number)
+        if self.request.fuzzing:
+            spent = self.cpu_seconds + time.process_time() - self._started
+            tried = cells(self.program, triggers.types_of(self.tensors()))
+            reached = Features(self.code, features(kernels), tried)
+            return Outcome(self.number, replace(result, features=reached, cpu_seconds=spent))
+        if not hits:
+            return Outcome(self.number, result)
+        return Outcome(self.number, result, self.tensors(), kernels, self._aten_ops(sets))
+
+    def _hit(self, sets: list[Values], n: int, judgement: Judgement) -> Hit:
+        program = runnable.with_values(self.program, sets[n])
+        knowledge, failure = self.request.knowledge, Failure(program, judgement, _tensors(program))
+        familiar = bool(knowledge and known_in(self._target_name, knowledge, failure))
+        return Hit(self._target_name, program, judgement, familiar, own_values=n == 0)
+
+    def _aten_ops(self, sets: list[Values]) -> tuple[str, ...]:
+        try:
+            steps = record(self._subject(sets, "cpu"), 0).steps
+        except (Untraceable, RuntimeError, IndexError, ValueError, TypeError, ArithmeticError):
+            return ()
+        return tuple(dict.fromkeys(s.kernel_name for s in steps if s.name not in _PLUMBING))
+
+
+def _tensors(program: Program) -> triggers.Tensors:
+    return {t.name: t for t in program.tensors} | runnable.intermediates(program)
+
+
+def warm_up_oracle() -> None:
+    """Load what torch loads at first use, or every forked run would load it again."""
+    subject = Subject(lambda x: x.softmax(0), lambda n: (torch.ones(3, requires_grad=True),))
+    wrong = run_sets(torch.exp, subject, [0])
+    rule(subject, run_sets(subject.fn, subject, [0]), wrong, explain, samples=SEARCH_SAMPLES)

@@ -1,0 +1,1 @@
+"""Provide the places where jobs run."""

@@ -1,0 +1,157 @@
+"""A worker: it takes jobs as plain data and answers in plain data, wherever it runs.
+
+It never imports torch. That happens in its sandboxes, which it outlives.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from dtfuzz.findings.confirm import Confirmer
+from dtfuzz.findings.outcome import Outcome
+from dtfuzz.findings.resolve import Resolver
+from dtfuzz.generate.order import Order
+from dtfuzz.program.graph import Program
+from dtfuzz.reduce.failure import Failure
+from dtfuzz.reduce.search import run_together
+from dtfuzz.results.finding import Setting
+from dtfuzz.results.outcome import GraphResult, Resolution
+from dtfuzz.results.target import TargetName
+from dtfuzz.sandbox.handle import Sandbox, Stopped
+from dtfuzz.sandbox.protocol import Request, Task, Want, WorkerConfig
+from dtfuzz.workers.jobs import FuzzJob, Greeting, Job, JobResult, ReduceJob
+
+
+class Worker:
+    def __init__(self, config: WorkerConfig, seat: int) -> None:
+        self._config, self._seat = config, seat
+        self._targets: dict[str, str] = {}  # the one this worker uses, for each kind of target
+        self._sandboxes: dict[tuple[str, bool], Sandbox] = {}
+        self._setup_digest: str | None = None
+        self._spent = 0.0
+        self._cpu: defaultdict[str, float] = defaultdict(float)
+        self._stopped = False
+
+    def start(self) -> Greeting:
+        names = self._config.targets
+        if not names:
+            names = self._sandbox("", fast=False).start().targets
+            self._sandboxes.pop(("", False)).close()
+        by_kind = defaultdict(list)
+        for name in names:
+            by_kind[str(TargetName.parse(name).kind)].append(name)
+        self._targets = {kind: cards[self._seat % len(cards)] for kind, cards in by_kind.items()}
+        answers = [self._sandbox(kind).start() for kind in self._targets]
+        devices = tuple(dict.fromkeys(d for ready in answers for d in ready.environment.devices))
+        environment = replace(answers[0].environment, devices=devices)
+        self._setup_digest = environment.setup_digest
+        self._charge("start")
+        return Greeting(environment, tuple(self._targets), max(r.batch_size for r in answers))
+
+    def run(self, job: Job) -> JobResult:
+        """Raises Stopped after `stop`, and UserError if the machine cannot go on."""
+        graphs = self._fuzz(job) if isinstance(job, FuzzJob) else ()
+        resolutions = self._reduce(job) if isinstance(job, ReduceJob) else ()
+        sandboxes = list(self._sandboxes.values())
+        result = JobResult(
+            graphs,
+            resolutions,
+            dict(self._cpu),
+            sum(sandbox.memory for sandbox in sandboxes),
+            sum(sandbox.restarts for sandbox in sandboxes),
+            tuple(notice for sandbox in sandboxes for notice in sandbox.notices),
+        )
+        self._cpu.clear()
+        for sandbox in sandboxes:
+            sandbox.notices.clear()
+            sandbox.recycle_if_due()
+        return result
+
+    def stop(self) -> None:
+        """Interrupt the job in hand. Safe to call from another thread."""
+        self._stopped = True
+        for sandbox in list(self._sandboxes.values()):
+            sandbox.stop()
+
+    def close(self) -> None:
+        for sandbox in self._sandboxes.values():
+            sandbox.close()
+
+    def _sandbox(self, kind: str, fast: bool = True) -> Sandbox:
+        if (kind, fast) not in self._sandboxes:
+            config = replace(self._config, targets=(self._targets[kind],) if kind else ())
+            self._sandboxes[kind, fast] = Sandbox(config, self._seat, fast=fast)
+        if self._stopped:
+            raise Stopped
+        return self._sandboxes[kind, fast]
+
+    def _charge(self, phase: str) -> None:
+        total = sum(sandbox.cpu_seconds for sandbox in self._sandboxes.values())
+        self._cpu[phase] += total - self._spent
+        self._spent = total
+
+    def _fuzz(self, job: FuzzJob) -> tuple[GraphResult, ...]:
+        trials = tuple(Task(number, order) for number, order in enumerate(job.orders))
+        results: list[GraphResult] = []
+        for kind, name in self._targets.items():
+            # All are steered alike, so that they get the same graphs and the same inputs.
+            request = Request(
+                name, trials, True, job.knowledge, steering=tuple(self._targets), cautious=False
+            )
+            outcomes = self._sandbox(kind).ask(request)
+            results += (outcome.result for _, outcome in sorted(outcomes.items()) if outcome.result)
+        self._charge("fuzz")
+        return tuple(results)
+
+    def _reduce(self, job: ReduceJob) -> tuple[Resolution, ...]:
+        resolutions: list[Resolution] = []
+        for kind in self._targets:
+            hits = [(hit_id, hit) for hit_id, hit in job.hits if hit.target == kind]
+            resolver = Resolver(kind, job.knowledge, self._setup_digest, partial(self._parts, kind))
+            described = self.ask(kind, [hit.program for _, hit in hits], want=Want.TENSORS)
+            searches = [
+                resolver.resolve(n, o.failure(hit.program, hit.judgement), n in job.thorough)
+                for (n, hit), o in zip(hits, described, strict=True)
+            ]
+            resolved = run_together(searches, partial(self._failures, kind))
+            self._charge("reduce")
+            others = [other for other in self._targets if other != kind]
+            confirmer = Confirmer(kind, others, self.ask, self._setup_digest)
+            resolutions += confirmer.confirmed(resolved, job.knowledge.signatures)
+            if TargetName.parse(kind).device_type != "cpu":
+                self._sandbox(kind, fast=False).close()  # it cannot fork, so it is clean only once
+            self._charge("confirm")
+        return tuple(resolutions)
+
+    def ask(
+        self,
+        kind: str,
+        programs: Sequence[Program],
+        *,
+        fast: bool = True,
+        backend: str | None = None,
+        settings: tuple[Setting, ...] = (),
+        want: Want = Want.VERDICT,
+    ) -> list[Outcome]:
+        """Run programs, on their own values, on one of this worker's targets."""
+        name = TargetName.parse(self._targets[kind])
+        target = str(replace(name, backend=backend or name.backend))
+        trials = tuple(
+            Task(n, Order(0, program, verbatim=True)) for n, program in enumerate(programs)
+        )
+        outcomes = self._sandbox(kind, fast).ask(
+            Request(target, trials, settings=settings, want=want)
+        )
+        return [outcomes[n] for n in range(len(programs))]
+
+    def _parts(self, kind: str, program: Program) -> tuple[Program, ...]:
+        return self.ask(kind, [program], want=Want.PARTS)[0].parts
+
+    def _failures(self, kind: str, programs: list[Program]) -> list[Failure | None]:
+        return [
+            o.failure(program, o.result.hits[0].judgement) if o.result and o.result.hits else None
+            for program, o in zip(programs, self.ask(kind, programs), strict=True)
+        ]

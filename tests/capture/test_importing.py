@@ -1,0 +1,164 @@
+import textwrap
+
+import pytest
+import torch
+
+from dtfuzz.campaign.importing import import_cases, seed_files
+from dtfuzz.capture import files, loading
+from dtfuzz.capture.observe import observe
+from dtfuzz.generate.guide import Guide
+from dtfuzz.generate.order import Order
+from dtfuzz.generate.orders import realise
+from dtfuzz.ops import CATALOGUE
+from dtfuzz.program import source
+from dtfuzz.program.graph import Domain, Form, Layout, Role
+from dtfuzz.program.scope import Scope
+from dtfuzz.results.outcome import Knowledge
+
+GENERATED = 60
+
+
+def observed(text):
+    names = {}
+    exec(text, names)
+    case = loading.CaseFile.of(names)
+    try:
+        return list(observe(case.fn, case.inputs("cpu"), case.random_incoming_grad).items())
+    except (RuntimeError, ValueError, ArithmeticError) as error:  # a scalar that eager refuses
+        return [(("error", 0), str(error))]
+
+
+def imported(tmp_path, text):
+    path = tmp_path / "case.py"
+    path.write_text("import torch\nimport torch.nn.functional as F\n" + textwrap.dedent(text))
+    (found,) = import_cases([path])
+    return found
+
+
+def expressions(program):
+    return [source.expression(node) for node in program.nodes]
+
+
+def test_every_seed_becomes_a_program_with_the_same_first_result():
+    found = import_cases(seed_files())
+    assert len(found) >= 40
+    assert [item.error for item in found if item.error] == []
+    skipped = {item.path.stem: item.skipped_ops for item in found if item.skipped_ops}
+    assert skipped == {
+        "autocast_disabled_inner_grad": ("matmul",),  # a program has one autocast region
+        "interpolate_inverse_noise": ("inverse",),
+    }
+    for item in found:
+        original = files.read(item.path)
+        if original.is_case and not item.skipped_ops:
+            (_, expected), *_ = observed(original.text)
+            (_, actual), *_ = observed(source.case_file(item.program))
+            if isinstance(expected, str):
+                assert actual == expected
+            else:
+                torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+    reports = {item.path.stem: item.report for item in found}
+    assert reports["bf16_margin_loss_grad"] == "pytorch/pytorch#185517"
+    assert reports["var_backward_fp16"] is None
+
+
+def test_generated_files_come_back_whole(tmp_path):
+    scope = Scope(tuple(CATALOGUE))
+    guide = Guide(scope, Knowledge())
+    programs = [p for seed in range(GENERATED) if (p := realise(Order(seed), scope, guide))]
+    paths = [tmp_path / f"{n}.py" for n in range(len(programs))]
+    for path, program in zip(paths, programs, strict=True):
+        path.write_text(source.case_file(program))
+    for program, item in zip(programs, import_cases(paths), strict=True):
+        assert (item.error, item.skipped_ops) == (None, ())
+        back = item.program
+        assert source.function(back) == source.function(program)
+        assert (back.modes, back.has_earlier_call) == (program.modes, program.has_earlier_call)
+        assert {t.name: (t.role, t.on_cpu) for t in back.tensors} == {
+            t.name: (t.role, t.on_cpu) for t in program.tensors
+        }
+        expected, actual = (observed(source.case_file(p)) for p in (program, back))
+        if isinstance(expected[0][1], str):
+            assert actual == expected
+        else:
+            torch.testing.assert_close(dict(actual), dict(expected), rtol=0, atol=0, equal_nan=True)
+
+
+def test_methods_operators_keywords_and_mutation(tmp_path):
+    found = imported(
+        tmp_path,
+        """
+        def fn(x, y, index, scale):
+            unused = x.cos()
+            y.mul_(scale)
+            z = (3 - x).div(other=y, rounding_mode="trunc")
+            return z.max(dim=1).indices, z.gather(1, index)
+
+        def make_inputs(device):
+            x = torch.arange(6.0, device=device).reshape(3, 2).t().requires_grad_()
+            return x, torch.ones(2, 3, device=device), torch.tensor([[2, 0]], device=device), 1.5
+        """,
+    )
+    program = found.program
+    assert expressions(program) == [
+        "x1.mul_(s0)",
+        "torch.rsub(x0, 3)",
+        "torch.div(t1, t0, rounding_mode='trunc')",
+        "torch.max(t2, 1).indices",
+        "torch.gather(t2, 1, x2)",
+    ]
+    assert program.nodes[0].form is Form.IN_PLACE
+    x, y, index = program.tensors
+    assert y.values == (1.0,)
+    assert (x.layout, x.requires_grad, x.values) == (Layout.TRANSPOSED, True, (0, 2, 4, 1, 3, 5))
+    assert (index.domain, index.limit) == (Domain.INDEX, 3)
+
+
+def test_a_call_outside_the_catalogue_is_cut_out_and_named(tmp_path):
+    found = imported(
+        tmp_path,
+        """
+        BIAS = torch.tensor([1.0, 2.0])
+
+        def fn(x):
+            return torch.linalg.matrix_power(x.abs(), 3) + BIAS
+
+        def make_inputs(device):
+            return (torch.eye(2, device=device) * -2,)
+        """,
+    )
+    assert found.skipped_ops == ("linalg_matrix_power",)
+    assert expressions(found.program) == ["torch.abs(x0)", "torch.add(x1, c0)"]
+    _, result, bias = found.program.tensors
+    assert (result.values, bias.role) == ((8, 0, 0), Role.ATTRIBUTE)
+
+
+def test_an_argument_is_not_lost_because_these_values_hide_it(tmp_path):
+    found = imported(
+        tmp_path,
+        """
+        def fn(x):
+            return F.rrelu(x, 0.5, 0.5)
+
+        def make_inputs(device):
+            return (torch.ones(64),)
+        """,
+    )
+    assert (found.program, found.skipped_ops) == (None, ("rrelu",))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("def fn(:", "SyntaxError on line 1"),
+        ("import no_such_module", "line 1: ModuleNotFoundError"),
+        ("import os; os.abort()", "SIGABRT"),
+        ("import time; time.sleep(600)", "ran for over 2 s"),
+        ("x = 1", "neither defines fn and make_inputs"),
+    ],
+)
+def test_a_bad_file_does_not_stop_the_next(tmp_path, text, cause):
+    (tmp_path / "bad.py").write_text(text)
+    bad, good = import_cases([tmp_path / "bad.py", seed_files()[0]], timeout=2)
+    assert cause in bad.error
+    assert good.program is not None

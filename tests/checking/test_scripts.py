@@ -1,0 +1,216 @@
+"""Scripts in the styles of bug reports. Planted back ends keep most of them away from g++."""
+
+import textwrap
+
+import pytest
+
+from dtfuzz.checking.scripts import MAX_CALLS
+from dtfuzz.checking.supervisor import check_files
+from dtfuzz.results.finding import Setup
+from tests.checking.planted import BACKENDS
+
+
+@pytest.fixture
+def check(tmp_path):
+    def run(text, timeout=120):
+        path = tmp_path / "report.py"
+        path.write_text("import torch\n" + textwrap.dedent(text))
+        lines = path.read_text().splitlines()
+        (results,) = check_files([path], [], Setup("planted.py", BACKENDS), timeout, 1)
+        for result in results:
+            if result.op:
+                line = int(result.source.removeprefix(f"{path}:"))
+                assert lines[line - 1].endswith("# here"), result
+        return results
+
+    return run
+
+
+def gist(results):
+    return [(r.verdict, r.kind, r.op) for r in results]
+
+
+def test_each_way_to_compile_is_judged_and_the_last_assert_is_no_error(check):
+    results = check("""
+        class Model(torch.nn.Module):
+            def forward(self, x):
+                y = x.abs() + 1
+                y = y.sin()  # here
+                return y * 2
+
+            @torch.compile(backend="aot_eager")
+            def method(self, x):
+                return self.forward(x)
+
+        @torch.compile(backend="wrong_sin", dynamic=True)
+        def decorated(x, *, times):
+            return {"y": [Model().forward(x) * times], "note": "text"}
+
+        if __name__ == "__main__":
+            x, in_place = torch.arange(4.0), Model()
+            in_place.compile(backend="wrong_sin")
+            Model().method(x), decorated(x, times=3), in_place(x)
+            wrapped = torch.compile(Model(), backend="wrong_sin")
+            assert isinstance(wrapped, torch.nn.Module)
+            assert torch.equal(wrapped(x), Model()(x))
+    """)
+    assert gist(results) == [("match", None, None), *[("bug", "value", "sin")] * 3]
+    assert [(r.call, r.target) for r in results[:2]] == [(1, "aot_eager:cpu"), (2, "wrong_sin:cpu")]
+
+
+def test_a_parameters_gradient_is_judged_and_the_script_sees_no_extra_call(check):
+    results = check("""
+        class Model(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.norm = torch.nn.BatchNorm1d(3)
+                self.count = torch.zeros(())
+
+            def forward(self, x):
+                self.count = self.count + 1
+                return self.norm(x).tanh().softmax(0)  # here
+
+        model = Model()
+        before = torch.get_rng_state()
+        out = torch.compile(model, backend="wrong_tanh_grad")(torch.arange(12.0).reshape(4, 3) / 4)
+        untouched = model.norm.weight.grad is None and torch.equal(before, torch.get_rng_state())
+        out.sum().backward()
+        if not (untouched and model.count == 1 and model.norm.num_batches_tracked == 1):
+            raise RuntimeError("the check left a trace")
+    """)
+    assert gist(results) == [("bug", "value", "tanh_backward")]
+    assert results[0].where.startswith("the gradient of norm.")
+
+
+def test_aliases_globals_and_histories_come_out_as_in_the_real_call(check):
+    results = check("""
+        total = torch.zeros(3)
+
+        @torch.compile(backend="aot_eager")
+        def fn(a, b):
+            a.mul_(2)
+            total.add_(b.sum().detach())
+            print("a graph break")
+            return a + b
+
+        base = torch.arange(8.0)
+        out = fn(base[0:6:2], base[2:8:2])
+        leaf = torch.ones(3, requires_grad=True)
+        fn(leaf * 3, leaf).sum().backward()
+        with torch.inference_mode():
+            fn(torch.ones(3), torch.ones(3))
+        if (out.tolist(), total[0], leaf.grad[0]) != ([4, 12, 14], 24, 7):
+            raise RuntimeError((out, total, leaf.grad))
+    """)
+    assert [(r.verdict, r.reason) for r in results] == [("match", None)] * 3
+
+
+def test_inductor_is_held_to_the_modes_and_settings_of_the_call(check):
+    results = check("""
+        def fn(x):
+            return x.bfloat16().float() + torch.rand_like(x)
+
+        x = torch.linspace(1, 2, 30)
+        torch.compile(fn, mode="default")(x)
+        with torch.no_grad(), torch.autocast("cpu"):
+            torch.compile(lambda x: (x @ x).dtype == torch.bfloat16 and x + 1, backend="eager")(x)
+    """)
+    assert [r.verdict for r in results] == ["rounding", "match"]
+
+
+def test_a_fault_is_found_among_random_ops_and_behind_a_graph_break(check):
+    results = check("""
+        def fn(x):
+            y = torch.nn.functional.dropout(x, 0.5)
+            torch._dynamo.graph_break()
+            return y.sin() + 1  # here
+
+        torch.compile(fn, backend="wrong_sin")(torch.ones(8))
+    """)
+    assert gist(results) == [("bug", "value", "sin")]
+
+
+def test_a_branch_on_data_does_not_hide_a_fault_nor_a_python_result(check):
+    results = check("""
+        def fn(x):
+            if x.sum() > 0:
+                x = x.sin()  # here
+            return x + 1
+
+        torch.compile(fn, backend="wrong_sin")(torch.ones(8))
+        torch.compile(lambda x: (x + 1, 2 + torch.compiler.is_compiling()), backend="eager")(
+            torch.ones(1)
+        )
+    """)
+    assert gist(results) == [("bug", "value", "sin"), ("bug", "value", None)]
+    assert (results[1].where, results[1].evidence.compiled) == ("output 1", 3)
+
+
+def test_what_cannot_be_judged_is_not_a_pass_or_a_bug(check):
+    results = check("""
+        import itertools
+        x, counter = torch.ones(2), itertools.count()
+        torch.compile(lambda x: x, backend="eager")(x)
+
+        @torch.compiler.disable
+        def following():
+            return next(counter)
+
+        torch.compile(lambda x: x.cos() * following(), backend="eager")(x)
+        torch.ones(2, device="cuda:99")
+    """)
+    assert [r.verdict for r in results] == ["unjudged"] * 3
+    assert "compiled nothing" in results[0].reason
+    assert "another result each time" in results[1].reason
+    assert results[2].reason.startswith("the script stops at line 12")
+
+
+@pytest.mark.parametrize("suppress", [False, True])
+def test_a_compile_error_is_a_bug_even_when_dynamo_hides_it(check, suppress):
+    results = check(f"""
+        torch._dynamo.config.suppress_errors = {suppress}
+        def fn(x):
+            y = x + 1
+            return y.sin() * 2  # here
+        torch.compile(fn, backend="no_sin")(torch.ones(2))
+    """)
+    assert gist(results) == [("bug", "compile-error", "sin")]
+    assert "cannot lower it" in results[0].reason
+
+
+@pytest.mark.parametrize(("backend", "kind"), [("fatal_sin", "crash"), ("endless_sin", "timeout")])
+def test_compiled_code_that_dies_or_hangs_is_a_bug(check, backend, kind):
+    text = f"""
+        def fn(x):
+            y = x + 1
+            return y.sin() * 2  # here
+        torch.compile(fn, backend="{backend}")(torch.ones(2))
+    """
+    assert gist(check(text, timeout=12 if kind == "timeout" else 120)) == [("bug", kind, "sin")]
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("import ctypes; torch.compile(lambda: ctypes.string_at(0))()", "SIGSEGV in eager"),
+        ("import time; time.sleep(600)", "ran out in the file's own code"),
+        ("import sys; sys.exit(2)", "exits before any compiled call"),
+        ("import no_such_module", "line 2: ModuleNotFoundError"),
+        ("torch.ones(1)", "neither defines fn and make_inputs"),
+    ],
+)
+def test_the_scripts_own_failures_are_unjudged(check, text, reason):
+    (result,) = check(text, timeout=1 if "sleep" in text else 120)
+    assert result.verdict == "unjudged"
+    assert reason in result.reason
+
+
+def test_calls_past_the_limit_count_only_on_new_values(check):
+    results = check(f"""
+        fn = torch.compile(lambda x: x + 1, backend="eager")
+        for n in [*[0] * {MAX_CALLS + 20}, 1, 2]:
+            fn(torch.full((2,), n))
+        raise SystemExit(1)
+    """)
+    assert [r.verdict for r in results] == ["match"] * MAX_CALLS + ["unjudged"]
+    assert results[-1].reason.startswith("2 calls on new values")

@@ -1,0 +1,136 @@
+import math
+from dataclasses import replace
+from itertools import combinations
+
+import pytest
+
+from dtfuzz.findings.naming import make_case
+from dtfuzz.findings.resolve import Resolver
+from dtfuzz.program.dtypes import DType
+from dtfuzz.program.graph import Form, Literal, Node, Program, Ref, Scalar, Tensor
+from dtfuzz.reduce.failure import Failure
+from dtfuzz.reduce.search import run_together
+from dtfuzz.results.outcome import Knowledge
+from dtfuzz.results.verdict import Evidence, Kind, Part, bug
+from tests.kernels.test_signature import FIXTURES
+
+WRONG = bug(Kind.VALUE, "wrong")
+
+
+def failure_of(*calls, dtype=DType.FP32, judgement=WRONG):
+    """A chain of calls, each an op and the literals that follow its tensor."""
+    names = ["x0", *(f"t{n}" for n in range(len(calls)))]
+    nodes = tuple(
+        Node(names[n + 1], op, (Ref(names[n]), *map(Literal, rest)))
+        for n, (op, *rest) in enumerate(calls)
+    )
+    tensors = {name: Tensor(name, dtype, (32,), (dtype.fit(1),)) for name in names}
+    program = Program((tensors["x0"],), nodes, (names[-1],))
+    body = "auto tmp0 = in_ptr0[0];\nauto tmp1 = {}_{}(tmp0);".format("_".join(program.ops), dtype)
+    return Failure(
+        program, judgement, tensors, (f'extern "C" void kernel() {{\n{body}\n}}',), program.ops
+    )
+
+
+def showing(eager, compiled, kind=Kind.SPECIAL_VALUE):
+    evidence = Evidence(Part.OUTPUT, 0, "float32", (32,), eager=eager, compiled=compiled)
+    return replace(bug(kind, "wrong"), evidence=evidence)
+
+
+def share_a_finding(one, other):
+    first, second = (make_case("cpu", failure, None).signatures for failure in (one, other))
+    return not set(first).isdisjoint(second)
+
+
+@pytest.mark.parametrize(("dtype", "is_shared"), [(DType.INT8, True), (DType.INT64, False)])
+def test_reductions_share_a_finding_only_if_they_need_bytes(dtype, is_shared):
+    failures = (failure_of((op, 0, False), dtype=dtype) for op in ("amin", "prod"))
+    assert share_a_finding(*failures) == is_shared
+
+
+@pytest.mark.parametrize(("scalar", "is_shared"), [(-0.0, True), (0.0, False)])
+def test_ops_share_a_finding_if_they_lose_the_sign_of_a_literal_zero(scalar, is_shared):
+    lost = failure_of(("mul", scalar), judgement=showing(-0.0, 0.0))
+    flipped = failure_of(("copysign", scalar), judgement=showing(-3.0, 3.0))
+    assert share_a_finding(lost, flipped) == is_shared
+
+
+def test_a_negative_zero_that_the_compiler_folds_is_a_literal_too():
+    lost, kernel = showing(-0.0, 0.0), FIXTURES / "triton-div_by_minus_inf/0.txt"
+    folded = replace(failure_of(("div", -math.inf), judgement=lost), kernels=(kernel.read_text(),))
+    assert share_a_finding(folded, failure_of(("mul", -0.0), judgement=lost))
+
+
+@pytest.mark.parametrize("has_kernel", [True, False])
+def test_bugs_that_need_a_mutation_or_a_scalar_argument_are_not_those_of_the_op(has_kernel):
+    plain = failure_of(("add", 2))
+    (x,), (node,) = plain.program.inputs, plain.program.nodes
+    programs = (
+        plain.program,
+        Program((x,), (replace(node, form=Form.IN_PLACE),), ("t0",)),
+        Program((x, Scalar("s0", 2)), (replace(node, args=(Ref("x0"), Ref("s0"))),), ("t0",)),
+    )
+    failures = [
+        replace(plain, program=program, kernels=failure_of((op,)).kernels * has_kernel)
+        for program, op in zip(programs, ("sin", "cos", "tan"), strict=True)
+    ]
+    assert not any(share_a_finding(*pair) for pair in combinations(failures, 2))
+
+
+def test_a_fault_in_shared_code_does_not_take_in_the_bugs_of_the_op_that_met_it():
+    in_fp64 = failure_of(("mul", 0.56), dtype=DType.FP64)
+    assert share_a_finding(failure_of(("mul", 0.56)), in_fp64)
+    assert not share_a_finding(failure_of(("mul", -0.0), judgement=showing(-0.0, 0.0)), in_fp64)
+
+
+def test_the_dtype_of_the_tensor_that_gives_a_constructor_its_shape_does_not_count():
+    ints = failure_of(("arange", DType.UINT8), dtype=DType.UINT8)
+    shape = replace(ints.tensors["x0"], dtype=DType.FP32)
+    other = replace(ints, tensors=ints.tensors | {"x0": shape}, kernels=())
+    assert share_a_finding(ints, other)
+
+
+def test_a_crash_is_one_finding_whatever_feeds_its_op():
+    def crash(producer, op, message):
+        return failure_of((producer,), (op,), judgement=bug(Kind.CRASH, message))
+
+    first = crash("neg", "exp", "RuntimeError: 3 elements overlap")
+    assert share_a_finding(first, crash("abs", "exp", "RuntimeError: 17 elements overlap"))
+    assert not share_a_finding(first, crash("abs", "exp", "RuntimeError: a wrong stride"))
+    assert not share_a_finding(first, crash("neg", "sin", "RuntimeError: 3 elements overlap"))
+
+
+def cases_of(outer, inner):
+    def predicate(programs):
+        return [{inner.program: inner, outer.program: outer}.get(p) for p in programs]
+
+    resolver = Resolver("cpu", Knowledge(), None, lambda program: [inner.program])
+    (resolution,) = run_together([resolver.resolve(0, outer, thorough=False)], predicate)
+    return [case for case, _ in resolution.cases]
+
+
+def test_a_lost_sign_of_zero_inside_an_op_does_not_explain_a_wrong_value():
+    inner = failure_of(("neg",), judgement=showing(-0.0, 0.0))
+    assert len(cases_of(failure_of(("sigmoid",), judgement=showing(1.0, 0.0)), inner)) == 1
+    assert len(cases_of(failure_of(("sigmoid",), judgement=showing(-0.0, 0.0)), inner)) == 2
+
+
+def test_a_bug_in_an_inner_op_does_not_take_in_the_bugs_of_the_outer_one():
+    root, variant = cases_of(failure_of(("elu", 1.0)), failure_of(("expm1",)))
+    assert (root.program.ops, variant.signatures[0]) == (("expm1",), root.signatures[0])
+    its_own = make_case("cpu", failure_of(("elu", 1.0), dtype=DType.FP64), None)
+    assert set(its_own.signatures).isdisjoint(variant.signatures)
+
+
+@pytest.mark.parametrize(
+    ("eager", "compiled", "text"),
+    [
+        (-204815.0, -204814.5, "-204814.5, not -204815.0"),
+        (1.0, 1 + 2**-23, "1.00000012, not 1.0"),
+        (1.0, 1 + 2**-52, "1.0000000000000002, not 1.0"),
+        (1 / 3, 2.0**70, "1.18059e+21, not 0.333333"),
+    ],
+)
+def test_a_title_never_shows_a_fraction_as_a_whole_number(eager, compiled, text):
+    failure = failure_of(("exp",), judgement=showing(eager, compiled, Kind.VALUE))
+    assert make_case("cpu", failure, None).title == f"exp(fp32): {text}, at 1.0"

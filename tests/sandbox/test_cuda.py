@@ -1,0 +1,81 @@
+"""Inductor's CUDA target, on a real GPU."""
+
+import math
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from dtfuzz.program.dtypes import DType
+from dtfuzz.program.graph import Node, Program, Ref, Tensor
+from dtfuzz.program.scope import make_scope
+from dtfuzz.program.source import case_file
+from dtfuzz.results.finding import Replay, Setup
+from dtfuzz.sandbox.protocol import WorkerConfig
+from dtfuzz.workers.jobs import ReduceJob
+from dtfuzz.workers.worker import Worker
+from tests.cli.invoke import dtfuzz
+from tests.findings.test_planted import chain, fuzz
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+TRAPS = Path(__file__).parents[1] / "faults/triton_traps.py"
+
+
+@pytest.fixture(scope="module")
+def worker():
+    setup = Setup(TRAPS.name, TRAPS.read_text())
+    with closing(Worker(WorkerConfig(("cuda", "cpu"), make_scope(), setup=setup), 0)) as worker:
+        worker.start()
+        yield worker
+
+
+def on_gpu(worker, *programs):
+    return [graph for graph in fuzz(worker, *programs) if graph.target == "cuda"]
+
+
+def test_a_poisoned_context_costs_one_graph_and_is_a_crash(worker):
+    graphs = on_gpu(worker, *(chain("abs", op) for op in ("sin", "atan", "acos", "cos")))
+    kinds = [[hit.judgement.kind for hit in graph.hits] for graph in graphs]
+    assert kinds == [[], ["crash"], ["crash"], []]
+    assert graphs[0].input_sets == graphs[-1].input_sets == 64
+    assert any("libdevice" in name or "tl_math" in name for name in graphs[0].features.kernel)
+    hit = graphs[1].hits[0]
+    assert any(map(math.isnan, hit.program.tensors[0].values))
+    (((case, _),),) = (r.cases for r in worker.run(ReduceJob(((0, hit),))).resolutions)
+    assert (case.program.ops, case.confirmation) == (("atan",), Replay.FAILS)
+    assert case.elsewhere == (("cpu", Replay.PASSES),)
+
+
+def test_check_calls_a_poisoned_context_a_crash(tmp_path):
+    (tmp_path / "case.py").write_text(case_file(chain("acos")))
+    (result,) = dtfuzz("check", tmp_path, "--target", "cuda", "--setup", TRAPS, "--json").json
+    assert (result["verdict"], result["kind"]) == ("bug", "crash"), result
+
+
+def test_what_only_the_cpu_can_run_is_not_a_missing_error(worker):
+    x = Tensor("x0", DType.FP32, (32,), (1.0,))
+    on_cpu = replace(x, name="x1", shape=(), on_cpu=True)
+    node = Node("t0", "logaddexp", (Ref("x0"), Ref("x1")))
+    (graph,) = on_gpu(worker, Program((x, on_cpu), (node,), ("t0",)))
+    assert not graph.hits and graph.verdict in ("unjudged", "match", "rounding")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "F.logsigmoid(x * w[:, None]) * 3",
+        "F.batch_norm(x * 3, w.detach(), w.detach().abs()) * 3",
+        "F.batch_norm(x * 3, None, None, w, w, training=True) * 3",
+    ],
+)
+def test_ops_that_save_other_tensors_than_on_the_cpu_are_judged(body):
+    from dtfuzz import check
+
+    fn = eval(f"lambda x, w: {body}", {"F": torch.nn.functional})
+    torch.manual_seed(0)
+    x = torch.randn(8, 4, 33, device="cuda", dtype=torch.half, requires_grad=True)
+    w = torch.randn(4, device="cuda", requires_grad=True)
+    result = check(fn, (x, w), target="cuda")
+    assert result.verdict in ("match", "rounding"), result
