@@ -22,6 +22,8 @@ _SEVERITY = {
     Kind.VALUE: 10,
     Kind.DTYPE: 30,
     Kind.SHAPE: 30,
+    Kind.ALIAS: 30,
+    Kind.STRIDE: 30,
     Kind.CRASH: 40,
     Kind.TIMEOUT: 40,
     Kind.COMPILE_ERROR: 50,

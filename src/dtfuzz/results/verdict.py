@@ -22,6 +22,8 @@ class Kind(StrEnum):
     VALUE = "value"
     DTYPE = "dtype"
     SHAPE = "shape"
+    ALIAS = "alias"
+    STRIDE = "stride"
     CRASH = "crash"
     TIMEOUT = "timeout"
     COMPILE_ERROR = "compile-error"
@@ -46,6 +48,7 @@ class Part(StrEnum):
     OUTPUT = "output"
     GRADIENT = "gradient"
     INPUT = "input"  # as the call left it
+    INTERMEDIATE = "intermediate"  # a value inside a long program
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,15 @@ class Evidence:
     ulps: float | None = None  # from eager to compiled; None unless both are finite
     differing: int = 0  # elements of this result outside the envelope
     operands: tuple[Number, ...] = ()  # of `Judgement.op` at this element, where it is pointwise
+    partner: tuple[Part, int] | None = None  # for an alias: the other result
+
+
+@dataclass(frozen=True)
+class Culprit:
+    """The narrowest part of the compiler that is seen to be at fault."""
+
+    stage: str  # such as "lowering", "decomposition" or "post-grad"
+    name: str  # the op or the pass
 
 
 @dataclass(frozen=True)
@@ -79,6 +91,8 @@ class Judgement:
     evidence: Evidence | None = None
     elements: int = 0  # compared
     too_wide: int = 0  # of those, the ones that differ and whose envelope says nothing
+    culprit: Culprit | None = None
+    resolution: float | None = None  # of `rounding`: the least relative error that would show
 
     @property
     def is_signed_zero(self) -> bool:
