@@ -307,7 +307,7 @@ class _Comparison:
             judgement,
             kind=Kind.SCALAR_ROUNDING,
             op=step.kernel_name,
-            source=step.source and f"{step.source[0]}:{step.source[1]}",
+            source=step.source,
             reason=f"{sides[0]} rounds the scalar {step.args[name]!r} to "
             f"{evidence.dtype_name(plan.dtype)}, {sides[1]} does not",
         )

@@ -6,24 +6,19 @@ and mutation come out right without functionalisation, which can change a dtype.
 
 from __future__ import annotations
 
-import inspect
-import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from dtfuzz.capture.observe import Key, Results, Subject, observe
+from dtfuzz.capture.recorder import AtenCall, recording
 from dtfuzz.inputs.dtypes import DTYPES, identical
 
 aten = torch.ops.aten
 COPY = aten.copy.default
-_LIBRARIES = (os.path.dirname(torch.__file__), os.path.dirname(os.path.dirname(__file__)))
-_READ_INTO_PYTHON = {torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__}
 _KERNELS: dict[tuple[str, object], str] = {
     ("bucketize", None): "searchsorted",
     ("div", "floor"): "floor_divide",
@@ -55,7 +50,7 @@ class Step:
     name: str
     args: dict[str, Any]  # by schema name, with a Window for each tensor
     outs: tuple[Window | None, ...]
-    source: tuple[str, int] | None  # the user's line; for a backward op, that of its forward op
+    source: str | None  # the user's line; for a backward op, that of its forward op
     backward: bool
 
     @property
@@ -92,23 +87,18 @@ def kernel_of(op: str, args: dict[str, Any]) -> str:
 
 def record(subject: Subject, input_set: int) -> Tape:
     args = subject.arguments(input_set)
-    recorder = _Recorder()
-    tape = recorder.tape
+    builder = _TapeBuilder()
+    tape = builder.tape
     for position, arg in enumerate(tree_leaves(args)):
         if isinstance(arg, torch.Tensor):
-            tape.inputs.setdefault(recorder.window(arg, known=True).storage, position)
-
-    def forward(*args: Any) -> Any:
-        with _LineTracker(recorder):
-            return subject.fn(*args)
-
-    with recorder:
-        tape.values = observe(forward, args, subject.random_incoming_grad)
+            tape.inputs.setdefault(builder.window(arg, known=True).storage, position)
+    with recording(builder.on_call, builder.note_read):
+        tape.values = observe(subject.fn, args, subject.random_incoming_grad)
     for key, value in tape.values.items():
         if isinstance(value, torch.Tensor):
-            tape.results[key] = recorder.window(value)
+            tape.results[key] = builder.window(value)
             tape.values[key] = value.detach()  # the subject may reuse the object for its next set
-    tape.storages = [(t.dtype, _length(t)) for t in recorder.owners]
+    tape.storages = [(t.dtype, _length(t)) for t in builder.owners]
     return tape
 
 
@@ -133,19 +123,13 @@ def _length(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage().nbytes() // tensor.element_size()
 
 
-class _Recorder(TorchDispatchMode):
+class _TapeBuilder:
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
         self.tape = Tape()
         self.owners: list[torch.Tensor] = []  # kept alive, so that no address is used twice
-        self.line: tuple[str, int] | None = None
-        self.line_of_node: dict[int, tuple[str, int] | None] = {}  # by autograd sequence number
+        self._call: AtenCall
         self._storages: dict[int, int] = {}
         self._computed: set[int] = set()
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Dynamo is never active here, and its wrapper doubles the cost of each op
 
     def window(self, tensor: torch.Tensor, known: bool = False) -> Window:
         """A storage seen for the first time is a constant, unless it is `known` to be written."""
@@ -169,10 +153,10 @@ class _Recorder(TorchDispatchMode):
         storage = self._storages.get(tensor.untyped_storage()._cdata)
         self.tape.reads_computed |= storage in self._computed
 
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
+    def on_call(self, call: AtenCall) -> Any:
+        self._call, func, args, kwargs = call, call.func, call.args, call.kwargs
+        if call.is_higher_order:
+            raise Untraceable(f"no error bound for {func}")
         # Ops on autograd's symbolic zeros work out their result's shape on meta tensors.
         on_meta = any(t is not None and t.is_meta for t in _tensors(args)) or "meta" in str(
             kwargs.get("device")
@@ -180,11 +164,11 @@ class _Recorder(TorchDispatchMode):
         if on_meta or func.is_view or torch.Tag.inplace_view in func.tags:
             return func(*args, **kwargs)
         schema = func._schema.arguments
-        named = {**dict(zip((a.name for a in schema), args, strict=False)), **kwargs}
+        named = call.named
         if func is aten.native_batch_norm.default and named["training"]:
             statistics = [named["running_mean"], named["running_var"]]
             if all(tensor is not None for tensor in statistics):
-                return self._batch_norm(args, statistics)
+                return self._batch_norm(call, statistics)
         operands = self._operands(named)
         written = [a.name for a in schema if a.alias_info and a.alias_info.is_write]
         training = next(
@@ -214,12 +198,12 @@ class _Recorder(TorchDispatchMode):
             self._add(func, operands, outs)
         return result
 
-    def _batch_norm(self, args: Any, statistics: list[torch.Tensor]) -> Any:
+    def _batch_norm(self, call: AtenCall, statistics: list[torch.Tensor]) -> Any:
         """It updates the running statistics, although its schema does not say so."""
         functional = aten._native_batch_norm_legit_functional.default
-        *results, mean, variance = self.__torch_dispatch__(functional, (), args)
+        *results, mean, variance = self.on_call(replace(call, func=functional))
         for pair in zip(statistics, (mean, variance), strict=True):
-            self.__torch_dispatch__(aten.copy_.default, (), pair)
+            self.on_call(replace(call, func=aten.copy_.default, args=pair))
         return tuple(results)
 
     def _is_known(self, tensor: torch.Tensor) -> bool:
@@ -238,36 +222,12 @@ class _Recorder(TorchDispatchMode):
     def _add(
         self, op: Any, args: dict[str, Any], outs: list[torch.Tensor | None], name: str = ""
     ) -> None:
-        node = torch._C._current_autograd_node()
-        line = self.line if node is None else self.line_of_node.get(node._sequence_nr())
         written = tuple(None if out is None else self.window(out, known=True) for out in outs)
         self._computed.update(out.storage for out in written if out)
         name = name or op.overloadpacket.__name__
-        self.tape.steps.append(Step(op, name, args, written, line, backward=node is not None))
-
-
-class _LineTracker(TorchFunctionMode):
-    """Sees the user's own torch calls: their lines, and reads that never reach the dispatcher."""
-
-    def __init__(self, recorder: _Recorder) -> None:
-        super().__init__()
-        self._recorder = recorder
-
-    def __torch_function__(
-        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        recorder = self._recorder
-        if func in _READ_INTO_PYTHON:
-            recorder.note_read(args[0])
-        frame = inspect.currentframe()
-        while frame and frame.f_code.co_filename.startswith(_LIBRARIES):
-            frame = frame.f_back
-        recorder.line = (frame.f_code.co_filename, frame.f_lineno) if frame else None
-        first_node = torch.autograd._get_sequence_nr()
-        result = func(*args, **(kwargs or {}))
-        nodes = range(first_node, torch.autograd._get_sequence_nr())
-        recorder.line_of_node.update(dict.fromkeys(nodes, recorder.line))
-        return result
+        self.tape.steps.append(
+            Step(op, name, args, written, self._call.source, self._call.backward)
+        )
 
 
 def _tensors(value: Any) -> list[torch.Tensor | None]:

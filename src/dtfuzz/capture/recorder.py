@@ -1,0 +1,127 @@
+"""Hand each ATen call of a stretch of eager code, forward and backward, to a listener.
+
+    def listener(call: AtenCall) -> Any:
+        print(call.func, call.source)
+        return call.run()
+
+    with recording(listener):
+        model(x).sum().backward()
+
+A listener sees what the dispatcher sees below autograd and autocast, views and in-place ops as
+they are. What it returns is the call's result, and its own torch calls are not recorded.
+
+`cond` and `while_loop` run as the plain `if` and `while` that they stand for, so the listener sees
+the read of each predicate and the ops of each body, and autograd differentiates those. Any other
+higher-order op, such as `flex_attention`, arrives as one call.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from dtfuzz.capture.loading import current_line
+
+# `item()` and `bool()` reach the dispatcher, as `_local_scalar_dense`. These read memory directly.
+_UNDISPATCHED_READS = {torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__}
+
+
+@dataclass(frozen=True)
+class AtenCall:
+    func: Any  # an OpOverload, of ATen or a custom op; or a HigherOrderOperator
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    source: str | None  # the user's file:line; for a backward op, that of its forward op
+    backward: bool
+
+    @property
+    def is_higher_order(self) -> bool:
+        return isinstance(self.func, torch._ops.HigherOrderOperator)
+
+    @property
+    def named(self) -> dict[str, Any]:
+        """The arguments that were given, by their names in the op's schema."""
+        names = (argument.name for argument in self.func._schema.arguments)
+        return dict(zip(names, self.args, strict=False)) | self.kwargs
+
+    def run(self) -> Any:
+        return self.func(*self.args, **self.kwargs)
+
+
+@contextmanager
+def recording(
+    listener: Callable[[AtenCall], Any],
+    on_read: Callable[[torch.Tensor], None] = lambda tensor: None,
+) -> Iterator[None]:
+    """`on_read` gets each tensor that Python reads with no ATen call, as `tolist` does."""
+    lines = _UserCalls(on_read)
+    # Eager `cond` calls torch.compile, which would mark each frame that it met here as one to skip.
+    with torch.compiler.set_stance("force_eager"), lines, _AtenCalls(listener, lines):
+        yield
+
+
+def _cond(predicate: Any, if_true: Any, if_false: Any, operands: Any) -> Any:
+    return (if_true if predicate else if_false)(*operands)
+
+
+def _while_loop(condition: Any, body: Any, carried: Any, fixed: Any) -> Any:
+    while condition(*carried, *fixed):
+        carried = body(*carried, *fixed)
+    return carried
+
+
+_CONTROL_FLOW: dict[Any, Callable[..., Any]] = {
+    torch.ops.higher_order.cond: _cond,
+    torch.ops.higher_order.while_loop: _while_loop,
+}
+
+
+class _UserCalls(TorchFunctionMode):
+    """Sits above autograd, where the user's own torch calls are still whole."""
+
+    def __init__(self, on_read: Callable[[torch.Tensor], None]) -> None:
+        super().__init__()
+        self.line: str | None = None
+        self.line_of_node: dict[int, str | None] = {}  # by autograd's sequence number
+        self._next_node = torch.autograd._get_sequence_nr()
+        self._on_read = on_read
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        self.line = current_line()
+        if func in _CONTROL_FLOW:
+            with self:
+                return _CONTROL_FLOW[func](*args, **(kwargs or {}))
+        if func in _UNDISPATCHED_READS:
+            self._on_read(args[0])
+        result = func(*args, **(kwargs or {}))
+        made = range(self._next_node, torch.autograd._get_sequence_nr())
+        self.line_of_node.update(dict.fromkeys(made, self.line))
+        self._next_node = made.stop
+        return result
+
+
+class _AtenCalls(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, listener: Callable[[AtenCall], Any], lines: _UserCalls) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._listener, self._lines = listener, lines
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Dynamo is never active here, and its wrapper doubles the cost of each op
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        node, lines = torch._C._current_autograd_node(), self._lines
+        line = lines.line if node is None else lines.line_of_node.get(node._sequence_nr())
+        return self._listener(AtenCall(func, tuple(args), kwargs or {}, line, node is not None))
