@@ -192,11 +192,9 @@ class Coordinator:
             plan.seed, writer.next_index(plan.seed), plan.scope, self._coverage, plan.blind
         )
         is_fresh_build = not self._coverage.known["cells"]
-        with writer.transaction():
-            for seed in self._load_seeds() if plan.use_seeds else ():
-                writer.add_to_corpus(seed.program, frozenset(), seed.origin)
-                if seed.report:
-                    self._reports[codec.digest(seed.program)] = seed.report
+        seeds = self._load_seeds() if plan.use_seeds else []
+        writer.add_seeds([(seed.origin, seed.program) for seed in seeds])
+        self._reports = {codec.digest(seed.program): seed.report for seed in seeds if seed.report}
         for entry in writer.corpus():
             is_seed = entry.origin != _CAMPAIGN
             if plan.use_seeds or not is_seed:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from dtfuzz.program import codec
@@ -59,7 +60,7 @@ def add_signatures(db: Database, finding: str, signatures: Iterable[str]) -> Non
 
 
 def add_case(db: Database, finding: str, case: Case, campaign: str, now: float) -> None:
-    digest = codec.digest(case.program)
+    digest = _key(db, finding, case)
     earlier = db.execute(
         "SELECT confirmation FROM cases WHERE finding = ? AND target = ? AND digest = ?",
         [finding, case.target, digest],
@@ -119,6 +120,17 @@ def add_replay(db: Database, finding: str, version: str, result: Replay, now: fl
         " WHERE excluded.replayed > replayed AND excluded.result != ?",
         [finding, records.storable(version), result, now, Replay.SKIPPED],
     )
+
+
+def _key(db: Database, finding: str, case: Case) -> str:
+    """The program's digest, as computed by the release that first stored it."""
+    digest = codec.digest(case.program)
+    query = "SELECT digest, program FROM cases WHERE finding = ? AND target = ? AND size = ?"
+    for key, stored in db.execute(query, [finding, case.target, len(case.program.nodes)]):
+        with suppress(records.Damaged):
+            if key == digest or codec.digest(records.program(stored)) == digest:
+                return records.text(key)
+    return digest
 
 
 def _sureness(confirmation: object) -> int:

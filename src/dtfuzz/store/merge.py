@@ -9,11 +9,10 @@ import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from dtfuzz.program import codec
 from dtfuzz.results.finding import Trigger
 from dtfuzz.results.verdict import Verdict
 from dtfuzz.store import backlog, filing, marks, progress, records
-from dtfuzz.store.corpus import list_corpus
+from dtfuzz.store.corpus import Corpus, list_corpus
 from dtfuzz.store.findings import Filter, Finding, Status, Summary, list_findings, load_finding
 from dtfuzz.store.progress import Topic
 from dtfuzz.store.records import amount, text, timestamp, whole
@@ -177,16 +176,9 @@ def _guidance(db: Database, other: sqlite3.Connection, homes: Mapping[str, str])
         ),
     )
     added = dict(other.execute("SELECT id, added FROM corpus"))
-    db.conn.executemany(
-        "INSERT OR IGNORE INTO corpus VALUES (?, ?, ?, ?, ?)",
-        (
-            (
-                *(codec.digest(entry.program), entry.origin, timestamp(added[entry.id])),
-                *(records.dump(entry.features), codec.dumps(entry.program)),
-            )
-            for entry in list_corpus(other)
-        ),
-    )
+    corpus = Corpus(db.conn)
+    for entry in list_corpus(other):
+        corpus.add(entry, timestamp(added[entry.id]))
 
 
 def _backlog(db: Database, other: sqlite3.Connection) -> None:

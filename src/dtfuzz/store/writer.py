@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import astuple, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -19,7 +20,7 @@ from dtfuzz.results.finding import Case, Environment, Hit, Trigger
 from dtfuzz.results.outcome import GraphResult
 from dtfuzz.results.verdict import Verdict
 from dtfuzz.store import backlog, connection, filing, lock, progress, records
-from dtfuzz.store.corpus import CorpusEntry, list_corpus
+from dtfuzz.store.corpus import Corpus, CorpusEntry, list_corpus
 from dtfuzz.store.findings import Status
 from dtfuzz.store.progress import SIGNALS, Topic, WorkerHealth
 
@@ -161,14 +162,22 @@ class CampaignWriter:
         with connection.explained(self.path):
             return list_corpus(self._db.conn)
 
-    def add_to_corpus(self, program: Program, features: frozenset[str], origin: str) -> None:
-        """A program that is already there keeps its origin; it gains features if it had none."""
-        row = (codec.digest(program), records.storable(origin), time.time())
-        self._write(
-            "INSERT INTO corpus VALUES (?, ?, ?, ?, ?) ON CONFLICT (id)"
-            " DO UPDATE SET features = excluded.features WHERE features = '[]'",
-            [(*row, records.dump(features), codec.dumps(program))],
-        )
+    @cached_property
+    def _corpus(self) -> Corpus:
+        return Corpus(self._db.conn)
+
+    def add_to_corpus(self, program: Program, features: frozenset[str], origin: str) -> str:
+        """Returns the entry's id, which is an older entry's if that holds the same program."""
+        entry = CorpusEntry(codec.digest(program), program, features, origin)
+        with self.transaction():
+            return self._corpus.add(entry, time.time())
+
+    def add_seeds(self, seeds: Sequence[tuple[str, Program]]) -> None:
+        """Each is an origin with its program."""
+        with self.transaction():
+            self._corpus.renew(seeds)
+            for origin, program in seeds:
+                self.add_to_corpus(program, frozenset(), origin)
 
     def remove_from_corpus(self, ids: Iterable[str]) -> None:
         self._write("DELETE FROM corpus WHERE id = ?", ((digest,) for digest in ids))
