@@ -1,29 +1,34 @@
 """Stores that releases wrote open whole, and commands still say of them what they said.
 
-`released/N.db.xz` is a real store of schema N, with every table in use, and never changes.
-`python -m tests.store.test_released N` writes `N.json.xz` for a new one.
+`released/N.db.xz` is a real store of schema N, with every table in use, and never changes;
+`N-V.db.xz` is one that release V wrote. With the writing code on the path,
+`python -m tests.store.test_released NAME` writes `NAME.json.xz` for a new one.
 """
 
 import json
 import lzma
+import shutil
 import sqlite3
 import sys
 import tempfile
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from dtfuzz.program import codec
 from dtfuzz.store import backlog, progress, schema
 from dtfuzz.store.connection import reading
 from dtfuzz.store.writer import CampaignWriter
 from tests.cli.invoke import dtfuzz
-from tests.store.samples import finding
+from tests.store.samples import finding, program
 
 RELEASED = Path(__file__).parent / "released"
 # These are rendered from what is stored, and may get better.
 RENDERED = {"reproducer", "suspect_lines"}
-every_schema = pytest.mark.parametrize("version", range(1, len(schema.MIGRATIONS) + 1))
+STORES = sorted(path.name.removesuffix(".db.xz") for path in RELEASED.glob("*.db.xz"))
+every_store = pytest.mark.parametrize("version", STORES)
 
 
 def unpacked(version, folder):
@@ -60,12 +65,17 @@ def assert_keeps(now, then, place=()):
         assert now == then, place
 
 
-@every_schema
+def test_every_schema_has_a_store():
+    schemas = {int(name.partition("-")[0]) for name in STORES}
+    assert schemas == set(range(1, len(schema.MIGRATIONS) + 1))
+
+
+@every_store
 def test_commands_say_what_they_said(version, tmp_path):
     assert_keeps(answers(unpacked(version, tmp_path)), released_answers(version))
 
 
-@every_schema
+@every_store
 def test_a_campaign_resumes_with_nothing_passed_over(version, tmp_path):
     path = unpacked(version, tmp_path)
     with closing(sqlite3.connect(path)) as db:
@@ -87,7 +97,7 @@ def test_a_campaign_resumes_with_nothing_passed_over(version, tmp_path):
         assert len(signatures) == rows["signatures"] and triggers
 
 
-@every_schema
+@every_store
 def test_it_merges_and_exports(version, tmp_path):
     path, merged = unpacked(version, tmp_path), tmp_path / "merged.db"
     assert dtfuzz("merge", path, "--db", merged).code == 0
@@ -96,6 +106,35 @@ def test_it_merges_and_exports(version, tmp_path):
     assert dtfuzz("export", tmp_path / "out", "--db", path).code == 0
     exported = {script.stem for script in (tmp_path / "out").glob("*.py")}
     assert exported >= {row["id"] for row in ask("triage", path)} > set()
+
+
+@every_store
+def test_what_it_holds_is_not_stored_twice_when_the_digest_changes(version, tmp_path, monkeypatch):
+    path = unpacked(version, tmp_path)
+    copy = shutil.copy(path, tmp_path / "copy.db")
+    digest = codec.digest
+    monkeypatch.setattr(codec, "digest", lambda program: digest(program)[::-1])
+    findings = [finding(path, row["id"]) for row in ask("triage --status all", path)]
+    with CampaignWriter(path) as writer:
+        writer.begin(1, {}, findings[0].environment)
+        for entry in writer.corpus():
+            assert writer.add_to_corpus(entry.program, frozenset(), "user:again") == entry.id
+        for old in (one for one in findings if not one.summary.duplicate_of):
+            assert writer.record_case(old.case, []).finding_id == old.summary.id
+    assert dtfuzz("merge", copy, "--db", path).code == 0
+    assert_keeps(ask("corpus list", path), released_answers(version)["corpus list"])
+    for old in findings:
+        assert repr(finding(path, old.summary.id).variants) == repr(old.variants)  # NaN != NaN
+
+
+@every_store
+def test_a_seed_that_now_reads_as_another_program_keeps_its_entry(version, tmp_path):
+    with CampaignWriter(unpacked(version, tmp_path)) as writer:
+        before = writer.corpus()
+        changed, same, *_ = (entry for entry in before if entry.origin.startswith("seed:"))
+        writer.add_seeds([(changed.origin, program()), (same.origin, same.program)])
+        untried = replace(changed, program=program(), features=frozenset())
+        assert repr(writer.corpus()) == repr([untried if e is changed else e for e in before])
 
 
 if __name__ == "__main__":

@@ -1,0 +1,50 @@
+"""Written by dtfuzz. It needs only torch.
+
+Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
+"""
+
+# sum_dtype(full(-inf, fp32), int64): OverflowError: cannot convert float infinity to integer
+# Finding 5f2c52a3ca, on cpu with torch 2.13.0+cpu.
+# Same cause as pytorch/pytorch#190421
+
+import multiprocessing
+import sys
+
+try:
+    import torch
+except (ImportError, OSError) as error:
+    print("cannot run here:", repr(error))
+    sys.exit(125)
+
+
+def fn(x0):
+    t0 = torch.full(x0.shape, -torch.inf, dtype=torch.float32, device=x0.device)
+    t1 = torch.sum(t0, -1, dtype=torch.int64)
+    return t1
+
+
+def make_inputs(device):
+    x0 = torch.full((32,), 3.0, dtype=torch.float32, device=device)
+    return (x0,)
+
+
+def main(device="cpu"):
+    try:
+        eager = fn(*make_inputs(device))
+        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
+        inputs = make_inputs(device)
+        compiled_fn = torch.compile(fn, dynamic=False)
+    except Exception as error:
+        print("cannot run here:", repr(error))
+        sys.exit(125)
+    print("eager:   ", eager, flush=True)
+    compiled = compiled_fn(*inputs)
+    print("compiled:", compiled)
+
+
+if __name__ == "__main__":
+    child = multiprocessing.Process(target=main)  # so that a crash or a hang exits 1 too
+    child.start()
+    child.join(300)
+    child.kill()
+    sys.exit(child.exitcode if child.exitcode in (0, 125) else 1)
