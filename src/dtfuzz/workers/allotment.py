@@ -1,24 +1,23 @@
-"""How many workers this process may run: by its CPU set, cgroup, batch job and GPUs."""
+"""How many workers this process may run: by its CPU set, cgroups, batch job and GPUs."""
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
-import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+import loky
 import psutil
+import pynvml
 
 from dtfuzz.results.target import TargetName
 
 WORKER_MEMORY = 1500 * 2**20  # a sandbox at its cap, with a C++ compiler running
 GPU_WORKER_MEMORY = 3000 * 2**20  # likewise, with a GPU's libraries unpacked
 CARD_MEMORY = 2000 * 2**20  # on the GPU: two contexts, one to fuzz and one to confirm
-_CGROUP = Path("/sys/fs/cgroup")
-_QUERY = ("nvidia-smi", "--query-gpu=index,uuid,memory.free", "--format=csv,noheader,nounits")
-_QUERY_SECONDS = 10
+CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def default_workers(targets: Sequence[str] = ()) -> int:
@@ -28,7 +27,7 @@ def default_workers(targets: Sequence[str] = ()) -> int:
     wanted = {name.index for name in names if name.device_type == "cuda"} if names else {None}
     free = _free_card_memory() if wanted else []
     cards = [memory for n, memory in enumerate(free) if n in wanted or None in wanted]
-    on_gpu = [not kind.runs_on_cpu for kind in kinds] or [False, *[True] * bool(cards)]
+    on_gpu = [not kind.runs_on_cpu for kind in kinds] or ([False, True] if cards else [False])
     limits = [_cpus(), _memory() // sum(GPU_WORKER_MEMORY if g else WORKER_MEMORY for g in on_gpu)]
     if cards:
         # Workers are dealt out evenly, so the fullest card sets the number on each.
@@ -37,45 +36,56 @@ def default_workers(targets: Sequence[str] = ()) -> int:
 
 
 def _free_card_memory() -> list[int]:
-    """In bytes, for each NVIDIA card that this process may use and that says."""
+    """In bytes, for each NVIDIA card that this process may use."""
     try:
-        table = subprocess.run(_QUERY, capture_output=True, text=True, timeout=_QUERY_SECONDS)
-    except (OSError, subprocess.TimeoutExpired):
+        pynvml.nvmlInit()
+        cards = list(map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount())))
+        if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+            cards = [
+                card
+                for name in filter(None, map(str.strip, visible.split(",")))
+                for n, card in enumerate(cards)
+                if name == str(n) or pynvml.nvmlDeviceGetUUID(card).startswith(name)
+            ]
+        return [pynvml.nvmlDeviceGetMemoryInfo(card).free for card in cards]
+    except pynvml.NVMLError:  # there is no driver, or it will not say
         return []
-    rows = [row for line in table.stdout.splitlines() if len(row := line.split(", ")) == 3]
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        names = filter(None, map(str.strip, visible.split(",")))
-        rows = [row for name in names for row in rows if row[0] == name or row[1].startswith(name)]
-    return [int(free) * 2**20 for _, _, free in rows if free.isdigit()]
 
 
 def _cpus() -> int:
-    limits = [
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    ]
-    for quota, period in (
-        _numbers("cpu.max"),
-        _numbers("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"),
-    ):
-        if quota > 0 and period > 0:
-            limits.append(math.ceil(quota / period))
-    with contextlib.suppress(KeyError, ValueError):
-        limits.append(int(os.environ["SLURM_CPUS_PER_TASK"]))
-    return min(limits)
+    quotas = [*_limits("cpu.max"), *_limits("cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    shares = (math.ceil(quota / period) for quota, period in quotas)
+    return min(filter(None, [int(loky.cpu_count()), _job_cpus(), *shares]))
 
 
 def _memory() -> int:
-    limits = [_numbers(name)[0] for name in ("memory.max", "memory/memory.limit_in_bytes")]
-    with contextlib.suppress(KeyError, ValueError):
-        limits.append(int(os.environ["SLURM_MEM_PER_NODE"]) * 2**20)
-    return min([psutil.virtual_memory().available, *(limit for limit in limits if limit > 0)])
+    files = ("memory.max", "memory.high", "memory.limit_in_bytes")
+    limits = [limit for name in files for (limit,) in _limits(name)]
+    job = _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * _job_cpus()
+    return min(filter(None, [psutil.virtual_memory().available, job * 2**20, *limits]))
 
 
-def _numbers(*names: str) -> tuple[int, int]:
-    """The first two numbers in these cgroup files; 0 for "max" or a file that is not there."""
-    words: list[str] = []
-    for name in names:
-        with contextlib.suppress(OSError):
-            words += (_CGROUP / name).read_text().split()
-    first, second, *_ = [int(word) if word.isdigit() else 0 for word in words] + [0, 0]
-    return first, second
+def _job_cpus() -> int:
+    return _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE")
+
+
+def _slurm(name: str) -> int:
+    """0 where it is not set, which is also how Slurm writes "no limit"."""
+    value = os.environ.get(f"SLURM_{name}", "")
+    return int(value) if value.isdecimal() else 0
+
+
+def _limits(*files: str) -> Iterator[list[int]]:
+    """The numbers in these files, for each cgroup from this process's own up to the root.
+
+    Libraries read only the root, which is a container's limit. Slurm and systemd set theirs on a
+    cgroup in between.
+    """
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        own = Path(path.lstrip("/"))
+        for folder in (CGROUPS / controllers / group for group in (own, *own.parents)):
+            with suppress(OSError):
+                words = [word for name in files for word in (folder / name).read_text().split()]
+                if words and all(map(str.isdecimal, words)):  # no limit is "max" or -1
+                    yield list(map(int, words))
