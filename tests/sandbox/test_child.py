@@ -1,7 +1,10 @@
 """Child processes that may die at any time."""
 
 import io
+import os
 import resource
+import subprocess
+import sys
 import traceback
 from contextlib import closing
 
@@ -34,3 +37,16 @@ def test_deep_calls_map_no_new_memory():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
     with_deep_stack(dive_often)
     assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before < 1000
+
+
+def test_a_child_starts_under_a_tmpdir_too_long_for_a_socket(tmp_path):
+    folder = tmp_path / ("job-12345-" * 15)
+    folder.mkdir()
+    script = (
+        "import tempfile; from dtfuzz.sandbox import child\n"
+        "child.CONTEXT.set_forkserver_preload([])\n"
+        "child.Child('builtins:id').close(); print(tempfile.gettempdir())"
+    )
+    environment = os.environ | {"TMPDIR": str(folder)}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
+    assert (done.stderr, done.stdout.decode().strip()) == (b"", str(folder))

@@ -13,12 +13,13 @@ import pickle
 import resource
 import signal
 import sys
+import tempfile
 import threading
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-import multiprocess
+import multiprocess.util
 import psutil
 
 CONTEXT = multiprocess.get_context("forkserver")
@@ -28,6 +29,7 @@ FAULTS = frozenset({signal.SIGSEGV, signal.SIGFPE, signal.SIGABRT, signal.SIGILL
 START_TIMEOUT = 300.0  # importing torch from a cold network file system
 _EXIT_WAIT = 5  # seconds for a process that has closed its pipe to be reaped
 _STACK_WORDS = 2**17  # CPython rounds the frame's block up to twice this, and the rest is free
+_MAX_SOCKET_FOLDER = 70  # bytes: a socket's path has 104 on macOS, and multiprocess adds 32
 _starting = threading.Lock()
 
 
@@ -43,6 +45,7 @@ class Child:
     def __init__(self, entry: str, *args: Any) -> None:
         """Call `entry`, written "module:function", with a connection to this object and `args`."""
         with _starting:
+            _make_room_for_the_socket()
             self._connection, theirs = CONTEXT.Pipe()
             watched, self._lifeline = CONTEXT.Pipe(duplex=False)
             self._process = CONTEXT.Process(target=_main, args=(entry, theirs, watched, args))
@@ -94,6 +97,17 @@ class Child:
         self._process.join(_EXIT_WAIT)
         code = self._process.exitcode
         return Gone(-signal.SIGKILL if code is None else code)
+
+
+def _make_room_for_the_socket() -> None:
+    """The template listens in multiprocess's own folder, which a long TMPDIR must not hold."""
+    usual = tempfile.gettempdir()
+    if len(os.fsencode(usual)) > _MAX_SOCKET_FOLDER:
+        tempfile.tempdir = "/tmp"
+        try:
+            multiprocess.util.get_temp_dir()  # made once, and private to this user
+        finally:
+            tempfile.tempdir = usual
 
 
 def describe_exit(code: int) -> str:

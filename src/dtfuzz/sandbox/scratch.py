@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
-import getpass
 import os
+import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from dtfuzz.errors import UserError
 
@@ -21,15 +21,17 @@ class Folder:
     """Locked while in use, so that a later run can tell which folders a killed one left behind."""
 
     def __init__(self, scratch: str | None) -> None:
-        root = Path(scratch or Path(tempfile.gettempdir(), f"dtfuzz-{_user()}"))
+        root = Path(scratch or Path(tempfile.gettempdir(), f"dtfuzz-{os.getuid()}"))
         try:
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
             if scratch is None and root.stat().st_uid != os.getuid():
                 raise UserError(f"{root} belongs to another user; pass --scratch")
-            with _alone_in(root):
-                _sweep(root)
-                self.path = tempfile.mkdtemp(prefix=_PREFIX, dir=root.resolve())
-                self._lock = _locked(self.path, fcntl.LOCK_SH)
+            for left in filter(Path.is_dir, root.glob(f"{_PREFIX}*")):
+                with contextlib.suppress(Timeout, OSError):
+                    _remove(str(left), _locked(str(left)))
+            self.path = str(root.resolve() / f"{_PREFIX}{secrets.token_hex(6)}")
+            self._lock = _locked(self.path)  # first, or a sweep could meet the folder unlocked
+            os.mkdir(self.path, 0o700)
         except OSError as error:
             raise UserError(f"cannot use the scratch folder {root}: {error.strerror}") from error
 
@@ -40,40 +42,16 @@ class Folder:
             )
 
     def remove(self) -> None:
-        shutil.rmtree(self.path, ignore_errors=True)
-        os.close(self._lock)
+        _remove(self.path, self._lock)
 
 
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return str(os.getuid())
+def _locked(folder: str) -> FileLock:
+    lock = FileLock(f"{folder}.lock", thread_local=False)
+    lock.acquire(blocking=False)
+    return lock
 
 
-def _locked(folder: str | Path, kind: int) -> int:
-    handle = os.open(folder, os.O_RDONLY)
-    with contextlib.suppress(OSError):  # some network file systems have no such locks
-        fcntl.flock(handle, kind)
-    return handle
-
-
-@contextlib.contextmanager
-def _alone_in(root: Path) -> Iterator[None]:
-    """Keeps a sweep from meeting a folder that has been made and not yet locked."""
-    handle = _locked(root, fcntl.LOCK_EX)
-    try:
-        yield
-    finally:
-        os.close(handle)
-
-
-def _sweep(root: Path) -> None:
-    for folder in root.glob(f"{_PREFIX}*"):
-        with contextlib.suppress(OSError):
-            handle = os.open(folder, os.O_RDONLY)
-            try:
-                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                shutil.rmtree(folder, ignore_errors=True)
-            finally:
-                os.close(handle)
+def _remove(folder: str, lock: FileLock) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    Path(lock.lock_file).unlink(missing_ok=True)
+    lock.release()
