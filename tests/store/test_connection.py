@@ -43,11 +43,12 @@ def sql(path, statement):
 
 
 def assert_refused(path, cause):
-    before = path.read_bytes()
+    path.with_name(f"{path.name}.lock").unlink(missing_ok=True)
+    before, beside = path.read_bytes(), set(path.parent.iterdir())
     for attempt in (listed, lambda path: campaign(path, case("b"))):
         with pytest.raises(UserError, match=cause):
             attempt(path)
-    assert path.read_bytes() == before
+    assert (path.read_bytes(), set(path.parent.iterdir())) == (before, beside)
 
 
 def test_other_files_are_left_alone(tmp_path):

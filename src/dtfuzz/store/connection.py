@@ -123,12 +123,19 @@ def open_for_writing(path: Path) -> Database:
 def require_store(path: Path) -> None:
     if not os.path.exists(path):
         raise UserError(f"there is no store at {path}; `dtfuzz run` makes one, --db names another")
-    require_file(path)
-
-
-def require_file(path: Path) -> None:
-    if os.path.exists(path) and not os.path.isfile(path):
+    if not os.path.isfile(path):
         raise UserError(f"the store {path} is not a regular file")
+
+
+def require_ours(path: Path) -> None:
+    """If something is there, it must be a store that this release can write to."""
+    if os.path.exists(path):
+        require_store(path)
+        with explained(path), closing(_connect(path, _reading_mode(path))) as connection:
+            if _version(connection, path):
+                _check_tables(connection)
+        if not os.access(path, os.W_OK):
+            raise UserError(f"the store {path} {_PROBLEMS[sqlite3.SQLITE_READONLY]}")
 
 
 def on_network(path: Path) -> bool:

@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from dtfuzz.errors import UserError
-from dtfuzz.store.connection import require_file
+from dtfuzz.store.connection import require_ours
 
 
 @contextmanager
 def exclusive(path: Path) -> Iterator[None]:
     import filelock  # it imports asyncio, which `--help` should not wait for
 
-    require_file(path)
+    require_ours(path)  # first, so that no lock file is left beside a file that is refused
     try:
         real = path.resolve()
         if not real.parent.is_dir():
