@@ -2,7 +2,6 @@ import subprocess
 import sys
 
 from dtfuzz.coverage.energy import Coverage
-from dtfuzz.program.graph import Node, Program
 from dtfuzz.results.outcome import Features
 
 WATCHER = """
@@ -25,22 +24,13 @@ def test_a_line_is_reported_once_and_only_in_watched_files(tmp_path):
     assert run.stdout.splitlines() == ["['watched.py:2', 'watched.py:3']", "[]", "['watched.py:4']"]
 
 
-def holding(*ops):
-    return Program((), tuple(Node(op, op, ()) for op in ops), ops)
-
-
-def test_rare_features_earn_mutations_and_fruitful_ops_earn_draws():
+def test_rare_features_earn_mutations():
     coverage = Coverage({"code": set(), "kernel": set(), "cells": set()})
     for n in range(80):
-        coverage.add(Features(kernel=frozenset({"common", f"rare {n}"})), holding("sin", "eq"), 0.3)
-        new = coverage.add(Features(kernel=frozenset({"common"})), holding("mm", "eq"), 0.3)
-        assert not new["kernel"]
-        coverage.add(Features(kernel=frozenset({f"dear {n}"})), holding("conv1d", "eq"), 3)
+        new = coverage.add(Features(kernel=frozenset({"common", f"rare {n}"})))
+    assert new == {"code": set(), "kernel": {"rare 79"}, "cells": set()}
     assert (
         coverage.energy(["rare 1"], 0)
         > coverage.energy(["common"], 0)
         > coverage.energy(["common"], 1)
     )
-    factors = dict(coverage.op_factors(["sin", "cos", "mm", "conv1d", "fmod"]))
-    assert max(factors["mm"], factors["conv1d"]) < factors["fmod"] == 1
-    assert factors["sin"] >= factors["cos"] > 1  # an untried op is judged by its family

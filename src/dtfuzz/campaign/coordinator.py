@@ -253,10 +253,8 @@ class Coordinator:
             signatures, triggers = (
                 self._writer.knowledge() if self._learnt else (old.signatures, old.triggers)
             )
-            weights = self._coverage.op_factors(self._plan.scope.ops)
-            self._knowledge = Knowledge(
-                signatures, triggers, weights, frozenset(self._coverage.known["cells"])
-            )
+            cells = frozenset(self._coverage.known["cells"])
+            self._knowledge = Knowledge(signatures, triggers, cells=cells)
             self._learnt, self._steered = False, time.monotonic()
         return self._knowledge
 
@@ -294,7 +292,7 @@ class Coordinator:
         if graph.verdict is not Verdict.UNJUDGED:
             progress.judged[graph.target] += 1
             progress.ops.update(graph.program.ops)
-        new = self._coverage.add(graph.features, graph.program, graph.cpu_seconds)
+        new = self._coverage.add(graph.features)
         for signal, names in new.items():
             if names:
                 writer.add_features(signal, names)
