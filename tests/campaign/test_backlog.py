@@ -1,8 +1,9 @@
+from dataclasses import replace
 from math import inf
 
 from dtfuzz.campaign.backlog import HITS_PER_JOB, Backlog
 from dtfuzz.program.graph import Node, Program
-from dtfuzz.results.finding import Hit
+from dtfuzz.results.finding import Hit, Trigger
 from dtfuzz.results.verdict import Kind, bug
 
 HIT = Hit("cpu", Program((), (Node("t0", "sin", ()),), ("t0",)), bug(Kind.VALUE, "wrong"))
@@ -28,3 +29,27 @@ def test_a_job_fits_the_time_left_and_the_share_for_reducing():
     assert len(holding(40).take(0, 0.5, False, 14)) == 2
     assert not holding(40).take(0.6, 0.5, False, inf)
     assert len(holding(40).take(0.6, 0.5, True, inf)) == HITS_PER_JOB
+
+
+def hit_in(*ops, familiar=False):
+    nodes = tuple(Node(f"t{n}", op, ()) for n, op in enumerate(ops))
+    return replace(HIT, program=Program((), nodes, ("t0",)), familiar=familiar)
+
+
+def test_the_least_familiar_hit_goes_first_however_old():
+    backlog = Backlog(seed=1)
+    hits = [hit_in("tan"), hit_in("cos", familiar=True), hit_in("exp"), hit_in("abs")]
+    for n, hit in enumerate(hits + [hit_in("sin")] * 3):
+        backlog.add(n, hit)
+    backlog.learn([Trigger("cpu", Kind.VALUE, "abs", (), False, frozenset())])
+    # One of the sines; the other ops; more sines; an op found guilty since; a known trigger.
+    assert backlog.take(0, 0.5, True, inf) == [6, 2, 0, 5, 4, 3, 1]
+
+
+def test_seeds_hits_go_only_as_far_as_they_are_paid_for():
+    backlog = holding(1)
+    for n in range(1, 6):
+        backlog.add(n, HIT, seeded=True)
+    backlog.discard({5})
+    assert backlog.take(0, 0.5, False, inf, seeded=2) == [0, 4, 3]
+    assert backlog.take(0, 0.5, True, inf) == [2, 1]

@@ -1,10 +1,13 @@
 """The coordinator and a real store, with workers that answer at once."""
 
+from collections import Counter
 from dataclasses import replace
 
 import pytest
 
 from dtfuzz.campaign.coordinator import Coordinator, Observer, RunOptions
+from dtfuzz.campaign.seeds import Seed
+from dtfuzz.cli.screen import Screen
 from dtfuzz.generate.order import graph_seed
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Node, Program, Ref, Tensor
@@ -15,6 +18,8 @@ from dtfuzz.results.verdict import Kind, Verdict, bug
 from dtfuzz.store.writer import CampaignWriter
 from dtfuzz.workers.jobs import FuzzJob, Greeting, JobResult
 from dtfuzz.workers.pool import Finished, Joined, Pool
+from tests.cli.invoke import dtfuzz
+from tests.store import samples
 
 GREETING = Greeting(Environment("2.13.0", "", "3.11", "Linux", "AVX2", "g++"), ("cpu",), 8)
 
@@ -95,3 +100,97 @@ def test_a_resumed_campaign_repeats_no_graph_and_takes_up_corpus_and_backlog(tmp
     assert {order.seed for order in first.orders}.isdisjoint(order.seed for order in second.orders)
     parents = {order.parent.tensors[0].values[0] for order in second.orders if order.parent}
     assert parents & {order.seed for order in first.orders}
+
+
+class HitPool(InstantPool):
+    """Every graph diverges, as a hit that looks familiar."""
+
+    def graph(self, n, order):
+        graph = super().graph(n, order)
+        return replace(graph, hits=(Hit("cpu", graph.program, bug(Kind.VALUE, "wrong"), True),))
+
+
+def test_hits_wait_on_disk_and_run_and_status_count_them_alike(tmp_path):
+    with CampaignWriter(tmp_path / "a.db") as writer:
+        plan = RunOptions(5, make_scope(), graphs=200, reduce=False)
+        progress = Coordinator(plan, writer, HitPool(2), Observer()).run()
+    status = dtfuzz("status", "--db", tmp_path / "a.db", "--json").json
+    assert (
+        (progress.backlog, progress.dropped) == (status["backlog"], status["dropped"]) == (200, 0)
+    )
+    assert len(campaign(tmp_path / "a.db", graphs=0).reduced) == 200
+
+
+def test_a_hit_that_is_given_up_is_counted(tmp_path, monkeypatch):
+    class FlakyPool(HitPool):
+        def submit(self, worker, job):
+            super().submit(worker, job)
+            result = self.events.pop().result
+            lost = tuple(replace(r, dropped="it did not fail again") for r in result.resolutions)
+            self.events.append(Finished(worker, replace(result, resolutions=lost)))
+
+    monkeypatch.setattr("dtfuzz.store.backlog.MAX_BACKLOG", 5)
+    pool = FlakyPool(1)
+    with CampaignWriter(tmp_path / "a.db") as writer:
+        progress = Coordinator(
+            RunOptions(5, make_scope(), graphs=8), writer, pool, Observer()
+        ).run()
+    status = dtfuzz("status", "--db", tmp_path / "a.db", "--json").json
+    assert (len(pool.reduced), progress.dropped, status["dropped"]) == (5, 8, 8)
+    assert sorted(status["counters"].values()) == [3, 5]
+
+
+SEEDS = [Seed(samples.program(scalar=n + 0.5), f"seed:{n}", f"org/repo#{n}") for n in range(40)]
+
+
+class CostlyPool(InstantPool):
+    """A graph costs a second and a hit seven. Every seed is a bug, and every tenth other graph."""
+
+    def __init__(self, budget):
+        super().__init__(2)
+        self.budget, self.spent = budget, Counter()
+
+    def submit(self, worker, job):
+        if self.spent.total() >= self.budget:
+            return self.stop()
+        if isinstance(job, FuzzJob):
+            graphs = tuple(map(self.graph, range(len(job.orders)), job.orders))
+            costs = Counter(order.verbatim for order in job.orders)
+            result = JobResult(graphs, cpu_seconds={"fuzz": costs.total()})
+        else:
+            costs = Counter([hit.own_values for _, hit in job.hits] * 7)
+            cases = {n: samples.case(repr(hit.program), title="t") for n, hit in job.hits}
+            resolutions = tuple(Resolution(n, ((case, ()),)) for n, case in cases.items())
+            result = JobResult((), resolutions, {"reduce": costs.total()})
+        self.spent += costs
+        return self.events.append(Finished(worker, result))
+
+    def graph(self, n, order):
+        graph = super().graph(n, order)
+        hit = Hit("cpu", order.parent, bug(Kind.VALUE, "wrong"), own_values=True)
+        return replace(graph, hits=(hit,)) if order.verbatim else graph
+
+
+def seeded_campaign(db, budget):
+    pool, plan = CostlyPool(budget), RunOptions(5, make_scope())
+    with CampaignWriter(db) as writer:
+        coordinator = Coordinator(plan, writer, pool, Observer(), lambda: SEEDS)
+        pool.stop = coordinator.stop
+        return coordinator.run(), pool.spent, plan
+
+
+def test_seeds_get_a_fifth_of_a_short_run_and_their_findings_are_set_apart(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr("dtfuzz.campaign.backlog._PATIENCE_SECONDS", 0)
+    progress, spent, plan = seeded_campaign(tmp_path / "a.db", budget=240)
+    assert 0.1 < spent[True] / spent.total() <= 0.2
+    assert 0 < len(progress.known) < len(progress.new) - len(progress.known)
+    Screen(plan).summarise(progress)
+    known, new = capsys.readouterr().err.split(", new:")
+    assert all((finding in known) == (finding in progress.known) for finding in progress.new)
+    assert all((finding in new) != (finding in progress.known) for finding in progress.new)
+    # Seeds that were not run, and their hits that were not reduced, are left to the next run.
+    seeded_campaign(tmp_path / "a.db", budget=2000)
+    reports = [finding.upstream for finding in samples.listed(tmp_path / "a.db")]
+    assert sorted(filter(None, reports)) == sorted(seed.report for seed in SEEDS)

@@ -1,5 +1,6 @@
 from dtfuzz.results.verdict import Verdict
-from dtfuzz.store.writer import CampaignWriter, WorkerHealth
+from dtfuzz.store.progress import WorkerHealth
+from dtfuzz.store.writer import CampaignWriter
 from tests.cli.invoke import dtfuzz
 from tests.store.samples import ENVIRONMENT, campaign, case, result
 

@@ -1,6 +1,7 @@
 """Each way that a store can be unusable gets one line that says why, and loses nothing."""
 
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -14,11 +15,13 @@ from dtfuzz.errors import UserError
 from dtfuzz.store import connection, schema
 from dtfuzz.store.connection import reading
 from dtfuzz.store.writer import CampaignWriter
+from tests.cli.invoke import dtfuzz
 from tests.store.samples import ENVIRONMENT, campaign, case, listed
 
 HOLDER = """
 import sys
 from pathlib import Path
+from tests.cli.invoke import dtfuzz
 from tests.store.samples import ENVIRONMENT, CampaignWriter, case
 
 writer = CampaignWriter(Path(sys.argv[1]))
@@ -144,3 +147,13 @@ def test_an_older_store_is_migrated_all_or_nothing(path, monkeypatch):
     monkeypatch.setattr(schema, "MIGRATIONS", [*current, add_column])
     with reading(path) as db:
         assert db.execute("SELECT signature, extra FROM findings").fetchall() == [("a", None)]
+
+
+def test_a_merge_backs_up_what_a_killed_campaign_left_in_the_log(path, pytestconfig):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": pytestconfig.rootpath}
+    with subprocess.Popen([sys.executable, "-c", HOLDER, path], **pipes) as holder:
+        assert holder.stdout.readline()
+        holder.kill()
+    assert len(listed(shutil.copy(path, path.with_name("copy")))) == 1
+    assert dtfuzz("merge", path, "--db", path.with_name("backup")).code == 0
+    assert len(listed(path)) == 2 and listed(path.with_name("backup")) == listed(path)

@@ -18,7 +18,7 @@ from pathlib import Path
 import pytest
 
 from dtfuzz.program import codec
-from dtfuzz.store import backlog, progress, schema
+from dtfuzz.store import progress, schema
 from dtfuzz.store.connection import reading
 from dtfuzz.store.writer import CampaignWriter
 from tests.cli.invoke import dtfuzz
@@ -90,7 +90,7 @@ def test_a_campaign_resumes_with_nothing_passed_over(version, tmp_path):
         assert len(progress.campaigns(db)) == rows["campaigns"]
     with CampaignWriter(path) as writer:
         writer.begin(1, {}, findings[0].environment)
-        assert len(writer.backlog(backlog.MAX_BACKLOG)) == rows["backlog"]
+        assert len(list(writer.backlog())) == rows["backlog"]
         assert len(writer.corpus()) == rows["corpus"]
         assert sum(map(len, writer.features().values())) == rows["features"]
         signatures, triggers = writer.knowledge()

@@ -10,8 +10,8 @@ from dtfuzz.results.verdict import Kind, Verdict
 from dtfuzz.store import backlog, filing, progress
 from dtfuzz.store import writer as writer_module
 from dtfuzz.store.connection import reading
-from dtfuzz.store.progress import Cell, Topic
-from dtfuzz.store.writer import CampaignWriter, WorkerHealth
+from dtfuzz.store.progress import Cell, Topic, WorkerHealth
+from dtfuzz.store.writer import CampaignWriter
 from tests.store import samples
 from tests.store.samples import ENVIRONMENT, TRIGGER, campaign, case, finding, listed, program
 
@@ -104,7 +104,7 @@ def test_a_resumed_campaign_has_all_that_was_committed(path, writer):
         assert [(e.program, e.features, e.origin) for e in resumed.corpus()] == [
             (program(), {"f"}, "seed:x")
         ]
-        assert resumed.backlog() == [(waiting, samples.hit())]
+        assert list(resumed.backlog()) == [(waiting, samples.hit())]
         assert resumed.knowledge() == ({"a", "b"}, ((TRIGGER, "a"),))
     assert listed(path)[0].hits == 2
 
@@ -119,7 +119,7 @@ def test_another_torch_keeps_findings_and_corpus_only(path, writer):
         notice = resumed.begin(1, {}, NEWER)
         assert "2.13.0" in notice and "2.16.0" in notice
         assert resumed.features()["kernel"] == set()
-        assert resumed.backlog() == []
+        assert list(resumed.backlog()) == []
         assert resumed.knowledge() == ({"a"}, ())
         assert (len(resumed.corpus()), resumed.finding_count()) == (1, 1)
 
@@ -175,9 +175,13 @@ def test_the_store_does_not_grow_with_graphs_or_time(path, writer, monkeypatch):
         assert db.execute("SELECT count(*) FROM hits").fetchone() == (1,)
 
 
-def test_a_full_backlog_sheds_its_commonest_hits(writer, monkeypatch):
+def test_a_full_backlog_sheds_familiar_hits_then_the_commonest_and_counts_them(writer, monkeypatch):
     monkeypatch.setattr(backlog, "MAX_BACKLOG", 3)
     rare = writer.push_hit(samples.hit(op="rare"))
     ids = [writer.push_hit(samples.hit(float(n))) for n in range(6)]
+    familiar = writer.push_hit(replace(samples.hit(op="also rare"), familiar=True))
+    assert writer.trim_backlog() == {familiar, *ids[:-2]}
     assert [hit_id for hit_id, _ in writer.backlog()] == [rare, *ids[-2:]]
-    assert len(writer.backlog(1)) == 1
+    assert list(writer.backlog([familiar, rare])) == [(rare, samples.hit(op="rare"))]
+    with reading(writer.path) as db:
+        assert (progress.totals(db).backlog, progress.totals(db).dropped) == (3, 5)

@@ -10,7 +10,8 @@ from dataclasses import replace
 import pytest
 
 from dtfuzz.results.verdict import Kind, Verdict
-from dtfuzz.store.writer import CampaignWriter, WorkerHealth
+from dtfuzz.store.progress import WorkerHealth
+from dtfuzz.store.writer import CampaignWriter
 from tests.cli.invoke import dtfuzz
 from tests.store import samples
 

@@ -1,11 +1,18 @@
-"""Which unreduced hits get a worker's time, and when."""
+"""Which hits get a worker's time, and when.
+
+Hits wait in the store, so none is lost to a full queue or to the end of a run. Only a sketch of
+each is kept here, to choose the least familiar first: the one whose ops have been reduced least.
+"""
 
 from __future__ import annotations
 
+import heapq
 import random
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from enum import Enum, auto
+from typing import NamedTuple
 
 from dtfuzz.results.finding import Hit, Trigger
 from dtfuzz.results.triggers import plain_op
@@ -13,67 +20,92 @@ from dtfuzz.results.verdict import Kind
 
 AUDIT_SHARE = 1 / 20  # of familiar hits, reduced anyway to measure how often attribution errs
 HITS_PER_JOB = 12  # their candidates share each C++ build, whose start is half a small job's cost
+SECONDS_PER_HIT = 7
 _WORTH_A_JOB, _PATIENCE_SECONDS = 9, 90  # fewer hits than this wait that long for company
-_SECONDS_PER_HIT, _LAST_CALL_SECONDS = 7, 75
-MAX_FAMILIAR = 120  # older ones are dropped: they would only add to a known finding's count
-MAX_UNFAMILIAR = 600
+_LAST_CALL_SECONDS = 75
 # The share of CPU time for reducing. Early on nearly every hit is a new bug, and later few are.
 EARLY_SHARE, LATE_SHARE, FAMILIAR_SHARE = 0.6, 0.18, 0.12
 EARLY_SECONDS = 30 * 60
 
 
+class Queue(Enum):
+    """In the order that they are served."""
+
+    UNFAMILIAR = auto()
+    SEEDED = auto()  # of a shipped seed, so most likely a bug that is known upstream
+    FAMILIAR = auto()  # it holds a trigger of a stored finding
+
+
+class _Sketch(NamedTuple):
+    familiarity: tuple[bool, int]  # when last looked at; it only ever rises
+    minus_id: int  # of equals, the newest goes first
+    kind: Kind
+    ops: frozenset[str]
+
+
 class Backlog:
     def __init__(self, seed: int) -> None:
         self._random = random.Random(seed)
-        self._waiting: dict[bool, dict[int, Hit]] = {False: {}, True: {}}  # by familiarity
+        self._heaps: dict[Queue, list[_Sketch]] = {queue: [] for queue in Queue}
         self._patient_until = 0.0
         self._guilty: set[tuple[Kind, str]] = set()
-        self._reduced: Counter[tuple[object, str]] = Counter()
+        self._reduced: Counter[tuple[Kind, str]] = Counter()
 
     def __len__(self) -> int:
-        return sum(map(len, self._waiting.values()))
+        return sum(map(len, self._heaps.values()))
 
-    def add(self, hit_id: int, hit: Hit) -> list[int]:
-        """Returns the ids of the hits that had to make room."""
-        queue = self._waiting[hit.familiar]
-        queue[hit_id] = hit
-        if len(queue) <= (MAX_FAMILIAR if hit.familiar else MAX_UNFAMILIAR):
-            return []
-        oldest = next(iter(queue))
-        del queue[oldest]
-        return [oldest]
+    def waiting(self, queue: Queue) -> int:
+        return len(self._heaps[queue])
+
+    def add(self, hit_id: int, hit: Hit, seeded: bool = False) -> None:
+        queue = Queue.SEEDED if seeded else Queue.FAMILIAR if hit.familiar else Queue.UNFAMILIAR
+        kind, ops = hit.judgement.kind or Kind.VALUE, frozenset(map(plain_op, hit.program.nodes))
+        sketch = _Sketch(self._familiarity(kind, ops), -hit_id, kind, ops)
+        heapq.heappush(self._heaps[queue], sketch)
+
+    def discard(self, hit_ids: Collection[int]) -> None:
+        for heap in self._heaps.values() if hit_ids else ():
+            heap[:] = sorted(sketch for sketch in heap if -sketch.minus_id not in hit_ids)
 
     def take(
-        self, share: float, limit: float, draining: bool, seconds_left: float
-    ) -> list[tuple[int, Hit]]:
-        """The next job's hits, given the share of CPU time that reducing has had."""
-        taken: list[tuple[int, Hit]] = []
-        is_few = (
-            len(self._waiting[False]) < _WORTH_A_JOB and len(self._waiting[True]) < HITS_PER_JOB
-        )
-        # What a job has not finished when the time is up is left to the next run.
-        room = HITS_PER_JOB if draining else min(HITS_PER_JOB, seconds_left / _SECONDS_PER_HIT)
+        self, share: float, limit: float, draining: bool, seconds_left: float, seeded: int = 0
+    ) -> list[int]:
+        """The next job's hits, given the share of CPU time that reducing has had.
+
+        At most `seeded` are seeds' hits. When `draining`, there is nothing else to do.
+        """
+        taken: list[int] = []
+        fresh = self.waiting(Queue.UNFAMILIAR) + min(seeded, self.waiting(Queue.SEEDED))
+        is_few = fresh < _WORTH_A_JOB and self.waiting(Queue.FAMILIAR) < HITS_PER_JOB
         can_wait = time.monotonic() < self._patient_until and seconds_left > _LAST_CALL_SECONDS
         if is_few and can_wait and not draining:
             return taken
-        for familiar, allowed in ((False, limit), (True, FAMILIAR_SHARE)):
-            queue = self._waiting[familiar]
-            while queue and len(taken) < room and (draining or share < allowed):
-                hit_id = min(queue, key=lambda n: (self._staleness(queue[n]), -n))
-                taken.append((hit_id, hit := queue.pop(hit_id)))
-                self._reduced.update((hit.judgement.kind, op) for op in set(hit.program.ops))
+        # What a job has not finished when the time is up is left to the next run.
+        room = HITS_PER_JOB if draining else min(HITS_PER_JOB, seconds_left / SECONDS_PER_HIT)
+        for queue, heap in self._heaps.items():
+            if draining or share < (FAMILIAR_SHARE if queue is Queue.FAMILIAR else limit):
+                is_rationed = queue is Queue.SEEDED and not draining
+                most = min(room, len(taken) + seeded) if is_rationed else room
+                while heap and len(taken) < most:
+                    taken.append(self._least_familiar(heap))
         if taken:
             self._patient_until = time.monotonic() + _PATIENCE_SECONDS
         return taken
 
-    def audits(self, hits: list[tuple[int, Hit]]) -> frozenset[int]:
-        return frozenset(hit_id for hit_id, _ in hits if self._random.random() < AUDIT_SHARE)
+    def audits(self, hit_ids: Iterable[int]) -> frozenset[int]:
+        return frozenset(hit_id for hit_id in hit_ids if self._random.random() < AUDIT_SHARE)
 
     def learn(self, triggers: Iterable[Trigger]) -> None:
         self._guilty.update((trigger.kind, trigger.op) for trigger in triggers)
 
-    def _staleness(self, hit: Hit) -> tuple[bool, int]:
+    def _least_familiar(self, heap: list[_Sketch]) -> int:
+        while (now := self._familiarity(heap[0].kind, heap[0].ops)) > heap[0].familiarity:
+            heapq.heapreplace(heap, heap[0]._replace(familiarity=now))
+        sketch = heapq.heappop(heap)
+        self._reduced.update((sketch.kind, op) for op in sketch.ops)
+        return -sketch.minus_id
+
+    def _familiarity(self, kind: Kind, ops: frozenset[str]) -> tuple[bool, int]:
         """An op found guilty since, or one that keeps turning up, probably causes this hit too."""
-        kind = hit.judgement.kind or Kind.VALUE
-        is_suspect = any((kind.family, plain_op(n)) in self._guilty for n in hit.program.nodes)
-        return is_suspect, max(self._reduced[kind, op] for op in hit.program.ops)
+        is_suspect = any((kind.family, op) in self._guilty for op in ops)
+        return is_suspect, max((self._reduced[kind, op] for op in ops), default=0)

@@ -10,16 +10,18 @@ from dataclasses import dataclass, field, replace
 from operator import countOf
 
 from dtfuzz.campaign import backlog
-from dtfuzz.campaign.backlog import Backlog
+from dtfuzz.campaign.backlog import Backlog, Queue
+from dtfuzz.campaign.ration import SeedRation
 from dtfuzz.campaign.schedule import Schedule
 from dtfuzz.campaign.seeds import Seed
 from dtfuzz.coverage.energy import Coverage
-from dtfuzz.program import codec
 from dtfuzz.program.scope import Scope
-from dtfuzz.results.finding import Case, Environment
+from dtfuzz.results.finding import Case, Environment, Hit
 from dtfuzz.results.outcome import GraphResult, Knowledge, Resolution
 from dtfuzz.results.verdict import Verdict
-from dtfuzz.store.writer import CampaignWriter, WorkerHealth
+from dtfuzz.store.corpus import CAMPAIGN
+from dtfuzz.store.progress import DROPPED, WorkerHealth
+from dtfuzz.store.writer import CampaignWriter
 from dtfuzz.workers.jobs import FuzzJob, Greeting, Job, JobResult, ReduceJob
 from dtfuzz.workers.pool import Event, Finished, Joined, Pool
 
@@ -31,7 +33,6 @@ _HEARTBEAT_SECONDS = 2.0
 _STEER_SECONDS = 1.0
 _CPU_MEMORY = 0.97  # after each job: the share spent on reducing is that of the last few dozen
 _TIME_MARGIN = 1.3  # batches differ in cost by about this much
-_CAMPAIGN = "campaign"
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,12 @@ class Progress:
     coverage: dict[str, int] = field(default_factory=dict)
     findings: int = 0  # in the store
     hit: set[str] = field(default_factory=set)  # the findings that this run has reduced a case of
-    new: list[str] = field(default_factory=list)
+    new: list[str] = field(default_factory=list)  # to the store, or reopened
+    known: dict[str, str] = field(default_factory=dict)  # those of `new` with an upstream report
+    titles: dict[str, str] = field(default_factory=dict)  # of `new`
     last_new: float | None = None
-    backlog: int = 0
+    backlog: int = 0  # hits to reduce, in the whole store
+    dropped: int = 0  # hits given up without being reduced or attributed
     workers: dict[str, WorkerHealth] = field(default_factory=dict)
     cpu: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
 
@@ -97,8 +101,6 @@ class Coordinator:
         self._batch_size = self._ordered = self._barren = 0
         self._order_seconds = 0.0  # on all targets, with a margin
         self._recent_cpu: defaultdict[str, float] = defaultdict(float)
-        self._reports: dict[str, str] = {}  # upstream reports, by the digest of their seed
-        self._report_of_hit: dict[int, str] = {}
         self._knowledge = Knowledge()
         self._learnt = True
         self._steered = self._beaten = 0.0
@@ -137,7 +139,7 @@ class Coordinator:
         if self._stopping or self._seconds_left() <= 0:
             return True
         idle = bool(self._jobs) and not any(self._jobs.values())
-        return idle and not self._graphs_left() and not (self._plan.reduce and self._backlog)
+        return idle and not self._graphs_left() and not self._backlog
 
     def _graphs_left(self) -> float:
         if self._barren >= MAX_BARREN_ORDERS:
@@ -164,7 +166,7 @@ class Coordinator:
         if isinstance(job, FuzzJob):
             self._ordered -= len(job.orders)
         for hit_id, hit in job.hits if isinstance(job, ReduceJob) else ():
-            self._backlog.add(hit_id, hit)
+            self._enqueue(hit_id, hit)
 
     def _admit(self, worker: str, greeting: Greeting) -> None:
         ours, theirs = self.progress.environment, greeting.environment
@@ -191,45 +193,53 @@ class Coordinator:
         self._schedule = Schedule(
             plan.seed, writer.next_index(plan.seed), plan.scope, self._coverage, plan.blind
         )
-        is_fresh_build = not self._coverage.known["cells"]
+        if not self._coverage.known["cells"]:
+            writer.retry_files()
         seeds = self._load_seeds() if plan.use_seeds else []
         writer.add_seeds([(seed.origin, seed.program) for seed in seeds])
-        self._reports = {codec.digest(seed.program): seed.report for seed in seeds if seed.report}
+        self._ration = SeedRation(seeds)
         for entry in writer.corpus():
-            is_seed = entry.origin != _CAMPAIGN
-            if plan.use_seeds or not is_seed:
-                tried = not is_seed or (bool(entry.features) and not is_fresh_build)
-                self._schedule.add(entry.program, entry.features, is_seed, tried)
+            if plan.use_seeds or entry.origin == CAMPAIGN:
+                self._schedule.add(entry.program, entry.features, entry.origin)
         self._backlog.learn(trigger for trigger, _ in writer.knowledge()[1])
-        for hit_id, hit in writer.backlog():
+        for hit_id, hit in writer.backlog() if plan.reduce else ():
             if hit.target in greeting.targets:
-                self._backlog.add(hit_id, hit)
+                self._enqueue(hit_id, hit)
+
+    def _enqueue(self, hit_id: int, hit: Hit) -> None:
+        if self._plan.reduce:
+            self._backlog.add(hit_id, hit, seeded=self._ration.note(hit_id, hit))
 
     def _assign(self) -> None:
         for worker in [worker for worker, job in self._jobs.items() if job is None]:
-            job = self._next_job()
+            job = self._reduce_job() or self._fuzz_job()
             if job is None:
                 break
             self._jobs[worker] = job
             self._pool.submit(worker, job)
 
-    def _next_job(self) -> Job | None:
+    def _reduce_job(self) -> ReduceJob | None:
+        if not self._backlog:
+            return None
+        recent, ration = self._recent_cpu, self._ration
+        spent = (recent["reduce"] + recent["confirm"]) / (sum(recent.values()) or 1)
+        busy = countOf(map(type, self._jobs.values()), ReduceJob) / len(self._jobs)
+        is_early = self._fuzzed_before + self._elapsed() < backlog.EARLY_SECONDS
+        taken = self._backlog.take(
+            max(spent, busy * 0.99),
+            backlog.EARLY_SHARE if is_early else backlog.LATE_SHARE,
+            not self._graphs_left(),
+            self._seconds_left(),
+            ration.affordable(self._backlog.waiting(Queue.SEEDED)),
+        )
+        if not (hits := dict(self._writer.backlog(taken))):
+            return None
+        thorough = self._backlog.audits(hits) if self._plan.attribute else frozenset(hits)
+        reported = frozenset(hit_id for hit_id in hits if ration.hits.get(hit_id))
+        return ReduceJob(tuple(hits.items()), thorough | reported, self._current_knowledge())
+
+    def _fuzz_job(self) -> FuzzJob | None:
         plan, left = self._plan, self._graphs_left()
-        if plan.reduce and self._backlog:
-            total = sum(self._recent_cpu.values())
-            reducing = countOf(map(type, self._jobs.values()), ReduceJob) / len(self._jobs)
-            share = (
-                (self._recent_cpu["reduce"] + self._recent_cpu["confirm"]) / total if total else 0
-            )
-            is_early = self._fuzzed_before + self._elapsed() < backlog.EARLY_SECONDS
-            limit = backlog.EARLY_SHARE if is_early else backlog.LATE_SHARE
-            share, seconds_left = max(share, reducing * 0.99), self._seconds_left()
-            if hits := self._backlog.take(share, limit, not left, seconds_left):
-                thorough = (
-                    self._backlog.audits(hits) if plan.attribute else frozenset(n for n, _ in hits)
-                )
-                seeded = frozenset(n for n, _ in hits if n in self._report_of_hit)
-                return ReduceJob(tuple(hits), thorough | seeded, self._current_knowledge())
         if not left:
             return None
         size = (
@@ -242,7 +252,7 @@ class Coordinator:
         if self._order_seconds:
             # A job that is in hand when the time runs out is lost whole.
             size = max(1, int(min(size, self._seconds_left() / self._order_seconds)))
-        orders = self._schedule.orders(size)
+        orders = self._schedule.orders(size, self._ration.allows_more)
         self._ordered += size
         self._writer.reserve(self._schedule.index)
         return FuzzJob(orders, self._current_knowledge())
@@ -266,6 +276,8 @@ class Coordinator:
             progress.cpu[phase] += seconds
             self._recent_cpu[phase] += seconds * (phase != "start")
             self._writer.count(f"cpu.{phase}", seconds)
+        if job:
+            self._ration.charge(job, sum(s for p, s in result.cpu_seconds.items() if p != "start"))
         for notice in result.notices:
             self._say(notice)
         if isinstance(job, FuzzJob):
@@ -276,6 +288,11 @@ class Coordinator:
             self._writer.record_graphs(result.graphs)
             for graph in result.graphs:
                 self._record_graph(job, graph)
+            dropped = self._writer.trim_backlog()
+            progress.dropped += len(dropped)
+            self._backlog.discard(dropped)
+            for hit_id in dropped:
+                self._ration.hits.pop(hit_id, None)
         for resolution in result.resolutions:
             self._record_resolution(resolution)
         done = progress.workers[worker].graphs + len(result.graphs)
@@ -299,23 +316,17 @@ class Coordinator:
         added = frozenset(name for names in new.values() for name in names)
         seed = order.parent if order.verbatim else None
         if seed:
-            writer.add_to_corpus(seed, graph.features.cells, _CAMPAIGN)
+            writer.add_to_corpus(seed, graph.features.cells, CAMPAIGN)
         elif added and not self._plan.blind and self._schedule.wants(graph):
-            writer.add_to_corpus(graph.program, added, _CAMPAIGN)
-            self._schedule.add(graph.program, added, is_seed=False, tried=True)
+            writer.add_to_corpus(graph.program, added, CAMPAIGN)
+            self._schedule.add(graph.program, added)
         for hit in graph.hits:
-            hit_id = writer.push_hit(hit)
-            # Only the seed's own values show the bug that its report is about.
-            if seed and hit.own_values and (report := self._reports.get(codec.digest(seed))):
-                self._report_of_hit[hit_id] = report
-            for dropped in self._backlog.add(hit_id, hit) if self._plan.reduce else ():
-                writer.drop_hit(dropped)
-                writer.count("dropped: the backlog is full")
+            self._enqueue(writer.push_hit(hit), hit)
 
     def _record_resolution(self, resolution: Resolution) -> None:
         progress, writer = self.progress, self._writer
         writer.drop_hit(resolution.hit_id)
-        report = self._report_of_hit.pop(resolution.hit_id, None)
+        report = self._ration.hits.pop(resolution.hit_id, None)
         for case, triggers in resolution.cases:
             recorded = writer.record_case(case, triggers)
             self._learnt = True
@@ -326,15 +337,21 @@ class Coordinator:
             progress.hit.add(recorded.finding_id)
             if is_news := recorded.new or recorded.reopened:
                 progress.new.append(recorded.finding_id)
+                progress.titles[recorded.finding_id] = case.title
                 progress.last_new = time.monotonic()
+            if recorded.finding_id in progress.titles and (
+                upstream := writer.upstream(recorded.finding_id)
+            ):
+                progress.known[recorded.finding_id] = upstream
             self._observer.case(recorded.finding_id, case, is_news)
         for signature in resolution.attributed:
             writer.record_attributed(signature)
+        progress.dropped += resolution.dropped is not None
         counts = {
             "attributed": len(resolution.attributed),
             "audited": resolution.audited,
             "misattributed": resolution.misattributed,
-            f"dropped: {resolution.dropped}": resolution.dropped is not None,
+            f"{DROPPED}{resolution.dropped}": resolution.dropped is not None,
         }
         for name in (name for name, amount in counts.items() if amount):
             writer.count(name, counts[name])
@@ -345,9 +362,8 @@ class Coordinator:
             progress.coverage = {
                 signal: len(names) for signal, names in self._coverage.known.items()
             }
-            progress.backlog = len(self._backlog)
             if force or time.monotonic() - self._beaten >= _HEARTBEAT_SECONDS:
-                self._beaten = time.monotonic()
+                self._beaten, progress.backlog = time.monotonic(), self._writer.backlog_size()
                 states = {FuzzJob: "fuzzing", ReduceJob: "reducing"}
                 self._writer.heartbeat(
                     [

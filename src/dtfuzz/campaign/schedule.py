@@ -1,4 +1,4 @@
-"""What to try next: seeds first, then new graphs and mutants of the corpus."""
+"""What to try next: the user's own files, then new graphs, with seeds and mutants among them."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ from collections import deque
 from dataclasses import dataclass
 from itertools import accumulate
 
+from dtfuzz.campaign.ration import SEED_SHARE
 from dtfuzz.coverage.energy import Coverage
 from dtfuzz.generate.order import Order, graph_seed
 from dtfuzz.program.graph import Program
 from dtfuzz.program.scope import Scope, admits
 from dtfuzz.results.outcome import GraphResult
+from dtfuzz.store.corpus import CAMPAIGN, SEED
 
 MUTATION_SHARE = 0.1  # a mutant repeats most of its parent: a new graph reaches nearly 3x as much
 SEED_MUTATION_SHARE = 0.3  # of the mutations: bugs keep company
@@ -33,7 +35,9 @@ class Schedule:
         self.index = index  # of the next graph
         self._seed, self._scope, self._coverage, self._blind = seed, scope, coverage, blind
         self._random = random.Random(graph_seed(seed, -1 - index))
-        self._untried: deque[Program] = deque()
+        self._untried_files: deque[Program] = deque()
+        self._untried_seeds: deque[Program] = deque()
+        self._since_seed = 0  # orders
         self._seeds: list[Parent] = []
         self._corpus: list[Parent] = []
         self._ranked: list[float] = []
@@ -43,26 +47,30 @@ class Schedule:
         """Mutants of a buggy graph would show the same bug, and those of a large one are dear."""
         return not graph.hits and not graph.program.is_large and len(self._corpus) < MAX_CORPUS
 
-    def add(self, program: Program, features: frozenset[str], is_seed: bool, tried: bool) -> None:
-        if not tried and admits(self._scope, program):
-            self._untried.append(program)
+    def add(self, program: Program, features: frozenset[str], origin: str = CAMPAIGN) -> None:
+        """A seed or a user's file that has no features has not been tried yet."""
+        if origin != CAMPAIGN and not features and admits(self._scope, program):
+            is_seed = origin.startswith(SEED)
+            (self._untried_seeds if is_seed else self._untried_files).append(program)
         if not self._scope.required or not set(program.ops).isdisjoint(self._scope.required):
-            (self._seeds if is_seed else self._corpus).append(Parent(program, features))
+            (self._corpus if origin == CAMPAIGN else self._seeds).append(Parent(program, features))
 
-    def orders(self, count: int) -> tuple[Order, ...]:
-        if len(self._corpus) != len(self._ranked) and (
-            not self._ranked
-            or self.index - self._ranked_at > max(_RERANK_EVERY, len(self._corpus) // 4)
-        ):
+    def orders(self, count: int, with_seeds: bool = True) -> tuple[Order, ...]:
+        is_due = self.index - self._ranked_at > max(_RERANK_EVERY, len(self._corpus) // 4)
+        if is_due or not self._ranked:
             energies = (self._coverage.energy(p.features, p.mutations) for p in self._corpus)
             self._ranked, self._ranked_at = list(accumulate(energies)), self.index
-        return tuple(self._next() for _ in range(count))
+        return tuple(self._next(with_seeds) for _ in range(count))
 
-    def _next(self) -> Order:
+    def _next(self, with_seeds: bool) -> Order:
         seed = graph_seed(self._seed, self.index)
         self.index += 1
-        if self._untried:
-            return Order(seed, self._untried.popleft(), verbatim=True)
+        if self._untried_files:
+            return Order(seed, self._untried_files.popleft(), verbatim=True)
+        self._since_seed += 1
+        if with_seeds and self._untried_seeds and self._since_seed * SEED_SHARE >= 1:
+            self._since_seed = 0
+            return Order(seed, self._untried_seeds.popleft(), verbatim=True)
         if (
             self._blind
             or not (self._ranked or self._seeds)

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from dtfuzz.store.corpus import CorpusEntry
-
-CAMPAIGN = "campaign"
+from dtfuzz.store.corpus import CAMPAIGN, CorpusEntry
 
 
 def redundant(entries: Sequence[CorpusEntry]) -> list[CorpusEntry]:

@@ -110,8 +110,7 @@ def run(
         screen.notice(
             f"{len(new)} of {len(screen.cases)} findings pass on the baseline: {' '.join(new)}"
         )
-    for name, text in screen.rows(progress).items():
-        screen.notice(f"{name:<10}{text}")
+    screen.summarise(progress)
     if unchecked:
         screen.notice(f"nothing was checked for {', '.join(unchecked)}")
     if json:
@@ -162,6 +161,9 @@ def _summary(plan: RunOptions, progress: Progress) -> dict[str, object]:
         "input_sets": progress.input_sets,
         "findings": len(progress.hit),
         "coverage": {"code": 0, "kernel": 0, "cells": 0} | progress.coverage,
+        "known": progress.known,
+        "backlog": progress.backlog,
+        "dropped": progress.dropped,
         "seed": plan.seed,
         "elements": progress.elements,
         "too_wide": progress.too_wide,

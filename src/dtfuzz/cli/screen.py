@@ -10,12 +10,15 @@ from rich.live import Live
 from rich.text import Text
 
 from dtfuzz.campaign.coordinator import Observer, Progress, RunOptions
-from dtfuzz.report.text import one_line
+from dtfuzz.report.detail import TITLE_WIDTH
+from dtfuzz.report.table import clipped
+from dtfuzz.report.text import counted, one_line
 from dtfuzz.results.finding import Case
 
 PLAIN_SECONDS = 30  # between status lines in a log
 _LIVE_SECONDS = 0.5
 _ID_DIGITS = 8
+_LISTED = 20  # findings of each sort, in the summary
 
 
 class Screen(Observer):
@@ -87,9 +90,30 @@ class Screen(Observer):
             "coverage": ", ".join(
                 f"{count} {signal}" for signal, count in progress.coverage.items()
             ),
-            "findings": f"{progress.findings} ({len(progress.new)} new{last or ''}), "
-            f"{progress.backlog} hits to reduce",
+            "findings": f"{progress.findings} ({len(progress.new) - len(progress.known)} new, "
+            f"{len(progress.known)} known upstream{last or ''})",
+            "hits": f"{progress.backlog} to reduce, {progress.dropped} dropped",
         }
+
+    def summarise(self, progress: Progress) -> None:
+        """What this run found, with what is known upstream set apart, then its counts."""
+        groups = {
+            "known upstream": [f for f in progress.new if f in progress.known],
+            "new": [f for f in progress.new if f not in progress.known],
+        }
+        for heading, findings in groups.items():
+            if findings:
+                self.notice(f"{counted(len(findings), 'finding')}, {heading}:")
+            for finding in findings[:_LISTED]:
+                title = clipped(progress.titles[finding], TITLE_WIDTH)
+                report = (
+                    f" [{one_line(progress.known[finding])}]" if finding in progress.known else ""
+                )
+                self._console.print(f"  {finding}  {title}{report}", soft_wrap=True)
+            if len(findings) > _LISTED:
+                self.notice("`dtfuzz triage --since last` lists them all")
+        for name, text in self.rows(progress).items():
+            self._console.print(f"{name:<10}{one_line(text)}", soft_wrap=True)
 
 
 def _duration(seconds: float) -> str:

@@ -54,7 +54,7 @@ def _overview(totals: Totals, campaigns: list[Campaign]) -> str:
         ("findings", f"{totals.findings:,}" + (f" ({marks})" if marks else "")),
         ("coverage", ", ".join(f"{n:,} {signal}" for signal, n in totals.coverage.items())),
         ("corpus", f"{totals.corpus:,}"),
-        ("unreduced", f"{totals.backlog:,}"),
+        ("hits", f"{totals.backlog:,} to reduce, {totals.dropped:,} dropped"),
     ]
     if campaigns:
         last = campaigns[-1]

@@ -15,6 +15,8 @@ from dtfuzz.program import codec
 from dtfuzz.program.graph import Program
 from dtfuzz.store import records
 
+CAMPAIGN, SEED = "campaign", "seed:"  # an origin, and the start of one
+
 
 @dataclass(frozen=True)
 class CorpusEntry:

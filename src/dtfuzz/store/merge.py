@@ -184,7 +184,12 @@ def _guidance(db: Database, other: sqlite3.Connection, homes: Mapping[str, str])
 def _backlog(db: Database, other: sqlite3.Connection) -> None:
     for (stored,) in other.execute("SELECT DISTINCT build FROM backlog").fetchall():
         build = text(stored)
-
         for _, hit in backlog.waiting(other, build):
             backlog.push(db.conn, build, hit, backlog.last_id(db.conn) + 1)
-        backlog.trim(db.conn, build)
+        if dropped := backlog.trim(db.conn, build):
+            db.execute(
+                "INSERT INTO tallies SELECT ?, ?, id, ? FROM campaigns WHERE true"
+                " ORDER BY started DESC LIMIT 1 ON CONFLICT (topic, name, campaign)"
+                " DO UPDATE SET amount = amount + excluded.amount",
+                [Topic.COUNTER, f"{progress.DROPPED}a merge filled the backlog", len(dropped)],
+            )

@@ -11,10 +11,11 @@ from itertools import product
 
 from dtfuzz.results.finding import Environment
 from dtfuzz.results.verdict import Verdict
-from dtfuzz.store import records
+from dtfuzz.store import backlog, records
 from dtfuzz.store.findings import Status
 
 SIGNALS = ("code", "kernel", "cells")
+DROPPED = "dropped: "  # how the name of a counter of hits given up starts; the reason follows
 SILENT_SECONDS = 120  # a campaign that has neither ended nor written for so long has been killed
 
 
@@ -63,7 +64,8 @@ class Totals:
     findings: int  # duplicates left out
     coverage: dict[str, int]  # by signal: distinct features, over every environment
     corpus: int
-    backlog: int
+    backlog: int  # hits to reduce
+    dropped: int  # hits given up without being reduced or attributed
     statuses: dict[Status, int]
     verdicts: dict[str, dict[Verdict, int]]  # graphs, by target
 
@@ -104,7 +106,7 @@ def totals(db: sqlite3.Connection) -> Totals:
     by_status = db.execute("SELECT status, count(*) FROM findings GROUP BY 1")
     statuses = {records.member(Status, status): count for status, count in by_status}
     features = dict(db.execute("SELECT signal, count(DISTINCT name) FROM features GROUP BY 1"))
-    sums = tallies(db, Topic.TOTALS)
+    sums, counters = tallies(db, Topic.TOTALS), tallies(db, Topic.COUNTER)
     return Totals(
         graphs=sum(sum(by_verdict.values()) for by_verdict in verdicts.values()),
         input_sets=int(sums.get("input_sets", 0)),
@@ -113,7 +115,8 @@ def totals(db: sqlite3.Connection) -> Totals:
         findings=sum(statuses.values()) - statuses.get(Status.DUPLICATE, 0),
         coverage={signal: features.get(signal, 0) for signal in SIGNALS},
         corpus=db.execute("SELECT count(*) FROM corpus").fetchone()[0],
-        backlog=db.execute("SELECT count(*) FROM backlog").fetchone()[0],
+        backlog=backlog.size(db),
+        dropped=int(sum(n for name, n in counters.items() if name.startswith(DROPPED))),
         statuses=statuses,
         verdicts=verdicts,
     )

@@ -7,7 +7,7 @@ import json
 import secrets
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import astuple, dataclass
 from functools import cached_property
@@ -20,11 +20,9 @@ from dtfuzz.results.finding import Case, Environment, Hit, Trigger
 from dtfuzz.results.outcome import GraphResult
 from dtfuzz.results.verdict import Verdict
 from dtfuzz.store import backlog, connection, filing, lock, progress, records
-from dtfuzz.store.corpus import Corpus, CorpusEntry, list_corpus
-from dtfuzz.store.findings import Status
-from dtfuzz.store.progress import SIGNALS, Topic, WorkerHealth
-
-__all__ = ["CampaignWriter", "CorpusEntry", "Recorded", "WorkerHealth"]
+from dtfuzz.store.corpus import CAMPAIGN, Corpus, CorpusEntry, list_corpus
+from dtfuzz.store.findings import Status, load_summary
+from dtfuzz.store.progress import DROPPED, SIGNALS, Topic, WorkerHealth
 
 MAX_NAMES = 200  # distinct reasons or counters in one topic of one campaign; the rest are OTHER
 MAX_NAME_LENGTH = 200
@@ -179,6 +177,10 @@ class CampaignWriter:
             for origin, program in seeds:
                 self.add_to_corpus(program, frozenset(), origin)
 
+    def retry_files(self) -> None:
+        """Seeds and users' files count as untried again, as they are on a new build."""
+        self._write("UPDATE corpus SET features = '[]' WHERE origin != ?", [(CAMPAIGN,)])
+
     def remove_from_corpus(self, ids: Iterable[str]) -> None:
         self._write("DELETE FROM corpus WHERE id = ?", ((digest,) for digest in ids))
 
@@ -186,14 +188,24 @@ class CampaignWriter:
         # SQLite would reuse the id of a hit that was dropped while a worker still has it.
         self._last_hit += 1
         with self.transaction():
-            hit_id = backlog.push(self._db.conn, self._build, hit, self._last_hit)
-            if dropped := backlog.trim(self._db.conn, self._build):
-                self.count("dropped: the backlog is full", dropped)
-        return hit_id
+            return backlog.push(self._db.conn, self._build, hit, self._last_hit)
 
-    def backlog(self, limit: int | None = None) -> list[tuple[int, Hit]]:
+    def trim_backlog(self) -> set[int]:
+        """Returns the ids of the hits that had to go."""
+        with self.transaction():
+            if dropped := backlog.trim(self._db.conn, self._build):
+                self.count(f"{DROPPED}the backlog is full", len(dropped))
+        return dropped
+
+    def backlog(self, ids: Iterable[int] | None = None) -> Iterator[tuple[int, Hit]]:
+        """By default, all of this build's hits."""
         with connection.explained(self.path):
-            return backlog.waiting(self._db.conn, self._build, limit)
+            db = self._db.conn
+            yield from backlog.waiting(db, self._build) if ids is None else backlog.load(db, ids)
+
+    def backlog_size(self) -> int:
+        with connection.explained(self.path):
+            return backlog.size(self._db.conn)
 
     def drop_hit(self, hit_id: int) -> None:
         self._write("DELETE FROM backlog WHERE id = ?", [(hit_id,)])
@@ -239,6 +251,10 @@ class CampaignWriter:
             "UPDATE findings SET upstream = coalesce(upstream, ?) WHERE id = ?",
             [(records.storable(report), finding_id)],
         )
+
+    def upstream(self, finding_id: str) -> str | None:
+        with connection.explained(self.path):
+            return load_summary(self._db.conn, finding_id).upstream
 
     def finding_count(self) -> int:
         return self._number("SELECT count(*) FROM findings WHERE duplicate_of IS NULL")
@@ -297,6 +313,6 @@ def _torch_change(before: Environment, now: Environment) -> str | None:
         old, new = f"{old} ({before.torch_commit:.10})", f"{new} ({now.torch_commit:.10})"
     return (
         f"this store was last used with torch {old!r:.80}, and this is {new!r:.80}: findings and "
-        "corpus carry over, while coverage and unreduced hits are kept apart for each build; "
+        "corpus carry over, while coverage and hits to reduce are kept apart for each build; "
         "`dtfuzz recheck` shows which findings remain"
     )
