@@ -29,11 +29,11 @@ signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C m
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # asks for GPUs without a context
 os.environ.setdefault("SYMPY_CACHE_SIZE", "50000")  # graphs repeat their index expressions
-# For the compilers that sandboxes start: ptxas spends a third of its time on first touching pages.
+# For ptxas, which then takes a sixth less CPU time: it first touches fewer pages. g++ is unmoved.
 os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864")
 gc.disable()
 if (spec := find_spec("torch")) and spec.origin and spec.cached and not sys.pycache_prefix:
-    # Images often hold no bytecode and let none be written beside torch: imports are 4x slower.
+    # Images often hold no bytecode and let none be written beside torch: imports are 3x slower.
     is_writable = os.access(os.path.dirname(spec.origin), os.W_OK) and not sys.dont_write_bytecode
     if not is_writable and not os.path.exists(spec.cached):
         sys.dont_write_bytecode = False
