@@ -8,19 +8,23 @@ from dtfuzz.inputs import runnable
 from dtfuzz.program.scope import make_scope
 
 
+def ops_scope(*flags, **narrowing):
+    return make_scope(*flags, **{"programs": ["ops"]} | narrowing)
+
+
 def programs(count, **narrowing):
-    scope = make_scope(**narrowing)
+    scope = ops_scope(**narrowing)
     return [realise(Order(seed), scope, Guide(scope, None)) for seed in range(count)]
 
 
 def blind_programs(seed, count):
-    scope = make_scope()
+    scope = ops_scope()
     return [realise(Order(graph_seed(seed, n)), scope, Guide(scope, None)) for n in range(count)]
 
 
 def subject_of(program, sets):
     return Subject(
         runnable.load(program, "cpu"),
-        lambda n: runnable.arguments(program.arguments, "cpu", sets[n]),
+        lambda n: runnable.arguments(program, "cpu", sets[n]),
         program.random_incoming_grad,
     )

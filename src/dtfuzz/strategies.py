@@ -12,15 +12,16 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 from dtfuzz.capture.observe import observe
-from dtfuzz.generate import graphs as _graphs
+from dtfuzz.generate import orders
 from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.guide import Guide
 from dtfuzz.inputs import runnable, values
 from dtfuzz.program import source
-from dtfuzz.program.graph import Program
+from dtfuzz.program.graph import Genre, Program
 from dtfuzz.program.scope import make_scope
 
 __all__ = ["Graph", "graphs"]
+_SHORT = 4
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Graph:
 
     def inputs(self) -> tuple[Any, ...]:
         """Fresh arguments for `fn`, which may write to them."""
-        return runnable.arguments(self._program.arguments, self.device)
+        return runnable.arguments(self._program, self.device)[: len(self._program.arguments)]
 
     @property
     def ops(self) -> tuple[str, ...]:
@@ -66,22 +67,29 @@ def graphs(
     skip_ops: Iterable[str] = (),
     dtypes: Iterable[str] = (),
     modes: Iterable[str] = ("forward",),
-    max_ops: int = 4,
+    max_ops: int | None = None,
     device: str = "cpu",
+    programs: Iterable[str] = ("ops",),
 ) -> st.SearchStrategy[Graph]:
-    """Graphs of up to `max_ops` ops, narrowed as by the flags of `dtfuzz run`."""
-    if max_ops < 1:
+    """Graphs of up to `max_ops` ops, narrowed as by the flags of `dtfuzz run`.
+
+    `max_ops` is 4 by default where only `ops` programs are asked for, and otherwise 40.
+    """
+    if max_ops is not None and max_ops < 1:
         raise ValueError("max_ops must be at least 1")
-    scope = make_scope(ops, skip_ops, dtypes, modes)
+    scope = make_scope(ops, skip_ops, dtypes, modes, programs)
+    most = max_ops or (_SHORT if scope.genres == (Genre.OPS,) else None)
     guide = Guide(scope, None)
 
     @st.composite
     def drawn(draw: st.DrawFn) -> Graph:
         choices = _Drawn(draw)
         with warnings.catch_warnings(action="ignore"), torch.enable_grad():
-            program = _graphs.generate(choices, scope, guide, max_ops, min_ops=1)
+            program = orders.draw(choices, scope, guide, most)
             assume(program is not None)
             assert program is not None
+            if program.genre is not Genre.OPS:
+                return Graph(program, device)
             chosen = choices.pick(values.input_sets(program, choices.below(2**16)))
             graph = Graph(runnable.with_values(program, chosen), device)
             try:

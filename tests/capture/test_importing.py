@@ -11,7 +11,7 @@ from dtfuzz.generate.order import Order
 from dtfuzz.generate.orders import realise
 from dtfuzz.ops import CATALOGUE
 from dtfuzz.program import source
-from dtfuzz.program.graph import Domain, Form, Layout, Role
+from dtfuzz.program.graph import Domain, Form, Genre, Layout, Role
 from dtfuzz.program.scope import Scope
 from dtfuzz.results.outcome import Knowledge
 
@@ -43,14 +43,9 @@ def test_every_seed_becomes_a_program_with_the_same_first_result():
     found = import_cases(seed_files())
     assert len(found) >= 40
     assert [item.error for item in found if item.error] == []
-    skipped = {item.path.stem: item.skipped_ops for item in found if item.skipped_ops}
-    assert skipped == {
-        "autocast_disabled_inner_grad": ("matmul",),  # a program has one autocast region
-        "interpolate_inverse_noise": ("inverse",),
-    }
     for item in found:
         original = files.read(item.path)
-        if original.is_case and not item.skipped_ops:
+        if original.is_case:
             (_, expected), *_ = observed(original.text)
             (_, actual), *_ = observed(source.case_file(item.program))
             if isinstance(expected, str):
@@ -63,25 +58,23 @@ def test_every_seed_becomes_a_program_with_the_same_first_result():
 
 
 def test_generated_files_come_back_whole(tmp_path):
-    scope = Scope(tuple(CATALOGUE))
+    scope = Scope(tuple(CATALOGUE), genres=(Genre.OPS, Genre.MEMORY))
     guide = Guide(scope, Knowledge())
     programs = [p for seed in range(GENERATED) if (p := realise(Order(seed), scope, guide))]
     paths = [tmp_path / f"{n}.py" for n in range(len(programs))]
     for path, program in zip(paths, programs, strict=True):
         path.write_text(source.case_file(program))
     for program, item in zip(programs, import_cases(paths), strict=True):
-        assert (item.error, item.skipped_ops) == (None, ())
-        back = item.program
-        assert source.function(back) == source.function(program)
-        assert (back.modes, back.has_earlier_call) == (program.modes, program.has_earlier_call)
-        assert {t.name: (t.role, t.on_cpu) for t in back.tensors} == {
-            t.name: (t.role, t.on_cpu) for t in program.tensors
-        }
-        expected, actual = (observed(source.case_file(p)) for p in (program, back))
+        assert item.error is None or isinstance(observed(source.case_file(program))[0][1], str)
+        if item.program is None:
+            continue  # eager refuses a scalar before it reaches an ATen call
+        expected, actual = (observed(source.case_file(p)) for p in (program, item.program))
         if isinstance(expected[0][1], str):
             assert actual == expected
-        else:
-            torch.testing.assert_close(dict(actual), dict(expected), rtol=0, atol=0, equal_nan=True)
+            continue
+        first = next((value for (part, _), value in expected if part == "output"), None)
+        torch.testing.assert_close(actual[0][1], first, rtol=0, atol=0, equal_nan=True)
+        assert (item.program.dynamic, item.program.options) == (program.dynamic, program.options)
 
 
 def test_methods_operators_keywords_and_mutation(tmp_path):
@@ -114,37 +107,25 @@ def test_methods_operators_keywords_and_mutation(tmp_path):
     assert (index.domain, index.limit) == (Domain.INDEX, 3)
 
 
-def test_a_call_outside_the_catalogue_is_cut_out_and_named(tmp_path):
+def test_a_call_outside_the_catalogue_is_taken_as_its_aten_calls(tmp_path):
     found = imported(
         tmp_path,
         """
         BIAS = torch.tensor([1.0, 2.0])
 
         def fn(x):
-            return torch.linalg.matrix_power(x.abs(), 3) + BIAS
+            return torch.linalg.matrix_exp(x.abs()) + BIAS
 
         def make_inputs(device):
             return (torch.eye(2, device=device) * -2,)
         """,
     )
-    assert found.skipped_ops == ("linalg_matrix_power",)
-    assert expressions(found.program) == ["torch.abs(x0)", "torch.add(x1, c0)"]
-    _, result, bias = found.program.tensors
-    assert (result.values, bias.role) == ((8, 0, 0), Role.ATTRIBUTE)
-
-
-def test_an_argument_is_not_lost_because_these_values_hide_it(tmp_path):
-    found = imported(
-        tmp_path,
-        """
-        def fn(x):
-            return F.rrelu(x, 0.5, 0.5)
-
-        def make_inputs(device):
-            return (torch.ones(64),)
-        """,
-    )
-    assert (found.program, found.skipped_ops) == (None, ("rrelu",))
+    assert expressions(found.program) == [
+        "torch.abs(x0)",
+        "torch.ops.aten.linalg_matrix_exp.default(t0)",
+        "torch.add(t1, c0)",
+    ]
+    assert found.program.tensors[-1].role is Role.ATTRIBUTE
 
 
 @pytest.mark.parametrize(

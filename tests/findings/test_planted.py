@@ -42,7 +42,17 @@ def fuzz(worker, *programs):
 def worker():
     setup = Setup("faults.py", setup_text(*FAULTS, "hang"))
     with closing(
-        Worker(WorkerConfig(("cpu",), make_scope(), setup=setup, coverage=False), 0)
+        Worker(
+            WorkerConfig(
+                ("cpu",),
+                make_scope(
+                    programs=["ops"],
+                ),
+                setup=setup,
+                coverage=False,
+            ),
+            0,
+        )
     ) as worker:
         worker.start()
         yield worker
@@ -93,7 +103,7 @@ def test_a_known_fault_is_counted_without_reducing_it(worker, resolved):
 
 
 def test_several_targets_get_the_same_graphs_whatever_is_known_of_each():
-    scope = make_scope(dtypes=["bf16"], modes=["forward"])
+    scope = make_scope(programs=["ops"], dtypes=["bf16"], modes=["forward"])
     known = (
         Trigger("eager:cpu", Kind.VALUE, op, ("half",), False, frozenset()) for op in scope.ops
     )
@@ -107,9 +117,14 @@ def test_several_targets_get_the_same_graphs_whatever_is_known_of_each():
 
 
 def test_an_earlier_call_that_eager_refuses_is_no_compile_error(worker):
-    x, y = Tensor("x0", DType.FP32, (5,)), Tensor("x1", DType.FP32, (5,), earlier_shape=(6,))
+    x, y = Tensor("x0", DType.FP32, (5,)), Tensor("x1", DType.FP32, (5,))
     product = Node("t0", "mul", (Ref("x0"), Ref("x1")))
-    (graph,) = fuzz(worker, Program((x, y), (product,), ("t0",), dynamic=True))
+    (graph,) = fuzz(
+        worker,
+        Program(
+            (x, y), (product,), ("t0",), dynamic=True, earlier=((Tensor("x1", DType.FP32, (6,)),),)
+        ),
+    )
     assert (graph.verdict, graph.hits) == ("unjudged", ())
 
 

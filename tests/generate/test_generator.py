@@ -11,15 +11,15 @@ from dtfuzz.generate.mutate import mutate
 from dtfuzz.generate.workbench import Proposal, Workbench
 from dtfuzz.inputs import runnable, values
 from dtfuzz.ops import CATALOGUE
-from dtfuzz.program.dtypes import DType
+from dtfuzz.program.dtypes import ARITHMETIC, DType
 from dtfuzz.program.graph import Form, Layout, Literal, Mode, Node, Program, Ref, Role, Tensor
-from dtfuzz.program.scope import admits, make_scope
+from dtfuzz.program.scope import admits
 from dtfuzz.program.validate import validate
 from dtfuzz.results.finding import Trigger
 from dtfuzz.results.outcome import Knowledge
 from dtfuzz.results.triggers import types_of
 from dtfuzz.results.verdict import Kind
-from tests.generated import programs
+from tests.generated import ops_scope, programs
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 QUICK = settings(
@@ -34,14 +34,14 @@ def test_a_seed_fixes_the_graph():
 def test_every_kind_of_operand_dtype_layout_and_mode_is_drawn():
     drawn = programs(400)
     tensors = [tensor for program in drawn for tensor in program.tensors]
-    assert {t.dtype for t in tensors} == set(DType)
+    assert {t.dtype for t in tensors} == set(ARITHMETIC)
     assert {t.layout for t in tensors} == set(Layout)
-    assert {t.role for t in tensors} == set(Role)
+    assert {t.role for t in tensors} == set(Role) - {Role.STORAGE}
     assert {mode for program in drawn for mode in program.modes} == set(Mode)
     assert {node.form for program in drawn for node in program.nodes} == set(Form)
     assert {0, 1} < {t.numel for t in tensors} and max(t.numel for t in tensors) > 4096
     assert any(t.alias_of for t in tensors) and any(t.on_cpu for t in tensors)
-    assert any(program.has_earlier_call for program in drawn)
+    assert any(program.earlier for program in drawn)
     kinds = set()
     for program in drawn[:200]:
         types = types_of({t.name: t for t in program.tensors} | runnable.intermediates(program))
@@ -67,7 +67,7 @@ def test_every_kind_of_operand_dtype_layout_and_mode_is_drawn():
     ],
 )
 def test_graphs_and_their_mutants_keep_to_the_scope(narrowing):
-    scope = make_scope(**narrowing)
+    scope = ops_scope(**narrowing)
     assert all(admits(scope, validate(program)) for program in programs(25, **narrowing))
     parents, guide = programs(25), Guide(scope, Knowledge())
     mutants = [mutate(Seeded(n), scope, guide, p, parents[n - 1]) for n, p in enumerate(parents)]
@@ -81,7 +81,7 @@ def test_the_guide_steers_away_from_a_known_bug_but_never_from_required_ops():
     )
 
     def casts(knowledge, ops=()):
-        scope = make_scope(ops, dtypes=["bf16", "fp16"], modes=["forward"])
+        scope = ops_scope(ops, dtypes=["bf16", "fp16"], modes=["forward"])
         drawn = (
             graphs.generate(Seeded(n), scope, Guide(scope, knowledge, ("cpu",))) for n in range(80)
         )
@@ -92,7 +92,7 @@ def test_the_guide_steers_away_from_a_known_bug_but_never_from_required_ops():
 
 
 def test_constants_made_for_an_op_count_against_the_length_of_a_graph():
-    scope = make_scope(["division"])
+    scope = ops_scope(["division"])
     drawn = [graphs.generate(Seeded(n), scope, Guide(scope, None), 3) for n in range(150)]
     assert max(len(program.nodes) for program in drawn) == 3
     assert all(set(program.ops) & set(scope.required) for program in drawn)
@@ -118,19 +118,19 @@ def test_some_assignments_to_an_argument_are_neither_read_nor_returned():
         seen = {*program.outputs, *(name for node in program.nodes for name in node.refs)}
         return any(node.op == "setitem" and node.name not in seen for node in program.nodes)
 
-    scope = make_scope(ops=["setitem"], modes=["forward"])
+    scope = ops_scope(ops=["setitem"], modes=["forward"])
     assert any(unseen(graphs.generate(Seeded(n), scope, Guide(scope, None))) for n in range(40))
 
 
 def test_the_guide_does_not_starve_int64():
-    scope = make_scope(dtypes=["bf16", "int64"], modes=["forward"])
+    scope = ops_scope(dtypes=["bf16", "int64"], modes=["forward"])
     drawn = [graphs.generate(Seeded(n), scope, Guide(scope, Knowledge()), 1) for n in range(100)]
     assert sum(all(t.dtype is DType.INT64 for t in p.tensors) for p in drawn) > 20
 
 
 def test_the_guide_does_not_starve_ops_that_seldom_fuse():
     def share(knowledge):
-        scope = make_scope()
+        scope = ops_scope()
         drawn = (graphs.generate(Seeded(n), scope, Guide(scope, knowledge)) for n in range(120))
         families = [CATALOGUE[op].family for program in drawn for op in program.ops]
         return sum(f in ("convolution", "indexing", "product") for f in families) / len(families)
@@ -183,7 +183,7 @@ def test_hypothesis_shrinks_a_graph():
 
 
 def test_no_integer_range_gets_a_step_that_truncates_to_zero():
-    scope = make_scope(["arange_step"], dtypes=["int64"], modes=["forward"])
+    scope = ops_scope(["arange_step"], dtypes=["int64"], modes=["forward"])
     drawn = (graphs.generate(Seeded(n), scope, Guide(scope, None), 1) for n in range(40))
     steps = {node.args[2].value for program in drawn for node in program.nodes}
     assert steps == {1, 3, -2, 1000}

@@ -22,7 +22,7 @@ aten = torch.ops.aten
 HALVES = (torch.bfloat16, torch.float16)
 # These look at the bits or limits of their operand's own dtype.
 IN_OWN_DTYPE = {aten.nan_to_num, aten.nextafter, aten._local_scalar_dense}
-SCOPE = make_scope(modes=["forward", "backward", "autocast"])
+SCOPE = make_scope(programs=["ops"], modes=["forward", "backward", "autocast"])
 
 
 class Widening(TorchDispatchMode):

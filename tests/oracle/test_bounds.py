@@ -22,7 +22,9 @@ ORDINARY_AND_WIDE = (1, 2, 9, 30)
 
 def one_op_programs(op):
     for seed, mode in enumerate(("forward", "backward")):
-        scope = make_scope([op], modes=[mode], dtypes=["bf16", "fp16", "fp32", "int64", "bool"])
+        scope = make_scope(
+            [op], programs=["ops"], modes=[mode], dtypes=["bf16", "fp16", "fp32", "int64", "bool"]
+        )
         program = graphs.generate(Seeded(seed), scope, Guide(scope, None), max_ops=1, tries=6)
         assert program or mode == "backward", f"{op} never runs"
         if program and all(tensor.numel < 4096 for tensor in program.tensors):

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dtfuzz.program.dtypes import DType
+from dtfuzz.program.dtypes import ARITHMETIC, DType
 
 
 @pytest.mark.parametrize("dtype", [DType.BF16, DType.FP16, DType.FP32])
@@ -14,7 +14,7 @@ def test_floats_round_as_torch_rounds_them(dtype, value):
     assert repr(dtype.fit(value)) == repr(expected)
 
 
-@pytest.mark.parametrize("dtype", [d for d in DType if d is not DType.BOOL])
+@pytest.mark.parametrize("dtype", [d for d in ARITHMETIC if d is not DType.BOOL])
 def test_limits_are_torchs(dtype):
     info = (torch.finfo if dtype.is_float else torch.iinfo)(getattr(torch, dtype.torch_name))
     assert (dtype.lowest, dtype.highest) == (info.min, info.max)

@@ -16,7 +16,7 @@ def test_a_case_file_makes_the_very_inputs_that_the_fuzzer_used():
         chosen = values.input_sets(program, n)[n % values.INPUT_SETS]
         case = {}
         exec(source.case_file(runnable.with_values(program, chosen)), case)
-        used = runnable.arguments(program.arguments, "cpu", chosen)
+        used = runnable.arguments(program, "cpu", chosen)
         for ours, theirs in zip(used, case["make_inputs"]("cpu"), strict=True):
             if not isinstance(ours, torch.Tensor):
                 assert repr(ours) == repr(theirs)

@@ -42,7 +42,7 @@ FAULTS = {
     "error": ("raises", program(), bug(Kind.COMPILE_ERROR, "raises")),
     "earlier call": (
         "remembers",
-        replace(program(earlier_shape=(3,)), dynamic=True),
+        replace(program(), dynamic=True, earlier=((replace(program().inputs[0], shape=(3,)),),)),
         judgement(),
     ),
 }

@@ -66,9 +66,9 @@ def test_a_chain_of_constants_is_folded_into_one():
 
 
 def test_a_result_that_becomes_an_input_changes_size_in_the_earlier_call_too():
-    program = chain("sin", "exp", first=replace(X, earlier_shape=(3, 20)))
-    (stand_in,) = structure.keeping(program, ["t1"], failure(program).tensors).tensors
-    assert (stand_in.name, stand_in.earlier_shape) == ("t0", (3, 20))
+    program = replace(chain("sin", "exp"), earlier=((replace(X, shape=(3, 20)),),))
+    ((stand_in,),) = structure.keeping(program, ["t1"], failure(program).tensors).earlier
+    assert (stand_in.name, stand_in.shape) == ("t0", (3, 20))
 
 
 def test_a_bug_that_needs_three_ops_keeps_just_those():

@@ -17,7 +17,6 @@ DEFAULT_TIMEOUT = 60.0  # seconds for one file, which only runs in eager
 class Imported:
     path: Path
     program: Program | None = None
-    skipped_ops: tuple[str, ...] = ()  # calls that were cut out, their results becoming inputs
     report: str | None = None  # the upstream issue that the docstring names
     error: str | None = None  # why there is no program
 

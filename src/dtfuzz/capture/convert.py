@@ -7,7 +7,7 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,19 +15,21 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from dtfuzz.capture import exports, files, loading, parsing, tensors, tracing
+from dtfuzz.capture import exports, files, loading
 from dtfuzz.capture.files import BadFile, Source
 from dtfuzz.capture.intercept import Compilation, Function, intercepting
 from dtfuzz.capture.loading import CaseFile
+from dtfuzz.capture.program import capture
+from dtfuzz.capture.tensors import Inputs
+from dtfuzz.inputs import runnable
 from dtfuzz.program import codec, edit
-from dtfuzz.program.graph import Input, Program, Role, Scalar, Tensor
-from dtfuzz.program.validate import InvalidProgram, validate
+from dtfuzz.program.graph import GradMode, Input, Program, Tensor, is_argument
+from dtfuzz.program.validate import MAX_CALLS, InvalidProgram
 
 MAX_SCRIPT_PROGRAMS = 16
 _REPORT = re.compile(r"([\w.-]+/[\w.-]+)(?:#|/issues/|/pull/)([0-9]+)", re.ASCII)
 
-Traced = tuple[Program, tuple[str, ...]]  # with the calls that were cut out
-Fields = tuple[Program | None, tuple[str, ...], str | None, str | None]  # of `Imported`
+Fields = tuple[Program | None, str | None, str | None]  # of `Imported`
 
 
 def serve(connection: Any) -> None:
@@ -45,55 +47,70 @@ def convert(path: Path) -> list[Fields]:
         source = files.read(path)
         named = _REPORT.search(ast.get_docstring(ast.parse(source.text)) or "")
         report = f"{named[1]}#{named[2]}" if named else None
-        return [_finished(*traced, report) for traced in _programs(source)]
+        return [_finished(program, report) for program in _programs(source)]
     except (Exception, SystemExit) as error:
-        return [(None, (), report, loading.cause(error, os.path.abspath(path)))]
+        return [(None, report, loading.cause(error, os.path.abspath(path)))]
 
 
-def from_case(
-    case: CaseFile, definition: ast.FunctionDef | None, keep_arguments: bool = False
-) -> Traced:
-    """`definition` is the syntax of the case's function, where that is known."""
+def from_case(case: CaseFile, keep_arguments: bool = False) -> Program:
+    """With `keep_arguments`, the program takes every leaf of the case's arguments, used or not."""
+    elsewhere = []
+    with contextlib.suppress(Exception):  # not every way to make a tensor works without data
+        elsewhere = tree_leaves(case.inputs("meta"))
     args = case.inputs("cpu")
-    skipped: tuple[str, ...] = ()
-    try:
-        program = _parsed(case, definition, args)
-    except (parsing.NotRendered, InvalidProgram):
-        names = [tracing.argument_name(n) for n in range(len(tree_leaves(args)))]
-        arguments = _arguments(names, args, case)
-        program, skipped = tracing.trace(case.fn, case.inputs("cpu"), {}, arguments)
-        # Mutated arguments are written back in their order, so a bug may depend on it.
-        program = program if keep_arguments else edit.tidy(program, keep_order=True)
+    with torch.set_grad_enabled(case.grad_mode == GradMode.ENABLED):
+        program = capture(case.fn, args, keep_arguments=True)
+    leaves = [leaf for leaf in elsewhere if isinstance(leaf, torch.Tensor | int | float)]
+    for item, leaf in zip(program.arguments, leaves, strict=False):
+        if isinstance(item, Tensor) and isinstance(leaf, torch.Tensor) and leaf.is_cpu:
+            program = edit.with_input(program, replace(item, on_cpu=not item.shape))
     program = replace(
-        program,
-        dynamic=case.dynamic,
-        emulate_casts=bool(case.options.get("emulate_precision_casts")),
+        _compiled_as(program, case.dynamic, case.options),
         random_incoming_grad=case.random_incoming_grad,
+        fullgraph=case.fullgraph,
+        grad_mode=GradMode(case.grad_mode),
     )
-    return program, skipped
+    program = _with_earlier_calls(program, case)
+    return program if keep_arguments else edit.tidy(program, keep_order=True)
 
 
-def definition_of(fn: object, text: str) -> ast.FunctionDef | None:
-    code = getattr(getattr(fn, "forward", fn), "__code__", None)
-    functions = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef))
-    return next(
-        (
-            f
-            for f in functions
-            if code and (f.name, f.lineno) == (code.co_name, code.co_firstlineno)
-        ),
-        None,
+def _compiled_as(program: Program, dynamic: bool | None, options: Mapping[str, Any]) -> Program:
+    settings = {key: value for key, value in options.items() if isinstance(value, int | float)}
+    emulates = bool(settings.pop("emulate_precision_casts", False))
+    return replace(
+        program, dynamic=dynamic, emulate_casts=emulates, settings=tuple(settings.items())
     )
 
 
-def _programs(source: Source) -> list[Traced]:
+def _with_earlier_calls(program: Program, case: CaseFile) -> Program:
+    """Those that the program can make too: a trace may hold the last call's sizes as numbers."""
+    calls = []
+    for args in case.earlier_calls("cpu")[-(MAX_CALLS - 1) :]:
+        given = Inputs(case.fn, tree_leaves(args)).described(program.backward, ())
+        pairs = zip(program.arguments, filter(is_argument, given), strict=False)
+        own = {old.name: _in_place_of(old, new) for old, new in pairs}
+        call = tuple(own.get(item.name, item) for item in program.inputs)
+        with contextlib.suppress(Exception):
+            live = runnable.make(call, "cpu")
+            for node in program.nodes:
+                runnable.step(program, node, live)
+            calls.append(call)
+    return edit.with_calls(program, [*calls, program.inputs])
+
+
+def _in_place_of(old: Input, new: Input) -> Input:
+    if isinstance(old, Tensor) and isinstance(new, Tensor):
+        return replace(new, name=old.name, on_cpu=old.on_cpu, domain=old.domain, limit=old.limit)
+    return replace(new, name=old.name) if type(old) is type(new) else old
+
+
+def _programs(source: Source) -> list[Program]:
     if (cases := exports.cases_in(source)) is not None:
         if not cases:
             raise BadFile("it is an exported suite that has no case in or beside it")
-        return [traced for case in cases for traced in _programs(case)]
+        return [program for case in cases for program in _programs(case)]
     if source.is_case:
-        case = CaseFile.of(loading.execute(source, as_main=False))
-        return [from_case(case, definition_of(case.fn, source.text))]
+        return [from_case(CaseFile.of(loading.execute(source, as_main=False)))]
     collector = _Collector()
     try:
         with intercepting(collector), torch.compiler.set_stance("force_eager"):
@@ -106,100 +123,37 @@ def _programs(source: Source) -> list[Traced]:
     return list(collector.found.values())
 
 
-def _finished(program: Program, skipped: tuple[str, ...], report: str | None) -> Fields:
+def _finished(program: Program, report: str | None) -> Fields:
     if not program.nodes:
-        return None, skipped, report, "it makes no call that the catalogue holds"
+        return None, report, "it computes nothing with torch"
+    # The same file in another folder is the same program.
+    nodes = tuple(replace(node, source=None) for node in program.nodes)
     try:
-        return codec.loads(codec.dumps(tensors.with_domains(program))), skipped, report, None
+        return codec.loads(codec.dumps(replace(program, nodes=nodes))), report, None
     except InvalidProgram as error:
-        return None, skipped, report, str(error)
-
-
-def _parsed(case: CaseFile, definition: ast.FunctionDef | None, args: tuple[Any, ...]) -> Program:
-    if definition is None or len(names := parsing.parameters(definition)) != len(args):
-        raise parsing.NotRendered
-    pairs = zip(names, args, strict=True)
-    parsed = parsing.parse(definition, [n for n, a in pairs if not isinstance(a, torch.Tensor)])
-    held = _captured(case.fn)
-    inputs = [*_arguments(list(names), args, case), *(tensors.describe(*item) for item in held)]
-    stays = {name for name, tensor, _ in _captured(case.fn) if _stays_on_cpu(tensor)}
-    inputs = [
-        replace(item, on_cpu=True) if isinstance(item, Tensor) and item.name in stays else item
-        for item in inputs
-    ]
-    return validate(Program(tuple(inputs), parsed.nodes, parsed.outputs, autocast=parsed.autocast))
-
-
-def _captured(fn: object) -> list[tuple[str, torch.Tensor, Role]]:
-    if not isinstance(fn, torch.nn.Module):
-        return []
-    groups: dict[Role, list[tuple[str, Any]]] = {
-        Role.ATTRIBUTE: [(k, v) for k, v in vars(fn).items() if isinstance(v, torch.Tensor)],
-        Role.BUFFER: list(fn.named_buffers()),
-        Role.PARAMETER: list(fn.named_parameters()),
-    }
-    return [(name, tensor, role) for role, group in groups.items() for name, tensor in group]
-
-
-def _arguments(names: list[str], args: Any, case: CaseFile | None = None) -> list[Input]:
-    """With a `case`, its function is left holding the tensors that it made for another device."""
-    leaves = tree_leaves(args)
-    earlier = tree_leaves(case.earlier_inputs("cpu")) if case else []
-    elsewhere = []
-    with contextlib.suppress(Exception):  # not every way to make a tensor works without data
-        elsewhere = tree_leaves(case.inputs("meta")) if case else []
-    earlier, elsewhere = (
-        o if len(o) == len(leaves) else [None] * len(leaves) for o in (earlier, elsewhere)
-    )
-    inputs: list[Input] = []
-    seen: dict[str, torch.Tensor] = {}
-    for name, leaf, before, other in zip(names, leaves, earlier, elsewhere, strict=True):
-        if isinstance(leaf, torch.Tensor):
-            shape = tuple(getattr(before, "shape", leaf.shape))
-            described = replace(
-                tensors.describe(name, leaf),
-                on_cpu=_stays_on_cpu(other),
-                alias_of=next((n for n, t in seen.items() if tensors.same_window(t, leaf)), None),
-                earlier_shape=None if shape == leaf.shape else shape,
-            )
-            inputs.append(described)
-            seen[name] = leaf
-        elif isinstance(leaf, int | float):
-            changed = isinstance(before, int | float) and repr(before) != repr(leaf)
-            inputs.append(Scalar(name, leaf, before if changed else None))
-    return inputs
-
-
-def _stays_on_cpu(made_for_another_device: object) -> bool:
-    tensor = made_for_another_device
-    return isinstance(tensor, torch.Tensor) and tensor.is_cpu and tensor.dim() == 0
+        return None, report, str(error)
 
 
 class _Collector:
-    """Traces the first call of each function that a script compiles, and compiles nothing."""
+    """Captures the first call of each function that a script compiles, and compiles nothing."""
 
     def __init__(self) -> None:
-        self.found: dict[Compilation, Traced] = {}
+        self.found: dict[Compilation, Program] = {}
         self._busy = False
 
     def call(self, compilation: Compilation, compiled: Function, args: Any, kwargs: Any) -> Any:
         if self._busy or compilation in self.found or len(self.found) >= MAX_SCRIPT_PROGRAMS:
             return compilation.fn(*args, **kwargs)
-        returned = []
-
-        def fn(*args: Any, **kwargs: Any) -> Any:
-            returned.append(compilation.fn(*args, **kwargs))
-            return returned[0]
-
-        names = [tracing.argument_name(n) for n in range(len(tree_leaves((args, kwargs))))]
+        returned: list[Any] = []
         self._busy = True
         try:
-            program, skipped = tracing.trace(fn, args, kwargs, _arguments(names, (args, kwargs)))
+            program = capture(compilation.fn, args, kwargs, on_return=returned.append)
         finally:
             self._busy = False
-        emulates = bool(compilation.options.get("emulate_precision_casts"))
-        program = replace(program, dynamic=compilation.dynamic, emulate_casts=emulates)
-        self.found[compilation] = edit.tidy(program, keep_order=True), skipped
+        # With one call, automatic dynamic shapes are static ones.
+        self.found[compilation] = _compiled_as(
+            program, bool(compilation.dynamic), compilation.options
+        )
         return returned[0] if returned else compilation.fn(*args, **kwargs)
 
     def package(self, compilation: Compilation, build: Callable[[], Any]) -> Any:

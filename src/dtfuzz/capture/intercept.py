@@ -27,7 +27,7 @@ class Compilation:
 
     fn: Function
     backend: str | Function
-    dynamic: bool
+    dynamic: bool | None
     options: Mapping[str, Any]
     exported: torch.export.ExportedProgram | None = None
 
@@ -60,7 +60,7 @@ def _compile_hook(listener: Listener) -> Function:
         options = settings.get("options") or {}
         if backend == INDUCTOR and settings.get("mode"):
             options = torch._inductor.list_mode_options(settings["mode"])
-        compilation = Compilation(model, backend, bool(settings.get("dynamic")), options)
+        compilation = Compilation(model, backend, settings.get("dynamic"), options)
         if isinstance(compiled, torch.nn.Module):
             compiled.forward = _reporting(listener, compilation, compiled.forward)
             return compiled

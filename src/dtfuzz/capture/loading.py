@@ -24,6 +24,7 @@ _LIBRARIES = (
     os.path.dirname(multiprocess.__file__) + os.sep,
     "<",  # generated and frozen code
 )
+_GRAD_MODES = ("enabled", "no_grad", "inference_mode")
 _SETUP_MODULE = "dtfuzz_setup"
 _CASE_MODULE = "dtfuzz_case"  # not "__main__", so that a reproducer's main block stays idle
 
@@ -33,7 +34,10 @@ class CaseFile:
     fn: Callable[..., Any]
     make_inputs: Callable[[str], Any]
     make_earlier_inputs: Callable[[str], Any] | None
-    dynamic: bool
+    make_earlier_calls: Callable[[str], Any] | None
+    dynamic: bool | None
+    fullgraph: bool
+    grad_mode: str
     options: Mapping[str, Any]
     random_incoming_grad: bool
 
@@ -46,11 +50,17 @@ class CaseFile:
             raise BadFile("OPTIONS is not a dictionary of Inductor settings")
         if names.get("INCOMING_GRAD", "ones") not in ("ones", "random"):
             raise BadFile('INCOMING_GRAD is neither "ones" nor "random"')
+        if names.get("GRAD_MODE", "enabled") not in _GRAD_MODES:
+            raise BadFile(f"GRAD_MODE is none of {', '.join(map(repr, _GRAD_MODES))}")
+        dynamic = names.get("DYNAMIC", False)
         return cls(
             fn=names["fn"],
             make_inputs=names["make_inputs"],
             make_earlier_inputs=names.get("make_earlier_inputs"),
-            dynamic=bool(names.get("DYNAMIC")),
+            make_earlier_calls=names.get("make_earlier_calls"),
+            dynamic=None if dynamic is None else bool(dynamic),
+            fullgraph=bool(names.get("FULLGRAPH")),
+            grad_mode=names.get("GRAD_MODE", "enabled"),
             options=options,
             random_incoming_grad=names.get("INCOMING_GRAD") == "random",
         )
@@ -60,6 +70,14 @@ class CaseFile:
 
     def earlier_inputs(self, device: str) -> tuple[Any, ...] | None:
         return _arguments(self.make_earlier_inputs(device)) if self.make_earlier_inputs else None
+
+    def earlier_calls(self, device: str) -> list[tuple[Any, ...]]:
+        """The arguments of each call that is made before the one that counts."""
+        made = self.make_earlier_calls(device) if self.make_earlier_calls else []
+        if not isinstance(made, tuple | list):
+            raise BadFile(f"make_earlier_calls must return a list, not {type(made).__name__}")
+        single = self.earlier_inputs(device)
+        return [*([] if single is None else [single]), *map(_arguments, made)]
 
 
 def execute(source: Source, *, as_main: bool) -> dict[str, Any]:
@@ -84,10 +102,15 @@ def apply_setup(setup: Setup) -> None:
         raise UserError(f"--setup {setup.name}, {cause(error, setup.name)}") from error
 
 
+def is_library(file: str) -> bool:
+    """Whether it is torch's, dtfuzz's or generated, and so no place to send a user to."""
+    return file.startswith(_LIBRARIES)
+
+
 def current_line() -> str | None:
     """The innermost file:line on the stack that is the user's."""
     frame = inspect.currentframe()
-    while frame and frame.f_code.co_filename.startswith(_LIBRARIES):
+    while frame and is_library(frame.f_code.co_filename):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else None
 

@@ -14,6 +14,7 @@ from dtfuzz.checking import compilers, scripts
 from dtfuzz.checking.checker import Checker
 from dtfuzz.checking.result import CheckRequest
 from dtfuzz.errors import UserError
+from dtfuzz.ops import CATALOGUE
 from dtfuzz.program.graph import Program
 from dtfuzz.results.finding import Setup
 from dtfuzz.results.target import TargetName
@@ -88,9 +89,8 @@ def _check_options(case: CaseFile) -> None:
 
 
 def _program(case: CaseFile, source: Source) -> Program:
-    definition = convert.definition_of(case.fn, source.text)
-    program, skipped = convert.from_case(case, definition, keep_arguments=True)
-    if skipped:
+    program = convert.from_case(case, keep_arguments=True)
+    if skipped := [op for op in program.ops if op not in CATALOGUE]:
         raise BadFile(f"the target takes only ops of the catalogue, not {', '.join(skipped)}")
     if len(program.arguments) != len(case.inputs("cpu")) or (
         program.captured and not isinstance(case.fn, torch.nn.Module)

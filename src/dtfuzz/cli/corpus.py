@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from textwrap import shorten
 from typing import Annotated
 
 import typer
@@ -12,13 +13,13 @@ from dtfuzz.campaign.trimming import redundant
 from dtfuzz.capture import files
 from dtfuzz.cli.options import DEFAULT_DB, Db, Exit, Json, parse_duration, print_json
 from dtfuzz.errors import UserError
-from dtfuzz.program import codec
 from dtfuzz.report.table import table
 from dtfuzz.report.text import counted, one_line
 from dtfuzz.store.connection import reading, require_store
 from dtfuzz.store.corpus import list_corpus
 from dtfuzz.store.writer import CampaignWriter
 
+_OPS_WIDTH = 160
 app = typer.Typer(
     help="Add to, list or trim the programs that campaigns mutate.", no_args_is_help=True
 )
@@ -30,8 +31,8 @@ class _Addition:
     id: str | None
     added: bool
     ops: tuple[str, ...]
-    skipped_ops: tuple[str, ...]
     error: str | None
+    skipped_ops: tuple[str, ...] = ()  # a released field; a program is now always taken whole
 
 
 @app.command()
@@ -51,15 +52,14 @@ def add(
     with CampaignWriter(db) as writer:
         known = {entry.id for entry in writer.corpus()}
         for item in import_cases(found, seconds):
-            digest = codec.digest(item.program) if item.program else None
-            is_new = digest is not None and digest not in known
-            if item.program and digest:
-                writer.add_to_corpus(item.program, frozenset(), f"user:{item.path.stem}")
-                known.add(digest)
-            ops = item.program.ops if item.program else ()
+            if item.program is None:
+                additions.append(_Addition(str(item.path), None, False, (), item.error))
+                continue
+            entry = writer.add_to_corpus(item.program, frozenset(), f"user:{item.path.stem}")
             additions.append(
-                _Addition(str(item.path), digest, is_new, ops, item.skipped_ops, item.error)
+                _Addition(str(item.path), entry, entry not in known, item.program.ops, None)
             )
+            known.add(entry)
     if len(additions) == 1 and additions[0].error:
         raise UserError(_line(additions[0]))
     if as_json:
@@ -83,7 +83,10 @@ def list_(db: Db = DEFAULT_DB, as_json: Json = False) -> None:
             ]
         )
     elif entries:
-        rows = [(e.id, e.origin, f"{len(e.features):,}", " ".join(e.program.ops)) for e in entries]
+        rows = [
+            (e.id, e.origin, f"{len(e.features):,}", shorten(" ".join(e.program.ops), _OPS_WIDTH))
+            for e in entries
+        ]
         heading = ("id", "origin", "features", "ops")
         print(table([heading, *rows], numeric=[2]))
     else:
@@ -110,6 +113,4 @@ def _line(addition: _Addition) -> str:
     if addition.id:
         state = "added" if addition.added else "already there"
         outcome = f"{state} as {addition.id}, with {counted(len(addition.ops), 'op')}"
-    if addition.skipped_ops:
-        outcome += f"; could not take in {', '.join(addition.skipped_ops)}"
     return f"{addition.file}: {outcome}"

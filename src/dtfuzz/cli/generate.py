@@ -20,10 +20,11 @@ def generate(
     skip_ops: narrowing.SkipOps = None,
     dtypes: narrowing.DTypes = None,
     modes: narrowing.Modes = None,
+    programs: narrowing.Programs = None,
     json: options.Json = False,
 ) -> None:
     """Write as case files the graphs that `run --blind --no-seeds` would try."""
-    scope = narrowing.scope_from(ops, skip_ops, dtypes, modes)
+    scope = narrowing.scope_from(ops, skip_ops, dtypes, modes, programs)
     chosen = narrowing.seed_or_drawn(seed)
 
     from dtfuzz.generate.orders import blind_case

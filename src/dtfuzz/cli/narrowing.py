@@ -28,13 +28,17 @@ Modes = Annotated[
         "--modes", metavar="A,B", help="Of forward, backward, dynamic, autocast, emulate-casts."
     ),
 ]
+Programs = Annotated[
+    list[str] | None,
+    typer.Option("--programs", metavar="A,B", help="Of ops, memory, blocks. Default: all."),
+]
 Seed = Annotated[
     int | None, typer.Option("--seed", metavar="N", help="Default: one is drawn, and shown.")
 ]
 
 
 def scope_from(*flags: list[str] | None) -> Scope:
-    """The scope that --ops, --skip-ops, --dtypes and --modes give, in that order."""
+    """The scope that --ops, --skip-ops, --dtypes, --modes and --programs give, in that order."""
     return make_scope(
         *([n.strip() for v in flag or () for n in v.split(",") if n.strip()] for flag in flags)
     )

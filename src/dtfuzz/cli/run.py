@@ -40,6 +40,7 @@ def run(
     skip_ops: narrowing.SkipOps = None,
     dtypes: narrowing.DTypes = None,
     modes: narrowing.Modes = None,
+    programs: narrowing.Programs = None,
     inductor: options.InductorSettings = None,
     setup: options.SetupFile = None,
     blind: Annotated[bool, typer.Option("--blind", help="No feedback and no mutation.")] = False,
@@ -77,7 +78,7 @@ def run(
 
     if baseline and no_reduce:
         raise UserError("--baseline replays reduced cases, so it cannot go with --no-reduce")
-    scope = narrowing.scope_from(ops, skip_ops, dtypes, modes)
+    scope = narrowing.scope_from(ops, skip_ops, dtypes, modes, programs)
     config = WorkerConfig(
         tuple(dict.fromkeys(str(TargetName.parse(name)) for name in target or ())),
         scope,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from dtfuzz.ops import CATALOGUE, spec
 from dtfuzz.program.dtypes import DType
-from dtfuzz.program.graph import Form, Literal, Node, Operand, Program, Role, Scalar
+from dtfuzz.program.graph import Form, Literal, Node, Operand, Program, Ref, Role, Scalar
 from dtfuzz.results.triggers import Types
 
 _FILLS: dict[str, Sequence[object]] = {"zeros_like": [0], "ones_like": [1]}
@@ -30,7 +30,7 @@ def cells_of(program: Program, node: Node, types: Types) -> frozenset[str]:
         if isinstance(slot, spec.AnyDType) and isinstance(arg, Literal):
             found.add(f"{node.op}|{own}|to {arg.value}")
         elif isinstance(slot, spec.Lead | spec.Other | spec.Num):
-            dtype = met if isinstance(arg, Literal) or arg.name not in types else types[arg.name][0]
+            dtype = types[arg.name][0] if isinstance(arg, Ref) and arg.name in types else met
             found.add(f"{node.op}|{dtype}|{_kind(program, arg, types)}")
     return frozenset(found)
 
@@ -48,9 +48,12 @@ def _foldable(values: Sequence[object]) -> str:
 def _kind(program: Program, arg: Operand, types: Types) -> str:
     if isinstance(arg, Literal):
         return f"literal {type(arg.value).__name__}{_foldable([arg.value])}"
+    assert isinstance(arg, Ref)
     item = next((item for item in program.inputs if item.name == arg.name), None)
     if isinstance(item, Scalar):
-        return f"{'symbolic ' * program.dynamic}{type(item.value).__name__} argument"
+        return (
+            f"{'' if program.dynamic is False else 'symbolic '}{type(item.value).__name__} argument"
+        )
     if item is not None and item.role is not Role.ARGUMENT:
         return "captured constant"
     maker = next((node for node in program.nodes if node.name == arg.name), None)

@@ -7,9 +7,9 @@ import re
 from dataclasses import replace
 
 from dtfuzz.findings.signing import signatures
-from dtfuzz.ops import CATALOGUE, spec
+from dtfuzz.ops import op_of, spec
 from dtfuzz.program.dtypes import DType
-from dtfuzz.program.graph import Literal, Mode, Node, Operand, Program, Scalar
+from dtfuzz.program.graph import Genre, Literal, Mode, Node, Operand, Program, Ref, Scalar
 from dtfuzz.program.value_classes import HUGE, SPECIAL, TINY
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.order import PRODUCER
@@ -33,6 +33,7 @@ _SEVERITY = {
     Kind.ACCURACY: 95,
 }
 _FLIPPED_BRANCH, _EXTREME_INPUTS, _SIGNED_ZERO = 20, 35, 90
+_TITLE_OPS = 6
 _TITLE_DIGITS = (6, 9)  # the second tells any two fp32 numbers apart
 _SHORT_NAMES = {dtype.torch_name: dtype.value for dtype in DType}
 
@@ -79,6 +80,8 @@ def _classes(failure: Failure) -> frozenset[str]:
 
 def _located(failure: Failure) -> Judgement:
     judgement, node = failure.judgement, failure.culprit
+    if failure.program.genre is not Genre.OPS:
+        return judgement
     if judgement.kind is Kind.VALUE and (
         _classes(failure) & SPECIAL or _has_special_scalar(failure)
     ):
@@ -101,15 +104,17 @@ def _has_special_scalar(failure: Failure) -> bool:
 
 
 def _operands(node: Node) -> list[Operand]:
-    pairs = zip(CATALOGUE[node.op].slots, node.args, strict=False)
-    shape_only = CATALOGUE[node.op].family == "constructor"
+    pairs = zip(op_of(node.op).slots, node.args, strict=False)
+    shape_only = op_of(node.op).family == "constructor"
     kinds = spec.Num if shape_only else spec.Lead | spec.Other | spec.Num
     return [arg for slot, arg in pairs if isinstance(slot, kinds)]
 
 
 def _single_value(failure: Failure, arg: Operand) -> bool | int | float | None:
-    if isinstance(arg, Literal):
-        return arg.value if isinstance(arg.value, int | float) else None
+    if not isinstance(arg, Ref):
+        return (
+            arg.value if isinstance(arg, Literal) and isinstance(arg.value, int | float) else None
+        )
     if arg.name in failure.tensors:
         values = failure.tensors[arg.name].values
         return values[0] if len(set(map(repr, values))) == 1 else None
@@ -128,7 +133,8 @@ def _severity(failure: Failure) -> int:
         is_discrete = not isinstance(evidence.eager, float) or evidence.part is Part.GRADIENT
         if judgement.kind is Kind.SCALAR_ROUNDING and is_discrete:
             return _FLIPPED_BRANCH
-    if judgement.kind is Kind.VALUE and _classes(failure) & {HUGE, TINY}:
+    is_chain = failure.program.genre is Genre.OPS
+    if judgement.kind is Kind.VALUE and is_chain and _classes(failure) & {HUGE, TINY}:
         return _EXTREME_INPUTS
     return _SEVERITY[judgement.kind]
 
@@ -138,10 +144,28 @@ def _title(failure: Failure) -> str:
     modes = [m.value for m in program.modes if m not in (Mode.FORWARD, Mode.BACKWARD)]
     evidence = failure.judgement.evidence
     is_gradient = evidence.part is Part.GRADIENT if evidence else program.backward
-    read = {name for node in program.nodes for name in node.refs}
-    call = "; ".join(_call(program, node) for node in program.nodes if node.name not in read)
-    call += " backward" * is_gradient
-    return f"{call}{f' [{chr(44).join(modes)}]' if modes else ''}: {_symptom(failure.judgement)}"
+    words = [_calls(program), *(["backward"] if is_gradient else [])]
+    if needs := [*modes, *dict(program.settings), *(["second call"] if program.earlier else [])]:
+        words.append(f"[{','.join(needs)}]")
+    return f"{' '.join(words)}: {_symptom(failure.judgement)}"
+
+
+def _calls(program: Program) -> str:
+    """A chain reads as nested calls. A longer program reads as its ops in order, and its dtypes."""
+    if program.genre is Genre.OPS:
+        read = {name for node in program.nodes for name in node.refs}
+        return "; ".join(_call(program, node) for node in program.nodes if node.name not in read)
+    names = [_op_name(node) for node in program.nodes]
+    if len(names) > _TITLE_OPS:
+        names[_TITLE_OPS - 1 : -1] = ["..."]
+    dtypes = dict.fromkeys(tensor.dtype.value for tensor in program.tensors)
+    return f"{', '.join(names)} ({', '.join(dtypes)})"
+
+
+def _op_name(node: Node) -> str:
+    if op_of(node.op).is_overload:
+        return node.op.removeprefix("aten.").rpartition(".")[0]
+    return triggers.plain_op(node) + {"in-place": "_", "out": ".out"}.get(node.form, "")
 
 
 def _call(program: Program, node: Node) -> str:
@@ -149,18 +173,17 @@ def _call(program: Program, node: Node) -> str:
     nodes = {other.name: other for other in program.nodes}
 
     def show(arg: Operand) -> str:
-        if isinstance(arg, Literal):
-            return _number(arg.value)
+        if not isinstance(arg, Ref):
+            return _number(arg.value) if isinstance(arg, Literal) else "..."
         if arg.name in nodes:
             return _call(program, nodes[arg.name])
         item = inputs[arg.name]
         if isinstance(item, Scalar):
             return f"{type(item.value).__name__} arg"
-        return "0-d " * (not item.shape) + "empty " * (not item.numel) + item.dtype.value
+        return f"{'0-d ' if not item.shape else '' if item.numel else 'empty '}{item.dtype}"
 
     dtypes = [a for a in node.args if isinstance(a, Literal) and isinstance(a.value, DType)]
-    name = triggers.plain_op(node) + {"in-place": "_", "out": ".out"}.get(node.form, "")
-    return f"{name}({', '.join(map(show, (*_operands(node), *dtypes)))})"
+    return f"{_op_name(node)}({', '.join(map(show, (*_operands(node), *dtypes)))})"
 
 
 def _number(value: object) -> str:
@@ -176,7 +199,7 @@ def _symptom(judgement: Judgement) -> str:
     reason = re.sub(r"\w+", lambda word: _SHORT_NAMES.get(word[0], word[0]), judgement.reason or "")
     if judgement.kind is Kind.SCALAR_ROUNDING:
         dtype = reason.partition(" to ")[2].partition(",")[0]
-        return f"scalar {'not ' * reason.startswith('eager')}rounded to {dtype}"
+        return f"scalar {'not ' if reason.startswith('eager') else ''}rounded to {dtype}"
     if judgement.kind is Kind.MISSING_ERROR:
         return f"no error, where eager says {reason.partition(': ')[2]}"
     if evidence is None or evidence.eager is None:

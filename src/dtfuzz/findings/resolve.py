@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from dtfuzz.findings import naming, signing
-from dtfuzz.program.graph import Program
-from dtfuzz.reduce import structure
+from dtfuzz.program.graph import Genre, Program
+from dtfuzz.reduce import long, structure
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.order import OBSERVER
 from dtfuzz.reduce.search import SHORT, Search, breaks_readers, canonicalise, failing, isolate
@@ -28,11 +28,14 @@ def known_in(target: str, knowledge: Knowledge, failure: Failure) -> dict[str, s
     """The nodes that meet a known finding's trigger, each with that finding's signature."""
     owners, kind = dict(knowledge.triggers), failure.judgement.kind
     assert kind
+    signature = signing.error_signature(target, failure.judgement)
+    if failure.program.genre is not Genre.OPS:
+        # Triggers describe one op's use, and these bugs lie between ops.
+        return {failure.culprit.name: signature} if signature in knowledge.signatures else {}
     if kind is Kind.SCALAR_ROUNDING and failure.judgement.is_in_gradient:
         # It is the same finding as in the forward pass, but a worse variant of it.
         owners = {trigger: owner for trigger, owner in owners.items() if trigger.backward}
     found = triggers.suspects(owners, target, kind, failure.program, failure.tensors)
-    signature = signing.error_signature(target, failure.judgement)
     if signature is None:
         return {name: owners[trigger] for name, trigger in found.items()}
     if signature not in knowledge.signatures:
@@ -68,6 +71,8 @@ class Resolver:
 
     def resolve(self, hit_id: int, failure: Failure, thorough: bool) -> Search[Resolution]:
         """A `thorough` resolution reduces even a familiar hit, as a check on attribution."""
+        if failure.program.genre is not Genre.OPS:
+            return (yield from self._resolve_long(hit_id, failure, thorough))
         presumed, remainder = yield from self._attribute(failure)
         if remainder is None and not thorough:
             return Resolution(hit_id, attributed=presumed)
@@ -89,6 +94,25 @@ class Resolver:
             misattributed=audited and bool(cases) and signatures.isdisjoint(presumed),
             dropped=None if leads else "it did not fail again, or only in code that is never used",
         )
+
+    def _resolve_long(self, hit_id: int, failure: Failure, thorough: bool) -> Search[Resolution]:
+        signature = signing.error_signature(self.target, failure.judgement)
+        if signature and not thorough:
+            if signature in self.knowledge.signatures or (signature,) in self._claimed:
+                return Resolution(hit_id, attributed=(signature,))
+            self._claimed.add((signature,))
+        reduced = yield from long.shrink(
+            failure, partial(self._same, failure.judgement, as_clear=False)
+        )
+        if reduced is failure:  # it could not be made smaller, so it has not been run again yet
+            if not (again := (yield from failing([failure.program]))):
+                return Resolution(hit_id, dropped="it did not fail again")
+            (reduced,) = again
+        # What is left may be an ordinary bug of one op, and must then meet its like.
+        for chain in (yield from failing([structure.as_chain(reduced.program)])):
+            return (yield from self.resolve(hit_id, chain, thorough))
+        case = naming.make_case(self.target, reduced, self.setup_digest)
+        return Resolution(hit_id, ((case, ()),))
 
     def _attribute(self, failure: Failure) -> Search[tuple[tuple[str, ...], Failure | None]]:
         """The known findings in a failure, and what still fails once their ops are taken out."""

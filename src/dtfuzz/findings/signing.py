@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from dtfuzz.kernels.parse import CONSTANT, parse
 from dtfuzz.kernels.signature import canonical_kernel, canonical_message, digest
-from dtfuzz.ops import CATALOGUE
+from dtfuzz.ops import op_of
 from dtfuzz.program import edit
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Literal, Mode, Program, Scalar
@@ -106,7 +106,7 @@ def _aliases(place: str, failure: Failure, setup_digest: str | None) -> tuple[st
     judgement, node = failure.judgement, failure.culprit
     assert judgement.kind
     # A constructor takes only a shape from its tensor operand.
-    operands = () if CATALOGUE[node.op].family == "constructor" else node.refs
+    operands = () if op_of(node.op).family == "constructor" else node.refs
     own = {failure.tensors[n].dtype for n in (node.name, *operands) if n in failure.tensors}
     used = set(map(triggers.dtype_class, own))
     widest = next((name for name in ("half", "float", "int") if name in used), "bool")
@@ -149,7 +149,7 @@ def _shared_causes(failure: Failure, own: set[DType]) -> Iterator[str]:
         return
     if _needs_negative_zero(failure):
         yield "literal -0.0"  # the code that writes a constant
-    if CATALOGUE[failure.culprit.op].family == "reduction" and own & _BYTES and _kernel(failure):
+    if op_of(failure.culprit.op).family == "reduction" and own & _BYTES and _kernel(failure):
         yield "reduction of bytes"  # the code that fills and folds lanes
 
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import torch
-
 from dtfuzz.capture.observe import observe
 from dtfuzz.generate import operands
 from dtfuzz.generate.builder import Builder
@@ -18,7 +16,7 @@ from dtfuzz.inputs.numbers import INTEGER_EDGES
 from dtfuzz.ops import CATALOGUE, spec
 from dtfuzz.program import edit
 from dtfuzz.program.dtypes import DType, Number
-from dtfuzz.program.graph import Domain, Input, Literal, Mode, Program, Role, Scalar, Tensor
+from dtfuzz.program.graph import Domain, Input, Literal, Mode, Program, Role, Scalar
 from dtfuzz.program.scope import Scope
 
 MIN_OPS = 3
@@ -122,14 +120,15 @@ def with_plain_values(program: Program) -> Program:
     return edit.map_tensors(program, lambda t: operands.plain(t) if t.role is Role.ARGUMENT else t)
 
 
-def eager_accepts(program: Program) -> bool:
-    safe = with_plain_values(program)
-    fn = runnable.load(safe, "cpu")
-    constants: list[torch.Tensor] = [getattr(fn, tensor.name) for tensor in safe.captured]
+def eager_accepts(program: Program, device: str = "cpu", as_it_is: bool = False) -> bool:
+    """Whether it runs every call, on plain values unless it is to be run `as_it_is`."""
+    safe = program if as_it_is else with_plain_values(program)
+    fn = runnable.load(safe, device)
+    constants = [getattr(fn, t.name) for t in safe.captured if t not in safe.state]
     versions = [constant._version for constant in constants]
     try:
-        for args in runnable.calls(safe, "cpu"):
-            observe(fn, args, safe.random_incoming_grad)
+        for args in runnable.calls(safe, device):
+            observe(runnable.caller(safe, fn), args, safe.random_incoming_grad)
     except Exception:
         return False
     # A constant that the program writes to would carry one input set's values into the next.
@@ -146,9 +145,9 @@ def _with_earlier_call(choices: Choices, program: Program) -> Program:
     def varied(item: Input) -> Input:
         if isinstance(item, Scalar):
             value = type(item.value)(DType.INT32.fit(draw_number(choices, spec.POSITIVE, False)))
-            return replace(item, earlier_value=value + 0.25 if isinstance(value, float) else value)
-        assert isinstance(item, Tensor)
-        shape = tuple(other.get(size, size) for size in item.shape)
-        return item if shape == item.shape else replace(item, earlier_shape=shape)
+            return replace(item, value=value + 0.25 if isinstance(value, float) else value)
+        return replace(item, shape=tuple(other.get(size, size) for size in item.shape))
 
-    return replace(program, inputs=tuple(map(varied, program.inputs)))
+    earlier = tuple(map(varied, program.inputs))
+    is_same = earlier == program.inputs
+    return program if is_same else edit.with_calls(program, [earlier, program.inputs])

@@ -52,13 +52,9 @@ class Guide:
                 anywhere = replace(trigger, target="")
                 if anywhere not in self._triggers[trigger.op]:
                     self._triggers[trigger.op].append(anywhere)
-        factors = defaultdict(lambda: 1.0, knowledge.weights)
-        # Most graphs go for breadth, since bugs also sit where coverage is flat.
-        self.weights = {
-            op: CATALOGUE[op].weight * factors[op] ** 0.5 * self._share(op) for op in scope.ops
-        }
+        self.weights = {op: CATALOGUE[op].weight * self._share(op) for op in scope.ops}
         self._chain_weights = {
-            op: min(CATALOGUE[op].weight, _CHAIN_WEIGHT) * factors[op] * self._share(op)
+            op: min(CATALOGUE[op].weight, _CHAIN_WEIGHT) * self._share(op)
             for op in scope.ops
             if CATALOGUE[op].family in _FUSING and not CATALOGUE[op].same_as
         }

@@ -106,7 +106,10 @@ def mutate(
             choices.weighted(MUTATORS)(draft)
         header, backward = graphs.draw_modes(choices, scope)
         if set(parent.modes) <= set(scope.modes) and choices.chance(_KEEP_MODES_CHANCE):
-            header, backward = replace(parent, inputs=(), nodes=(), outputs=()), parent.backward
+            header, backward = (
+                replace(parent, inputs=(), nodes=(), outputs=(), earlier=()),
+                parent.backward,
+            )
         builder = Builder(choices, scope, guide, header, backward)
         last = _rebuild(builder, draft, None)
         if draft.splice and donor is not None:
@@ -129,7 +132,7 @@ def _rebuild(builder: Builder, draft: Draft, feed: str | None) -> str | None:
 
     for item in draft.program.inputs:
         if isinstance(item, Scalar):
-            names[item.name] = builder.adopt_input(replace(item, earlier_value=None))
+            names[item.name] = builder.adopt_input(item)
         elif item.dtype in builder.scope.dtypes or item.domain is Domain.INDEX:
             can_learn = item.dtype.is_float and item.role is Role.ARGUMENT
             learns = (
@@ -137,7 +140,7 @@ def _rebuild(builder: Builder, draft: Draft, feed: str | None) -> str | None:
                 and can_learn
                 and (item.requires_grad or not draft.program.backward)
             )
-            fresh = replace(item, requires_grad=learns, alias_of=None, earlier_shape=None)
+            fresh = replace(item, requires_grad=learns, alias_of=None)
             names[item.name] = builder.adopt_input(fresh)
             follow(item.name)
     last = None
@@ -150,8 +153,7 @@ def _rebuild(builder: Builder, draft: Draft, feed: str | None) -> str | None:
             names[lead.name], feed = feed, None
         made = None
         if node.name not in draft.redraw and names.keys() >= set(node.refs):
-            args = tuple(Ref(names[a.name]) if isinstance(a, Ref) else a for a in node.args)
-            made = builder.adopt_node(replace(node, args=args))
+            made = builder.adopt_node(node.with_refs(lambda ref: Ref(names[ref.name])))
         made = made or builder.grow(op, names.get(lead.name) if isinstance(lead, Ref) else None)
         if made:
             names[node.name] = last = made

@@ -31,7 +31,14 @@ _LARGE_SHAPES: tuple[Shape, ...] = ((4099,), (2, 4099), (4099, 3), (130, 67), (2
 _RANKS = {1: 5, 2: 5, 0: 0.6, 3: 1.5, 4: 0.3}
 _LARGE_CHANCE = 0.008  # they cost several times what a small graph does to run and judge
 _EMPTY_CHANCE = 0.01
-_LAYOUTS = {Layout.CONTIGUOUS: 16, Layout.TRANSPOSED: 2, Layout.SLICED: 1, Layout.EXPANDED: 1}
+_LAYOUTS = {
+    Layout.CONTIGUOUS: 16,
+    Layout.TRANSPOSED: 2,
+    Layout.SLICED: 1,
+    Layout.EXPANDED: 1,
+    Layout.CHANNELS_LAST: 2,
+    Layout.MISALIGNED: 0.5,
+}
 _CAPTURED = (Role.ATTRIBUTE, Role.BUFFER, Role.PARAMETER)
 _CPU_CHANCE = 0.4
 # Harmless to any op; the input sets bring the values that matter.
@@ -70,7 +77,7 @@ def draw_broadcast(choices: Choices, shape: Shape) -> Shape:
 
 def draw_layout(choices: Choices, shape: Shape) -> Layout:
     layout = choices.weighted(_LAYOUTS)
-    fits = len(shape) >= (2 if layout is Layout.TRANSPOSED else 1) and 0 not in shape
+    fits = len(shape) >= layout.min_rank and 0 not in shape
     return layout if fits else Layout.CONTIGUOUS
 
 
@@ -80,7 +87,7 @@ def plain(tensor: Tensor) -> Tensor:
     values = _PLAIN_VALUES.get(tensor.domain, by_dtype[tensor.dtype.category])
     if tensor.domain is Domain.INDEX:
         values = tuple(range(min(tensor.limit, tensor.numel)))
-    return replace(tensor, values=tuple(map(tensor.dtype.fit, values)))
+    return replace(tensor, values=tuple(map(tensor.dtype.fit, values)), recipe=None)
 
 
 def captured(choices: Choices, tensor: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dtfuzz.program.graph import Program
 
@@ -21,3 +21,7 @@ class Order:
     parent: Program | None = None
     donor: Program | None = None
     verbatim: bool = False
+
+    def redraws(self, count: int) -> list[Order]:
+        """This order, then others to take its place if its program proves of no use."""
+        return [self, *(replace(self, seed=graph_seed(self.seed, n)) for n in range(1, count))]

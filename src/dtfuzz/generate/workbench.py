@@ -9,16 +9,19 @@ import torch
 
 from dtfuzz.generate import operands
 from dtfuzz.inputs.dtypes import DTYPES, TORCH_DTYPES
-from dtfuzz.inputs.runnable import evaluator, own_values, placed
+from dtfuzz.inputs.overlap import overlaps_itself
+from dtfuzz.inputs.runnable import evaluator, make
 from dtfuzz.program import source
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import (
     Input,
+    Literal,
     Node,
+    Operand,
     Program,
     Ref,
     Role,
-    Scalar,
+    Tensor,
 )
 
 MAX_ELEMENTS = 2**17 + 64  # two of the largest inputs joined, and padded
@@ -75,9 +78,7 @@ class Workbench:
         node = proposal.node
         assert node
         live = self.live | proposal.live
-        args: list[Any] = [
-            live[a.name] if isinstance(a, Ref) else _python(a.value) for a in node.args
-        ]
+        args = [live[a.name] if isinstance(a, Ref) else _python(a) for a in node.args]
         if node.op == "arange_step" and args[3] is torch.int64 and abs(args[2]) < 1:
             return False  # torch 2.11 divides by the truncated step, which kills the process
         autocast = TORCH_DTYPES[self.header.autocast] if self.header.autocast else None
@@ -90,7 +91,7 @@ class Workbench:
             return False
         proposal.live[node.name] = value
         written = [t for t, version in zip(tensors, versions, strict=True) if t._version != version]
-        if any(map(_overlaps_itself, written)):
+        if any(map(overlaps_itself, written)):
             return False
         proposal.writes = bool(written)
         # Reading what is being written has no defined result; resizing an `out=` is deprecated.
@@ -102,26 +103,13 @@ class Workbench:
     def declare(self, proposal: Proposal, item: Input) -> Ref:
         item = replace(item, name=self.name("x"))
         proposal.inputs[item.name] = item
-        if isinstance(item, Scalar):
-            proposal.live[item.name] = item.value
-        elif item.alias_of is not None:
-            proposal.live[item.name] = self.live[item.alias_of].view_as(self.live[item.alias_of])
-        else:
+        if isinstance(item, Tensor) and item.role is Role.ARGUMENT:
             # Other values, a seed's say, might crash eager, and that would cost a whole batch.
-            safe = item if item.role is not Role.ARGUMENT else operands.plain(item)
-            proposal.live[item.name] = placed(item, own_values(safe), "cpu")
+            item = operands.plain(item)
+        proposal.live |= make([item], "cpu", bases=self.live)
         return Ref(item.name)
 
 
-def _overlaps_itself(tensor: torch.Tensor) -> bool:
-    """Whether two of its elements may be one location, as after `expand` or `unfold`."""
-    reach = 0
-    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
-        if not stride or (size > 1 and stride <= reach):
-            return True
-        reach += stride * (size - 1)
-    return False
-
-
-def _python(value: object) -> object:
-    return TORCH_DTYPES[value] if isinstance(value, DType) else value
+def _python(arg: Operand) -> Any:
+    assert isinstance(arg, Literal)
+    return TORCH_DTYPES[arg.value] if isinstance(arg.value, DType) else arg.value

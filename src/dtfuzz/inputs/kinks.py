@@ -49,7 +49,7 @@ def _solve(
     fn = runnable.load(prefix, "cpu")
 
     def evaluate(values: Values) -> list[torch.Tensor]:
-        return [v.double() for v in fn(*runnable.arguments(prefix.arguments, "cpu", values))[1:]]
+        return [v.double() for v in fn(*runnable.arguments(prefix, "cpu", values))[1:]]
 
     current, *others = evaluate(start)
     feeding = edit.prune(replace(prefix, outputs=(name,))).tensors

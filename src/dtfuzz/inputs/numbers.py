@@ -6,13 +6,13 @@ import math
 from collections.abc import Iterable
 from functools import cache
 
-from dtfuzz.program.dtypes import DType, Number
+from dtfuzz.program.dtypes import ARITHMETIC, DType, Number
 from dtfuzz.program.graph import Literal, Program, Scalar
 
-_FLOATS = tuple(dtype for dtype in DType if dtype.is_float)
+_FLOATS = tuple(dtype for dtype in ARITHMETIC if dtype.is_float)
 
 
-_INTEGERS = tuple(dtype for dtype in DType if dtype.category == "int")
+_INTEGERS = tuple(dtype for dtype in ARITHMETIC if dtype.category == "int")
 
 
 # The first integer that each float type cannot hold, and each integer type's ends.

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import linecache
 import math
-from collections.abc import Callable, Mapping
+import operator
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -13,14 +15,27 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from dtfuzz.inputs.dtypes import DTYPES, TORCH_DTYPES
+from dtfuzz.inputs.describe import MAX_VALUES, describe, is_describable
+from dtfuzz.inputs.dtypes import TORCH_DTYPES
+from dtfuzz.ops import op_of
 from dtfuzz.program import source
-from dtfuzz.program.dtypes import DType
-from dtfuzz.program.graph import Input, Layout, Program, Role, Scalar, Tensor
+from dtfuzz.program.graph import (
+    LARGE,
+    Genre,
+    GradMode,
+    Input,
+    Layout,
+    Node,
+    Program,
+    Role,
+    Scalar,
+    Tensor,
+)
 
 Values = Mapping[str, torch.Tensor]  # contiguous CPU tensors, by input name
 _serial = itertools.count()
 _SOURCES_KEPT = 4096
+_GLOBALS = {"torch": torch, "F": F, "__name__": "program"}
 
 
 @cache
@@ -28,78 +43,138 @@ def evaluator(template: str, holes: int) -> Callable[..., Any]:
     """One of the catalogue's or the renderer's own templates, as a function of its holes."""
     names = [f"a{n}" for n in range(holes)]
     text = f"lambda {', '.join(names)}: {template.format(*names)}"
-    return eval(text, {"torch": torch, "F": F})  # type: ignore[no-any-return]
+    return eval(text, dict(_GLOBALS))  # type: ignore[no-any-return]
 
 
 def load(program: Program, device: str) -> Any:
     """The program's `fn`. Each has a file name of its own, as Dynamo remembers functions by it."""
-    namespace: dict[str, Any] = {"torch": torch, "F": F}
-    text, serial = source.function(program), next(_serial)
-    # Dynamo treats a function that has no source as a library's, and traces it another way.
-    linecache.cache[_file(serial)] = (len(text), None, text.splitlines(True), _file(serial))
-    linecache.cache.pop(_file(serial - _SOURCES_KEPT), None)
-    exec(compile(text, _file(serial), "exec"), namespace)
+    namespace, serial = _namespace(source.preludes(program)), next(_serial)
+    linecache.cache.pop(f"program_{serial - _SOURCES_KEPT}.py", None)
+    _execute(source.function(program), f"program_{serial}.py", namespace)
     fn = namespace["fn"]
-    for tensor in program.captured:
-        value = placed(tensor, own_values(tensor), device)
-        if tensor.role is Role.BUFFER:
-            fn.register_buffer(tensor.name, value)
-        elif tensor.role is Role.PARAMETER:
-            fn.register_parameter(tensor.name, torch.nn.Parameter(value, requires_grad=False))
-        else:
-            setattr(fn, tensor.name, value)
+    if program.captured:
+        wanted = {name for tensor in program.captured for name in (tensor.name, tensor.alias_of)}
+        held = make((item for item in program.inputs if item.name in wanted), device)
+        for tensor in program.captured:
+            hold = fn.register_buffer if tensor.role is Role.BUFFER else fn.__setattr__
+            hold(tensor.name, held[tensor.name])
     return fn
 
 
-def _file(serial: int) -> str:
-    return f"program_{serial}.py"
+def caller(program: Program, fn: Callable[..., Any]) -> Callable[..., Any]:
+    """`fn`, or its compiled form, as a function of the program's arguments and then its state.
+
+    State is then observed as arguments are, and each run can start from a fresh copy.
+    """
+    if not program.state and program.grad_mode is GradMode.ENABLED:
+        return fn
+
+    def call(*observed: Any) -> Any:
+        count = len(program.arguments)
+        for tensor, value in zip(program.state, observed[count:], strict=True):
+            setattr(fn, tensor.name, value)
+        with grad_mode(program):
+            return fn(*observed[:count])
+
+    return call
 
 
-def own_values(tensor: Tensor) -> torch.Tensor:
+def missing_op(program: Program) -> str | None:
+    """The first of its `torch.ops` overloads that this process does not have."""
+    for name in (name for name in program.ops if op_of(name).is_overload):
+        try:
+            if not isinstance(operator.attrgetter(name)(torch.ops), torch._ops.OpOverload):
+                return name
+        except AttributeError:
+            return name
+    return None
+
+
+def grad_mode(program: Program) -> contextlib.AbstractContextManager[object]:
+    is_plain = program.grad_mode is GradMode.ENABLED
+    return contextlib.nullcontext() if is_plain else getattr(torch, program.grad_mode)()
+
+
+def own_values(tensor: Tensor, device: str = "cpu") -> torch.Tensor:
+    """A fresh contiguous tensor."""
+    if tensor.recipe:
+        return eval(source.contents(tensor), {"torch": torch, "device": device})  # type: ignore[no-any-return]
     dtype = tensor.dtype
     fitted = [dtype.fit(value) for value in tensor.values[: tensor.numel] or (0,)]
-    pattern = torch.tensor(fitted, dtype=TORCH_DTYPES[dtype])
+    pattern = torch.tensor(fitted, dtype=TORCH_DTYPES[dtype], device=device)
     tiled = pattern.repeat(math.ceil(tensor.numel / len(pattern)))
     return tiled[: tensor.numel].reshape(tensor.shape)
 
 
-def placed(tensor: Tensor, values: torch.Tensor, device: str) -> torch.Tensor:
-    """A fresh tensor with these values, laid out as the reproducer would lay it out."""
-    result = values.to("cpu" if tensor.on_cpu else device, copy=True)
-    if tensor.layout is not Layout.CONTIGUOUS:
-        result = evaluator(source.LAYOUTS[tensor.layout], 2)(result, tensor.shape)
-    return result.requires_grad_() if tensor.requires_grad else result
+def laid_out(value: torch.Tensor, layout: Layout) -> Any:
+    return evaluator(source.LAYOUTS[layout], 2)(value, value.shape)
 
 
-def arguments(
-    inputs: tuple[Input, ...], device: str, values: Values | None = None
-) -> tuple[Any, ...]:
-    """Fresh arguments, holding `values` or else the inputs' own."""
+def make(
+    inputs: Iterable[Input], device: str, values: Values | None = None, bases: Values | None = None
+) -> dict[str, Any]:
+    """Fresh inputs, made as a reproducer makes them. They hold `values`, or else their own.
+
+    `bases` holds tensors made before, which these may be windows on.
+    """
     made: dict[str, Any] = {}
     for item in inputs:
         if isinstance(item, Scalar):
             made[item.name] = item.value
-        elif item.alias_of is not None:
-            made[item.name] = made[item.alias_of].view_as(made[item.alias_of])
+            continue
+        if item.alias_of is None:
+            where = "cpu" if item.on_cpu else device
+            given = (values or {}).get(item.name)
+            value = own_values(item, where) if given is None else given.to(where, copy=True)
+            value = laid_out(value, item.layout)
         else:
-            content = own_values(item) if values is None else values[item.name]
-            made[item.name] = placed(item, content, device)
-    return tuple(made.values())
+            base = {**(bases or {}), **made}[item.alias_of]
+            window = (item.shape, item.stride, item.offset)
+            value = base.view_as(base) if item.stride is None else base.as_strided(*window)
+        if item.role is Role.PARAMETER:
+            value = torch.nn.Parameter(value, item.requires_grad)
+        elif item.requires_grad and (item.alias_of is None or item.stride is not None):
+            value = value.requires_grad_()
+        if item.dynamic_dims:
+            torch._dynamo.maybe_mark_dynamic(value, list(item.dynamic_dims))
+        made[item.name] = value
+    return made
+
+
+def arguments(program: Program, device: str, values: Values | None = None) -> tuple[Any, ...]:
+    """Fresh inputs for the last call, as `caller` takes them."""
+    made = make(_without_constants(program, program.inputs), device, values)
+    return tuple(made[item.name] for item in program.observed)
 
 
 def calls(program: Program, device: str) -> list[tuple[Any, ...]]:
-    """Arguments for the earlier call, if there is one, and for the call that counts."""
-    earlier = [tuple(map(source.as_earlier, program.arguments))] * program.has_earlier_call
-    return [arguments(inputs, device) for inputs in (*earlier, program.arguments)]
+    """The same for every call, in order. They share one state, which carries over."""
+    last = arguments(program, device)
+    state = last[len(program.arguments) :]
+    made = (make(_without_constants(program, call), device) for call in program.calls[:-1])
+    return [(*(call[item.name] for item in program.arguments), *state) for call in made] + [last]
 
 
 def with_values(program: Program, values: Values) -> Program:
     def filled(item: Input) -> Input:
         if isinstance(item, Scalar) or item.name not in values:
             return item
-        return replace(item, values=tuple(values[item.name].flatten().tolist()))
+        return replace(item, values=tuple(values[item.name].flatten().tolist()), recipe=None)
 
     return replace(program, inputs=tuple(map(filled, program.inputs)))
+
+
+def step(program: Program, node: Node, live: dict[str, Any], device: str = "cpu") -> None:
+    """Run one node of `program` in eager, on the values in `live`, and add its results there."""
+    op = op_of(node.op)
+    names = _namespace([op.prelude] if op.prelude and not op.means else [])
+    text = source.statement(node, form=op.means)
+    autocast = TORCH_DTYPES[program.autocast] if program.autocast else None
+    with (
+        torch.autocast(torch.device(device).type, autocast, enabled=autocast is not None),
+        torch.set_grad_enabled(program.grad_mode is GradMode.ENABLED and not node.no_grad),
+    ):
+        exec(text, names | {"device": device}, live)
 
 
 def intermediates(program: Program, device: str = "cpu") -> dict[str, Tensor]:
@@ -108,23 +183,37 @@ def intermediates(program: Program, device: str = "cpu") -> dict[str, Tensor]:
     The nodes after one that eager rejects are left out.
     """
     seen: dict[str, Tensor] = {}
-    live: dict[str, Any] = dict(
-        zip((i.name for i in program.inputs), arguments(program.inputs, device), strict=True)
-    )
-    scope = {"torch": torch, "F": F}
-    autocast = TORCH_DTYPES[program.autocast] if program.autocast else None
-    with torch.autocast(torch.device(device).type, autocast, enabled=autocast is not None):
-        for node in program.nodes:
-            try:
-                live[node.name] = value = eval(source.expression(node), scope, live)
-            except Exception:
-                break
-            seen[node.name] = Tensor(
-                node.name,
-                DTYPES.get(value.dtype, DType.FP32),
-                tuple(value.shape),
-                tuple(value.flatten().tolist()),
-                requires_grad=value.requires_grad,
-                on_cpu=value.device.type != torch.device(device).type,
-            )
+    most = MAX_VALUES if program.genre is Genre.OPS else LARGE
+    live = make(program.inputs, device)
+    for node in program.nodes:
+        try:
+            step(program, node, live, device)
+        except Exception:
+            break
+        for name in (name for name in node.results if is_describable(live[name])):
+            on_cpu = live[name].device.type != torch.device(device).type
+            seen[name] = replace(describe(name, live[name], most), on_cpu=on_cpu)
     return seen
+
+
+def _without_constants(program: Program, inputs: tuple[Input, ...]) -> list[Input]:
+    constants = {t.name for t in program.captured} - {t.name for t in program.state}
+    return [item for item in inputs if item.name not in constants]
+
+
+def _namespace(preludes: list[str]) -> dict[str, Any]:
+    return _GLOBALS | {name: value for text in preludes for name, value in _defined(text).items()}
+
+
+@cache
+def _defined(prelude: str) -> dict[str, Any]:
+    """Once in a process: defining a custom op again would break what was compiled with it."""
+    namespace = dict(_GLOBALS)
+    _execute(source.imports(prelude) + prelude, f"prelude_{next(_serial)}.py", namespace)
+    return namespace
+
+
+def _execute(text: str, file: str, namespace: dict[str, Any]) -> None:
+    # Dynamo treats a function that has no source as a library's, and Triton refuses one.
+    linecache.cache[file] = (len(text), None, text.splitlines(True), file)
+    exec(compile(text, file, "exec", dont_inherit=True), namespace)

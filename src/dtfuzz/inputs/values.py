@@ -165,7 +165,8 @@ def input_sets(program: Program, seed: int, avoid: frozenset[str] = frozenset())
 
 
 def _varied(program: Program) -> list[Tensor]:
-    return [t for t in program.tensors if t.role is Role.ARGUMENT and t.alias_of is None]
+    passed = (t for t in program.tensors if t.role in (Role.ARGUMENT, Role.STORAGE))
+    return [tensor for tensor in passed if tensor.alias_of is None]
 
 
 def _stack(

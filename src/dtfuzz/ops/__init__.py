@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from difflib import get_close_matches
+from functools import cache
 
 from dtfuzz.errors import UserError
 from dtfuzz.ops import (
@@ -23,6 +25,7 @@ from dtfuzz.ops import (
     reduction,
     shape,
     sorting,
+    structure,
     unary,
 )
 from dtfuzz.ops.spec import Op
@@ -51,6 +54,28 @@ CATALOGUE: dict[str, Op] = {
 FAMILIES: dict[str, tuple[str, ...]] = {
     table.FAMILY: tuple(op.name for op in table.OPS) for table in _TABLES
 }
+STATEMENTS: dict[str, Op] = {
+    op.name: replace(op, family=table.FAMILY) for table in (structure,) for op in table.OPS
+}
+# A name is only ever looked up under `torch.ops`, and Python's own attributes are out of its reach.
+_WORD = r"(?!__)\w+"
+_OVERLOAD = re.compile(rf"{_WORD}\.({_WORD}|__i?(and|x?or|[lr]shift)__)\.{_WORD}", re.ASCII)
+_BEYOND_TENSORS = re.compile(  # they reach files, other processes or the interpreter
+    r"(prim|debugprims|profiler|\w*c10d\w*|symm_mem|fsdp|streams)\.|aten\.(save|from_file|_?print)\."
+)
+
+
+def is_known(name: str) -> bool:
+    """Whether a stored program may call it."""
+    is_overload = _OVERLOAD.fullmatch(name) and not _BEYOND_TENSORS.match(name)
+    return name in CATALOGUE or name in STATEMENTS or bool(is_overload)
+
+
+@cache
+def op_of(name: str) -> Op:
+    """The entry for any op of a program. One is made up for a `torch.ops` overload."""
+    entry = CATALOGUE.get(name) or STATEMENTS.get(name)
+    return entry or Op(name, f"torch.ops.{name}", (), family=name.partition(".")[0])
 
 
 def resolve(names: Iterable[str]) -> tuple[str, ...]:

@@ -82,7 +82,12 @@ class AnyDType:
     """One of the dtypes in the campaign's scope."""
 
 
-Slot = Lead | Other | Num | Dim | Choice | Derived | AnyDType
+@dataclass(frozen=True)
+class Given:
+    """Whatever the builder of the program supplies."""
+
+
+Slot = Lead | Other | Num | Dim | Choice | Derived | AnyDType | Given
 _FUNCTION = re.compile(r"torch\.(\w+)\(\{0\}(?:, (.*))?\)")
 
 
@@ -94,19 +99,27 @@ class Op:
     family: str = ""
     same_as: str | None = None  # the plainer spelling of the same operation, with the same slots
     weight: float = 1.0  # how often it is drawn, against the other ops
+    writes: bool = False  # to its first operand, even in its plain form
+    prelude: str = ""  # definitions that the template needs
+    means: str | None = None  # the same in plain ATen calls, where eager would do more than call
 
     @cached_property
     def lead(self) -> int:
-        return next(n for n, slot in enumerate(self.slots) if isinstance(slot, Lead))
+        return next((n for n, slot in enumerate(self.slots) if isinstance(slot, Lead)), 0)
+
+    @cached_property
+    def is_overload(self) -> bool:
+        """It stands for a `torch.ops` overload, which takes any operands."""
+        return self.template.startswith("torch.ops.")
 
     @cached_property
     def infix(self) -> bool:
-        return "(" not in self.template
+        return not self.is_overload and not {"(", "["} & set(self.template)
 
     @cached_property
     def assigns(self) -> bool:
         """Even its plain form writes to its first operand."""
-        return self.template.startswith(("{0}.copy_(", "{0}.__setitem__("))
+        return self.writes or self.template.startswith(("{0}.copy_(", "{0}.__setitem__("))
 
     @cached_property
     def in_place(self) -> str | None:
@@ -131,6 +144,20 @@ def call(function: str, *slots: Slot, name: str | None = None, weight: float = 1
     """An op that passes its slots to `function` by position."""
     holes = ", ".join(f"{{{n}}}" for n in range(len(slots)))
     return op(name or function.rpartition(".")[2], f"{function}({holes})", *slots, weight=weight)
+
+
+def statement(
+    name: str,
+    template: str,
+    same_as: str | None = None,
+    *,
+    writes: bool = False,
+    prelude: str = "",
+    means: str | None = None,
+) -> Op:
+    """An op whose every hole is filled by the builder of the program."""
+    slots = (Given(),) * len(set(re.findall(r"\{\d+\}", template)))
+    return Op(name, template, slots, same_as=same_as, writes=writes, prelude=prelude, means=means)
 
 
 def one_of(*values: Value) -> Choice:

@@ -5,23 +5,24 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-from dataclasses import fields
+from enum import StrEnum
 from typing import Any, TypeVar
+
+import cattrs
 
 from dtfuzz.program.dtypes import DType, Number
 from dtfuzz.program.graph import (
-    Domain,
-    Form,
+    Group,
     Input,
-    Layout,
     Literal,
-    Node,
     Operand,
     Program,
     Ref,
-    Role,
     Scalar,
+    Setting,
     Shape,
+    Span,
+    Symbol,
     Tensor,
 )
 from dtfuzz.program.validate import InvalidProgram, validate
@@ -31,21 +32,12 @@ _NON_FINITE = ("nan", "inf", "-inf")
 
 
 def dumps(program: Program) -> str:
-    return json.dumps(_encode(program), separators=(",", ":"), allow_nan=False)
+    return json.dumps(_CONVERTER.unstructure(program), separators=(",", ":"), allow_nan=False)
 
 
 def loads(text: str) -> Program:
     try:
-        data = json.loads(text)
-        program = Program(
-            inputs=tuple(map(_input, data["inputs"])),
-            nodes=tuple(map(_node, data["nodes"])),
-            outputs=tuple(_typed(name, str) for name in data["outputs"]),
-            dynamic=_typed(data.get("dynamic", False), bool),
-            autocast=DType(data["autocast"]) if "autocast" in data else None,
-            emulate_casts=_typed(data.get("emulate_casts", False), bool),
-            random_incoming_grad=_typed(data.get("random_incoming_grad", False), bool),
-        )
+        program = _CONVERTER.structure(_with_calls(json.loads(text)), Program)
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise InvalidProgram(f"invalid program: {error!r:.200}") from error
     return validate(program)
@@ -68,64 +60,66 @@ def decode_number(data: object) -> Number:
     raise TypeError(f"{data!r:.40} is not a number")
 
 
-def _encode(item: object) -> Any:
-    if isinstance(item, (float, int)):
-        return encode_number(item)
-    if isinstance(item, Ref):
-        return {"ref": item.name}
-    if isinstance(item, Literal):
-        tag = "dtype" if isinstance(item.value, DType) else "text"
-        return {tag: item.value} if isinstance(item.value, str) else _encode(item.value)
-    if isinstance(item, Program | Node | Tensor | Scalar):
-        pairs = ((f, getattr(item, f.name)) for f in fields(item))
-        return {f.name: _encode(value) for f, value in pairs if value != f.default}
-    if isinstance(item, tuple):
-        # Most items are a tensor's finite values, which are not worth a call each.
-        return [e if isinstance(e, (float, int)) and e - e == 0 else _encode(e) for e in item]
-    return item
+def converter(omit_if_default: bool = False) -> cattrs.Converter:
+    """One that coerces nothing: what it makes has the types that its annotations promise."""
+    made = cattrs.Converter(omit_if_default=omit_if_default, detailed_validation=False)
+    for kind in (bool, int, str):
+        made.register_structure_hook(kind, _typed)
+    made.register_structure_hook(Number, lambda data, _: decode_number(data))
+    made.register_structure_hook(Number | None, lambda d, _: d if d is None else decode_number(d))
+    made.register_unstructure_hook(Number, encode_number)
+    made.register_structure_hook_func(lambda asked: asked == Setting, _setting)
+    return made
 
 
 def _typed(data: object, kind: type[T]) -> T:
+    if issubclass(kind, StrEnum):
+        return kind(_typed(data, str))
     if not isinstance(data, kind):
         raise TypeError(f"{data!r:.40} is not of type {kind.__name__}")
     return data
 
 
-def _shape(data: object) -> Shape:
-    return tuple(_typed(size, int) for size in _typed(data, list))
+def _setting(data: Any, _: object) -> Setting:
+    key, value = data
+    is_plain = value is None or isinstance(value, str)
+    return _typed(key, str), value if is_plain else decode_number(value)
 
 
-def _input(data: dict[str, Any]) -> Input:
-    name = _typed(data["name"], str)
-    if "value" in data:
-        earlier = decode_number(data["earlier_value"]) if "earlier_value" in data else None
-        return Scalar(name, decode_number(data["value"]), earlier)
-    return Tensor(
-        name=name,
-        dtype=DType(data["dtype"]),
-        shape=_shape(data["shape"]),
-        values=tuple(map(decode_number, data.get("values", ()))),
-        layout=Layout(data.get("layout", Layout.CONTIGUOUS)),
-        role=Role(data.get("role", Role.ARGUMENT)),
-        on_cpu=_typed(data.get("on_cpu", False), bool),
-        requires_grad=_typed(data.get("requires_grad", False), bool),
-        alias_of=_typed(data["alias_of"], str) if "alias_of" in data else None,
-        domain=Domain(data.get("domain", Domain.ANY)),
-        limit=_typed(data.get("limit", 0), int),
-        earlier_shape=_shape(data["earlier_shape"]) if "earlier_shape" in data else None,
-    )
+def _with_calls(data: dict[str, Any]) -> dict[str, Any]:
+    """Stores of schema 1 hold one earlier call, as a field of each input that differs in it."""
+    changed = [
+        item | {field: item[f"earlier_{field}"]}
+        for item in data["inputs"]
+        for field in ("shape", "value")
+        if f"earlier_{field}" in item
+    ]
+    return data | {"earlier": [changed]} if changed else data
 
 
-def _node(data: dict[str, Any]) -> Node:
-    args = tuple(map(_operand, data["args"]))
-    form = Form(data.get("form", Form.PLAIN))
-    return Node(_typed(data["name"], str), _typed(data["op"], str), args, form)
+def _encode(operand: Operand) -> object:
+    match operand:
+        case Ref(name) | Symbol(name):
+            return {type(operand).__name__.lower(): name}
+        case Group(items) | Span(items):
+            return {type(operand).__name__.lower(): list(map(_encode, items))}
+        case Literal(str(text)):
+            return {"dtype" if isinstance(text, DType) else "text": text}
+        case Literal(int(number) | float(number)):
+            return encode_number(number)
+    return operand.value
 
 
-def _operand(data: object) -> Operand:
+def _decode(data: object, _: object = None) -> Operand:
     match data:
         case {"ref": str(name)}:
             return Ref(name)
+        case {"symbol": str(name)}:
+            return Symbol(name)
+        case {"group": list(items)}:
+            return Group(tuple(map(_decode, items)))
+        case {"span": list(items)}:
+            return Span(tuple(map(_decode, items)))
         case {"dtype": str(name)}:
             return Literal(DType(name))
         case {"text": str(text)}:
@@ -133,5 +127,13 @@ def _operand(data: object) -> Operand:
         case None:
             return Literal(None)
         case list():
-            return Literal(_shape(data))
+            return Literal(_CONVERTER.structure(data, Shape))
     return Literal(decode_number(data))
+
+
+_CONVERTER = converter(omit_if_default=True)
+_CONVERTER.register_unstructure_hook(Operand, _encode)
+_CONVERTER.register_structure_hook(Operand, _decode)
+_CONVERTER.register_structure_hook(
+    Input, lambda data, _: _CONVERTER.structure(data, Scalar if "value" in data else Tensor)
+)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from enum import StrEnum
 
 Number = bool | int | float
@@ -19,10 +20,17 @@ class DType(StrEnum):
     INT8 = "int8"
     UINT8 = "uint8"
     BOOL = "bool"
+    FP8_E4M3 = "fp8e4m3"
+    FP8_E5M2 = "fp8e5m2"
 
     @property
     def torch_name(self) -> str:
-        return self.value.replace("bf", "bfloat").replace("fp", "float")
+        name = self.value.replace("bf", "bfloat").replace("fp", "float")
+        return name.replace("8e4m3", "8_e4m3fn").replace("8e5m2", "8_e5m2")
+
+    @property
+    def bits(self) -> int:
+        return 8 if self is DType.BOOL else int(re.findall(r"\d+", self.value)[0])
 
     @property
     def is_float(self) -> bool:
@@ -49,6 +57,8 @@ class DType(StrEnum):
 
     @property
     def highest(self) -> int | float:
+        if self is DType.FP8_E4M3:
+            return 448.0  # its top code is NaN, and it has no infinity
         if self.is_float:
             return math.ldexp(1 - 2.0**-self.precision, self.max_exponent)
         return _INT_RANGES[self][1]
@@ -59,7 +69,7 @@ class DType(StrEnum):
 
     @property
     def smallest_normal(self) -> float:
-        return math.ldexp(1.0, 2 - self.max_exponent)
+        return math.ldexp(1.0, 2 - self.max_exponent + (self is DType.FP8_E4M3))
 
     def spacing(self, value: float) -> float:
         """The distance from `value` to the next value of this type away from zero."""
@@ -89,7 +99,11 @@ _FLOAT_FORMATS = {
     DType.FP16: (11, 16),
     DType.FP32: (24, 128),
     DType.FP64: (53, 1024),
+    DType.FP8_E4M3: (4, 9),
+    DType.FP8_E5M2: (3, 16),
 }
+# fp8 has next to no arithmetic: models only cast to it and multiply in it.
+ARITHMETIC = tuple(dtype for dtype in DType if not dtype.startswith("fp8"))
 _INT_RANGES = {
     DType.INT64: (-(2**63), 2**63 - 1),
     DType.INT32: (-(2**31), 2**31 - 1),

@@ -2,27 +2,44 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from dtfuzz.ops import CATALOGUE
+from dtfuzz.ops import op_of
 from dtfuzz.program.graph import Form, Input, Node, Operand, Program, Ref, Role, Scalar, Tensor
+
+_LETTERS = {Role.ARGUMENT: "x", Role.STORAGE: "m"}
 
 
 def fresh_name(program: Program, letter: str) -> str:
-    taken = {item.name for item in program.inputs} | {node.name for node in program.nodes}
-    return next(name for n in range(len(taken) + 1) if (name := f"{letter}{n}") not in taken)
+    taken = {item.name for item in program.inputs}
+    taken |= {name for node in program.nodes for name in (node.name, *node.results)}
+    return next(name for n in itertools.count() if (name := f"{letter}{n}") not in taken)
+
+
+def map_inputs(program: Program, change: Callable[[Input], Input]) -> Program:
+    """Change the inputs of every call."""
+    earlier = tuple(tuple(map(change, call)) for call in program.earlier)
+    return replace(program, inputs=tuple(map(change, program.inputs)), earlier=earlier)
 
 
 def map_tensors(program: Program, change: Callable[[Tensor], Tensor]) -> Program:
-    inputs = tuple(change(i) if isinstance(i, Tensor) else i for i in program.inputs)
-    return replace(program, inputs=inputs)
+    return map_inputs(program, lambda item: change(item) if isinstance(item, Tensor) else item)
 
 
 def with_input(program: Program, new: Input) -> Program:
-    """Put `new` in place of the input of the same name."""
+    """Put `new` in place of the last call's input of the same name."""
     return replace(program, inputs=tuple(new if i.name == new.name else i for i in program.inputs))
+
+
+def with_calls(program: Program, calls: list[tuple[Input, ...]]) -> Program:
+    """With these whole inputs, one tuple for each call."""
+    *earlier, last = calls
+    pairs = (zip(call, last, strict=True) for call in earlier)
+    changes = tuple(tuple(a for a, b in call if repr(a) != repr(b)) for call in pairs)
+    return replace(program, inputs=last, earlier=changes)
 
 
 def with_operand(program: Program, name: str, position: int, operand: Operand) -> Program:
@@ -38,33 +55,41 @@ def with_operand(program: Program, name: str, position: int, operand: Operand) -
 def substitute(program: Program, operands: Mapping[str, Operand]) -> Program:
     """Make every use of each name a use of its operand."""
 
-    def swap(arg: Operand) -> Operand:
-        return operands.get(arg.name, arg) if isinstance(arg, Ref) else arg
+    def swap(ref: Ref) -> Operand:
+        return operands.get(ref.name, ref)
 
-    nodes = tuple(replace(node, args=tuple(map(swap, node.args))) for node in program.nodes)
     outputs = (swap(Ref(name)) for name in program.outputs)
     names = dict.fromkeys(output.name for output in outputs if isinstance(output, Ref))
+    nodes = tuple(node.with_refs(swap) for node in program.nodes)
     return replace(program, nodes=nodes, outputs=tuple(names))
 
 
 def written(node: Node) -> str | None:
-    """The name of the tensor that a node writes to, if any."""
+    """The name of the tensor that a node writes to, or of the first of several."""
     if node.form is Form.OUT:
         return node.refs[-1]
-    return node.refs[0] if node.form is Form.IN_PLACE or CATALOGUE[node.op].assigns else None
+    writes = node.form is Form.IN_PLACE or op_of(node.op).assigns
+    return node.refs[0] if writes and node.refs else None
 
 
 def prune(program: Program) -> Program:
-    """Drop the nodes and inputs that no output and no mutation depends on."""
+    """Drop the nodes and inputs that no output, write or other effect depends on."""
     live = set(program.outputs)
     for node in reversed(program.nodes):
-        if node.name in live or written(node):
+        if not live.isdisjoint(node.results) or not node.results or written(node):
             live.update((node.name, *node.refs))
-    live.update(t.alias_of for t in program.tensors if t.name in live and t.alias_of)
+    reachable = [t.name for t in program.tensors if t.role is not Role.STORAGE]
+    if live.isdisjoint(reachable):
+        live.update(reachable[:1])  # the function learns its device from a tensor
+    for call in program.calls:
+        for item in reversed(call):
+            if isinstance(item, Tensor) and item.name in live and item.alias_of:
+                live.add(item.alias_of)
     return replace(
         program,
         inputs=tuple(item for item in program.inputs if item.name in live),
         nodes=tuple(node for node in program.nodes if node.name in live),
+        earlier=tuple(tuple(i for i in call if i.name in live) for call in program.earlier),
     )
 
 
@@ -75,25 +100,29 @@ def rename(program: Program, names: Mapping[str, str]) -> Program:
         return replace(item, name=names[item.name])
 
     used = substitute(program, {old: Ref(new) for old, new in names.items()})
-    nodes = tuple(replace(node, name=names[node.name]) for node in used.nodes)
-    return replace(used, inputs=tuple(map(moved, program.inputs)), nodes=nodes)
+    nodes = (
+        replace(n, name=names[n.name], parts=n.parts and tuple(names[part] for part in n.parts))
+        for n in used.nodes
+    )
+    return map_inputs(replace(used, nodes=tuple(nodes)), moved)
 
 
 def tidy(program: Program, keep_order: bool = False) -> Program:
     """Prune, then order and name everything by first use, so that equal programs read the same."""
     program = prune(program)
-    order = [name for node in program.nodes for name in node.refs] + list(program.outputs)
-
-    def rank(item: Input) -> tuple[bool, int]:
-        is_alias = isinstance(item, Tensor) and item.alias_of is not None
-        return is_alias, order.index(item.name) if item.name in order else 0
-
+    uses = [name for node in program.nodes for name in node.refs] + list(program.outputs)
+    order = {name: n for n, name in enumerate(dict.fromkeys(uses))}
+    views = {i.name for call in program.calls for i in call if isinstance(i, Tensor) and i.alias_of}
     if not keep_order:
-        program = replace(program, inputs=tuple(sorted(program.inputs, key=rank)))
-    counts: Counter[str] = Counter()
-    names = {node.name: f"t{n}" for n, node in enumerate(program.nodes)}
+        inputs = sorted(program.inputs, key=lambda i: (i.name in views, order.get(i.name, 0)))
+        program = replace(program, inputs=tuple(inputs))
+    letters = {name: "t" for node in program.nodes for name in node.results}
+    letters |= {node.name: "n" for node in program.nodes if node.parts is not None}
     for item in program.inputs:
-        letter = "s" if isinstance(item, Scalar) else "x" if item.role is Role.ARGUMENT else "c"
-        names[item.name] = f"{letter}{counts[letter]}"
+        letters[item.name] = "s" if isinstance(item, Scalar) else _LETTERS.get(item.role, "c")
+    counts: Counter[str] = Counter()
+    names = {}
+    for name, letter in letters.items():
+        names[name] = f"{letter}{counts[letter]}"
         counts[letter] += 1
     return rename(program, names)

@@ -1,15 +1,29 @@
-"""A program: a straight line of public torch calls, with the inputs to call it on."""
+"""A program: a straight line of torch calls, the inputs to call it on, and how to compile it.
+
+It is immutable data. The generator, the capture of users' code and the reducer all make this one
+type, and everything that runs it first renders it as Python (`source`).
+"""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from dtfuzz.program.dtypes import DType, Number
 
 Shape = tuple[int, ...]
+Setting = tuple[str, Number | str | None]  # of Inductor
 LARGE = 4096  # elements; from here on a tensor costs more to run and judge than to compile
+
+
+class Genre(StrEnum):
+    """The kind of program, which decides how it is mutated, judged and reduced."""
+
+    OPS = "ops"  # a short chain of catalogue ops, run on many sets of edge values
+    MEMORY = "memory"  # views and writes on small whole numbers, where every result is exact
+    BLOCKS = "blocks"  # what models are made of, and whatever else is captured from a user's code
 
 
 class Mode(StrEnum):
@@ -20,11 +34,27 @@ class Mode(StrEnum):
     EMULATE_CASTS = "emulate-casts"
 
 
+class GradMode(StrEnum):
+    """What the caller wraps each call in. The names are torch's."""
+
+    ENABLED = "enabled"
+    NO_GRAD = "no_grad"
+    INFERENCE = "inference_mode"
+
+
 class Layout(StrEnum):
+    """Strides that are a rule rather than numbers, and so survive a change of size."""
+
     CONTIGUOUS = "contiguous"
     TRANSPOSED = "transposed"  # the last two dimensions are swapped in memory
     SLICED = "sliced"  # every second element of the last dimension
     EXPANDED = "expanded"  # stride 0 in the last dimension
+    CHANNELS_LAST = "channels-last"  # the second dimension is innermost
+    MISALIGNED = "misaligned"  # it starts one element into its storage
+
+    @property
+    def min_rank(self) -> int:
+        return {Layout.CONTIGUOUS: 0, Layout.TRANSPOSED: 2, Layout.CHANNELS_LAST: 3}.get(self, 1)
 
 
 class Role(StrEnum):
@@ -34,6 +64,7 @@ class Role(StrEnum):
     ATTRIBUTE = "attribute"
     BUFFER = "buffer"
     PARAMETER = "parameter"
+    STORAGE = "storage"  # it does not: other inputs are windows on it
 
 
 class Domain(StrEnum):
@@ -48,8 +79,25 @@ class Domain(StrEnum):
 
 class Form(StrEnum):
     PLAIN = "plain"
-    IN_PLACE = "in-place"
+    IN_PLACE = "in-place"  # for a `torch.ops` overload: it writes to an operand
     OUT = "out"  # the node's last argument is the `out=` tensor
+
+
+class Draw(StrEnum):
+    WHOLE = "whole"  # whole numbers from a to b, both included
+    UNIFORM = "uniform"  # from a to b
+    NORMAL = "normal"  # with mean a and standard deviation b
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Values as a seeded draw, so that a tensor of any size costs a few bytes."""
+
+    draw: Draw
+    a: Number
+    b: Number
+    seed: int
+    pins: tuple[tuple[int, Number], ...] = ()  # row-major positions whose values are given
 
 
 @dataclass(frozen=True)
@@ -65,7 +113,10 @@ class Tensor:
     alias_of: str | None = None  # a view of this earlier input, sharing its memory
     domain: Domain = Domain.ANY
     limit: int = 0
-    earlier_shape: Shape | None = None  # its shape in the call made before the one that counts
+    recipe: Recipe | None = None  # in place of `values`
+    stride: Shape | None = None  # with `offset`, its window on `alias_of`; None for all of it
+    offset: int = 0
+    dynamic_dims: Shape = ()  # marked as dynamic before the call
 
     @property
     def numel(self) -> int:
@@ -78,7 +129,6 @@ class Scalar:
 
     name: str
     value: Number
-    earlier_value: Number | None = None
 
 
 @dataclass(frozen=True)
@@ -98,31 +148,84 @@ class Literal:
         return hash(repr(self.value))
 
 
+@dataclass(frozen=True)
+class Symbol:
+    """One of torch's constants, such as `channels_last`; or `DEVICE`, or `ELLIPSIS`."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Group:
+    """A tuple of operands, or the parts of a subscript."""
+
+    items: tuple[Operand, ...]
+
+
+@dataclass(frozen=True)
+class Span:
+    """A slice in a subscript. Its items are the start, the stop and the step."""
+
+    items: tuple[Operand, ...]
+
+
 Input = Tensor | Scalar
-Operand = Ref | Literal
+Call = tuple[Input, ...]  # the inputs in which a call differs from the last one
+Operand = Ref | Literal | Symbol | Group | Span
+DEVICE, ELLIPSIS = Symbol("device"), Symbol("...")
 
 
 @dataclass(frozen=True)
 class Node:
     name: str
-    op: str
+    op: str  # a catalogue entry, or a `torch.ops` overload such as "aten.add.Tensor"
     args: tuple[Operand, ...]
     form: Form = Form.PLAIN
+    parts: tuple[str, ...] | None = None  # the names of its results, if it has several or none
+    keywords: tuple[tuple[str, Operand], ...] = ()
+    no_grad: bool = False
+    source: str | None = None  # the user's file:line that it was captured from
 
     @property
     def refs(self) -> tuple[str, ...]:
-        return tuple(arg.name for arg in self.args if isinstance(arg, Ref))
+        return tuple(_refs((*self.args, *(operand for _, operand in self.keywords))))
+
+    @property
+    def results(self) -> tuple[str, ...]:
+        return (self.name,) if self.parts is None else self.parts
+
+    def with_refs(self, change: Callable[[Ref], Operand]) -> Node:
+        def changed(arg: Operand) -> Operand:
+            if isinstance(arg, Group | Span):
+                return type(arg)(tuple(map(changed, arg.items)))
+            return change(arg) if isinstance(arg, Ref) else arg
+
+        keywords = tuple((key, changed(operand)) for key, operand in self.keywords)
+        return replace(self, args=tuple(map(changed, self.args)), keywords=keywords)
+
+
+def _refs(operands: tuple[Operand, ...]) -> Iterator[str]:
+    for operand in operands:
+        if isinstance(operand, Ref):
+            yield operand.name
+        elif isinstance(operand, Group | Span):
+            yield from _refs(operand.items)
 
 
 @dataclass(frozen=True)
 class Program:
-    inputs: tuple[Input, ...]
+    inputs: tuple[Input, ...]  # of the last call, which is the one that counts
     nodes: tuple[Node, ...]
     outputs: tuple[str, ...]
-    dynamic: bool = False
+    dynamic: bool | None = False  # as `torch.compile` takes it
     autocast: DType | None = None
     emulate_casts: bool = False
     random_incoming_grad: bool = False  # otherwise ones with stride 0, as `sum()` sends back
+    genre: Genre = Genre.OPS
+    earlier: tuple[Call, ...] = ()  # the calls made before the last one, in order
+    settings: tuple[Setting, ...] = ()  # never a string, which could name a program to run
+    grad_mode: GradMode = GradMode.ENABLED
+    fullgraph: bool = False
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:
@@ -131,26 +234,46 @@ class Program:
     @property
     def arguments(self) -> tuple[Input, ...]:
         """The inputs that the function takes, in order."""
-        return tuple(i for i in self.inputs if isinstance(i, Scalar) or i.role is Role.ARGUMENT)
+        return tuple(filter(is_argument, self.inputs))
 
     @property
     def captured(self) -> tuple[Tensor, ...]:
-        return tuple(t for t in self.tensors if t.role is not Role.ARGUMENT)
+        return tuple(t for t in self.tensors if t.role not in (Role.ARGUMENT, Role.STORAGE))
+
+    @property
+    def state(self) -> tuple[Tensor, ...]:
+        """The captured tensors that a call may change or differentiate. The rest are constants."""
+        may_write = self.genre is not Genre.OPS
+        return tuple(
+            t for t in self.captured if t.requires_grad or (may_write and t.role is Role.BUFFER)
+        )
+
+    @property
+    def observed(self) -> tuple[Input, ...]:
+        """The inputs that evidence counts through: the arguments, then the state."""
+        return (*self.arguments, *self.state)
+
+    @property
+    def calls(self) -> tuple[tuple[Input, ...], ...]:
+        """The whole inputs of every call, in order."""
+        changes = ({item.name: item for item in call} for call in (*self.earlier, ()))
+        return tuple(tuple(new.get(i.name, i) for i in self.inputs) for new in changes)
+
+    @property
+    def options(self) -> dict[str, Number | str | None]:
+        """As `torch.compile` takes them."""
+        return dict(self.settings) | (
+            {"emulate_precision_casts": True} if self.emulate_casts else {}
+        )
 
     @property
     def backward(self) -> bool:
-        return any(tensor.requires_grad for tensor in self.tensors)
+        learns = any(tensor.requires_grad for tensor in self.tensors)
+        return learns and self.grad_mode is GradMode.ENABLED
 
     @property
     def is_large(self) -> bool:
         return any(tensor.numel >= LARGE for tensor in self.tensors)
-
-    @property
-    def has_earlier_call(self) -> bool:
-        return any(
-            (item.earlier_shape if isinstance(item, Tensor) else item.earlier_value) is not None
-            for item in self.inputs
-        )
 
     @property
     def ops(self) -> tuple[str, ...]:
@@ -161,7 +284,7 @@ class Program:
         flags = {
             Mode.FORWARD: not self.backward,
             Mode.BACKWARD: self.backward,
-            Mode.DYNAMIC: self.dynamic,
+            Mode.DYNAMIC: self.dynamic is not False,
             Mode.AUTOCAST: self.autocast is not None,
             Mode.EMULATE_CASTS: self.emulate_casts,
         }
@@ -170,7 +293,11 @@ class Program:
     def without_values(self) -> Program:
         """What the compiler sees: programs that agree in this can share one compilation."""
         inputs = tuple(
-            replace(i, values=()) if isinstance(i, Tensor) and i.role is Role.ARGUMENT else i
+            replace(i, values=(), recipe=None) if isinstance(i, Tensor) and is_argument(i) else i
             for i in self.inputs
         )
         return replace(self, inputs=inputs)
+
+
+def is_argument(item: Input) -> bool:
+    return isinstance(item, Scalar) or item.role is Role.ARGUMENT

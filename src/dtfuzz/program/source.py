@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
-from dtfuzz.ops import CATALOGUE
+from dtfuzz.ops import op_of
 from dtfuzz.program.dtypes import DType, Number
 from dtfuzz.program.graph import (
+    DEVICE,
+    ELLIPSIS,
+    Draw,
     Form,
+    GradMode,
+    Group,
     Input,
     Layout,
+    Literal,
     Node,
     Operand,
     Program,
+    Recipe,
     Ref,
     Role,
-    Scalar,
+    Span,
+    Symbol,
     Tensor,
+    is_argument,
 )
 
 INDENT = "    "
@@ -27,12 +38,16 @@ LAYOUTS = {
     Layout.TRANSPOSED: "{0}.mT.contiguous().mT",
     Layout.SLICED: "{0}.repeat_interleave(2, -1)[..., ::2]",
     Layout.EXPANDED: "{0}[..., :1].expand({1})",
+    Layout.CHANNELS_LAST: "{0}.movedim(1, -1).contiguous().movedim(-1, 1)",
+    Layout.MISALIGNED: "F.pad({0}.flatten(), (1, 0))[1:].view({1})",
 }
 _CAPTURES = {
     Role.ATTRIBUTE: "fn.{0} = {1}",
     Role.BUFFER: 'fn.register_buffer("{0}", {1})',
-    Role.PARAMETER: "fn.{0} = torch.nn.Parameter({1}, requires_grad=False)",
+    Role.PARAMETER: "fn.{0} = torch.nn.Parameter({1}, requires_grad={2})",
 }
+_IMPORTS = {"F.": "import torch.nn.functional as F\n", "@triton.": "import triton\n"}
+_IMPORTS |= {" tl.": "import triton.language as tl\n"}
 
 
 def literal(value: object) -> str:
@@ -44,67 +59,107 @@ def literal(value: object) -> str:
 
 
 def template(node: Node) -> str:
-    op = CATALOGUE[node.op]
+    op = op_of(node.op)
+    if op.is_overload:
+        holes = [f"{{{n}}}" for n in range(len(node.args) + len(node.keywords))]
+        keys = [""] * len(node.args) + [f"{key}=" for key, _ in node.keywords]
+        return f"{op.template}({', '.join(map(str.__add__, keys, holes))})"
     text = {Form.PLAIN: op.template, Form.IN_PLACE: op.in_place, Form.OUT: op.out}[node.form]
     if text is None:
         raise ValueError(f"{node.op} has no {node.form} form")
     return text
 
 
-def expression(node: Node, captured: frozenset[str] = frozenset()) -> str:
-    """The call that `node` makes, such as `torch.remainder(x0, 1.7)`."""
-    op = CATALOGUE[node.op]
+def expression(node: Node, captured: frozenset[str] = frozenset(), form: str | None = None) -> str:
+    """The call that `node` makes, such as `torch.remainder(x0, 1.7)`, or else this template."""
+    form, infix = form or template(node), op_of(node.op).infix
 
-    def operand(arg: Operand) -> str:
-        if isinstance(arg, Ref):
-            return f"self.{arg.name}" if arg.name in captured else arg.name
-        text = literal(arg.value)
-        return f"({text})" if op.infix and text.startswith("-") else text
+    def text(arg: Operand, in_subscript: bool = False) -> str:
+        match arg:
+            case Ref(name):
+                return _read(name, captured)
+            case Symbol(name):
+                return name if arg in (DEVICE, ELLIPSIS) else f"torch.{name}"
+            case Span(items):
+                return ":".join("" if i == Literal(None) else text(i) for i in items).removesuffix(
+                    ":"
+                )
+            case Group(items) if in_subscript and items:
+                return ", ".join(map(text, items))
+            case Group(items):
+                return f"[{', '.join(map(text, items))}]"
+        return literal(arg.value)
 
-    return template(node).format(*map(operand, node.args))
+    operands = (*node.args, *(operand for _, operand in node.keywords))
+    texts = (text(arg, f"[{{{n}}}]" in form) for n, arg in enumerate(operands))
+    return form.format(*(f"({t})" if infix and t.startswith("-") else t for t in texts))
+
+
+def statement(node: Node, captured: frozenset[str] = frozenset(), form: str | None = None) -> str:
+    call = expression(node, captured, form)
+    if node.parts is None:
+        return f"{node.name} = {call}"
+    if len(node.parts) == 1:
+        return f"({node.parts[0]},) = {call}"
+    return f"{', '.join(node.parts)} = {call}" if node.parts else call
+
+
+def preludes(program: Program) -> list[str]:
+    """The definitions, such as custom ops, that the program's own ops need."""
+    return list(dict.fromkeys(filter(None, (op_of(op).prelude for op in program.ops))))
 
 
 def function(program: Program) -> str:
     """The definition of `fn`: a function, or a module when the program captures tensors."""
     captured = frozenset(tensor.name for tensor in program.captured)
-
-    def read(name: str) -> str:
-        return f"self.{name}" if name in captured else name
-
-    body = [f"{node.name} = {expression(node, captured)}" for node in program.nodes]
+    body = []
+    for no_grad, nodes in itertools.groupby(program.nodes, key=lambda node: node.no_grad):
+        lines = [statement(node, captured) for node in nodes]
+        body += ["with torch.no_grad():", *_indented(lines)] if no_grad else lines
     if program.autocast is not None:
-        anchor = min(program.tensors, key=lambda tensor: tensor.on_cpu)
-        settings = f"{read(anchor.name)}.device.type, dtype={literal(program.autocast)}"
+        settings = f"{_device(program, captured)}.type, dtype={literal(program.autocast)}"
         body = [f"with torch.autocast({settings}):", *_indented(body)]
-    body.append("return " + ", ".join(map(read, program.outputs)))
+    if any(DEVICE in (*node.args, *dict(node.keywords).values()) for node in program.nodes):
+        body.insert(0, f"device = {_device(program, captured)}")
+    returned = ", ".join(_read(name, captured) for name in program.outputs)
+    body.append(f"return {returned or '()'}")
     names = [item.name for item in program.arguments]
     if not captured:
-        return "\n".join([f"def fn({', '.join(names)}):", *_indented(body)]) + "\n"
-    forward = [f"def forward({', '.join(['self', *names])}):", *_indented(body)]
-    return (
-        "\n".join(["class Model(torch.nn.Module):", *_indented(forward)]) + "\n\n\nfn = Model()\n"
-    )
+        return _definition(f"fn({', '.join(names)})", body)
+    forward = _definition(f"forward({', '.join(['self', *names])})", body).splitlines()
+    return "\n".join(["class Model(torch.nn.Module):", *_indented(forward), "\n\nfn = Model()\n"])
 
 
 def case_body(program: Program) -> str:
     """A case file without its imports: the settings, `fn` and `make_inputs`."""
+    options = ", ".join(f"{key!r}: {literal(value)}" for key, value in program.options.items())
     settings = {
-        "DYNAMIC = True": program.dynamic,
-        'OPTIONS = {"emulate_precision_casts": True}': program.emulate_casts,
+        f"DYNAMIC = {program.dynamic}": program.dynamic is not False,
+        "FULLGRAPH = True": program.fullgraph,
+        f"OPTIONS = {{{options}}}": bool(options),
+        f'GRAD_MODE = "{program.grad_mode}"': program.grad_mode is not GradMode.ENABLED,
         'INCOMING_GRAD = "random"': program.random_incoming_grad and program.backward,
     }
     parts = [
         "".join(f"{line}\n" for line, on in settings.items() if on),
+        *preludes(program),
         function(program),
-        _maker("make_inputs", program.inputs),
+        _definition("make_inputs(device)", _making(program.inputs, "return {}")),
     ]
-    if program.has_earlier_call:
-        parts.append(_maker("make_earlier_inputs", tuple(map(as_earlier, program.arguments))))
+    captured = {tensor.name for tensor in program.captured}
+    earlier = [tuple(i for i in call if i.name not in captured) for call in program.calls[:-1]]
+    if len(earlier) == 1:
+        parts.append(_definition("make_earlier_inputs(device)", _making(earlier[0], "return {}")))
+    elif earlier:
+        lines = [line for call in earlier for line in _making(call, "calls.append({})")]
+        parts.append(
+            _definition("make_earlier_calls(device)", ["calls = []", *lines, "return calls"])
+        )
     return "\n\n".join(filter(None, parts))
 
 
 def imports(body: str) -> str:
-    return "import torch\n" + ("import torch.nn.functional as F\n" if "F." in body else "")
+    return "import torch\n" + "".join(line for mark, line in _IMPORTS.items() if mark in body)
 
 
 def case_file(program: Program) -> str:
@@ -112,45 +167,65 @@ def case_file(program: Program) -> str:
     return f"{imports(body)}\n\n{body}"
 
 
-def as_earlier(item: Input) -> Input:
-    """The input as the earlier call of a dynamic program passes it."""
-    if isinstance(item, Scalar):
-        return item if item.earlier_value is None else Scalar(item.name, item.earlier_value)
-    if item.earlier_shape is None:
-        return item
-    return replace(item, shape=item.earlier_shape, earlier_shape=None)
-
-
-def _maker(name: str, inputs: tuple[Input, ...]) -> str:
-    lines, arguments = [], []
-    for item in inputs:
-        if isinstance(item, Tensor) and item.role is not Role.ARGUMENT:
-            lines.append(_CAPTURES[item.role].format(item.name, _tensor(item)))
-            continue
-        value = _tensor(item) if isinstance(item, Tensor) else literal(item.value)
-        lines.append(f"{item.name} = {value}")
-        arguments.append(item.name)
-    lines.append(f"return ({', '.join(arguments)}{',' * (len(arguments) == 1)})")
-    return "\n".join([f"def {name}(device):", *_indented(lines)]) + "\n"
-
-
-def _tensor(tensor: Tensor) -> str:
-    if tensor.alias_of is not None:
-        return f"{tensor.alias_of}.view_as({tensor.alias_of})"
+def contents(tensor: Tensor) -> str:
+    """An expression in `device` for a contiguous tensor that holds this one's values."""
+    if tensor.recipe:
+        return _drawn(tensor, tensor.recipe)
     where = f"dtype={literal(tensor.dtype)}" + ("" if tensor.on_cpu else ", device=device")
     values = [_element(value, tensor.dtype) for value in tensor.values[: tensor.numel] or (0,)]
     if not tensor.shape:
-        text = f"torch.tensor({values[0]}, {where})"
-    elif len(values) == 1:
-        text = f"torch.full({tensor.shape}, {values[0]}, {where})"
+        return f"torch.tensor({values[0]}, {where})"
+    if len(values) == 1:
+        return f"torch.full({tensor.shape}, {values[0]}, {where})"
+    text = f"torch.tensor([{', '.join(values)}], {where})"
+    if len(values) < tensor.numel:
+        text += f".repeat({math.ceil(tensor.numel / len(values))})"
+        text += f"[:{tensor.numel}]" if tensor.numel % len(values) else ""
+    return f"{text}.reshape{tensor.shape}" if len(tensor.shape) > 1 else text
+
+
+def _drawn(tensor: Tensor, recipe: Recipe) -> str:
+    """On the CPU, whose generator gives the same values on every machine."""
+    seeded, dtype = f"generator=torch.Generator().manual_seed({recipe.seed})", literal(tensor.dtype)
+    a, b = literal(recipe.a), literal(recipe.b)
+    if recipe.draw is Draw.WHOLE:
+        text = f"torch.randint({a}, {literal(recipe.b + 1)}, {tensor.shape}, {seeded})"
     else:
-        text = f"torch.tensor([{', '.join(values)}], {where})"
-        if len(values) < tensor.numel:
-            text += f".repeat({math.ceil(tensor.numel / len(values))})"
-            text += f"[:{tensor.numel}]" if tensor.numel % len(values) else ""
-        text += f".reshape{tensor.shape}" if len(tensor.shape) > 1 else ""
-    text = LAYOUTS[tensor.layout].format(text, tensor.shape)
-    return text + ".requires_grad_()" * tensor.requires_grad
+        text = f"torch.empty({tensor.shape}).{recipe.draw}_({a}, {b}, {seeded})"
+    if recipe.pins:
+        positions, values = zip(*recipe.pins, strict=True)
+        pinned = replace(tensor, shape=(len(values),), values=values, recipe=None, on_cpu=True)
+        text += f".to({dtype}).put(torch.tensor({list(positions)}), {contents(pinned)})"
+    return f"{text}.to({dtype})" if tensor.on_cpu else f"{text}.to(device, {dtype})"
+
+
+def _making(inputs: tuple[Input, ...], ending: str) -> list[str]:
+    """The statements that make these inputs, and hand over the arguments among them."""
+    viewed = {item.alias_of for item in inputs if isinstance(item, Tensor)}
+    lines: list[str] = []
+    for item in inputs:
+        if not isinstance(item, Tensor):
+            lines.append(f"{item.name} = {literal(item.value)}")
+        elif item.role is not Role.STORAGE or item.name in viewed:
+            lines += _placing(item)
+    names = [item.name for item in inputs if is_argument(item)]
+    return [*lines, ending.format(f"({', '.join(names)}{',' if len(names) == 1 else ''})")]
+
+
+def _placing(tensor: Tensor) -> Iterator[str]:
+    if tensor.alias_of is None:
+        text = LAYOUTS[tensor.layout].format(contents(tensor), tensor.shape)
+    elif tensor.stride is None:
+        text = f"{tensor.alias_of}.view_as({tensor.alias_of})"
+    else:
+        text = f"{tensor.alias_of}.as_strided({tensor.shape}, {tensor.stride}, {tensor.offset})"
+    is_whole_view = tensor.alias_of is not None and tensor.stride is None
+    if tensor.requires_grad and tensor.role is not Role.PARAMETER and not is_whole_view:
+        text += ".requires_grad_()"
+    yield _CAPTURES.get(tensor.role, "{0} = {1}").format(tensor.name, text, tensor.requires_grad)
+    if tensor.dynamic_dims:
+        # Unlike `mark_dynamic`, it does not make it the caller's error if a size is specialised.
+        yield f"torch._dynamo.maybe_mark_dynamic({tensor.name}, {list(tensor.dynamic_dims)})"
 
 
 def _element(value: Number, dtype: DType) -> str:
@@ -162,6 +237,20 @@ def _element(value: Number, dtype: DType) -> str:
             if dtype.fit(short) == value and abs(short) <= dtype.highest:
                 return literal(short)
     return literal(value)
+
+
+def _read(name: str, captured: frozenset[str]) -> str:
+    return f"self.{name}" if name in captured else name
+
+
+def _device(program: Program, captured: frozenset[str]) -> str:
+    reachable = [t for t in program.tensors if t.role is not Role.STORAGE]
+    anchor = min(reachable, key=lambda tensor: tensor.on_cpu)
+    return f"{_read(anchor.name, captured)}.device"
+
+
+def _definition(signature: str, body: list[str]) -> str:
+    return "\n".join([f"def {signature}:", *_indented(body)]) + "\n"
 
 
 def _indented(lines: list[str]) -> list[str]:

@@ -6,16 +6,39 @@ import math
 import re
 
 from dtfuzz.errors import UserError
-from dtfuzz.ops import CATALOGUE
-from dtfuzz.ops.spec import Choice, Slot
+from dtfuzz.ops import CATALOGUE, is_known, op_of
+from dtfuzz.ops.spec import Choice
 from dtfuzz.program.dtypes import DType
-from dtfuzz.program.graph import Form, Layout, Literal, Node, Program, Role, Shape, Tensor
+from dtfuzz.program.graph import (
+    ELLIPSIS,
+    Form,
+    Genre,
+    Group,
+    Input,
+    Literal,
+    Node,
+    Operand,
+    Program,
+    Role,
+    Span,
+    Symbol,
+    Tensor,
+    is_argument,
+)
 
-MAX_NODES = 64  # far above what the generator makes, so that users' cases fit
-MAX_INPUTS = 128
-MAX_RANK = 6
-MAX_ELEMENTS = 2**22  # 64 input sets of such a tensor still fit in a worker's memory
-_NAME = re.compile(r"[a-z][0-9]{1,4}")
+MAX_NODES = 100_000  # a training step of a large model has a few thousand
+MAX_INPUTS = 10_000
+MAX_CALLS = 16
+MAX_RANK = 8
+MAX_ELEMENTS = 2**33
+# An `ops` program is run on 64 input sets at once, which must fit in a worker's memory.
+MAX_CHAIN, MAX_CHAIN_ELEMENTS = 64, 2**22
+SETTING_KEY = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*", re.ASCII)
+_NAME = re.compile(r"[a-z][0-9]{1,6}")
+_WORD = re.compile(r"[a-z]\w*", re.ASCII | re.IGNORECASE)
+_SYMBOL = re.compile(
+    r"device|strided|\w+_format|channels_last(_3d)?|(complex|float|u?int)\d\w*", re.ASCII
+)
 
 
 class InvalidProgram(UserError):
@@ -23,53 +46,72 @@ class InvalidProgram(UserError):
 
 
 def validate(program: Program) -> Program:
-    _require(0 < len(program.nodes) <= MAX_NODES, f"it must have 1 to {MAX_NODES} ops")
-    _require(len(program.inputs) <= MAX_INPUTS, f"it has over {MAX_INPUTS} inputs")
-    _require(bool(program.tensors), "it has no tensor input")
-    names = [item.name for item in program.inputs] + [node.name for node in program.nodes]
+    is_chain = program.genre is Genre.OPS
+    most = MAX_CHAIN if is_chain else MAX_NODES
+    _require(0 < len(program.nodes) <= most, f"it must have 1 to {most:,} ops")
+    _require(len(program.inputs) <= MAX_INPUTS, f"it has over {MAX_INPUTS:,} inputs")
+    _require(len(program.earlier) < MAX_CALLS, f"it has over {MAX_CALLS} calls")
+    _require(any(t.role is not Role.STORAGE for t in program.tensors), "it has no tensor input")
+    names = [item.name for item in program.inputs]
+    names += [name for node in program.nodes for name in (node.name, *(node.parts or ()))]
     for name in names:
         _require(bool(_NAME.fullmatch(name)), f"{name!r} is not a letter followed by a number")
     _require(len(set(names)) == len(names), "a name is defined twice")
-    aliasable: set[str] = set()
-    for tensor in program.tensors:
-        _check_tensor(tensor, aliasable)
-        if tensor.role is Role.ARGUMENT:
-            aliasable.add(tensor.name)
-    defined = {item.name for item in program.inputs}
+    for call in program.calls:
+        _check_inputs(call, MAX_CHAIN_ELEMENTS if is_chain else MAX_ELEMENTS)
+    defined = {i.name for i in (*program.arguments, *program.captured)}
     for node in program.nodes:
-        _check_node(node, defined)
-        defined.add(node.name)
-    _require(bool(program.outputs) and defined >= set(program.outputs), "an output is undefined")
+        _check_node(node, is_chain)
+        _require(defined >= set(node.refs), f"{node.name} uses a value not defined before it")
+        defined.update(node.results)
+    _require(defined >= set(program.outputs), "an output is undefined")
+    _require(bool(program.outputs) or not is_chain, "it has no outputs")
+    for key, value in program.settings:
+        is_safe = SETTING_KEY.fullmatch(key) and not isinstance(value, str)
+        _require(bool(is_safe), f"{key!r:.60} is not a setting with a number or a flag")
     return program
 
 
-def _check_tensor(tensor: Tensor, aliasable: set[str]) -> None:
-    _check_shape(tensor.shape)
-    _check_shape(tensor.earlier_shape or ())
-    rank = {Layout.CONTIGUOUS: 0, Layout.TRANSPOSED: 2}.get(tensor.layout, 1)
-    _require(len(tensor.shape) >= rank, f"{tensor.name} has too few dimensions for its layout")
-    _require(tensor.alias_of in {None, *aliasable}, f"{tensor.name} aliases no earlier argument")
+def _check_inputs(inputs: tuple[Input, ...], most: int) -> None:
+    viewable: set[str] = set()
+    for tensor in (item for item in inputs if isinstance(item, Tensor)):
+        name, shape = tensor.name, tensor.shape
+        _require(len(shape) <= MAX_RANK, f"{name} has over {MAX_RANK} dimensions")
+        _require(all(size >= 0 for size in shape), f"a size of {name} is negative")
+        _require(math.prod(shape) <= most, f"{name} has over {most:,} elements")
+        _require(len(shape) >= tensor.layout.min_rank, f"{name}'s layout needs more dimensions")
+        _require(tensor.alias_of in {None, *viewable}, f"{name} aliases no earlier argument")
+        if is_argument(tensor) or tensor.role is Role.STORAGE:
+            viewable.add(name)
 
 
-def _check_shape(shape: Shape) -> None:
-    _require(len(shape) <= MAX_RANK, f"a tensor has over {MAX_RANK} dimensions")
-    _require(all(size >= 0 for size in shape), "a size is negative")
-    _require(math.prod(shape) <= MAX_ELEMENTS, f"a tensor has over {MAX_ELEMENTS} elements")
-
-
-def _check_node(node: Node, defined: set[str]) -> None:
-    _require(node.op in CATALOGUE, f"{node.op!r} is not in the catalogue")
-    op = CATALOGUE[node.op]
+def _check_node(node: Node, is_chain: bool) -> None:
+    known = node.op in CATALOGUE if is_chain else is_known(node.op)
+    _require(known, f"{node.op!r} is not in the catalogue")
+    op = op_of(node.op)
+    for key, operand in node.keywords:
+        _require(op.is_overload and bool(_WORD.fullmatch(key)), f"{node.op} takes no {key!r}")
+        _check_operand(operand)
+    for operand in node.args:
+        _check_operand(operand)
+    if op.is_overload:
+        return
     forms = {Form.PLAIN: op.template, Form.IN_PLACE: op.in_place, Form.OUT: op.out}
     _require(forms[node.form] is not None, f"{node.op} has no {node.form} form")
     arity = len(op.slots) + (node.form is Form.OUT)
     _require(len(node.args) == arity, f"{node.op} takes {arity} arguments")
-    _require(defined >= set(node.refs), f"{node.name} uses a value that is not defined before it")
-    slots: tuple[Slot | None, ...] = (*op.slots, None)
-    for slot, arg in zip(slots, node.args, strict=False):
+    for slot, arg in zip((*op.slots, None), node.args, strict=False):
         if isinstance(arg, Literal) and isinstance(arg.value, str):
             offered = isinstance(slot, Choice) and arg.value in slot.values
             _require(offered or isinstance(arg.value, DType), f"{node.op} takes no {arg.value!r}")
+
+
+def _check_operand(operand: Operand) -> None:
+    if isinstance(operand, Symbol):
+        is_constant = operand == ELLIPSIS or _SYMBOL.fullmatch(operand.name)
+        _require(bool(is_constant), f"{operand.name!r:.60} is not one of torch's constants")
+    for item in operand.items if isinstance(operand, Group | Span) else ():
+        _check_operand(item)
 
 
 def _require(condition: bool, problem: str) -> None:

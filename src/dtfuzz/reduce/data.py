@@ -11,7 +11,7 @@ import numpy as np
 
 from dtfuzz.program import edit
 from dtfuzz.program.dtypes import Number
-from dtfuzz.program.graph import Domain, Layout, Program, Shape, Tensor
+from dtfuzz.program.graph import Domain, Layout, Program, Scalar, Shape, Tensor
 from dtfuzz.program.value_classes import class_of, classes_of
 from dtfuzz.results.verdict import Evidence
 
@@ -29,18 +29,22 @@ def _array(tensor: Tensor) -> np.ndarray:
 def _holding(tensor: Tensor, array: np.ndarray) -> Tensor:
     values = tuple(array.flatten().tolist())
     values = values[:1] if len(set(map(repr, values))) == 1 else values
-    rank = 2 if tensor.layout is Layout.TRANSPOSED else 1
-    layout = tensor.layout if array.ndim >= rank else Layout.CONTIGUOUS
-    return replace(tensor, shape=array.shape, values=values, layout=layout, earlier_shape=None)
+    layout = tensor.layout if array.ndim >= tensor.layout.min_rank else Layout.CONTIGUOUS
+    return replace(tensor, shape=array.shape, values=values, layout=layout)
+
+
+def _in_last_call(program: Program, change: Callable[[Tensor], Tensor]) -> Program:
+    """Its sizes change, so of the earlier calls only those with other scalars are left."""
+    scalars = (tuple(i for i in call if isinstance(i, Scalar)) for call in program.earlier)
+    return edit.map_tensors(replace(program, earlier=tuple(filter(None, scalars))), change)
 
 
 def settled(program: Program) -> Program:
     """With the values that the function sees, so that dropping a layout or alias keeps them."""
     arrays = {t.name: _array(t) for t in program.tensors}
-    return edit.map_tensors(
-        program,
-        lambda t: replace(_holding(t, arrays[t.alias_of or t.name]), earlier_shape=t.earlier_shape),
-    )
+    for tensor in program.tensors:
+        program = edit.with_input(program, _holding(tensor, arrays[tensor.alias_of or tensor.name]))
+    return program
 
 
 def pinned(
@@ -58,7 +62,7 @@ def pinned(
         filled = np.full(tensor.shape if stays else shape or (), value, dtype=object)
         return replace(_holding(tensor, filled), on_cpu=tensor.on_cpu and not filled.ndim)
 
-    return edit.map_tensors(program, pin)
+    return _in_last_call(program, pin)
 
 
 def smaller_shapes(program: Program, evidence: Evidence | None) -> Iterator[Program]:
@@ -104,7 +108,7 @@ def _windowed(program: Program, windows: dict[int, tuple[int, int]]) -> Program:
             return replace(_holding(tensor, np.asarray((array - start) % length)), limit=length)
         return _holding(tensor, array)
 
-    return edit.map_tensors(program, cut)
+    return _in_last_call(program, cut)
 
 
 def plainer_values(program: Program) -> Iterator[Callable[[Program], Program]]:

@@ -4,9 +4,19 @@ from __future__ import annotations
 
 import math
 
-from dtfuzz.ops import CATALOGUE, spec
+from dtfuzz.ops import op_of, spec
 from dtfuzz.program.dtypes import DType, Number
-from dtfuzz.program.graph import Form, Layout, Literal, Mode, Program, Role, Scalar, Tensor
+from dtfuzz.program.graph import (
+    Form,
+    GradMode,
+    Layout,
+    Literal,
+    Mode,
+    Program,
+    Role,
+    Scalar,
+    Tensor,
+)
 from dtfuzz.program.value_classes import class_of
 
 VECTOR = (32,)  # a whole number of vectors on every CPU, so the vector loop runs without a tail
@@ -25,7 +35,7 @@ def complexity(program: Program) -> tuple[float, ...]:
     args = [
         (slot, arg.value)
         for node in program.nodes
-        for slot, arg in zip(CATALOGUE[node.op].slots, node.args, strict=False)
+        for slot, arg in zip(op_of(node.op).slots, node.args, strict=False)
         if isinstance(arg, Literal)
     ]
     numbers = [v for slot, v in args if isinstance(slot, spec.Lead | spec.Other | spec.Num)]
@@ -33,9 +43,10 @@ def complexity(program: Program) -> tuple[float, ...]:
     return (
         len(program.nodes),
         len(program.outputs),
-        sum(mode is not Mode.FORWARD for mode in program.modes) + program.has_earlier_call,
+        sum(mode is not Mode.FORWARD for mode in program.modes) + len(program.earlier),
+        len(program.settings) + program.fullgraph + (program.grad_mode is not GradMode.ENABLED),
         sum(node.op not in (OBSERVER, CONSTANT, PRODUCER) for node in program.nodes),
-        sum(bool(CATALOGUE[n.op].same_as) + (n.form is not Form.PLAIN) for n in program.nodes),
+        sum(bool(op_of(n.op).same_as) + (n.form is not Form.PLAIN) for n in program.nodes),
         sum(map(_oddities, tensors)) + program.random_incoming_grad,
         sum(isinstance(item, Scalar) for item in program.inputs),
         len(numbers),

@@ -8,7 +8,7 @@ from functools import reduce
 from typing import TypeVar
 
 from dtfuzz.program import codec, edit
-from dtfuzz.program.graph import Form, Program
+from dtfuzz.program.graph import Form, Genre, Program
 from dtfuzz.reduce import data, simplify, structure
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.order import TAIL, VECTOR, complexity
@@ -52,7 +52,11 @@ def run_together(searches: Sequence[Search[T]], predicate: Predicate) -> list[T]
 
 
 def failing(candidates: Iterable[Program | None]) -> Search[list[Failure]]:
-    usable = [edit.tidy(p) for p in candidates if p and p.nodes and p.outputs and p.tensors]
+    usable = [
+        edit.tidy(p) if p.genre is Genre.OPS else p
+        for p in candidates
+        if p and p.nodes and p.tensors and (p.outputs or p.genre is not Genre.OPS)
+    ]
     outcomes = yield usable
     return [failure for failure in outcomes if failure]
 

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from dtfuzz.ops import CATALOGUE, spec
+from dtfuzz.ops import CATALOGUE, op_of, spec
 from dtfuzz.program import edit
-from dtfuzz.program.dtypes import DType, Number
+from dtfuzz.program.dtypes import ARITHMETIC, DType, Number
 from dtfuzz.program.graph import (
     Domain,
     Form,
+    GradMode,
     Layout,
     Literal,
     Node,
@@ -35,33 +36,26 @@ def _on_nodes(change: Callable[[Node], Node]) -> Edit:
     return lambda p: edit.prune(replace(p, nodes=tuple(map(change, p.nodes))))
 
 
-def _one_call(program: Program) -> Program:
-    inputs = (
-        replace(i, earlier_value=None) if isinstance(i, Scalar) else i for i in program.inputs
-    )
-    return _on_tensors(earlier_shape=None)(replace(program, inputs=tuple(inputs)))
-
-
-def _forward_only(program: Program) -> Program:
+def forward_only(program: Program) -> Program:
     return replace(_on_tensors(requires_grad=False)(program), random_incoming_grad=False)
 
 
-def _literal_scalars(program: Program) -> Program:
+def literal_scalars(program: Program) -> Program:
     scalars = {i.name: Literal(i.value) for i in program.inputs if isinstance(i, Scalar)}
     return edit.prune(edit.substitute(program, scalars))
 
 
 def _plain_form(node: Node) -> Node:
-    return replace(node, args=node.args[: len(CATALOGUE[node.op].slots)], form=Form.PLAIN)
+    return replace(node, args=node.args[: len(op_of(node.op).slots)], form=Form.PLAIN)
 
 
 def _plain_spelling(node: Node) -> Node:
-    plain = CATALOGUE[node.op].same_as
-    return replace(node, op=plain) if plain else node
+    plain = op_of(node.op).same_as
+    return replace(node, op=plain) if plain and node.op in CATALOGUE else node
 
 
 def _first_choices(node: Node) -> Node:
-    slots = (*CATALOGUE[node.op].slots, None)
+    slots = (*op_of(node.op).slots, None)
     pairs = zip(slots, node.args, strict=False)
     args = (Literal(s.values[0]) if isinstance(s, spec.Choice) else arg for s, arg in pairs)
     return replace(node, args=tuple(args))
@@ -83,7 +77,7 @@ def tensor_operands(program: Program) -> Program:
     """A tensor in place of each Python scalar where the op takes either."""
     model = max(program.tensors, key=lambda t: (t.dtype.is_float, t.numel))
     for node in program.nodes:
-        for n, (slot, arg) in enumerate(zip(CATALOGUE[node.op].slots, node.args, strict=False)):
+        for n, (slot, arg) in enumerate(zip(op_of(node.op).slots, node.args, strict=False)):
             if isinstance(slot, spec.Lead | spec.Other) and isinstance(arg, Literal):
                 assert isinstance(arg.value, int | float)
                 promoted = isinstance(arg.value, float) and not model.dtype.is_float
@@ -128,17 +122,18 @@ def _carried(value: Number, old: DType, new: DType) -> Number:
 
 
 def _towards(dtype: DType, *categories: str) -> Edit:
-    return partial(retype, {d: dtype for d in DType if d.category in categories})
+    return partial(retype, {d: dtype for d in ARITHMETIC if d.category in categories})
 
 
 # A finding usually survives all of these at once, which then takes one compilation.
 SURFACE: tuple[Edit, ...] = (
-    _one_call,
-    lambda p: replace(_one_call(p), dynamic=False),
+    lambda p: replace(p, earlier=()),
+    lambda p: replace(p, earlier=(), dynamic=False),
+    lambda p: replace(p, settings=(), fullgraph=False, grad_mode=GradMode.ENABLED),
     lambda p: replace(p, autocast=None),
     lambda p: replace(p, emulate_casts=False),
     lambda p: replace(p, random_incoming_grad=False),
-    _literal_scalars,
+    literal_scalars,
     _on_nodes(_plain_form),
     _on_nodes(_plain_spelling),
     _on_tensors(layout=Layout.CONTIGUOUS),
@@ -152,7 +147,7 @@ PREFERRED_DTYPES: tuple[Edit, ...] = (_towards(DType.FP32, "float"), _towards(DT
 def edits(program: Program) -> Iterator[Edit]:
     """Every single step. Where two conflict, the later one wins when they are combined."""
     yield from SURFACE
-    yield from (_forward_only, _on_nodes(_first_choices), _separate_operands, tensor_operands)
+    yield from (forward_only, _on_nodes(_first_choices), _separate_operands, tensor_operands)
     yield partial(retype, {DType.FP16: DType.BF16})
     yield from PREFERRED_DTYPES
     if (
@@ -167,7 +162,7 @@ def edits(program: Program) -> Iterator[Edit]:
             preferred = DType.FP32 if tensor.dtype.is_float else DType.INT64
             yield partial(retype, {tensor.dtype: preferred}, only=tensor.name)
     for node in program.nodes:
-        for n, (slot, arg) in enumerate(zip(CATALOGUE[node.op].slots, node.args, strict=False)):
+        for n, (slot, arg) in enumerate(zip(op_of(node.op).slots, node.args, strict=False)):
             if isinstance(slot, spec.Lead | spec.Other | spec.Num) and isinstance(arg, Literal):
                 plain = Literal(_PLAIN_NUMBERS[type(arg.value)])
                 if repr(arg.value) == "-0.0":

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from dtfuzz.ops import CATALOGUE
+from dtfuzz.ops import CATALOGUE, op_of
 from dtfuzz.program import edit
 from dtfuzz.program.dtypes import DType
-from dtfuzz.program.graph import Form, Literal, Node, Operand, Program, Ref, Tensor
+from dtfuzz.program.graph import Form, Genre, Literal, Node, Operand, Program, Ref, Tensor
+from dtfuzz.program.validate import MAX_CHAIN_ELEMENTS
 from dtfuzz.reduce.order import CONSTANT, OBSERVER, PRODUCER
 from dtfuzz.results.triggers import Tensors
 
@@ -25,18 +26,31 @@ def keeping(program: Program, names: Collection[str], tensors: Tensors) -> Progr
     ever_read = {name for node in program.nodes for name in node.refs}
     read |= {node.name for node in nodes[:-1] if edit.written(node)} - ever_read
     outputs = tuple(n.name for n in nodes if n.name in program.outputs or n.name not in read)
-    inputs = (*program.inputs, *(_as_input(tensors[name], program) for name in cut))
-    return edit.prune(replace(program, inputs=inputs, nodes=nodes, outputs=outputs))
+    kept = with_stand_ins(program, [tensors[name] for name in cut])
+    return edit.prune(replace(kept, nodes=nodes, outputs=outputs))
 
 
-def _as_input(result: Tensor, program: Program) -> Tensor:
-    """In an earlier call, its sizes change as those of the program's inputs do."""
-    pairs = (
-        zip(t.shape, t.earlier_shape, strict=False) for t in program.tensors if t.earlier_shape
+def with_stand_ins(program: Program, results: list[Tensor]) -> Program:
+    """With these as further inputs. In an earlier call their sizes change as the others' do."""
+    calls = []
+    for call in program.calls:
+        pairs = zip(program.tensors, (i for i in call if isinstance(i, Tensor)), strict=True)
+        sizes = {a: b for x, y in pairs for a, b in zip(x.shape, y.shape, strict=False) if a != b}
+        sized = (replace(t, shape=tuple(sizes.get(n, n) for n in t.shape)) for t in results)
+        calls.append((*call, *sized))
+    return edit.with_calls(program, calls)
+
+
+def as_chain(program: Program) -> Program | None:
+    """The same program as one of the `ops` kind, if it is one op that such a program could hold."""
+    is_plain = not (program.state or program.earlier) and all(
+        not (t.recipe or t.alias_of or t.dynamic_dims) and t.numel <= MAX_CHAIN_ELEMENTS
+        for t in program.tensors
     )
-    earlier = {size: other for sizes in pairs for size, other in sizes}
-    shape = tuple(earlier.get(size, size) for size in result.shape)
-    return replace(result, earlier_shape=None if shape == result.shape else shape)
+    node, *others = program.nodes
+    if others or not is_plain or node.op not in CATALOGUE or node.parts is not None or node.no_grad:
+        return None
+    return replace(program, genre=Genre.OPS)
 
 
 def without(program: Program, names: Collection[str], tensors: Tensors) -> Program | None:
@@ -49,7 +63,7 @@ def functional(program: Program) -> Program:
     nodes = []
     for node in program.nodes:
         written = {Form.IN_PLACE: node.args[0], Form.OUT: node.args[-1]}.get(node.form)
-        args = node.args[: len(CATALOGUE[node.op].slots)]
+        args = node.args[: len(op_of(node.op).slots)]
         args = tuple(renamed.get(a.name, a) if isinstance(a, Ref) else a for a in args)
         nodes.append(Node(node.name, node.op, args))
         if isinstance(written, Ref):
@@ -74,7 +88,7 @@ def pairs(program: Program, names: Collection[str], tensors: Tensors) -> Iterato
 def smaller(program: Program, tensors: Tensors) -> Iterator[Program | None]:
     for node in program.nodes:
         yield without(program, [node.name], tensors)
-        lead = node.args[CATALOGUE[node.op].lead]
+        lead = node.args[op_of(node.op).lead]
         if isinstance(lead, Ref) and any(node.name in other.refs for other in program.nodes):
             bypassed = edit.substitute(program, {node.name: lead})
             yield edit.prune(
@@ -89,7 +103,7 @@ def folded(program: Program, tensors: Tensors) -> Iterator[Program]:
     """With a value that is computed from constants alone made by the plainest constructor."""
     constants: set[str] = set()
     for node in program.nodes:
-        if CATALOGUE[node.op].family == "constructor":
+        if op_of(node.op).family == "constructor":
             constants.add(node.name)
         elif constants.issuperset(node.refs):
             constants.add(node.name)
@@ -114,7 +128,7 @@ def plainer_ops(program: Program, tensors: Tensors) -> Iterator[Program]:
                 dtypes = [dtype for dtype in wide if dtype is not tensors[name].dtype]
                 others += [Node(node.name, OBSERVER, (Ref(name), Literal(d))) for d in dtypes[:2]]
         if (
-            CATALOGUE[node.op].family == "constructor"
+            op_of(node.op).family == "constructor"
             and node.op != CONSTANT
             and value
             and value.values

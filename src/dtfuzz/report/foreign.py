@@ -32,7 +32,7 @@ def compile_source(program: Program, target: TargetName) -> str:
     if target.backend == "helion":
         return helion_source(program)
     if target.backend == "metal-lint":
-        options = ', options={"emulate_precision_casts": True}' * program.emulate_casts
+        options = ", options=OPTIONS" if program.options else ""
         return _METAL.format(dynamic=program.dynamic, options=options)
     raise ValueError(f"{target} needs no compile_fn of its own")
 

@@ -11,13 +11,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from dtfuzz.program import source
+from dtfuzz.program.graph import GradMode, Program
+from dtfuzz.program.validate import SETTING_KEY
 from dtfuzz.report import foreign
 from dtfuzz.report.helion_plan import DoesNotFit
-from dtfuzz.report.text import SETTING_KEY
-from dtfuzz.report.witness import differentiated, witness
+from dtfuzz.report.witness import differentiated, is_overwritten, relation, witness
 from dtfuzz.results.finding import Case, Environment, Setting
 from dtfuzz.results.target import INDUCTOR, TargetName
-from dtfuzz.results.verdict import Part
+from dtfuzz.results.verdict import Kind, Part
 from dtfuzz.store.records import Damaged
 
 AOTI = "aoti"
@@ -60,16 +61,17 @@ def needs(environment: Environment) -> str:
 
 
 def as_options(setup: str | None, settings: Sequence[Setting]) -> str:
-    words = [f"--setup {setup}"] * (setup is not None)
+    words = [] if setup is None else [f"--setup {setup}"]
     return " ".join(words + [f"--inductor {key}={value}" for key, value in settings])
 
 
 def harness(case: Case, settings: Sequence[Setting] = ()) -> Harness:
     program, target = case.program, TargetName.parse(case.target).kind
-    options = dict(settings) | ({"emulate_precision_casts": True} if program.emulate_casts else {})
+    program = replace(program, settings=tuple((dict(program.settings) | dict(settings)).items()))
     run = _run_function(case)
     runner = "run" if run else ""
     helpers, probe, compile_steps = [run], [], []
+    eager = [f"eager = {_call(runner, 'fn', 'make_inputs(device)')}"]
     if target.backend in (INDUCTOR, AOTI):
         op = "exp" if "cos" in program.ops else "cos"  # the bug may be in the program's own op
         probe = [f"torch.compile(lambda x: x.{op}())(torch.ones(2, device=device))  # a test run"]
@@ -78,7 +80,7 @@ def harness(case: Case, settings: Sequence[Setting] = ()) -> Harness:
     if target.backend == AOTI:
         helpers.append(_export_function(case))
         prepare.append("exported = export(inputs)")
-        configs = ", inductor_configs=dict(OPTIONS)" * bool(options)
+        configs = ", inductor_configs=dict(OPTIONS)" if program.options else ""
         compile_steps = [
             f"package = torch._inductor.aoti_compile_and_package(exported{configs})",
             "compiled_fn = torch._inductor.aoti_load_package(package)",
@@ -89,20 +91,25 @@ def harness(case: Case, settings: Sequence[Setting] = ()) -> Harness:
         helpers.append("\n".join(line for line in lines if line not in imports))
         prepare.append("compiled_fn = compile_fn(fn, inputs)")  # it compiles when first called
     else:
-        how = f", dynamic={'DYNAMIC' if program.dynamic else False}"
-        if target.backend == INDUCTOR:
-            how += ", options=OPTIONS" * bool(options)
-        else:
-            how += f', backend="{target.backend}"'
-        prepare.append(f"compiled_fn = torch.compile(fn{how})")
-        if program.has_earlier_call:
-            compile_steps = [_call(runner, "compiled_fn", "make_earlier_inputs(device)")]
+        how = {
+            f"dynamic={False if program.dynamic is False else 'DYNAMIC'}": True,
+            "fullgraph=True": program.fullgraph,
+            "options=OPTIONS": target.backend == INDUCTOR and bool(program.options),
+            f'backend="{target.backend}"': target.backend != INDUCTOR,
+        }
+        given = ", ".join(word for word, on in how.items() if on)
+        prepare.append(f"compiled_fn = torch.compile(fn, {given})")
+        if program.earlier and not is_overwritten(case.judgement):
+            compile_steps = [_earlier_calls(program, runner, "compiled_fn")]
+            if program.state:  # which the earlier calls may change
+                last = f"eager = {_call(runner, 'fn', 'inputs')}"
+                eager = [prepare[0], _earlier_calls(program, runner, "fn"), last]
     return Harness(
         device=target.device,
         imports=tuple(imports),
-        body=_body(case, options.items()),
+        body=source.case_body(program),
         helpers=tuple(filter(None, helpers)),
-        eager=f"eager = {_call(runner, 'fn', 'make_inputs(device)')}",
+        eager="\n".join(eager),
         probe=tuple(probe),
         prepare=tuple(prepare),
         compiled=(*compile_steps, f"compiled = {_call(runner, 'compiled_fn', 'inputs')}"),
@@ -130,30 +137,54 @@ def _foreign(case: Case, target: TargetName) -> str:
         raise Damaged(f"the program cannot be run on {target}: {error}") from error
 
 
-def _body(case: Case, options: Iterable[Setting]) -> str:
-    pairs = ", ".join(f"{key!r}: {source.literal(value)}" for key, value in options)
-    body = source.case_body(replace(case.program, emulate_casts=False))
-    if not pairs:
-        return body
-    return f"OPTIONS = {{{pairs}}}\n" + "\n\n" * body.startswith(("def ", "class ")) + body
+def _earlier_calls(program: Program, runner: str, function: str) -> str:
+    if len(program.earlier) == 1:
+        return _call(runner, function, "make_earlier_inputs(device)")
+    return suite("for earlier in make_earlier_calls(device):", [_call(runner, function, "earlier")])
 
 
 def _run_function(case: Case) -> str:
     """Returns the witness or, when there is none, every result. Empty if the call does that."""
     program, evidence = case.program, witness(case)
-    single = len(program.outputs) == 1
-    wanted = differentiated(program)
-    if evidence is not None and evidence.part is Part.INPUT:
-        lines = ["f(*inputs)", f"return inputs[{evidence.position}]"]
+    single, wanted = len(program.outputs) == 1, differentiated(program)
+    is_plain = program.grad_mode is GradMode.ENABLED
+    f = "f" if is_plain else f"torch.{program.grad_mode}()(f)"
+    listed = f"outputs = [{f}(*inputs)]" if single else f"outputs = {f}(*inputs)"
+
+    def read(part: Part, position: int) -> str:
+        if part is Part.OUTPUT:
+            return f"outputs[{position}]"
+        is_argument = position < len(program.arguments)
+        return f"inputs[{position}]" if is_argument else f"fn.{program.observed[position].name}"
+
+    if is_overwritten(case.judgement) and program.earlier:
+        one = len(program.earlier) == 1
+        calls = "[make_earlier_inputs(device)]" if one else "make_earlier_calls(device)"
+        lines = [
+            "device = next(filter(torch.is_tensor, inputs)).device",
+            f"earlier = [{f}(*args) for args in {calls}]",
+            f"{f}(*inputs)",
+            "return earlier",
+        ]
+    elif related := relation(case):
+        results = [read(*key) for key in related]
+        if case.judgement.kind is Kind.ALIAS:
+            answer = " == ".join(f"{result}.untyped_storage().data_ptr()" for result in results)
+        else:
+            answer = "[s for s, n in zip({0}.stride(), {0}.shape) if n > 1]".format(*results)
+        lines = [listed, f"return {answer}"]
+    elif evidence is not None and evidence.part is Part.INPUT:
+        lines = [f"{f}(*inputs)", f"return {read(Part.INPUT, evidence.position)}"]
     elif not wanted if evidence is None else evidence.part is Part.OUTPUT:
-        if evidence is None or single:
+        chosen = "" if evidence is None or single else f"[{evidence.position}]"
+        if is_plain and not chosen:
             return ""
-        lines = [f"return f(*inputs)[{evidence.position}]"]
+        lines = [f"return {f}(*inputs){chosen}"]
     else:
-        leaves = ", ".join(f"inputs[{position}]" for position in wanted)
+        leaves = ", ".join(read(Part.INPUT, position) for position in wanted)
         grads = f"torch.autograd.grad(outs, [{leaves}], incoming, materialize_grads=True)"
         lines = [
-            "outputs = [f(*inputs)]" if single else "outputs = f(*inputs)",
+            listed,
             "outs = [o for o in outputs if o.requires_grad]",
             f"incoming = [{_RANDOM if program.random_incoming_grad else _ONES} for o in outs]",
         ]
@@ -170,7 +201,7 @@ def _export_function(case: Case) -> str:
     if not program.captured:
         forward = suite("def forward(self, *args):", ["return fn(*args)"])
         lines, model = [suite("class Model(torch.nn.Module):", [forward]), ""], "Model()"
-    if program.dynamic:
+    if program.dynamic is not False:
         auto = "shapes[x] = dict.fromkeys(range(x.dim()), torch.export.Dim.AUTO)"
         each = suite("for x in filter(torch.is_tensor, inputs):", [auto])
         lines += ["shapes = torch.export.ShapesCollection()", each]

@@ -50,7 +50,12 @@ class Loop:
 
 
 def plan(program: Program) -> tuple[Loop, ...]:
-    if program.backward or program.dynamic or program.autocast or program.emulate_casts:
+    if (
+        program.backward
+        or program.dynamic is not False
+        or program.autocast
+        or program.emulate_casts
+    ):
         raise DoesNotFit("Helion kernels are forward only, with static shapes and no settings")
     shapes = {i.name: i.shape if isinstance(i, Tensor) else () for i in program.inputs}
     for node in program.nodes:

@@ -44,9 +44,8 @@ def minimal_script(finding: Finding, *, baseline: bool) -> str:
 
 def has_baseline(case: Case) -> bool:
     evidence = witness.element(case)
-    return bool(
-        evidence and evidence.fp64 is not None and _BIT_LEVEL_OPS.isdisjoint(case.program.ops)
-    )
+    widens = _BIT_LEVEL_OPS.isdisjoint(case.program.ops) and not case.program.state
+    return bool(evidence and evidence.fp64 is not None and widens)
 
 
 def close_assertion(evidence: Evidence) -> str:
@@ -75,7 +74,14 @@ def _fp64_run(program: Program, parts: Harness) -> tuple[list[str], list[str]]:
     lines = ["", 'inputs = [to_fp64(x) for x in make_inputs("cpu")]']
     if not all(tensor.dtype.is_float for tensor in program.tensors):
         lines.append("torch.set_default_dtype(torch.float64)")
-    nodes = tuple(replace(node, args=tuple(map(_widened, node.args))) for node in program.nodes)
+    nodes = tuple(
+        replace(
+            n,
+            args=tuple(map(_widened, n.args)),
+            keywords=tuple((k, _widened(a)) for k, a in n.keywords),
+        )
+        for n in program.nodes
+    )
     if nodes != program.nodes:
         function = "fn_fp64"
         text = source.function(replace(program, nodes=nodes, autocast=None))
@@ -88,9 +94,10 @@ def _fp64_run(program: Program, parts: Harness) -> tuple[list[str], list[str]]:
         lines.append(f"{function}.{tensor.name} = {wide}")
     same = "torch._dynamo.utils.same(eager, compiled, fp64_ref=fp64, equal_nan=True)"
     lines += [f"fp64 = {parts.call(function, 'inputs')}", 'print("fp64:    ", fp64)']
-    lines.append("eager, compiled = eager.cpu(), compiled.cpu()" * (parts.device != "cpu"))
+    if parts.device != "cpu":
+        lines.append("eager, compiled = eager.cpu(), compiled.cpu()")
     lines.append(suite("with torch.no_grad():", [f'print("same:    ", {same})']))
-    return definitions, [lines[0], *filter(None, lines)]
+    return definitions, lines
 
 
 def _widened(arg: Operand) -> Operand:

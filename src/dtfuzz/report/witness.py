@@ -8,7 +8,7 @@ from dtfuzz.program.dtypes import Number
 from dtfuzz.program.graph import Program, Tensor
 from dtfuzz.program.source import literal
 from dtfuzz.results.finding import Case
-from dtfuzz.results.verdict import Blame, Evidence, Kind, Part
+from dtfuzz.results.verdict import Blame, Evidence, Judgement, Kind, Part
 
 # The defaults of torch.testing.assert_close, as (rtol, atol). Other dtypes are compared exactly.
 DEFAULT_TOLERANCES = {
@@ -21,25 +21,44 @@ RAISES = (Kind.COMPILE_ERROR, Kind.CRASH, Kind.TIMEOUT)  # gone when the call si
 
 
 def differentiated(program: Program) -> list[int]:
-    """The positions of the arguments that require grad. A view does if its base does."""
+    """The positions of the observed inputs that require grad. A view does if its base does."""
     wanted: set[str] = set()
-    for tensor in program.tensors:
-        if tensor.alias_of in wanted if tensor.alias_of else tensor.requires_grad:
+    for tensor in program.tensors if program.backward else ():
+        is_whole_view = tensor.alias_of and tensor.stride is None
+        if tensor.alias_of in wanted or (tensor.requires_grad and not is_whole_view):
             wanted.add(tensor.name)
-    return [n for n, item in enumerate(program.arguments) if item.name in wanted]
+    return [n for n, item in enumerate(program.observed) if item.name in wanted]
+
+
+def is_overwritten(judgement: Judgement) -> bool:
+    """Whether what goes wrong is that a later call changes the output of an earlier one."""
+    return judgement.kind is Kind.ALIAS and judgement.evidence is None
+
+
+def relation(case: Case) -> list[tuple[Part, int]]:
+    """The result whose strides are wrong, or the two that share memory when they should not."""
+    evidence = case.judgement.evidence
+    if evidence is None or case.judgement.kind not in (Kind.ALIAS, Kind.STRIDE):
+        return []
+    keys = [(evidence.part, evidence.position), *filter(None, [evidence.partner])]
+    return keys if all(_exists(case.program, *key) for key in keys) else []
+
+
+def _exists(program: Program, part: Part, position: int) -> bool:
+    positions = {
+        Part.OUTPUT: list(range(len(program.outputs))),
+        Part.GRADIENT: differentiated(program),
+        Part.INPUT: [n for n, item in enumerate(program.observed) if isinstance(item, Tensor)],
+    }
+    return position in positions[part]
 
 
 def witness(case: Case) -> Evidence | None:
     """The case's evidence, if it points at a result that the program has."""
-    evidence, program = case.judgement.evidence, case.program
-    if evidence is None or case.judgement.kind in (*RAISES, Kind.MISSING_ERROR):
+    evidence, no_result = case.judgement.evidence, (Kind.MISSING_ERROR, Kind.ALIAS, Kind.STRIDE)
+    if evidence is None or case.judgement.kind in (*RAISES, *no_result):
         return None
-    positions = {
-        Part.OUTPUT: list(range(len(program.outputs))),
-        Part.GRADIENT: differentiated(program),
-        Part.INPUT: [n for n, item in enumerate(program.arguments) if isinstance(item, Tensor)],
-    }
-    if evidence.position not in positions[evidence.part]:
+    if not _exists(case.program, evidence.part, evidence.position):
         return None
     if case.judgement.kind in (Kind.DTYPE, Kind.SHAPE):
         return evidence
@@ -60,7 +79,7 @@ def place(evidence: Evidence, program: Program) -> str:
     """Such as "the output" or "the gradient of x0"."""
     if evidence.part is Part.OUTPUT:
         return "the output" if len(program.outputs) == 1 else f"output {evidence.position}"
-    names = dict(enumerate(item.name for item in program.arguments))
+    names = dict(enumerate(item.name for item in program.observed))
     name = names.get(evidence.position, f"argument {evidence.position}")
     return f"the gradient of {name}" if evidence.part is Part.GRADIENT else f"{name} after the call"
 
@@ -69,7 +88,7 @@ def legal_range(evidence: Evidence) -> str:
     if evidence.low is None or evidence.high is None:
         return "nan"
     low, high = repr(evidence.low), repr(evidence.high)
-    return (low if low == high else f"{low} to {high}") + ", or nan" * evidence.nan_legal
+    return (low if low == high else f"{low} to {high}") + (", or nan" if evidence.nan_legal else "")
 
 
 def element_test(evidence: Evidence, blame: Blame | None) -> tuple[list[str], str]:
@@ -79,7 +98,7 @@ def element_test(evidence: Evidence, blame: Blame | None) -> tuple[list[str], st
     if blame is Blame.EAGER:
         return [f"got = eager{at}.item()"], " or ".join(tests)
     # Adding 0.0 turns -0.0 into 0.0. Comparing reprs tells the zeros apart and lets NaN equal NaN.
-    unsigned = " + 0.0" * (evidence.part is Part.GRADIENT)
+    unsigned = " + 0.0" if evidence.part is Part.GRADIENT else ""
     read = f"got, want = compiled{at}.item(){unsigned}, eager{at}.item(){unsigned}"
     return [read], " or ".join(["repr(got) == repr(want)", *tests])
 

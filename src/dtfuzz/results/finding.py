@@ -5,11 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import StrEnum
 
-from dtfuzz.program.dtypes import Number
 from dtfuzz.program.graph import Program
+from dtfuzz.program.graph import Setting as Setting
 from dtfuzz.results.verdict import Judgement, Kind
-
-Setting = tuple[str, Number | str | None]
 
 
 class Replay(StrEnum):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from dtfuzz.ops import CATALOGUE, spec
+from dtfuzz.ops import op_of, spec
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import (
     Form,
@@ -13,6 +13,7 @@ from dtfuzz.program.graph import (
     Mode,
     Node,
     Program,
+    Ref,
     Role,
     Scalar,
     Shape,
@@ -29,7 +30,7 @@ _OPERAND_SLOTS = spec.Lead | spec.Other | spec.Num
 
 
 def plain_op(node: Node) -> str:
-    return CATALOGUE[node.op].same_as or node.op
+    return op_of(node.op).same_as or node.op
 
 
 def types_of(tensors: Tensors) -> Types:
@@ -43,10 +44,10 @@ def dtype_class(dtype: DType) -> str:
 def operand_kinds(program: Program, node: Node, types: Types) -> tuple[str, ...]:
     """Coarse enough that one reduction covers many later hits, and no coarser."""
     kinds = []
-    for slot, arg in zip(CATALOGUE[node.op].slots, node.args, strict=False):
+    for slot, arg in zip(op_of(node.op).slots, node.args, strict=False):
         if isinstance(arg, Literal) and isinstance(arg.value, DType):
             kinds.append(dtype_class(arg.value))
-        elif not isinstance(arg, Literal) and arg.name in types:
+        elif isinstance(arg, Ref) and arg.name in types:
             kinds.append(dtype_class(types[arg.name][0]))
         elif isinstance(slot, _OPERAND_SLOTS):
             kinds.append("scalar")
@@ -60,8 +61,8 @@ def traits(program: Program, node: Node, types: Types) -> frozenset[str]:
     found |= {IS_READ for other in program.nodes if node.name in other.refs}
     inputs = {item.name: item for item in program.inputs}
     makers = {other.name: other for other in program.nodes}
-    for n, (slot, arg) in enumerate(zip(CATALOGUE[node.op].slots, node.args, strict=False)):
-        item = arg if isinstance(arg, Literal) else inputs.get(arg.name) or makers[arg.name]
+    for n, (slot, arg) in enumerate(zip(op_of(node.op).slots, node.args, strict=False)):
+        item = (inputs.get(arg.name) or makers[arg.name]) if isinstance(arg, Ref) else arg
         if isinstance(item, Literal | Scalar) and isinstance(slot, _OPERAND_SLOTS):
             found |= {"scalar argument"} if isinstance(item, Scalar) else set()
             found |= _scalar_traits(item.value)
@@ -69,7 +70,7 @@ def traits(program: Program, node: Node, types: Types) -> frozenset[str]:
             if isinstance(slot, spec.Choice) and item != Literal(slot.values[0]):
                 found.add(f"argument {n} is {item.value}")
         elif isinstance(item, Node):
-            is_constant = CATALOGUE[item.op].family == "constructor"
+            is_constant = op_of(item.op).family == "constructor"
             found.add(READS_ANY)
             found.add("reads a constant" if is_constant else f"reads {plain_op(item)}")
         elif isinstance(item, Tensor):

@@ -12,6 +12,7 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -22,6 +23,7 @@ from dtfuzz.errors import UserError, first_line
 from dtfuzz.findings.outcome import Outcome
 from dtfuzz.generate.guide import Guide
 from dtfuzz.generate.orders import realise
+from dtfuzz.inputs import runnable
 from dtfuzz.kernels.signature import digest
 from dtfuzz.program import codec
 from dtfuzz.results.finding import Environment
@@ -48,6 +50,7 @@ LOWERING_SECONDS = 20  # of CPU time; fifty times what a graph usually takes
 MAX_KEPT = 96  # compiled programs, kept so that a change of values needs no new compilation
 # Compiling makes millions of short-lived objects; collecting less often saves a tenth of its time.
 _GC_THRESHOLDS = (200_000, 10, 10)
+DRAWS_FOR_DEVICE = 4  # programs are drawn on the CPU, and a GPU lacks a kernel for one in twelve
 _REFUSED = 3  # exit status of a forked run that has already said why it stopped
 
 
@@ -158,18 +161,28 @@ class _Executor:
 
     def _prepare(self, request: Request, target: Target) -> list[Trial]:
         """The graphs to compile. Trials that need no compiler are answered here."""
-        scope = target.narrow(self._config.scope)
+        devices = {TargetName.parse(name).device_type for name in request.steering}
+        scope = target.narrow(replace(self._config.scope, devices=tuple(sorted(devices))))
         knowledge = None if self._config.blind else request.knowledge
         guide = Guide(scope, knowledge, request.steering)
         graphs = []
         for trial in request.trials:
             self._marker.move(trial.number, Stage.GENERATE)
-            program = realise(trial.order, scope, guide, screen=request.fuzzing)
-            if program is None:
+            graph: Trial | None = None
+            for order in trial.order.redraws(DRAWS_FOR_DEVICE):
+                program = realise(order, scope, guide, screen=request.fuzzing)
+                graph = (
+                    None
+                    if program is None
+                    else Trial(
+                        trial.number, order.seed, program, target, request, guide, order.verbatim
+                    )
+                )
+                if not graph or order.verbatim or graph.suits_device():
+                    break
+            if graph is None:
                 self._connection.send(Outcome(trial.number))
-                continue
-            graph = Trial(trial.number, trial.order.seed, program, target, request, guide)
-            if trial.death:
+            elif trial.death:
                 self._connection.send(graph.write_up(trial.death))
             elif request.want is Want.TENSORS:
                 self._connection.send(Outcome(trial.number, tensors=graph.tensors()))
@@ -189,7 +202,7 @@ class _Executor:
             if key not in self._kept:
                 try:
                     unit = graph.unit(self._marker, options)
-                    with _lowering_limit():
+                    with _lowering_limit(), runnable.grad_mode(graph.program):
                         self._kept[key] = target.lower(unit)
                 except (CompileFailure, Unsupported) as failure:
                     failure.__cause__ = failure.__context__ = None  # they hold whole graphs

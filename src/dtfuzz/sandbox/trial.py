@@ -7,6 +7,7 @@ import signal
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -22,10 +23,12 @@ from dtfuzz.generate.parts import parts
 from dtfuzz.inputs import runnable, values
 from dtfuzz.inputs.runnable import Values
 from dtfuzz.kernels.features import features
+from dtfuzz.oracle import exact, exactness
 from dtfuzz.oracle.judge import FILING_SAMPLES, SEARCH_SAMPLES, Ruling
 from dtfuzz.oracle.runs import Runs, rule, run_sets
 from dtfuzz.oracle.tape import Untraceable, record
-from dtfuzz.program.graph import Program
+from dtfuzz.program import edit
+from dtfuzz.program.graph import Genre, Program
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.results import triggers
 from dtfuzz.results.finding import Hit
@@ -43,7 +46,6 @@ from dtfuzz.targets.dynamo import explain
 # seconds if a graph break makes it compile.
 HANG_SECONDS = 6
 MAX_DEADLY_SETS = 16
-THREADED_ELEMENTS = 8192  # Inductor threads a loop from 512 elements a thread; test some, not all
 _NOT_ON_DEVICE = "eager cannot run it on this device"
 _PLUMBING = {"_to_copy", "copy", "clone", "ones", "zeros", "zeros_like", "empty", "empty_like"}
 
@@ -56,6 +58,7 @@ class Trial:
     target: Target
     request: Request
     guide: Guide
+    verbatim: bool = False
     lowered: Lowered | None = None
     failure: CompileFailure | Unsupported | None = None
     code: frozenset[str] = frozenset()
@@ -64,25 +67,32 @@ class Trial:
     _started: float = field(default_factory=time.process_time, init=False)
     _tensors: triggers.Tensors | None = field(default=None, init=False)
 
+    def suits_device(self) -> bool:
+        """False if eager runs the program on the CPU only."""
+        try:
+            return self.target.device == "cpu" or bool(self._example)
+        except Unsupported:
+            return bool(registry.trouble_with(self.target.device))  # which is then written up
+
     def unit(self, marker: Marker, options: Mapping[str, Any]) -> Unit:
         program, device = self.program, self.target.device
-        options = dict(options)
-        if program.emulate_casts:
-            options["emulate_precision_casts"] = True
-        if device == "cpu" and any(t.numel >= THREADED_ELEMENTS for t in program.tensors):
-            options.setdefault("cpp.threads", 2)
         marker.move(self.number, Stage.EAGER)
-        example = program if device == "cpu" else self._safe_example()
-        if program.has_earlier_call and not graphs.eager_accepts(program):
-            raise Unsupported("eager refuses one of its two calls")
+        if missing := runnable.missing_op(program):
+            raise Unsupported(
+                f"no op is called {missing}: pass the file that defines it as --setup"
+            )
+        calls = runnable.calls(self._example, device)
         marker.move(self.number, Stage.LOWER)
-        fn = runnable.load(program, device)
-        return Unit(fn, runnable.calls(example, device), program.dynamic, options, program)
+        fn, options = runnable.load(program, device), program.options | dict(options)
+        arguments = [call[: len(program.arguments)] for call in calls]
+        return Unit(fn, arguments, program.dynamic, options, program, program.fullgraph)
 
     def run(self, marker: Marker, emulates_casts: bool) -> Outcome:
         marker.move(self.number, Stage.EAGER)
         self._started = time.process_time()
         sets = self._input_sets()
+        if isinstance(self.failure, Unsupported) and self.program.genre is not Genre.OPS:
+            return self._outcome(Ruling(explain(self.failure)), sets, 0)
         subject = self._subject(sets, self.target.device)
         numbers = [n for n in range(len(sets)) if n not in self._deadly]
 
@@ -92,7 +102,7 @@ class Trial:
             yield
             self._wait_if_cautious()
 
-        if self.target.device != "cpu":
+        if self.target.device != "cpu" and self.program.genre is Genre.OPS:
             numbers = screening.accepted(self.program, self._subject(sets, "cpu"), numbers)
         eager = run_sets(subject.fn, subject, numbers, noting)
         if self.target.device != "cpu":
@@ -105,17 +115,25 @@ class Trial:
         except (CompileFailure, Unsupported) as failure:
             # A program that eager refuses may be refused at compile time too.
             judgement = explain(failure) if eager.results else Judgement(Verdict.MATCH)
-            found = tuple((n, judgement) for n in list(eager.results)[:1] if judgement.is_bug)
-            return self._outcome(Ruling(judgement, found), sets, 0)
+            shown = len(sets) - 1 if self._is_exact else min(eager.results, default=0)
+            return self._outcome(
+                Ruling(judgement, ((shown, judgement),) if judgement.is_bug else ()), sets, 0
+            )
         compiled = Runs({}, {})
         if compiled_fn is not None:
-            compiled = run_sets(compiled_fn, subject, numbers, lambda n: self._watched(marker, n))
+            compiled_fn = runnable.caller(self.program, compiled_fn)
+            compiled = run_sets(compiled_fn, subject, numbers, partial(self._watched, marker))
         marker.move(self.number, Stage.JUDGE)
-        samples = SEARCH_SAMPLES if self.target.fast else FILING_SAMPLES
-        emulates_casts |= self.program.emulate_casts
-        ruling = rule(
-            subject, eager, compiled, explain, emulates_casts=emulates_casts, samples=samples
-        )
+        if self._is_exact and compiled_fn is not None:
+            ruling = exact.rule(
+                subject, compiled_fn, eager, compiled, explain, self.request.fuzzing
+            )
+        else:
+            samples = SEARCH_SAMPLES if self.target.fast else FILING_SAMPLES
+            emulates_casts |= self.program.emulate_casts
+            ruling = rule(
+                subject, eager, compiled, explain, emulates_casts=emulates_casts, samples=samples
+            )
         return self._outcome(ruling, sets, len(compiled.results) + len(compiled.errors))
 
     def give_up_set(self, input_set: int) -> bool:
@@ -137,7 +155,12 @@ class Trial:
             return Outcome(self.number, replace(result, order=self.number))
         what = "the compiler" if stage is Stage.LOWER and not death.poison else "compiled code"
         judgement = bug(Kind.TIMEOUT if hung else Kind.CRASH, f"{what} {how}")
-        sets = self._input_sets() if n else [values.own_set(self.program)]
+        sets = (
+            self._input_sets()
+            if n or self.program.genre is not Genre.OPS
+            else [values.own_set(self.program)]
+        )
+        n = len(sets) - 1 if self._is_exact and stage is Stage.LOWER else n
         subject = self._subject(sets, "cpu")
         if not run_sets(subject.fn, subject, [n]).results:
             return self._outcome(Ruling(unjudged("eager refuses what kills the compiled")), sets, n)
@@ -163,17 +186,32 @@ class Trial:
     def _target_name(self) -> str:
         return str(self.target.name.kind)
 
-    def _safe_example(self) -> Program:
-        """The program with values that cannot poison a GPU's context, since compiling runs it."""
-        example = self.program
-        if not graphs.eager_accepts(example):
+    @property
+    def _is_exact(self) -> bool:
+        """Its input sets are then its calls, in order."""
+        return self.program.genre is Genre.MEMORY
+
+    @cached_property
+    def _example(self) -> Program:
+        """What to compile it on. That runs it, so the values must not poison a GPU's context."""
+        example, device = self.program, self.target.device
+        if self._is_exact:
+            is_drawn = self.request.fuzzing and not self.verbatim  # and so certified already
+            if not is_drawn and (objection := exactness.objection(example)):
+                raise Unsupported(f"it has no single right answer: {objection}")
+        elif example.genre is not Genre.OPS:
+            if not graphs.eager_accepts(example, as_it_is=True):
+                raise Unsupported("eager refuses it on the CPU")
+        elif (example.earlier or device != "cpu") and not graphs.eager_accepts(example):
             raise Unsupported("eager refuses it on the CPU")
-        on_cpu = self._subject([values.own_set(example)], "cpu")
-        if example.has_earlier_call or not screening.accepted(example, on_cpu, [0]):
-            example = graphs.with_plain_values(example)
-        subject = self._subject([values.own_set(example)], self.target.device)
-        eager = run_sets(subject.fn, subject, [0])
-        if registry.trouble_with(self.target.device) or not eager.results:
+        elif device != "cpu":
+            on_cpu = self._subject([values.own_set(example)], "cpu")
+            if example.earlier or not screening.accepted(example, on_cpu, [0]):
+                example = graphs.with_plain_values(example)
+        if device != "cpu" and (
+            not graphs.eager_accepts(example, device, as_it_is=True)
+            or registry.trouble_with(device)
+        ):
             raise Unsupported(_NOT_ON_DEVICE)
         return example
 
@@ -199,6 +237,8 @@ class Trial:
             registry.require_device(self.target.device)
 
     def _input_sets(self) -> list[Values]:
+        if self.program.genre is not Genre.OPS:
+            return [{}] * (len(self.program.calls) if self._is_exact else 1)
         if not self.request.fuzzing:
             return [values.own_set(self.program)]
         types = triggers.types_of(self.tensors())
@@ -206,15 +246,19 @@ class Trial:
         return values.input_sets(self.program, self.seed, avoid)
 
     def _subject(self, sets: list[Values], device: str) -> Subject:
-        inputs = self.program.arguments
+        program = self.program
+        fn = runnable.caller(program, runnable.load(program, device))
+        if self._is_exact:
+            calls = [replace(program, inputs=call, earlier=()) for call in program.calls]
+            return Subject(fn, lambda n: runnable.arguments(calls[n], device))
         if device != "cpu":
             # One transfer for each input: every wait on a shared GPU costs a turn of its time.
             movable = [t.name for t in self.program.tensors if t.name in sets[0] and not t.on_cpu]
             moved = {name: torch.stack([s[name] for s in sets]).to(device) for name in movable}
             sets = [{**s, **{name: moved[name][n] for name in movable}} for n, s in enumerate(sets)]
         return Subject(
-            runnable.load(self.program, device),
-            lambda n: runnable.arguments(inputs, device, sets[n]),
+            fn,
+            lambda n: runnable.arguments(self.program, device, sets[n]),
             self.program.random_incoming_grad,
         )
 
@@ -228,7 +272,8 @@ class Trial:
         result = replace(result, hits=hits, order=self.number)
         if self.request.fuzzing:
             spent = self.cpu_seconds + time.process_time() - self._started
-            tried = cells(self.program, triggers.types_of(self.tensors()))
+            is_chain = self.program.genre is Genre.OPS  # only those try an op on many values
+            tried = cells(self.program, triggers.types_of(self.tensors()) if is_chain else {})
             reached = Features(self.code, features(kernels), tried)
             return Outcome(self.number, replace(result, features=reached, cpu_seconds=spent))
         if not hits:
@@ -237,13 +282,19 @@ class Trial:
 
     def _hit(self, sets: list[Values], n: int, judgement: Judgement) -> Hit:
         program = runnable.with_values(self.program, sets[n])
-        knowledge, failure = self.request.knowledge, Failure(program, judgement, _tensors(program))
+        if self._is_exact and n < len(program.earlier):
+            # It is the last call that counts, so the one that went wrong is made again.
+            program = edit.with_calls(program, [*program.calls, program.calls[n]])
+        tensors = _tensors(program) if program.genre is Genre.OPS else {}
+        knowledge, failure = self.request.knowledge, Failure(program, judgement, tensors)
         familiar = bool(knowledge and known_in(self._target_name, knowledge, failure))
-        return Hit(self._target_name, program, judgement, familiar, own_values=n == 0)
+        return Hit(
+            self._target_name, program, judgement, familiar, own_values=n == 0 or self._is_exact
+        )
 
     def _aten_ops(self, sets: list[Values]) -> tuple[str, ...]:
         try:
-            steps = record(self._subject(sets, "cpu"), 0).steps
+            steps = record(self._subject(sets, "cpu"), len(sets) - 1).steps
         except (Untraceable, RuntimeError, IndexError, ValueError, TypeError, ArithmeticError):
             return ()
         return tuple(dict.fromkeys(s.kernel_name for s in steps if s.name not in _PLUMBING))

@@ -17,7 +17,7 @@ import torch
 import torch._inductor
 
 from dtfuzz.program.graph import Mode
-from dtfuzz.program.scope import Scope
+from dtfuzz.program.scope import Scope, only_ops
 from dtfuzz.results.target import TargetName
 from dtfuzz.targets import aoti_library, aoti_source
 from dtfuzz.targets.aoti_export import Export, call_key, export_calls
@@ -53,7 +53,10 @@ class AotiTarget(Target):
     def narrow(self, scope: Scope) -> Scope:
         modes = tuple(mode for mode in scope.modes if mode is not Mode.BACKWARD)
         return replace(
-            narrow_to_device(scope, self.name.device_type), modes=modes, favours_constants=True
+            narrow_to_device(scope, self.name.device_type),
+            modes=modes,
+            favours_constants=True,
+            genres=only_ops(scope),
         )
 
     def lower(self, unit: Unit) -> Lowered:

@@ -40,9 +40,10 @@ class Unit:
 
     fn: Function
     calls: Sequence[tuple[Any, ...]]  # arguments, one tuple per distinct call; may be mutated
-    dynamic: bool = False
+    dynamic: bool | None = False
     options: Mapping[str, Any] = field(default_factory=dict)  # Inductor settings
     program: Program | None = None  # when the function was rendered from one
+    fullgraph: bool = False
 
 
 @dataclass(frozen=True)

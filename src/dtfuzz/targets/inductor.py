@@ -46,10 +46,20 @@ class InductorTarget(Target):
         return narrow_to_device(scope, self.name.device_type)
 
     def lower(self, unit: Unit) -> Lowered:
-        compiled = torch.compile(unit.fn, dynamic=unit.dynamic, options=dict(unit.options) or None)
+        options = dict(unit.options) or None
+        compiled = torch.compile(
+            unit.fn, dynamic=unit.dynamic, fullgraph=unit.fullgraph, options=options
+        )
         sources: list[str] = []
         deferred: list[cpp_batch.Kernel] = []
-        with self._intercepting(sources, deferred):
+        # AOTAutograd's cache is no Inductor setting, but holds Inductor's graphs.
+        cached = bool(unit.options.get("fx_graph_cache"))
+        caching = (
+            torch._functorch.config.patch(enable_autograd_cache=True)
+            if cached
+            else contextlib.nullcontext()
+        )
+        with self._intercepting(sources, deferred), caching:
             prime(compiled, unit)
         self._waiting += deferred
 

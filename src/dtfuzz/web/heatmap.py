@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dtfuzz.ops import CATALOGUE, FAMILIES
-from dtfuzz.program.dtypes import DType
+from dtfuzz.program.dtypes import ARITHMETIC
 from dtfuzz.store.progress import Cell
 
 SHADES = 4  # as in the style sheet
@@ -31,7 +31,7 @@ def tables(cells: Sequence[Cell]) -> dict[str, dict[str, list[Square]]]:
 
     families = FAMILIES | {_RETIRED: tuple(sorted({cell.op for cell in cells} - set(CATALOGUE)))}
     return {
-        family: {op: [square(op, dtype) for dtype in DType] for op in ops}
+        family: {op: [square(op, dtype) for dtype in ARITHMETIC] for op in ops}
         for family, ops in families.items()
         if ops
     }

@@ -1,0 +1,187 @@
+"""Build a long program statement by statement, running each of its calls in eager as it grows.
+
+A *move* is a small function that asks the composer for values and adds a few statements. It need
+not know when it is valid: if eager refuses a statement in any call, the whole move is undone.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from dtfuzz.generate.choices import Choices
+from dtfuzz.inputs import runnable
+from dtfuzz.inputs.dtypes import DTYPES
+from dtfuzz.ops import op_of
+from dtfuzz.program import edit
+from dtfuzz.program.dtypes import DType
+from dtfuzz.program.graph import (
+    ELLIPSIS,
+    Form,
+    Group,
+    Input,
+    Literal,
+    Node,
+    Operand,
+    Program,
+    Ref,
+    Role,
+    Shape,
+    Span,
+    Symbol,
+    Tensor,
+)
+from dtfuzz.program.scope import Scope
+
+MAX_RANK = 5
+
+
+class Refused(Exception):
+    """The move in hand does not fit this program."""
+
+
+@dataclass(frozen=True)
+class Value:
+    """A name in the program. For a tensor, `shapes` has its shape in each call."""
+
+    name: str
+    dtype: DType | None = None
+    shapes: tuple[Shape, ...] = ()
+
+    @property
+    def shape(self) -> Shape:
+        return self.shapes[-1]
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def sizes(self, dim: int) -> tuple[int, ...]:
+        return tuple(shape[dim] for shape in self.shapes)
+
+
+class Composer:
+    def __init__(
+        self,
+        choices: Choices,
+        scope: Scope,
+        header: Program,
+        calls: int,
+        room: int,
+        guard: Callable[[], AbstractContextManager[object]] = nullcontext,
+    ) -> None:
+        """`header` is an empty program that gives the modes, and `room` the most elements that a
+        result may have. Each statement runs inside `guard`, which may refuse it too."""
+        self.choices, self.scope, self.header = choices, scope, header
+        self.nodes: list[Node] = []
+        self.values: list[Value] = []  # every tensor that a statement may use, oldest first
+        self._inputs: list[list[Input]] = [[] for _ in range(calls)]
+        self._live: list[dict[str, Any]] = [{} for _ in range(calls)]
+        self._room, self._guard = room, guard
+        self._serial = itertools.count()
+        self._has_written = False
+
+    @property
+    def calls(self) -> int:
+        return len(self._inputs)
+
+    def program(self, outputs: Sequence[Value]) -> Program:
+        names = tuple(dict.fromkeys(value.name for value in outputs))
+        whole = replace(self.header, nodes=tuple(self.nodes), outputs=names)
+        return edit.tidy(edit.with_calls(whole, list(map(tuple, self._inputs))))
+
+    def held(self, value: Value) -> list[Any]:
+        """What eager has under this name now, in each call."""
+        return [live[value.name] for live in self._live]
+
+    def attempt(self, move: Callable[[], object]) -> bool:
+        """Make the move, or leave no trace of it."""
+        nodes, values, inputs = len(self.nodes), len(self.values), len(self._inputs[0])
+        self._has_written = False
+        try:
+            move()
+        except (Refused, IndexError, ValueError):  # the last two: nothing to choose from
+            del self.nodes[nodes:], self.values[values:]
+            for call in self._inputs:
+                del call[inputs:]
+            if self._has_written:
+                self._replay()
+            return False
+        return True
+
+    def declare(self, variants: Sequence[Input], usable: bool = True) -> Value:
+        """A new input, given as it is in each call. Later moves see only a `usable` one."""
+        name = f"x{next(self._serial)}"
+        if any(isinstance(item, Tensor) and item.numel > self._room for item in variants):
+            raise Refused
+        for inputs, live, item in zip(self._inputs, self._live, variants, strict=True):
+            inputs.append(replace(item, name=name))
+            live |= runnable.make(inputs[-1:], "cpu", bases=live)
+        is_storage = isinstance(variants[-1], Tensor) and variants[-1].role is Role.STORAGE
+        return self._value(name, usable and not is_storage)
+
+    def call(self, op: str, *args: object, form: Form = Form.PLAIN, usable: bool = True) -> Value:
+        """Add a statement with one result. Python values, lists and slices become operands."""
+        name = f"t{next(self._serial)}"
+        self._add(Node(name, op, tuple(map(_operand, args)), form))
+        return self._value(name, usable)
+
+    def unpack(self, op: str, *args: object, count: int) -> list[Value]:
+        """Add a statement with `count` results."""
+        name, *parts = (f"t{next(self._serial)}" for _ in range(count + 1))
+        self._add(Node(name, op, tuple(map(_operand, args)), parts=tuple(parts)))
+        return [self._value(part) for part in parts]
+
+    def do(self, op: str, *args: object, form: Form = Form.PLAIN, no_grad: bool = False) -> None:
+        """Add a statement for its effect."""
+        name = f"t{next(self._serial)}"
+        self._add(Node(name, op, tuple(map(_operand, args)), form, (), no_grad=no_grad))
+
+    def _add(self, node: Node) -> None:
+        if not self.scope.allows(node.op):
+            raise Refused
+        if node.form is not Form.PLAIN or op_of(node.op).assigns:
+            if not self.scope.mutates:
+                raise Refused
+            self._has_written = True
+        try:
+            for live in self._live:
+                with self._guard():
+                    runnable.step(self.header, node, live)
+        except Exception as error:
+            raise Refused from error
+        self.nodes.append(node)
+
+    def _value(self, name: str, usable: bool = True) -> Value:
+        held = [live[name] for live in self._live]
+        if not isinstance(held[-1], torch.Tensor):
+            return Value(name)
+        if any(t.numel() > self._room or t.dim() > MAX_RANK or t.dtype not in DTYPES for t in held):
+            raise Refused
+        value = Value(name, DTYPES[held[-1].dtype], tuple(tuple(t.shape) for t in held))
+        if usable:
+            self.values.append(value)
+        return value
+
+    def _replay(self) -> None:
+        self._live = [runnable.make(inputs, "cpu") for inputs in self._inputs]
+        for live, node in itertools.product(self._live, self.nodes):
+            runnable.step(self.header, node, live)
+
+
+def _operand(arg: Any) -> Operand:
+    match arg:
+        case Value(name):
+            return Ref(name)
+        case list():
+            return Group(tuple(map(_operand, arg)))
+        case slice():
+            return Span(tuple(map(_operand, (arg.start, arg.stop, arg.step))))
+        case Symbol():
+            return arg
+    return ELLIPSIS if arg is ... else Literal(arg)

@@ -1,0 +1,1 @@
+"""Programs of views, writes and reuse, in which every result is exact."""

@@ -1,0 +1,204 @@
+"""Whole `memory` programs: their calls, inputs, statements and outputs."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from dtfuzz.generate import operands
+from dtfuzz.generate.choices import Choices
+from dtfuzz.generate.composer import Composer, Value
+from dtfuzz.generate.memory import moves
+from dtfuzz.generate.memory.operands import recipe
+from dtfuzz.oracle import exactness
+from dtfuzz.program import edit
+from dtfuzz.program.graph import Genre, GradMode, Layout, Mode, Program, Role, Shape, Tensor
+from dtfuzz.program.scope import Scope
+
+MIN_STATEMENTS, MAX_STATEMENTS = 6, 40
+TRIES = 8
+_USUAL_STATEMENTS = 22  # most stay below: a write is the likelier to meet a related read
+_ATTEMPTS_PER_STATEMENT = 5
+_SIZES = {2: 3, 3: 4, 4: 5, 5: 2, 6: 2, 8: 3, 1: 0.7, 9: 1, 16: 1.5, 17: 1, 33: 0.7}
+_RANKS = {1: 3, 2: 6, 3: 2, 4: 0.8}
+# Either side of where strides are padded (1,024), sums cascade (4,096), reductions split (8,192)
+# and mix their order (5 x 2^20).
+_MEDIUM: tuple[Shape, ...] = (
+    (3, 1023),
+    (4, 1025),
+    (1030, 3),
+    (2, 4099),
+    (8191,),
+    (2, 8200),
+    (8200, 2),
+    (130, 67),
+    (2, 9, 33, 17),
+    (40000,),
+)
+_LARGE: tuple[Shape, ...] = ((1100, 1030), (2**20 + 3,), (5200, 1024), (8192, 768), (10**7,))
+_MEDIUM_CHANCE, _LARGE_CHANCE = 0.08, 0.004
+_ROOM = 2**12  # elements in any result of a small program; four times the input in the others
+_BACKWARD_CHANCE, _CALLS_CHANCE, _DYNAMIC_CHANCE = 0.15, 0.14, 0.05  # each doubles the cost
+_MIXED_CHANCE, _SHARED_CHANCE, _STATE_CHANCE = 0.25, 0.08, 0.1
+_ALSO_OUTPUT_CHANCE = 0.12
+
+
+def generate(choices: Choices, scope: Scope, most: int = MAX_STATEMENTS) -> Program | None:
+    """None if the scope seems to allow no such program."""
+    for _ in range(TRIES):
+        shape, backward = _draw_shape(choices), _is_backward(choices, scope)
+        header, calls = _draw_header(choices, scope, backward, math.prod(shape) <= _ROOM)
+        room = max(_ROOM, (4 if shape not in _LARGE else 1) * math.prod(shape))
+        c = Composer(choices, scope, header, calls, room, exactness.watching)
+        if not c.attempt(partial(_declare_inputs, c, shape, backward)):
+            continue
+        longest = choices.pick((_USUAL_STATEMENTS,) * 4 + (MAX_STATEMENTS,))
+        longest = min(most, MIN_STATEMENTS + 2 if shape in _LARGE else longest)
+        program = grown(c, choices.between(min(MIN_STATEMENTS + 2, longest), longest), most)
+        if program and program.backward == backward:
+            return program
+    return None
+
+
+def grown(c: Composer, length: int, most: int = MAX_STATEMENTS) -> Program | None:
+    """Add statements up to about `length`, and choose the outputs."""
+    # Each program favours a few moves, so that rare ones meet each other (swarm testing).
+    weights = {
+        move: weight * c.choices.pick((1, 1, 0.2, 4)) for move, weight in moves.MOVES.items()
+    }
+    required, required_at = c.scope.required, c.choices.below(length)
+    for _ in range(length * _ATTEMPTS_PER_STATEMENT):
+        if required and len(c.nodes) >= required_at:
+            if not c.attempt(lambda: moves.catalogue(c, c.choices.pick(c.scope.required))):
+                continue
+            required = ()
+        if len(c.nodes) >= length:
+            break
+        c.attempt(partial(c.choices.weighted(weights), c))
+    outputs = _outputs(c)
+    if not outputs:
+        return None
+    program = c.program(outputs)
+    has_required = not c.scope.required or not set(program.ops).isdisjoint(c.scope.required)
+    fits = min(MIN_STATEMENTS, most // 2 or 1) <= len(program.nodes) <= most and has_required
+    return program if fits and exactness.objection(program) is None else None
+
+
+def _draw_shape(choices: Choices) -> Shape:
+    if choices.chance(_LARGE_CHANCE):
+        return choices.pick(_LARGE)
+    if choices.chance(_MEDIUM_CHANCE):
+        return choices.pick(_MEDIUM)
+    rank = choices.weighted(_RANKS)
+    outer = tuple(min(choices.weighted(_SIZES), 12 - 2 * rank) for _ in range(rank - 1))
+    return (*outer, outer[-1] if outer and choices.chance(0.3) else choices.weighted(_SIZES))
+
+
+def _is_backward(choices: Choices, scope: Scope) -> bool:
+    can = Mode.BACKWARD in scope.modes and any(dtype.is_float for dtype in scope.dtypes)
+    return can and (Mode.FORWARD not in scope.modes or choices.chance(_BACKWARD_CHANCE))
+
+
+def _draw_header(
+    choices: Choices, scope: Scope, backward: bool, small: bool
+) -> tuple[Program, int]:
+    """An empty program with its modes set, and its number of calls."""
+    header = Program((), (), (), genre=Genre.MEMORY, fullgraph=choices.chance(0.2))
+    if not backward and choices.chance(0.15):
+        header = replace(header, grad_mode=choices.pick((GradMode.NO_GRAD, GradMode.INFERENCE)))
+    if Mode.DYNAMIC not in scope.modes:
+        return header, 1
+    if small and choices.chance(_CALLS_CHANCE):
+        cached = (("fx_graph_cache", True),) if choices.chance(0.3) else ()
+        header = replace(header, dynamic=choices.pick((None, None, True)), settings=cached)
+        return header, choices.pick((2, 2, 2, 3, 3, 4, 5))
+    only_dynamic = {Mode.FORWARD, Mode.BACKWARD}.isdisjoint(scope.modes)
+    return replace(header, dynamic=only_dynamic or choices.chance(_DYNAMIC_CHANCE)), 1
+
+
+def _declare_inputs(c: Composer, shape: Shape, backward: bool) -> None:
+    choices, dtypes = c.choices, c.scope.dtypes
+    if shape in _LARGE:
+        dtypes = tuple(dtype for dtype in dtypes if dtype.bits <= 32)
+    dtype = operands.draw_dtype(choices, dtypes, backward)
+    shapes = [_other_sizes(choices, shape) for _ in range(c.calls - 1)] + [shape]
+    marked = (
+        (choices.below(len(shape)),) if c.header.dynamic is None and choices.chance(0.25) else ()
+    )
+    count = choices.pick((1, 2, 2, 3))
+    # Whether inputs overlap may differ from call to call, which only a guard can notice.
+    shares = count > 1 and not backward and choices.chance(_SHARED_CHANCE * min(c.calls, 2))
+    sharing = [shares and (c.calls == 1 or choices.chance(0.6)) for _ in shapes]
+    pools = [
+        Tensor("", dtype, (2 * math.prod(s) + 1,), role=Role.STORAGE, recipe=recipe(c, dtype))
+        for s in shapes
+    ]
+    pool = c.declare(pools).name if shares else None
+    for n in range(count):
+        own = operands.draw_dtype(choices, dtypes) if n and choices.chance(_MIXED_CHANCE) else dtype
+        layout = operands.draw_layout(choices, shape)
+        variants: list[Tensor] = []
+        for sizes, is_shared in zip(shapes, sharing, strict=True):
+            if variants and choices.chance(0.1):
+                layout = operands.draw_layout(choices, shape)
+            if variants and choices.chance(0.05):
+                own = operands.draw_dtype(choices, dtypes, own.is_float)
+            learns = backward and own.is_float and (not n or choices.chance(0.5))
+            item = Tensor("", own, sizes, (), layout, requires_grad=learns, dynamic_dims=marked)
+            item = replace(item, recipe=recipe(c, own))
+            variants.append(
+                _window_on(choices, replace(item, dtype=dtype), pool) if is_shared else item
+            )
+        if n and c.calls == 1 and not shares and choices.chance(_STATE_CHANCE):
+            role = Role.PARAMETER if variants[0].requires_grad else Role.BUFFER
+            variants = [replace(variants[0], role=role)]
+        c.declare(variants)
+
+
+def _other_sizes(choices: Choices, shape: Shape) -> Shape:
+    """Equal sizes stay equal, mostly: the compiler may assume so, and must guard it."""
+
+    def other(size: int) -> int:
+        return choices.pick((size, size, size + 1, size + 2, 2 * size, size + 1, 1, size + 8, 0))
+
+    new = {size: other(size) for size in shape}
+    return tuple(other(size) if choices.chance(0.1) else new[size] for size in shape)
+
+
+def _window_on(choices: Choices, item: Tensor, pool: str | None) -> Tensor:
+    stride = torch.empty(item.shape, device="meta").stride()
+    offset = choices.pick((0, 1, item.numel, item.numel // 2, stride[0] if item.numel else 0))
+    return replace(
+        item, layout=Layout.CONTIGUOUS, recipe=None, alias_of=pool, stride=stride, offset=offset
+    )
+
+
+def _outputs(c: Composer) -> list[Value]:
+    """What nothing has read, and a few others: views and inputs among them."""
+    read = {n for node in c.nodes for n in node.refs if n != edit.written(node)}
+    made = {name for node in c.nodes for name in node.results}
+    unread = [v for v in c.values if v.name in made - read and not c.choices.chance(0.1)]
+    others = [
+        v for v in c.values if c.choices.chance(_ALSO_OUTPUT_CHANCE / (1 if v.name in made else 4))
+    ]
+    outputs = []
+    for value in dict.fromkeys([*unread, *others]):
+        if not c.held(value)[-1].requires_grad:
+            outputs.append(value)
+        elif _differentiates(c, value):
+            weighed = c.choices.chance(0.7) and c.attempt(partial(moves.weigh, c, value))
+            outputs.append(c.values[-1] if weighed else value)
+    return outputs
+
+
+def _differentiates(c: Composer, value: Value) -> bool:
+    """Not if a write has since spoilt what its backward pass needs."""
+    try:
+        for tensor in c.held(value):
+            tensor.backward(torch.ones_like(tensor), retain_graph=True)
+    except RuntimeError:
+        return False
+    return True

@@ -1,0 +1,325 @@
+"""Shrink a long program: one with views and writes, a model block, or a captured function.
+
+Each pass is a function that proposes edits. All of a pass's edits are tried in one batch, then
+together those that kept the failure, and the passes repeat until none helps. An edit may well make
+nonsense: the sandbox refuses a candidate that eager refuses or that has no single right answer,
+before any compilation, so a reduction cannot slide into undefined behaviour.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from functools import partial, reduce
+
+from dtfuzz.ops import op_of
+from dtfuzz.program import edit
+from dtfuzz.program.dtypes import DType
+from dtfuzz.program.graph import (
+    Domain,
+    Form,
+    Genre,
+    GradMode,
+    Group,
+    Layout,
+    Literal,
+    Node,
+    Operand,
+    Program,
+    Ref,
+    Role,
+    Scalar,
+    Span,
+    Tensor,
+)
+from dtfuzz.reduce import simplify, structure
+from dtfuzz.reduce.failure import Failure
+from dtfuzz.reduce.search import Same, Search
+from dtfuzz.reduce.simplify import Edit
+from dtfuzz.results.triggers import Tensors
+from dtfuzz.results.verdict import Kind, Part
+
+Pass = Callable[[Failure], Iterator[Edit]]
+MAX_ROUNDS = 3  # over all passes; the third seldom finds anything
+MAX_REPEATS = 24  # of one pass: enough to halve any size down to 2
+_CHUNKS = 4  # at the coarsest level; halves of a tangled program hardly ever fail alone
+_NEAR = 3  # sizes this close to each other are probably one size and slices of it
+_PLAINEST = ("add", "add_operator", "clone")
+_LISTED = 7  # a prime, so that the values repeat out of step with the rows
+
+
+def shrink(failure: Failure, same: Same) -> Search[Failure]:
+    current = yield from _apply(failure, _leaps, same)
+    size = math.ceil(len(current.program.nodes) / _CHUNKS)
+    while size > 1:
+        current = yield from _apply(current, partial(_chunks, size), same)
+        size = min(size // 2, math.ceil(len(current.program.nodes) / _CHUNKS))
+    if current.judgement.kind is Kind.TIMEOUT:
+        return current  # each further candidate would cost a time limit
+    for _ in range(MAX_ROUNDS):
+        start = current
+        for propose in (_statements, _circumstances, _operands, _sizes):
+            for _ in range(MAX_REPEATS):
+                before, current = current, (yield from _apply(current, propose, same))
+                if current is before or propose in (_circumstances, _operands):
+                    break
+        if len(current.program.nodes) == len(start.program.nodes) and start is not failure:
+            break
+    return (yield from _apply(current, _values, same))
+
+
+def complexity(program: Program) -> tuple[int, ...]:
+    """What "simpler" means here."""
+    tensors = [t for call in program.calls for t in call if isinstance(t, Tensor)]
+    modes = (program.dynamic is not False, program.autocast, program.emulate_casts)
+    flags = (*modes, program.fullgraph, program.grad_mode is not GradMode.ENABLED)
+    oddities = (
+        (t.requires_grad, t.alias_of, t.dynamic_dims, t.layout is not Layout.CONTIGUOUS)
+        for t in tensors
+    )
+    return (
+        len(program.nodes),
+        len(program.earlier),
+        len(program.outputs),
+        len(program.settings) + sum(map(bool, flags)) + sum(map(len, program.earlier)),
+        sum(map(bool, (flag for each in oddities for flag in each))) + len(program.captured),
+        sum(node.op not in _PLAINEST for node in program.nodes),
+        sum(len(node.refs) + (node.op != "clone") for node in program.nodes),
+        len(program.inputs),
+        sum(tensor.dtype is not DType.FP32 for tensor in tensors),
+        sum(tensor.numel + len(tensor.shape) for tensor in tensors),
+        sum(tensor.recipe is not None or len(tensor.values) > _LISTED for tensor in tensors),
+    )
+
+
+def _apply(current: Failure, propose: Pass, same: Same) -> Search[Failure]:
+    start, bar = current.program, complexity(current.program)
+
+    def tried(groups: list[list[Edit]]) -> Search[list[tuple[list[Edit], Failure]]]:
+        made = ((g, edit.prune(reduce(lambda p, change: change(p), g, start))) for g in groups)
+        usable = [(g, p) for g, p in made if _is_whole(p) and complexity(p) < bar]
+        outcomes = yield [edit.tidy(program, keep_order=True) for _, program in usable]
+        return [(g, f) for (g, _), f in zip(usable, outcomes, strict=True) if f and same(f)]
+
+    kept = yield from tried([[change] for change in propose(current)])
+    kept.sort(key=lambda item: complexity(item[1].program))
+    edits = [change for (change,), _ in kept]
+    if len(edits) > 1:
+        counts = {len(edits), max(2, len(edits) // 2), 2}
+        kept += yield from tried([edits[:count] for count in sorted(counts)])
+    return min((f for _, f in kept), key=lambda f: complexity(f.program), default=current)
+
+
+def _is_whole(program: Program) -> bool:
+    defined = {item.name for item in (*program.arguments, *program.captured)}
+    for node in program.nodes:
+        if not defined.issuperset(node.refs):
+            return False
+        defined.update(node.results)
+    has_tensor = any(tensor.role is not Role.STORAGE for tensor in program.tensors)
+    return bool(program.nodes) and has_tensor and defined.issuperset(program.outputs)
+
+
+# Fewer statements
+
+
+def _leaps(failure: Failure) -> Iterator[Edit]:
+    """What usually works, and makes every later candidate cheaper."""
+    program, evidence = failure.program, failure.judgement.evidence
+    if evidence:
+        keys = [(evidence.part, evidence.position), evidence.partner]
+        shown = [n for n, _ in enumerate(program.outputs) if (Part.OUTPUT, n) in keys]
+        yield partial(_with, outputs=tuple(program.outputs[n] for n in shown))
+    yield partial(_with, earlier=(), dynamic=False)
+    yield simplify.forward_only
+
+
+def _chunks(size: int, failure: Failure) -> Iterator[Edit]:
+    names = [node.name for node in failure.program.nodes]
+    for start in range(0, len(names), size):
+        yield partial(_without, names[start : start + size], failure.tensors)
+
+
+def _statements(failure: Failure) -> Iterator[Edit]:
+    program = failure.program
+    yield from _chunks(1, failure)
+    for name in program.outputs:
+        yield lambda p, name=name: replace(p, outputs=tuple(o for o in p.outputs if o != name))  # type: ignore[misc]
+    for node in (node for node in program.nodes if not edit.written(node)):
+        for result in node.results:
+            for operand in list(dict.fromkeys(node.refs))[:2]:
+                if operand in failure.tensors:
+                    yield partial(edit.substitute, operands={result: Ref(operand)})
+
+
+def _without(names: Collection[str], tensors: Tensors, program: Program) -> Program:
+    """A tensor that is still read becomes an input, and what fed an output is returned instead."""
+    nodes: list[Node] = []
+    lost: set[str] = set()  # results that nothing can stand in for
+    outputs = list(program.outputs)
+    for node in program.nodes:
+        if node.name not in names and lost.isdisjoint(node.refs):
+            nodes.append(node)
+            continue
+        lost |= set(node.results) - tensors.keys()
+        if not set(node.results).isdisjoint(outputs):
+            outputs += [name for name in node.refs if name in tensors]
+    made = {name for node in nodes for name in node.results}
+    gone = {name for node in program.nodes for name in node.results} - made
+    needed = dict.fromkeys(name for node in nodes for name in node.refs if name in gone)
+    kept = (o for o in outputs if o in made or (o in program.outputs and o not in gone))
+    program = structure.with_stand_ins(program, [tensors[name] for name in needed])
+    return replace(program, nodes=tuple(nodes), outputs=tuple(dict.fromkeys(kept)))
+
+
+# Plainer circumstances and operands
+
+
+def _circumstances(failure: Failure) -> Iterator[Edit]:
+    program = failure.program
+    for n, call in enumerate(program.earlier):
+        yield lambda p, call=call: replace(p, earlier=tuple(c for c in p.earlier if c != call))  # type: ignore[misc]
+        for item in call:
+            yield partial(_as_in_last_call, n, item.name)
+    for key, _ in program.settings:
+        yield lambda p, key=key: replace(p, settings=tuple(s for s in p.settings if s[0] != key))  # type: ignore[misc]
+    yield partial(_with, dynamic=False)
+    yield partial(_with, fullgraph=False)
+    yield partial(_with, grad_mode=GradMode.ENABLED)
+    yield partial(_with, autocast=None)
+    yield partial(_with, emulate_casts=False)
+    yield simplify.forward_only
+    yield simplify.literal_scalars
+    plain = {"layout": Layout.CONTIGUOUS, "dynamic_dims": (), "requires_grad": False}
+    for tensor in (t for t in program.tensors if t.role is not Role.STORAGE):
+        for field, value in (plain | {"role": Role.ARGUMENT}).items():
+            yield partial(_on_tensor, tensor.name, **{field: value})
+        values = tuple(map(tensor.dtype.fit, range(1, _LISTED + 1)))
+        if tensor.alias_of:
+            yield partial(
+                _on_tensor, tensor.name, alias_of=None, stride=None, offset=0, values=values
+            )
+    yield partial(simplify.retype, dict.fromkeys(set(DType) - {DType.BOOL}, DType.FP32))
+    yield partial(simplify.retype, {dtype: DType.FP32 for dtype in DType if dtype.is_float})
+
+
+def _operands(failure: Failure) -> Iterator[Edit]:
+    """Where any write or any computation will do, it is always the same one."""
+    for node in failure.program.nodes:
+        lead = next((Ref(name) for name in node.refs if name in failure.tensors), None)
+        if target := edit.written(node):
+            bump = (Ref(target), Literal(1))
+            yield partial(
+                _replaced,
+                Node(node.name, "add", bump, Form.IN_PLACE, node.parts, no_grad=node.no_grad),
+            )
+        elif lead and node.parts is None:
+            yield partial(_replaced, Node(node.name, "clone", (lead,)))
+            yield partial(_replaced, Node(node.name, "add_operator", (lead, Literal(1))))
+        for n, arg in enumerate(node.args):
+            if isinstance(arg, Ref) and arg != lead and op_of(node.op).family != "aten":
+                yield partial(edit.with_operand, name=node.name, position=n, operand=Literal(2))
+            for at in range(len(arg.items)) if isinstance(arg, Group) else ():
+                yield partial(_without_item, node.name, at)
+    tensors = failure.program.tensors
+    for n, tensor in enumerate(tensors):
+        for twin in (t for t in tensors[:n] if (t.dtype, t.shape) == (tensor.dtype, tensor.shape)):
+            yield partial(edit.substitute, operands={tensor.name: Ref(twin.name)})
+
+
+def _with(program: Program, **changes: object) -> Program:
+    return replace(program, **changes)  # type: ignore[arg-type]
+
+
+def _on_tensor(name: str, program: Program, /, **changes: object) -> Program:
+    return edit.map_tensors(program, lambda t: replace(t, **changes) if t.name == name else t)  # type: ignore[arg-type]
+
+
+def _as_in_last_call(position: int, name: str, program: Program) -> Program:
+    earlier = (
+        tuple(item for item in call if (n, item.name) != (position, name))
+        for n, call in enumerate(program.earlier)
+    )
+    return replace(program, earlier=tuple(earlier))
+
+
+def _replaced(new: Node, program: Program) -> Program:
+    return replace(program, nodes=tuple(new if n.name == new.name else n for n in program.nodes))
+
+
+def _without_item(name: str, position: int, program: Program) -> Program:
+    """From each of a node's lists, as those of a foreach op go in step."""
+
+    def shorter(arg: Operand) -> Operand:
+        if not isinstance(arg, Group):
+            return arg
+        return Group((*arg.items[:position], *arg.items[position + 1 :]))
+
+    nodes = (
+        replace(n, args=tuple(map(shorter, n.args))) if n.name == name else n for n in program.nodes
+    )
+    return replace(program, nodes=tuple(nodes))
+
+
+# Smaller and plainer data
+
+
+def _sizes(failure: Failure) -> Iterator[Edit]:
+    """Halving shows where a threshold lies; most bugs take the leap to a tiny size at once."""
+    tensors = [t for t in failure.program.tensors if t.role is not Role.STORAGE]
+    for size in sorted({n for tensor in tensors for n in tensor.shape if n > 2}, reverse=True)[:3]:
+        for new in {2, min(4, size - 1), (size + 1) // 2}:
+            yield partial(_resized, {size: new})
+            near = range(max(size - new, size - _NEAR) + 1, size + _NEAR + 1)
+            yield partial(_resized, {n: n - size + new for n in near})
+    rank = max(len(tensor.shape) for tensor in tensors)
+    for dim in range(rank) if rank > 1 else ():
+        yield partial(_without_dim, rank, dim)
+
+
+def _resized(sizes: dict[int, int], program: Program) -> Program:
+    def tensor(t: Tensor) -> Tensor:
+        t = replace(t, shape=tuple(sizes.get(n, n) for n in t.shape))
+        if t.recipe:
+            t = replace(t, recipe=replace(t.recipe, pins=()))
+        if t.domain is not Domain.INDEX or t.limit not in sizes:
+            return t
+        limit = sizes[t.limit]
+        recipe = t.recipe and replace(t.recipe, b=limit - 1)
+        return replace(
+            t, limit=limit, recipe=recipe, values=tuple(v for v in t.values if v < limit)
+        )
+
+    def operand(arg: Operand) -> Operand:
+        match arg:
+            case Group(items) | Span(items):
+                return type(arg)(tuple(map(operand, items)))
+            case Literal(tuple(shape)):
+                return Literal(tuple(sizes.get(n, n) for n in shape))
+            case Literal(int(n)) if abs(n) > _NEAR:
+                return Literal(int(math.copysign(sizes.get(abs(n), abs(n)), n)))
+        return arg
+
+    nodes = tuple(replace(node, args=tuple(map(operand, node.args))) for node in program.nodes)
+    last = {t.name: tensor(t) for t in program.tensors}
+    return replace(program, nodes=nodes, inputs=tuple(last.get(i.name, i) for i in program.inputs))
+
+
+def _without_dim(rank: int, dim: int, program: Program) -> Program:
+    def tensor(t: Tensor) -> Tensor:
+        if len(t.shape) != rank or t.stride or t.layout.min_rank == rank:
+            return t
+        return replace(t, shape=(*t.shape[:dim], *t.shape[dim + 1 :]), dynamic_dims=())
+
+    return edit.map_tensors(program, tensor)
+
+
+def _values(failure: Failure) -> Iterator[Edit]:
+    """A few listed values in place of a recipe. They need no new compilation."""
+    counted = range(1, _LISTED + 1)
+    listed = counted if failure.program.genre is Genre.MEMORY else [n / 4 - 1 for n in counted]
+    for item in failure.program.inputs:
+        if not isinstance(item, Scalar) and item.domain is not Domain.INDEX and not item.alias_of:
+            values = tuple(map(item.dtype.fit, (1, 0, 0) if item.dtype is DType.BOOL else listed))
+            yield partial(_on_tensor, item.name, recipe=None, values=values)
