@@ -9,8 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dtfuzz.oracle.bounds import Args
-from dtfuzz.oracle.tape import map_items
+from dtfuzz.oracle.tape import Args, map_items
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dtfuzz.oracle.tape import Step, map_items
+from dtfuzz.oracle.tape import Args, Step, map_items
 
-Args = dict[str, Any]
 # The size of the terms in each result, from the op, its (finite) arguments and its results.
 Terms = Callable[[Any, Args, list[Tensor]], Any]
 
@@ -49,6 +48,7 @@ class Bound:
     promotes: bool = False  # operands are converted to a common dtype, as in a pointwise op
     rounds_inside: bool = False  # a compiler may store the steps of its formula in 16 bits
     fp32_constants: bool = False  # eager's fp64 kernel has constants that are only as good as fp32
+    on_device: bool = False  # what it saves for its backward pass differs on the CPU
     ceiling: float = math.inf  # the largest partial result, where the accumulator may be fp16
 
 
@@ -159,6 +159,7 @@ def _exponent(op: Any, args: Args, results: list[Tensor]) -> Any:
     return size * size.log().abs().nan_to_num(0, 0, 0)
 
 
+UNBOUNDED = Bound()
 _EXACT = Bound(pointwise=True)
 _BASIC = Bound(BASIC_ULPS, pointwise=True)
 _LIBRARY = Bound(LIBRARY_ULPS, pointwise=True)
@@ -282,30 +283,82 @@ _TABLE: dict[str, Bound] = {
     "linalg_inv_ex _linalg_solve_ex": replace(_STATISTIC, terms=_condition_number),
 }
 BOUNDS = {name: bound for names, bound in _TABLE.items() for name in names.split()}
+_ON_DEVICE = """native_batch_norm cudnn_batch_norm cudnn_batch_norm_backward log_sigmoid_backward
+    _fused_rms_norm _fused_rms_norm_backward"""
+BOUNDS |= {name: replace(BOUNDS[name], on_device=True) for name in _ON_DEVICE.split()}
 
 
-def bound_of(step: Step) -> Bound | None:
-    """None for an op that the table does not hold."""
+@dataclass(frozen=True)
+class Variant:
+    """A use of an op that has another bound than the op's name gives."""
+
+    name: str
+    reason: str
+    applies: Callable[[Step, Bound], object]
+    bound: Callable[[Step, Bound], Bound]
+
+
+def _order(step: Step) -> float:
+    return float(abs(step.args.get("ord") or step.args.get("p") or 2))
+
+
+def _gives_fp16(step: Step) -> bool:
+    return any(out and out.dtype is torch.float16 for out in step.outs)
+
+
+_SCALED_SUM = _of(lambda a, b, alpha: (a + b) * (alpha + 1), "self", "other", "alpha")
+VARIANTS = (
+    Variant(
+        "rounding mode",
+        "A division that rounds to a whole number is exact.",
+        lambda step, _: step.args.get("rounding_mode"),
+        lambda *_: BOUNDS["floor_divide"],
+    ),
+    Variant(
+        "alpha",
+        "With `alpha`, a sum has a product in it, which may be rounded or fused.",
+        lambda step, bound: bound is _BASIC and step.args.get("alpha", 1) != 1,
+        lambda *_: replace(_ARITHMETIC, terms=_SCALED_SUM),
+    ),
+    Variant(
+        "decimals",
+        "Rounding to decimals scales its operand first, which can tip a half either way.",
+        lambda step, _: step.args.get("decimals"),
+        lambda *_: replace(_ARITHMETIC, conditioned=True),
+    ),
+    Variant(
+        "scattered sum",
+        "An accumulating store and a transposed convolution add their terms in any order.",
+        lambda step, _: step.args.get("accumulate") or step.args.get("transposed"),
+        lambda *_: _SCATTERED_SUM,
+    ),
+    Variant(
+        "high order",
+        "The powers in a norm of a high order leave the range sooner than squares.",
+        lambda step, bound: bound is _NORM and 2 < _order(step) < math.inf,
+        lambda step, bound: replace(bound, power=_order(step)),
+    ),
+    Variant(
+        "fp16 partial products",
+        "A scan may keep its partial products in fp16, whose range is small.",
+        lambda step, _: step.name == "cumprod" and _gives_fp16(step),
+        lambda _, bound: replace(bound, terms=partial(_partial_products, held_in=torch.float16)),
+    ),
+    Variant(
+        "fp16 partial sums",
+        "A scan or an atomic add may keep its partial sums in fp16, whose range is small.",
+        lambda step, bound: bound.rounds_inside and bound.accumulates and _gives_fp16(step),
+        lambda _, bound: replace(bound, ceiling=torch.finfo(torch.float16).max),
+    ),
+)
+
+
+def bound_of(step: Step) -> Bound:
     if step.op is None or step.op.namespace != "aten":
-        return None
-    args, bound = step.args, BOUNDS.get(step.name)
-    if args.get("rounding_mode") is not None:
-        return BOUNDS["floor_divide"]
-    if bound is _BASIC and args.get("alpha", 1) != 1:
-        return replace(
-            _ARITHMETIC, terms=_of(lambda a, b, k: (a + b) * (k + 1), "self", "other", "alpha")
-        )
-    if args.get("decimals"):
-        return replace(_ARITHMETIC, conditioned=True)
-    if args.get("accumulate") or args.get("transposed"):
-        bound = _SCATTERED_SUM
-    if step.name in ("max", "min") and "other" in args:
-        return BOUNDS["maximum"]
-    if bound is _NORM and 2 < (order := abs(args.get("ord") or args.get("p") or 2)) < math.inf:
-        return replace(bound, power=order)
-    if bound and any(out and out.dtype is torch.float16 for out in step.outs):
-        if step.name == "cumprod":
-            return replace(bound, terms=partial(_partial_products, held_in=torch.float16))
-        if bound.rounds_inside and bound.accumulates:
-            return replace(bound, ceiling=torch.finfo(torch.float16).max)
+        return UNBOUNDED
+    is_binary = step.name in ("max", "min") and "other" in step.args
+    bound = BOUNDS.get("maximum" if is_binary else step.name, UNBOUNDED)
+    for variant in VARIANTS:
+        if variant.applies(step, bound):
+            bound = variant.bound(step, bound)
     return bound

@@ -12,8 +12,9 @@ from torch.utils._pytree import tree_leaves
 from dtfuzz.capture.observe import Key, Subject
 from dtfuzz.oracle.compare import close
 from dtfuzz.oracle.masks import Mask
+from dtfuzz.oracle.memory import Memory
 from dtfuzz.oracle.plan import plans
-from dtfuzz.oracle.replay import Simulation
+from dtfuzz.oracle.replay import Simulation, cases_of
 from dtfuzz.oracle.rules import Rows, Rules
 from dtfuzz.oracle.tape import Tape, contents
 from dtfuzz.results.verdict import Part
@@ -59,7 +60,9 @@ class Sampling:
 class Sampler:
     def __init__(self, subject: Subject, tape: Tape) -> None:
         self.tape = tape
-        self.plans = plans(tape)
+        self.plans = {plan: cases_of(plan) for plan in plans(tape)}
+        # The steps whose Python scalars can be rounded in a way that eager's are not.
+        self.disputed = [plan for plan in self.plans if len(plan.scalars) > plan.as_eager]
         self.largest = max((length for _, length in tape.storages), default=0) or 1
         self._subject = subject
         self._inputs: dict[int, dict[int, Tensor]] = {}
@@ -107,7 +110,8 @@ class Sampler:
         }
         claimed = {self.tape.results[key]: values for key, values in claims.items()}
         rows = Rows(samples, len(sets))
-        return Simulation(self.tape, self.plans, inputs, rows, rules, claimed, careful)
+        memory = Memory(self.tape, inputs, rows.samples, rows.count)
+        return Simulation(self.plans, memory, rows, rules, claimed, careful)
 
     def _read(self, replay: Simulation, key: Key, sets: int) -> tuple[Tensor, Tensor]:
         window = self.tape.results[key]

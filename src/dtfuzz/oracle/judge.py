@@ -15,8 +15,9 @@ from dtfuzz.oracle import evidence
 from dtfuzz.oracle.compare import close, opposite_zeros
 from dtfuzz.oracle.envelope import Sampler, Sampling, Stacks
 from dtfuzz.oracle.masks import Mask
+from dtfuzz.oracle.plan import Plan
 from dtfuzz.oracle.rules import FIXED_SAMPLES, Rules
-from dtfuzz.oracle.tape import Step, Untraceable, record
+from dtfuzz.oracle.tape import Untraceable, record
 from dtfuzz.results.verdict import Blame, Evidence, Judgement, Kind, Part, Verdict, bug, unjudged
 
 SCREENING_SAMPLES = 12  # clears nearly all legal differences
@@ -194,7 +195,7 @@ class _Comparison:
             key: left & self.eager[key].isfinite() for key, left in unexplained(self.eager).items()
         }
         # Unrounded scalars are so common that they would hide other bugs: look past them first.
-        scalar_steps = [s for s, plan in sampler.plans.items() if len(plan.scalars) > plan.as_eager]
+        scalar_steps = [plan.step for plan in sampler.disputed]
         lenient = replace(rules, free_scalars=frozenset(scalar_steps))
         outlier = self._search(sampler, self.compiled, suspect, lenient, count=True)
         if outlier:
@@ -230,7 +231,7 @@ class _Comparison:
             row = rows[n]
             # Backward formulas can branch on values, so the filing uses this set's own recording.
             own = sampler if sampler.tape.set_specific else self._sampler(row)
-            freed = [s for s, plan in own.plans.items() if len(plan.scalars) > plan.as_eager]
+            freed = [plan.step for plan in own.disputed]
             own_rules = replace(rules, free_scalars=frozenset(freed if rules.free_scalars else ()))
             sampling, left = self._test(
                 own, [row], values, _take(wrong, [n]), own_rules, count=count, filing=True
@@ -286,20 +287,18 @@ class _Comparison:
         judgement = self._finding(outlier, Blame.COMPILED, rules)
         if judgement is None:
             return
-        plans = outlier.sampler.plans
-        steps = [step for step, plan in plans.items() if len(plan.scalars) > plan.as_eager]
 
-        def left_wrong(step: Step) -> int:
-            freed = replace(rules, free_scalars=frozenset([step]))
+        def left_wrong(plan: Plan) -> int:
+            freed = replace(rules, free_scalars=frozenset([plan.step]))
             _, wrong = self._test(
                 outlier.sampler, [outlier.row], self.compiled, outlier.wrong, freed, filing=True
             )
             return sum(int(where.sum()) for where in wrong.values())
 
         # Where either of two scalars would explain it: compilers skip roundings and seldom add any.
-        steps.sort(key=lambda step: not plans[step].disputed_scalar[1])
-        step = steps[0] if len(steps) == 1 else min(steps, key=left_wrong)
-        plan = plans[step]
+        plans = sorted(outlier.sampler.disputed, key=lambda plan: not plan.disputed_scalar[1])
+        plan = plans[0] if len(plans) == 1 else min(plans, key=left_wrong)
+        step = plan.step
         name, rounded = plan.disputed_scalar
         sides = ("eager", "compiled") if rounded else ("compiled", "eager")
         assert plan.dtype is not None

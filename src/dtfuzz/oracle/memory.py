@@ -9,8 +9,9 @@ from torch import Tensor
 
 from dtfuzz.inputs.dtypes import HALVES
 from dtfuzz.oracle.masks import Mask, worst_in_row
+from dtfuzz.oracle.plan import Plan
 from dtfuzz.oracle.rules import per_row
-from dtfuzz.oracle.tape import Step, Tape, Window
+from dtfuzz.oracle.tape import Tape, Window
 
 
 def widened(tensor: Tensor) -> Tensor:
@@ -24,7 +25,7 @@ class Memory:
         self._values = {s: widened(sets).repeat(samples, 1) for s, sets in inputs.items()}
         self._values |= {s: widened(flat).expand(rows, -1) for s, flat in tape.constants.items()}
         self._masks: dict[int, Tensor] = {}
-        self.writer: dict[int, Step] = {}  # the step that last wrote each storage
+        self.writer: dict[int, Plan] = {}  # the step that last wrote each storage
         self._unsettled: dict[int, torch.dtype | None] = {}
 
     def read(self, window: Window) -> Tensor:
@@ -51,12 +52,12 @@ class Memory:
     def is_bit_cast(self, window: Window) -> bool:
         return window.dtype != self._tape.storages[window.storage][0]
 
-    def write(self, window: Window, values: Tensor, mask: Tensor | None, writer: Step) -> None:
+    def write(self, window: Window, values: Tensor, mask: Tensor | None, writer: Plan) -> None:
         _, length = self._tape.storages[window.storage]
         self.writer[window.storage] = writer
         if window.dtype in HALVES:
             self._unsettled[window.storage] = window.dtype
-        elif source := writer.cast_source:
+        elif source := writer.step.cast_source:
             self._unsettled[window.storage] = self.unsettled_dtype(source)
         if self.is_bit_cast(window):
             self._masks[window.storage] = self._filled(length, Mask.NO_BOUND)

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from dtfuzz.inputs.dtypes import DTYPES, HALVES, identical
-from dtfuzz.oracle.bounds import PARTIAL_GRADIENT, Args, Bound, bound_of
-from dtfuzz.oracle.tape import Step, Tape, Window, map_items, windows
+from dtfuzz.oracle.bounds import DIVIDE_ULPS, PARTIAL_GRADIENT, UNBOUNDED, Bound, bound_of
+from dtfuzz.oracle.tape import Args, Step, Tape, Window, map_items, windows
 from dtfuzz.program.dtypes import DType
 
 # Arguments that select elements, and are never converted to the op's dtype.
@@ -21,15 +21,56 @@ _PROBE_SIZE = 512
 _PROBE_AGREEMENT = 0.98  # below it, eager's kernel is more than one rounding of the exact result
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
-    bound: Bound | None
+    step: Step
+    bound: Bound
+    device: torch.device
+    on_accelerator: bool
     dtype: torch.dtype | None  # what the op computes in
     args: Args  # without those that give only a shape or a device
     converts: bool  # it converts its operands to `dtype` first
     scalars: tuple[Args, ...]  # the ways to round its Python scalars, as eager's come first
     as_eager: int  # how many of them eager might be using
     length: int  # an upper estimate of the terms in one result
+
+    @property
+    def name(self) -> str:
+        return self.step.name
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype is not None and self.dtype.is_floating_point
+
+    @property
+    def limits(self) -> torch.finfo:
+        """Those of the dtype that its kernel computes in."""
+        return torch.finfo(torch.float64 if self.dtype is torch.float64 else torch.float32)
+
+    @property
+    def may_flush(self) -> bool:
+        return self.on_accelerator and self.dtype in (torch.float32, *HALVES)
+
+    @property
+    def calls_library(self) -> bool:
+        return self.is_float and self.bound.ulps > DIVIDE_ULPS
+
+    @property
+    def is_padded(self) -> bool:
+        args = self.args
+        return self.name.startswith("convolution") and (any(args["padding"]) or args["transposed"])
+
+    @property
+    def chain(self) -> float:
+        return self.length / 2 if self.bound.accumulates else 0
+
+    @property
+    def numbers(self) -> list[float]:
+        return [value for value in self.args.values() if isinstance(value, int | float)]
+
+    @property
+    def operand_names(self) -> list[str]:
+        return [name for name, value in self.args.items() if windows(value)]
 
     @property
     def operands(self) -> list[Window]:
@@ -60,25 +101,33 @@ class Plan:
         )
 
 
-def plans(tape: Tape) -> dict[Step, Plan]:
+def plans(tape: Tape) -> list[Plan]:
     sums = [step for step in tape.steps if step.backward and step.name == "add"]
     added = {w.storage for step in sums for value in step.args.values() for w in windows(value)}
     partial = {step for step in sums if step.outs[0] and step.outs[0].storage in added}
-    return {
-        step: _plan(step, PARTIAL_GRADIENT if step in partial else bound_of(step), tape.device)
-        for step in tape.steps
-    }
+    return [_plan(s, PARTIAL_GRADIENT if s in partial else bound_of(s), tape) for s in tape.steps]
 
 
-def _plan(step: Step, bound: Bound | None, device: torch.device) -> Plan:
+def opmath(dtype: torch.dtype) -> torch.dtype:
+    """The dtype that a kernel computes in."""
+    return torch.float32 if dtype in HALVES else dtype
+
+
+def half_eps(*dtypes: torch.dtype | None) -> float:
+    """The largest eps of the 16-bit ones, or zero."""
+    return max((torch.finfo(dtype).eps for dtype in dtypes if dtype in HALVES), default=0.0)
+
+
+def _plan(step: Step, bound: Bound, tape: Tape) -> Plan:
     args = _value_arguments(step)
     dtype = _working_dtype(step, args, bound)
-    converts = bound is not None and (bound.pointwise or bound.promotes or "dtype" in args)
-    scalars, as_eager = _scalar_roundings(step, args, dtype, bound, device)
+    converts = bound.pointwise or bound.promotes or "dtype" in args
+    scalars, as_eager = _scalar_roundings(step, args, dtype, bound, tape.device)
     operands = [w for value in args.values() for w in windows(value)]
     results = max((math.prod(out.shape) for out in step.outs[-1:] if out), default=1)
     sizes = [n for w in operands for n in (*w.shape, math.prod(w.shape) // max(results, 1))]
-    return Plan(bound, dtype, args, converts, scalars, as_eager, max([1, *sizes]))
+    place = tape.device, tape.on_accelerator
+    return Plan(step, bound, *place, dtype, args, converts, scalars, as_eager, max([1, *sizes]))
 
 
 def is_selector(name: str, window: Window) -> bool:
@@ -101,19 +150,19 @@ def _value_arguments(step: Step) -> Args:
     return args
 
 
-def _working_dtype(step: Step, args: Args, bound: Bound | None) -> torch.dtype | None:
+def _working_dtype(step: Step, args: Args, bound: Bound) -> torch.dtype | None:
     operands = [w for name, v in args.items() for w in windows(v) if not is_selector(name, w)]
     outs = [out.dtype for out in step.outs if out]
-    if bound and bound.pointwise and outs[0] is torch.bool:
+    if bound.pointwise and outs[0] is torch.bool:
         pair = [args[name] for name in ("self", "other") if name in args]
         samples = [map_items(value, Window, _stand_in) for value in pair]
         return torch.result_type(*samples) if len(samples) == 2 else operands[0].dtype
-    if bound and bound.promotes:
+    if bound.promotes:
         dtype = operands[0].dtype
         for operand in operands:
             dtype = torch.promote_types(dtype, operand.dtype)
         return dtype
-    if (bound and bound.pointwise) or "dtype" in args:
+    if bound.pointwise or "dtype" in args:
         return outs[0]
     return next((d for d in (*outs, *(w.dtype for w in operands)) if d.is_floating_point), None)
 
@@ -123,9 +172,9 @@ def _stand_in(window: Window) -> torch.Tensor:
 
 
 def _scalar_roundings(
-    step: Step, args: Args, dtype: torch.dtype | None, bound: Bound | None, device: torch.device
+    step: Step, args: Args, dtype: torch.dtype | None, bound: Bound, device: torch.device
 ) -> tuple[tuple[Args, ...], int]:
-    if bound is None or dtype not in (torch.float32, *HALVES):
+    if bound is UNBOUNDED or dtype not in (torch.float32, *HALVES):
         return ({},), 1
     options: dict[str, list[Any]] = {}
     for parameter in step.op._schema.arguments:

@@ -1,10 +1,14 @@
-"""Run a tape many times at once, each row with its own draw of the legal choices."""
+"""Run a tape many times at once, each row with its own draw of the legal choices.
+
+A step is worked out from its operands in fp64, moved within its error bound, and rounded to the
+precision that a kernel computes in. A 16-bit result stays in fp32, and each use of it chooses anew
+whether to round, since a compiler may store it for one reader and fuse it into another.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,68 +16,76 @@ import torch
 from torch import Tensor
 
 from dtfuzz.inputs.dtypes import HALVES
-from dtfuzz.oracle import masks, unsettled
+from dtfuzz.oracle import masks, positions
+from dtfuzz.oracle.allowances import ALLOWANCES
 from dtfuzz.oracle.batch import Stacked, aligned, apply, map_stacked
-from dtfuzz.oracle.bounds import Args, Bound
+from dtfuzz.oracle.bounds import UNBOUNDED
+from dtfuzz.oracle.cases import Effect, Site, SpecialCase
+from dtfuzz.oracle.exemptions import EXEMPTIONS
 from dtfuzz.oracle.masks import Mask, marked, merged
 from dtfuzz.oracle.memory import Memory, widened
-from dtfuzz.oracle.noise import Noise, opmath
-from dtfuzz.oracle.plan import Plan, is_selector
+from dtfuzz.oracle.plan import Plan, is_selector, opmath
 from dtfuzz.oracle.rules import RARE, Rows, Rules, by_row, per_row
-from dtfuzz.oracle.tape import Step, Tape, Window, map_items, windows
+from dtfuzz.oracle.tape import Args, Step, Window, map_items, windows
 
-_READS_SIGN = {"signbit": "self", "copysign": "other"}
-# What these save for their backward pass depends on the device, so no CPU kernel can stand in.
-_DEVICE_BOUND = frozenset(
-    {"native_batch_norm", "cudnn_batch_norm", "cudnn_batch_norm_backward", "log_sigmoid_backward"}
-    | {"_fused_rms_norm", "_fused_rms_norm_backward"}
-)
+SPECIAL_CASES = (*ALLOWANCES, *EXEMPTIONS)
+Cases = dict[Effect, list[SpecialCase]]
+Masked = tuple[Tensor, Tensor | None]
+_MASKS = {Effect.WIDE: Mask.WIDE, Effect.UNDEFINED: Mask.UNDEFINED}
+_NO_CASES: Cases = {effect: [] for effect in Effect}
 _OP_ERRORS = (RuntimeError, IndexError, TypeError, ValueError)
+_ZERO = torch.zeros((), dtype=torch.float64)
+
+
+def cases_of(plan: Plan) -> Cases:
+    found: Cases = {effect: [] for effect in Effect}
+    for case in SPECIAL_CASES:
+        if (plan.is_float or case.effect in _MASKS) and case.applies(plan):
+            found[case.effect].append(case)
+    return found
 
 
 class Simulation:
     def __init__(
         self,
-        tape: Tape,
-        plans: dict[Step, Plan],
-        inputs: dict[int, Tensor],
+        plans: dict[Plan, Cases],
+        memory: Memory,
         rows: Rows,
         rules: Rules,
         claims: dict[Window, Tensor],
         careful: bool,
     ) -> None:
         """`claims` holds the results under judgement, which may settle ties their own way."""
-        self.memory = Memory(tape, inputs, rows.samples, rows.count)
+        self.memory = memory
         self.unbounded: list[str] = []
         self.settled_tie = False
         self._rows, self._rules, self._claims, self._careful = rows, rules, claims, careful
-        self._device, self._on_accelerator = tape.device, tape.on_accelerator
-        self._noise = Noise(rows, rules, self.memory, tape.on_accelerator)
-        for step in tape.steps:
-            self._run(step, plans[step])
+        for plan, cases in plans.items():
+            self._run(plan, cases if rows.any_random else _NO_CASES)
 
-    def _run(self, step: Step, plan: Plan) -> None:
+    def _run(self, plan: Plan, cases: Cases) -> None:
+        step = plan.step
         try:
-            if plan.bound is None:
+            if plan.bound is UNBOUNDED:
                 raise ValueError(step.name)
-            results = self._cast(step) if step.cast_source else self._op(step, plan, plan.bound)
+            results = self._cast(step) if step.cast_source else self._op(plan, cases)
             for out, (values, mask) in zip(step.outs, results, strict=True):
                 if out and math.prod(out.shape):
                     if self.memory.is_bit_cast(out):
                         self.unbounded.append("a write through a view of another dtype")
-                    self.memory.write(out, values, mask, step)
+                    self.memory.write(out, values, mask, plan)
         except _OP_ERRORS:
             self.unbounded.append(step.name)
             for out in filter(None, step.outs):
                 reason = torch.tensor(int(Mask.NO_BOUND), dtype=torch.uint8)
-                self.memory.write(out, widened(torch.zeros((), dtype=out.dtype)), reason, step)
+                self.memory.write(out, widened(torch.zeros((), dtype=out.dtype)), reason, plan)
 
-    def _use(self, window: Window, dtype: torch.dtype | None) -> tuple[Tensor, Tensor | None]:
-        """One use of a value, converted to `dtype` if there is one, with its mask."""
+    def _use(self, window: Window, dtype: torch.dtype | None) -> Masked:
+        """One use of a value, converted to `dtype` if there is one."""
         values, mask = self.memory.read(window), self.memory.mask(window)
         writer = self.memory.writer.get(window.storage)
         if window.dtype in HALVES and writer:
-            promised = self._rules.emulates_casts and _is_rounded_when_emulating(writer)
+            promised = self._rules.emulates_casts and _is_rounded_when_emulating(writer.step)
             values = self._maybe_rounded(values, window.dtype, always=promised)
         if dtype is None or dtype == window.dtype:
             return values, mask
@@ -91,7 +103,7 @@ class Simulation:
         rounded = values.to(dtype).double()
         return rounded if always else by_row(self._rows.keep(), rounded, values)
 
-    def _cast(self, step: Step) -> list[tuple[Tensor, Tensor | None]]:
+    def _cast(self, step: Step) -> list[Masked]:
         source, out = step.cast_source, step.outs[0]
         assert source and out
         # The rounding to a 16-bit result is chosen at each use of it, not here.
@@ -99,69 +111,78 @@ class Simulation:
         rank = len(out.shape) + 1
         return [(aligned(values, rank), None if mask is None else aligned(mask, rank))]
 
-    def _op(self, step: Step, plan: Plan, bound: Bound) -> list[tuple[Tensor, Tensor | None]]:
-        operand_masks: dict[int, Tensor] = {}
+    def _op(self, plan: Plan, cases: Cases) -> list[Masked]:
+        evaluate = partial(self._evaluate, plan)
+        at = Site(plan, self._rows, self._rules, self.memory, self._careful, evaluate)
+        known: dict[int, Tensor] = {}  # the masks of the operands, by their identity
 
         def use(name: str, window: Window) -> Stacked:
-            convert = plan.converts and not is_selector(name, window)
-            values, mask = self._use(window, plan.dtype if convert else None)
-            half = self.memory.unsettled_dtype(window)
-            if half and bound.conditioned and not bound.pointwise and self._rows.any_random:
-                # It reads its operand more than once, perhaps rounded one time and not the next.
-                stored = self.memory.read(window)
-                gap = (stored - stored.to(half)).abs().nan_to_num(0, 0, 0)
-                values = torch.where(gap > 0, values + gap * self._rows.moves(values), values)
+            selects = is_selector(name, window)
+            values, mask = self._use(window, plan.dtype if plan.converts and not selects else None)
             if self._rules.judging_eager:
                 # Eager's kernels disagree among themselves about NaN and infinity.
                 mask = merged(mask, marked(~values.isfinite(), Mask.WIDE))
+            if values.is_floating_point():
+                at.value, at.window = values, window
+                at.earlier.append(values := _changed(at, cases[Effect.OPERAND]))
             if mask is None or not mask.any():
-                return Stacked(self._noise.flushed(values, plan.dtype))
+                return Stacked(values)
             # What a masked element holds is arbitrary; it must not be a bad index or divisor.
-            operand = Stacked(values.masked_fill(mask > 0, not is_selector(name, window)))
-            operand_masks[id(operand)] = mask
+            operand = Stacked(values.masked_fill(mask > 0, not selects))
+            known[id(operand)] = mask
             return operand
 
-        args = {k: map_items(v, Window, partial(use, k)) for k, v in plan.args.items()}
-        is_float = plan.dtype is not None and plan.dtype.is_floating_point and not self._rules.exact
-        if is_float:
-            fused = self._noise.with_one_use_fused(plan, bound, args)
-            results = self._with_each_scalar(step, plan, bound, fused)
-        else:
-            results = self._evaluate(step, bound, _in_dtype(args, torch.float64))
+        args = at.args = {k: map_items(v, Window, partial(use, k)) for k, v in plan.args.items()}
+        rounds = plan.is_float and not self._rules.exact
+        results = self._each_way(plan, args) if rounds else evaluate(_in(args, torch.float64))
         found: list[Tensor | None] = [None] * len(results)
-        if operand_masks:
-            found = self._spread(step, bound, args, operand_masks, results)
-        if is_float:
-            terms = self._terms(step, bound, args, results)
-            self._noise.perturb(step, plan, bound, args, results, terms, found)
-        self._mark_unspecified(step, bound, args, results, found)
+        if known:
+            found = self._spread(plan, args, known, results)
+        terms = self._terms(plan, args, results) if rounds else [_ZERO] * len(results)
+        for n, out in enumerate(plan.step.outs):
+            if out is None or not results[n].numel():
+                continue
+            at.value = at.unrounded = results[n]
+            at.window, at.terms, at.is_claimed = out, terms[n], out in self._claims
+            if rounds and at.value.is_floating_point():
+                _perturb(at, cases)
+            for effect, reason in _MASKS.items():
+                for case in cases[effect]:
+                    found[n] = merged(found[n], marked(case.gives(at), reason))
+            results[n] = self._as_claimed(at) if at.is_claimed else at.value
         return list(zip(results, found, strict=True))
 
-    def _apply(self, bound: Bound, fn: Callable[[Args], list[Tensor]], args: Args) -> list[Tensor]:
-        return apply(fn, args, self._rows.count, pointwise=bound.pointwise, careful=self._careful)
+    def _as_claimed(self, at: Site) -> Tensor:
+        """Take the position under judgement wherever it points at an equal value."""
+        step = at.plan.step
+        if at.window is not step.outs[-1] or not positions.can_follow_claim(step):
+            return at.value
+        claimed = self._claims[at.window].repeat(self._rows.samples, *[1] * len(at.window.shape))
+        equal = positions.points_at_equal(step, at.args, at.value, claimed)
+        self.settled_tie |= bool((equal & (claimed != at.value)).any())
+        return torch.where(equal, claimed, at.value)
 
-    def _evaluate(self, step: Step, bound: Bound, args: Args) -> list[Tensor]:
-        if self._careful and bound.compound:
-            # Eager's vector loop and its scalar tail can differ, so keep each element in its place.
-            bound = replace(bound, pointwise=False)
-        if step.name in _DEVICE_BOUND:
-            args = map_stacked(args, lambda rows: rows.to(self._device))
-        results = self._apply(bound, lambda row: _listed(step.op(**row)), args)
+    def _apply(self, fn: Callable[[Args], list[Tensor]], args: Args, pointwise: bool) -> Any:
+        return apply(fn, args, self._rows.count, pointwise=pointwise, careful=self._careful)
+
+    def _evaluate(self, plan: Plan, args: Args) -> list[Tensor]:
+        # Eager's vector loop and its scalar tail can differ, so keep each element in its place.
+        at_once = plan.bound.pointwise and not (self._careful and plan.bound.compound)
+        if plan.bound.on_device:
+            args = map_stacked(args, lambda rows: rows.to(plan.device))
+        results = self._apply(lambda row: _listed(plan.step.op(**row)), args, at_once)
         return [widened(result.cpu()) for result in results]
 
-    def _with_each_scalar(self, step: Step, plan: Plan, bound: Bound, args: Args) -> list[Tensor]:
-        rows = self._rows
-        ways = plan.scalars if step in self._rules.free_scalars else plan.scalars[: plan.as_eager]
-        if bound.conditioned and rows.any_random:
-            reach = self._noise.relative_error(plan, bound, plan.length**0.5)
-            args = map_stacked(
-                args, lambda t: t * (1 + reach * rows.moves(t)) if t.is_floating_point() else t
-            )
+    def _each_way(self, plan: Plan, args: Args) -> list[Tensor]:
+        """Each row takes one rounding of the scalars, and one kernel: fp64, fp32 or eager's."""
+        rows, bound = self._rows, plan.bound
         assert plan.dtype is not None
+        if plan.name == "nextafter":
+            return self._evaluate(plan, _in(args, plan.dtype))
+        is_free = plan.step in self._rules.free_scalars
+        ways = plan.scalars if is_free else plan.scalars[: plan.as_eager]
         wide = opmath(plan.dtype) if bound.compound else torch.float64
-        if step.name == "nextafter":
-            return self._evaluate(step, bound, _in_dtype(args, plan.dtype))
-        results = self._evaluate(step, bound, _in_dtype(args | ways[0], wide))
+        results = self._evaluate(plan, _in(args | ways[0], wide))
         others = [(way, wide) for way in ways[1:]]
         if wide is not torch.float64 and rows.any_random:
             others += [(way, torch.float64) for way in ways]
@@ -170,18 +191,16 @@ class Simulation:
             # A scalar that eager might round, it does round in the row that stands for eager.
             picks = picks.masked_fill(rows.as_eager, plan.as_eager - 1)
         for n, (way, dtype) in enumerate(others, 1):
-            self._overlay(results, picks == n, step, bound, _in_dtype(args | way, dtype))
-        if bound.compound and (plan.has_narrow_operand or self._on_accelerator):
+            self._overlay(results, picks == n, plan, _in(args | way, dtype))
+        if bound.compound and (plan.has_narrow_operand or plan.on_accelerator):
             own = self._as_recorded(plan, args)
-            self._overlay(results, rows.as_eager | rows.chance(2 * RARE), step, bound, own)
+            self._overlay(results, rows.as_eager | rows.chance(2 * RARE), plan, own)
         return results
 
-    def _overlay(
-        self, results: list[Tensor], chosen: Tensor, step: Step, bound: Bound, args: Args
-    ) -> None:
+    def _overlay(self, results: list[Tensor], chosen: Tensor, plan: Plan, args: Args) -> None:
         """Put another legal way to compute a step into the chosen rows, if torch has that way."""
         try:
-            others = self._evaluate(step, bound, args)
+            others = self._evaluate(plan, args)
         except _OP_ERRORS:
             return
         for n, (other, result) in enumerate(zip(others, results, strict=True)):
@@ -190,95 +209,71 @@ class Simulation:
 
     def _as_recorded(self, plan: Plan, args: Args) -> Args:
         """The arguments in the dtypes, and on the device, that eager's own kernel gets."""
-        device = "cpu" if self._rules.judging_eager else self._device
+        device = "cpu" if self._rules.judging_eager else plan.device
         dtypes = (plan.own_dtype(k, w) for k, value in plan.args.items() for w in windows(value))
         return map_stacked(args, lambda rows: rows.to(device, next(dtypes)))
 
-    def _terms(
-        self, step: Step, bound: Bound, args: Args, results: list[Tensor]
-    ) -> list[Tensor] | None:
-        if (terms := bound.terms) is None or not self._rows.any_random:
-            return None
+    def _terms(self, plan: Plan, args: Args, results: list[Tensor]) -> list[Tensor]:
+        if (terms := plan.bound.terms) is None or not self._rows.any_random:
+            return [_ZERO] * len(results)
 
         def sizes(row: Args) -> list[Tensor]:
             outs = row.pop("results")
-            found = terms(step.op, row, outs)
+            found = terms(plan.step.op, row, outs)
             each = _listed(found) if isinstance(found, list | tuple) else [found] * len(outs)
             return [torch.zeros_like(o) + abs(size) for o, size in zip(outs, each, strict=True)]
 
-        both = _in_dtype(args, torch.float64) | {"results": [Stacked(r) for r in results]}
+        both = _in(args, torch.float64) | {"results": [Stacked(r) for r in results]}
         finite = map_stacked(both, lambda t: t.nan_to_num(0, 0, 0))
-        return [size.nan_to_num(0, torch.inf) for size in self._apply(bound, sizes, finite)]
+        found = self._apply(sizes, finite, plan.bound.pointwise)
+        return [size.nan_to_num(0, torch.inf) for size in found]
 
     def _spread(
-        self, step: Step, bound: Bound, args: Args, known: dict[int, Tensor], results: list[Tensor]
+        self, plan: Plan, args: Args, known: dict[int, Tensor], results: list[Tensor]
     ) -> list[Tensor | None]:
         """The masks of a step's results, from those of its operands."""
-        if bound.pointwise:
+        if plan.bound.pointwise:
             mask = None
             for operand_mask in known.values():
                 mask = merged(mask, aligned(operand_mask, results[0].dim()))
             return [mask] * len(results)
         worst = masks.worst_in_row(list(known.values()))
-        selectors = [n for n, v in step.args.items() if any(is_selector(n, w) for w in windows(v))]
-        reached: list[Stacked] = []
+        selectors = [n for n, v in plan.args.items() if any(is_selector(n, w) for w in windows(v))]
+        probed: list[bool] = []
 
         def probe(operand: Stacked) -> Stacked:
-            reached.extend([operand] * (id(operand) in known))
+            probed.append(id(operand) in known)
             ones = torch.ones(operand.rows.shape, dtype=torch.float64)
-            return Stacked(ones.masked_fill(known.get(id(operand), ones * 0) > 0, torch.nan))
+            return Stacked(ones.masked_fill(known.get(id(operand), _ZERO) > 0, torch.nan))
 
-        if bound.local and len(results) == 1 and step.name != "nansum":
+        if plan.bound.local and len(results) == 1 and plan.name != "nansum":
+            # Run the op on operands that are NaN where masked, and see which results become NaN.
             probes = {
                 k: v if k in selectors else map_items(v, Stacked, probe) for k, v in args.items()
             }
             probes.pop("dtype", None)
-            if len(reached) == len(known):
-                return [masks.spread_locally(partial(self._evaluate, step, bound), probes, worst)]
+            if sum(probed) == len(known):
+                reached = self._evaluate(plan, probes)[0].isnan()
+                return [reached * per_row(worst, reached)]
         return [per_row(worst, result) for result in results]
 
-    def _mark_unspecified(
-        self,
-        step: Step,
-        bound: Bound,
-        args: Args,
-        results: list[Tensor],
-        found: list[Tensor | None],
-    ) -> None:
-        if "empty" in step.name:
-            found[0] = torch.tensor(int(Mask.UNDEFINED), dtype=torch.uint8)
-        if not self._rows.any_random or not results[-1].numel():
-            return
-        for n, result in enumerate(results):
-            wide = list(unsettled.by_algorithm(step, bound, args, result))
-            if self._on_accelerator:
-                wide += unsettled.by_flushing(step, bound, args, result)
-            if self._careful:
-                wide += unsettled.by_chance(step, bound, args, result, self._rows)
-            for where in wide if result.numel() else ():
-                found[n] = merged(found[n], marked(where, Mask.WIDE))
-        signed = args.get(_READS_SIGN.get(step.name, ""))
-        if isinstance(signed, Stacked):  # no op promises the sign of a NaN
-            is_nan = aligned(signed.rows != signed.rows, results[0].dim())
-            found[0] = merged(found[0], marked(is_nan, Mask.UNDEFINED))
-        if masks.chooses_positions(step):
-            last = step.outs[-1]
-            assert last
-            claimed = self._claims.get(last)
-            equal = None
-            if claimed is not None:
-                claimed = claimed.repeat(self._rows.samples, *[1] * len(last.shape))
-                equal = masks.points_at_equal(step, args, results[-1], claimed)
-            if claimed is not None and equal is not None:
-                self.settled_tie |= bool((equal & (claimed != results[-1])).any())
-                results[-1] = torch.where(equal, claimed, results[-1])
-            else:
-                tied = masks.ties(step, args, partial(self._evaluate, step, bound))
-                found[-1] = merged(found[-1], marked(tied, Mask.UNDEFINED))
-            return
-        twice = masks.collisions(step, args, partial(self._apply, bound))
-        if twice is not None:
-            found[0] = merged(found[0], marked(twice, Mask.UNDEFINED))
+
+def _changed(at: Site, cases: list[SpecialCase]) -> Tensor:
+    for case in cases:
+        if (value := case.gives(at)) is not None:
+            at.value = value
+    return at.value
+
+
+def _perturb(at: Site, cases: Cases) -> None:
+    """Move a float result within its error, and round it as its kernel would."""
+    assert at.plan.dtype is not None
+    at.error = _ZERO
+    if errors := [error for case in cases[Effect.ERROR] if (error := case.gives(at)) is not None]:
+        at.error = sum(errors[1:], errors[0]).nan_to_num(0, 0, 0)
+        at.unrounded = torch.where(at.error > 0, at.value + at.error * at.moves(), at.value)
+    at.value = at.unrounded.to(opmath(at.plan.dtype)).double()
+    _changed(at, cases[Effect.RESULT])
 
 
 def _is_rounded_when_emulating(writer: Step) -> bool:
@@ -286,7 +281,9 @@ def _is_rounded_when_emulating(writer: Step) -> bool:
     return not writer.backward and writer.op is not None and torch.Tag.pointwise in writer.op.tags
 
 
-def _in_dtype(args: Args, dtype: torch.dtype) -> Args:
+def _in(args: Args, dtype: torch.dtype) -> Args:
+    """The arguments with every float tensor, and every float dtype asked for, in `dtype`."""
+
     def change(value: Any) -> Any:
         if isinstance(value, Tensor):
             return value.to(dtype) if value.is_floating_point() else value

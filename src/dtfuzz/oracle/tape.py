@@ -17,6 +17,7 @@ from dtfuzz.capture.observe import Key, Results, Subject, observe
 from dtfuzz.capture.recorder import AtenCall, recording
 from dtfuzz.inputs.dtypes import DTYPES, identical
 
+Args = dict[str, Any]  # an op's arguments, by their names in its schema
 aten = torch.ops.aten
 COPY = aten.copy.default
 _KERNELS: dict[tuple[str, object], str] = {
@@ -48,7 +49,7 @@ class Step:
 
     op: Any  # an OpOverload; None when the results cannot be recomputed
     name: str
-    args: dict[str, Any]  # by schema name, with a Window for each tensor
+    args: Args  # with a Window for each tensor
     outs: tuple[Window | None, ...]
     source: str | None  # the user's line; for a backward op, that of its forward op
     backward: bool

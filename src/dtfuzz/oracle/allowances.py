@@ -1,0 +1,176 @@
+"""The errors that a correct kernel may make, each drawn at random in a replay."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from dtfuzz.inputs.dtypes import HALVES
+from dtfuzz.oracle.bounds import BASIC_ULPS, INNER_ULPS
+from dtfuzz.oracle.cases import Effect, Site, SpecialCase
+from dtfuzz.oracle.plan import half_eps
+from dtfuzz.oracle.rules import RARE
+
+FP32_TINY = torch.finfo(torch.float32).tiny
+_STORED_STEP = 1 / 4  # of eps; once widened, it covers a step of a formula kept in 16 bits
+_EAGER_SLACK = 16  # on fp32 and fp64 bounds: eager is blamed only for a gross error
+_EAGER_INNER_SLACK = 4  # on the 16-bit roundings inside a compound kernel, likewise
+
+
+def _relative_error(at: Site, growth: float) -> float:
+    """The op's bound, as a share of the size of a result. `growth` is what its many terms add."""
+    plan, bound = at.plan, at.plan.bound
+    growth *= bound.accumulates
+    limits = torch.finfo(torch.float32) if bound.fp32_constants else plan.limits
+    error = (bound.ulps + growth) * limits.eps
+    if not at.rules.judging_eager:
+        return error
+    if not bound.compound:
+        return _EAGER_SLACK * error + (INNER_ULPS + growth) * half_eps(plan.dtype)
+    # A step of its formula may stay in the dtype of one operand.
+    coarse = half_eps(plan.dtype, *(operand.dtype for operand in plan.operands))
+    return _EAGER_SLACK * error + (INNER_ULPS * _EAGER_INNER_SLACK + growth) * coarse
+
+
+def _own_error(at: Site) -> Tensor:
+    error = at.size * _relative_error(at, at.plan.length / 2)
+    is_ieee = at.plan.bound.ulps <= BASIC_ULPS and at.plan.dtype is not torch.float64
+    return error * (at.value.float() != at.value) if is_ieee else error
+
+
+def _underflow(at: Site) -> Tensor:
+    plan, bound = at.plan, at.plan.bound
+    floor: float = plan.limits.tiny ** (1 / (bound.power or 1))
+    if (
+        bound.compound and bound.pointwise
+    ):  # its scalars scale the step up, as in `a * expm1(x / a)`
+        sizes = [abs(n) for n in plan.numbers if math.isfinite(n) and n]
+        floor *= max([1.0, *sizes, *(1 / size for size in sizes)])
+    # In fp64 there is no wider reference to say that a zero has underflowed.
+    return ((at.size != 0) | (bound.compound and plan.dtype is torch.float64)).double() * floor
+
+
+def _read_again(at: Site) -> Tensor | None:
+    if (half := at.memory.unsettled_dtype(at.window)) is None:
+        return None
+    stored = at.memory.read(at.window)
+    gap = (stored - stored.to(half)).abs().nan_to_num(0, 0, 0)
+    return torch.where(gap > 0, at.value + gap * at.moves(), at.value)
+
+
+def _mixed_mean(at: Site) -> Tensor | None:
+    eps = half_eps(*map(at.memory.unsettled_dtype, at.plan.operands))
+    return at.size * _STORED_STEP * eps if eps else None
+
+
+def _one_use_fused(at: Site) -> Tensor | None:
+    """Only equal operands need this: any others have had errors of their own added."""
+    writers = filter(None, (at.memory.writer.get(w.storage) for w in at.plan.operands))
+    twins = [other.abs() for other in at.earlier if other.shape == at.value.shape]
+    if not twins or not any(w.bound.ulps and w.name not in ("add", "sub") for w in writers):
+        return None
+    is_twin = (torch.stack(twins) == at.value.abs()).any(0)
+    return torch.where(is_twin, at.value * (1 + at.plan.limits.eps * at.moves()), at.value)
+
+
+def _flushed(at: Site) -> Tensor:
+    return torch.where((at.value.abs() < FP32_TINY) & at.sometimes(0.5), at.value * 0, at.value)
+
+
+def _either_zero(at: Site) -> Tensor | None:
+    if not (is_zero := at.value == 0).any():
+        return None
+    zeros = torch.where(at.sometimes(2 * RARE), -at.value, at.value)
+    # All of one sign, or a new mix: a sum of their reciprocals tells these apart.
+    zeros = torch.where(at.sometimes(RARE), zeros.copysign(at.moves()), zeros)
+    return torch.where(is_zero, zeros, at.value)
+
+
+ALLOWANCES = (
+    SpecialCase(
+        "read twice",
+        "A looped reduction may read a 16-bit value rounded in one pass and unrounded in the next.",
+        Effect.OPERAND,
+        lambda op: op.bound.conditioned and not op.bound.pointwise,
+        _read_again,
+    ),
+    SpecialCase(
+        "flushed operand",
+        "An accelerator may take a subnormal fp32 or bf16 operand for zero.",
+        Effect.OPERAND,
+        lambda op: op.may_flush,
+        _flushed,
+    ),
+    SpecialCase(
+        "one use fused",
+        "Of `t - t`, an accelerator's FMA leaves the rounding error of the product that made `t`.",
+        Effect.OPERAND,
+        lambda op: op.on_accelerator and op.bound.ulps,
+        _one_use_fused,
+    ),
+    SpecialCase(
+        "conditioning",
+        "Near a zero or a pole, a good formula is right only for an input a few ulps away.",
+        Effect.OPERAND,
+        lambda op: op.bound.conditioned,
+        lambda at: at.value * (1 + _relative_error(at, at.plan.length**0.5) * at.moves()),
+    ),
+    SpecialCase(
+        "own error",
+        "An op may be off by its bound, but an IEEE add or multiply is exact where it can be.",
+        Effect.ERROR,
+        lambda op: op.bound.ulps,
+        _own_error,
+    ),
+    SpecialCase(
+        "16-bit partial results",
+        "Scans and atomic adds keep each partial result in the result's own dtype.",
+        Effect.ERROR,
+        lambda op: op.bound.rounds_inside and op.dtype in HALVES,
+        lambda at: at.size * half_eps(at.plan.dtype) * (INNER_ULPS + at.plan.chain**0.5),
+    ),
+    SpecialCase(
+        "stored step",
+        "A compiler may store a step of a 16-bit formula, such as the sigmoid of `glu`.",
+        Effect.ERROR,
+        lambda op: op.bound.ulps and op.bound.compound and op.dtype in HALVES,
+        lambda at: at.value.abs() * _STORED_STEP * half_eps(at.plan.dtype),
+    ),
+    SpecialCase(
+        "mixed mean",
+        "A norm may subtract the mean of unrounded values from rounded ones.",
+        Effect.ERROR,
+        lambda op: op.bound.power,
+        _mixed_mean,
+    ),
+    SpecialCase(
+        "underflow",
+        "Maths libraries need not keep a subnormal result, nor formulas a subnormal step.",
+        Effect.ERROR,
+        lambda op: op.bound.ulps > BASIC_ULPS,
+        _underflow,
+    ),
+    SpecialCase(
+        "cancels to zero",
+        "A result within its error of zero may be exactly zero, which no random move would hit.",
+        Effect.RESULT,
+        lambda op: op.bound.ulps,
+        lambda at: at.value.masked_fill(at.sometimes(RARE) & (at.value.abs() < at.error), 0),
+    ),
+    SpecialCase(
+        "flushed result",
+        "An accelerator may return zero for a subnormal fp32 or bf16 result.",
+        Effect.RESULT,
+        lambda op: op.may_flush,
+        _flushed,
+    ),
+    SpecialCase(
+        "either zero",
+        "The sign of a zero depends on the formula, or on which of two equal values is chosen.",
+        Effect.RESULT,
+        lambda op: op.bound.compound or op.bound.either_zero,
+        _either_zero,
+    ),
+)
