@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
-from dtfuzz.capture.calls import tensors_in
+from dtfuzz.capture.copies import tensors_in
 from dtfuzz.checking import compilers
 from dtfuzz.checking.checker import Checker
 from dtfuzz.checking.result import CheckResult
 from dtfuzz.errors import UserError
 from dtfuzz.results.target import TargetName
-from dtfuzz.targets import registry, settings, watch
+from dtfuzz.targets import registry, settings, taps, watch
 from dtfuzz.targets.base import Unit
 
 __all__ = ["CheckResult", "check"]
@@ -24,7 +24,7 @@ def check(
     inputs: Sequence[Any] | torch.Tensor,
     target: str | None = None,
     *,
-    dynamic: bool = False,
+    dynamic: bool | None = False,
     options: Mapping[str, Any] | None = None,
 ) -> CheckResult:
     """Compile `fn`, call it on `inputs`, and judge it against eager.
@@ -47,7 +47,7 @@ def check(
         raise ValueError(f"the inputs are on {home}, but {resolved.name} runs on {resolved.device}")
     checker = Checker(lambda message: None)
     checker.begin(str(resolved.name), None)
-    compiler = compilers.for_target(resolved, Unit(fn, [], dynamic, options or {}))
+    compiler = compilers.for_target(resolved, Unit(fn, [], bool(dynamic), options or {}), dynamic)
     torch.compiler.reset()  # or earlier checks of `fn` would count towards its recompile limit
-    with watch.watching(checker.watch), watch.without_graph_caches():
+    with watch.watching(checker.watch), taps.tapping():
         return checker.judge(fn, (args, {}), compiler, incoming=(False, True))

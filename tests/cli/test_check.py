@@ -37,11 +37,11 @@ def test_text_shows_the_evidence_on_each_target():
     assert outcome.out.splitlines()[:7] == [
         "case.py (eager:cpu): match",
         "case.py (wrong_sin:cpu): bug: value, blame compiled",
-        "  first op  sin at case.py:4",
-        "  result    output 0 at [0] (float32, shape [1]; 1 wrong)",
-        "  operands  0.0",
-        "  eager     0.0",
-        "  compiled  0.25",
+        "  first op    sin at case.py:4",
+        "    operands  0.0",
+        "  result      output 0 at [0] (float32, shape [1]; 1 wrong)",
+        "    eager     0.0",
+        "    compiled  0.25",
     ]
     assert outcome.out.endswith("\n1 bug, 1 match\n")
 

@@ -8,19 +8,18 @@ closures and globals then all come out as in the real call.
 from __future__ import annotations
 
 import contextlib
-import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from dtfuzz.capture.calls import name_of, tensors_in
+from dtfuzz.capture.copies import Copier, is_plain, tensors_in
 from dtfuzz.capture.loading import current_line
+from dtfuzz.capture.state import State
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -34,27 +33,25 @@ class RaisedCall:
     source: str | None
 
 
-class Copier:
-    """Copies of tensors that share memory with each other just as the originals do."""
+@dataclass(frozen=True)
+class _Contents:
+    tensor: Tensor
+    data: Tensor
+    grad: Tensor | None
 
-    def __init__(self) -> None:
-        self._copies: dict[torch.UntypedStorage, torch.UntypedStorage] = {}
+    @classmethod
+    def of(cls, tensor: Tensor) -> _Contents:
+        return cls(tensor, tensor.data, tensor.grad if tensor.is_leaf else None)
 
-    def __call__(self, tensor: Tensor) -> Tensor:
-        storage = tensor.untyped_storage()
-        if storage not in self._copies:
-            self._copies[storage] = storage.clone()
-        with torch.inference_mode(tensor.is_inference()):
-            blank = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
-            geometry = tensor.storage_offset(), tensor.shape, tensor.stride()
-            return blank.set_(self._copies[storage], *geometry)
+    def copied(self, copy: Copier) -> _Contents:
+        grad = None if self.grad is None else self.grad.clone()
+        return _Contents(self.tensor, copy(self.data), grad)
 
-
-def is_plain(tensor: Tensor) -> bool:
-    odd = tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg()
-    wraps = type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
-    wraps |= torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-    return tensor.layout == torch.strided and not (odd or wraps or tensor.is_meta)
+    def install(self) -> None:
+        with torch.inference_mode(self.tensor.is_inference()):
+            self.tensor.data = self.data
+        if self.tensor.is_leaf:
+            self.tensor.grad = self.grad
 
 
 class RepeatableCall:
@@ -64,18 +61,17 @@ class RepeatableCall:
         self.fn = fn
         self.captured: list[Tensor] = []  # what the function reaches other than by its arguments
         self.made_leaves: list[Tensor] = []  # stand-ins for arguments that have a history
+        self.given_gradients: list[Tensor] = []  # the call itself sets their `grad`
         self.refusal: RaisedCall | None = None
         self.is_random = self.writes_captured = False
+        self.torch_calls = self.largest = 0  # the calls that made a tensor; the most elements
         self._backward = backward
-        self._originals: dict[int, tuple[Tensor, Tensor, Tensor | None]] = {}
+        self._start: dict[int, _Contents] = {}
+        self._outside: list[_Contents] = []  # what to put back when it is closed
         self._copier = Copier()
-        holders = [fn, getattr(fn, "__self__", None), *tree_leaves(arguments)]
-        self.modules = [item for item in holders if isinstance(item, torch.nn.Module)]
-        # Attributes that a module rebinds, such as a cache or a step count.
-        inner = [module for root in self.modules for module in root.modules()]
-        tables = [table for m in inner for table in (vars(m), m._buffers, m._parameters)]
-        self._tables: list[tuple[Any, Any]] = [(table, dict(table)) for table in tables]
-        self._generators = _Generators()
+        self._roots = [fn, *tree_leaves(arguments), *arguments[0], *arguments[1].values()]
+        self._state = State(self._roots)
+        self.modules = self._state.modules
         cut: dict[int, Tensor] = {}
         self.arguments: Arguments = tree_map_only(
             Tensor, lambda tensor: cut.setdefault(id(tensor), self._cut(tensor)), arguments
@@ -83,34 +79,49 @@ class RepeatableCall:
 
     @contextlib.contextmanager
     def open(self) -> Iterator[None]:
+        """It can be opened again after the real call, if `outlive` was called before that."""
+        outside = State(self._roots) if self._start else self._state
+        self._outside = [_Contents.of(start.tensor) for start in self._start.values()]
         try:
             for tensor in tensors_in(self.arguments):
                 self._adopt(tensor)
             yield
         finally:
-            for tensor, data, grad in self._originals.values():
-                _point(tensor, data, grad)
-            self._rewind()
+            for contents in self._outside:
+                contents.install()
+            outside.restore()
+
+    def outlive(self) -> None:
+        """Keep the starting values safe from the real call, which may write to them."""
+        copy = Copier()
+        self._start = {key: start.copied(copy) for key, start in self._start.items()}
 
     def explore(self, call: Callable[..., Any]) -> None:
         """Run the function once, as `call(*reset())`, to learn what it touches."""
-        arguments, self.refusal = self.reset(), None
+        arguments, self.refusal, self.torch_calls = self.reset(), None, 0
+        self.given_gradients = []
         with contextlib.suppress(Exception), _Explorer(self):
             call(*arguments)
-        self.is_random = self._generators.have_moved()
-        self.writes_captured = any(map(self._has_changed, self.captured))
+        self.is_random = self._state.has_drawn()
+        starts = self._start.values()
+        self.writes_captured = any(
+            _differ(tensor, self._start[id(tensor)].data) for tensor in self.captured
+        )
+        self.given_gradients = [
+            s.tensor for s in starts if s.tensor.is_leaf and _differ(s.tensor.grad, s.grad)
+        ]
 
     def reset(self) -> Any:
         """The positional and keyword arguments, and the captured tensors, all as at the start."""
         self._copier = Copier()
-        for tensor, data, grad in self._originals.values():
-            _point(tensor, self._copier(data), None if grad is None else grad.clone())
-        self._rewind()
+        for start in self._start.values():
+            start.copied(self._copier).install()
+        self._state.restore()
         args, kwargs = tree_map_only(Tensor, lambda tensor: tensor, self.arguments)  # new lists
         return args, kwargs, self.captured
 
     def note(self, tensor: Tensor) -> None:
-        if id(tensor) not in self._originals and self._adopt(tensor):
+        if id(tensor) not in self._start and self._adopt(tensor):
             # A gradient taken through a tensor with a history would free the script's graph.
             self.captured += [tensor] if tensor.is_leaf else []
 
@@ -121,76 +132,53 @@ class RepeatableCall:
         return tensor
 
     def _adopt(self, tensor: Tensor) -> bool:
-        if id(tensor) in self._originals or not is_plain(tensor):
+        if id(tensor) in self._start or not is_plain(tensor):
             return False
-        data, grad = tensor.data, tensor.grad if tensor.is_leaf else None
-        self._originals[id(tensor)] = tensor, data, grad
-        _point(tensor, self._copier(data), None if grad is None else grad.clone())
+        start = self._start[id(tensor)] = _Contents.of(tensor)
+        self._outside.append(start)
+        start.copied(self._copier).install()
         if tensor._base is not None:  # the compiler rebuilds aliased arguments from their base
             self._adopt(tensor._base)
         return True
 
-    def _has_changed(self, tensor: Tensor) -> bool:
-        before = self._originals[id(tensor)][1]
-        same = tensor.shape == before.shape and ((tensor == before) | (before != before)).all()
-        return not same
 
-    def _rewind(self) -> None:
-        for table, items in self._tables:
-            table.clear()
-            table.update(items)
-        self._generators.rewind()
-        torch.clear_autocast_cache()
-
-
-def _point(tensor: Tensor, data: Tensor, grad: Tensor | None) -> None:
-    with torch.inference_mode(tensor.is_inference()):
-        tensor.data = data
-    if tensor.is_leaf:
-        tensor.grad = grad
-
-
-class _Generators:
-    def __init__(self) -> None:
-        accelerator = torch.accelerator.current_accelerator(check_available=True)
-        device: Any = accelerator and torch.get_device_module(accelerator)
-        in_use = device and getattr(device, "is_initialized", lambda: True)()
-        self._torch = [(m, m.get_rng_state()) for m in (torch, device)[: 2 if in_use else 1]]
-        self._python, self._numpy = random.getstate(), np.random.get_state()
-
-    def have_moved(self) -> bool:
-        drew = any(not torch.equal(m.get_rng_state(), state) for m, state in self._torch)
-        return drew or random.getstate() != self._python
-
-    def rewind(self) -> None:
-        for module, state in self._torch:
-            module.set_rng_state(state)
-        random.setstate(self._python)
-        np.random.set_state(self._numpy)
+def _differ(now: Tensor | None, before: Tensor | None) -> bool:
+    if now is None or before is None or not is_plain(now):
+        return now is not before
+    return not (now.shape == before.shape and ((now == before) | (before != before)).all())
 
 
 class _Explorer(TorchFunctionMode):
-    def __init__(self, rehearsal: RepeatableCall) -> None:
+    def __init__(self, call: RepeatableCall) -> None:
         super().__init__()
-        self._rehearsal = rehearsal
+        self._call = call
         self._made: set[torch.UntypedStorage] = set()
         self._results: dict[int, Tensor] = {}  # kept alive, so that no id is used twice
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        operands = list(filter(is_plain, tensors_in((args, kwargs))))
+        call, operands = self._call, list(filter(is_plain, tensors_in((args, kwargs))))
         for tensor in operands:
             if tensor.untyped_storage() not in self._made and id(tensor) not in self._results:
-                self._rehearsal.note(tensor)
+                call.note(tensor)
         try:
             result = func(*args, **(kwargs or {}))
         except Exception as error:
-            self._rehearsal.refusal = RaisedCall(error, name_of(func).strip("_"), current_line())
+            call.refusal = RaisedCall(error, _name_of(func), current_line())
             raise
         old = {tensor.untyped_storage() for tensor in operands}
-        for tensor in filter(is_plain, tensors_in(result)):
+        results = list(filter(is_plain, tensors_in(result)))
+        for tensor in results:
             if tensor.untyped_storage() not in old:
                 self._made.add(tensor.untyped_storage())
             self._results[id(tensor)] = tensor
+        call.torch_calls += bool(results)
+        call.largest = max([call.largest, *(tensor.numel() for tensor in (*operands, *results))])
         return result
+
+
+def _name_of(func: Any) -> str:
+    name: str = getattr(func, "__name__", type(func).__name__)
+    name = getattr(func.__self__, "__name__", name) if name == "__get__" else name
+    return name.split(".")[0].strip("_")

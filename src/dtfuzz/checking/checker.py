@@ -4,28 +4,36 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
+from dtfuzz.capture.modes import Modes
+from dtfuzz.capture.observe import Results
+from dtfuzz.capture.recording import Recording
 from dtfuzz.capture.repeatable import Arguments, RepeatableCall
-from dtfuzz.checking import locate, steps
-from dtfuzz.checking.comparison import ONLY_SET, CallPair, Function, Modes, prepare, repeats
+from dtfuzz.capture.trace import Trace, trace
+from dtfuzz.checking import isolate, locate
+from dtfuzz.checking.comparison import ONLY_SET, CallPair, Function, outputs_of, prepare, repeats
 from dtfuzz.checking.result import Activity, CheckResult, Phase, Suspect
+from dtfuzz.checking.verdicts import CallVerdict, CompiledCall, decide
 from dtfuzz.errors import first_line
-from dtfuzz.oracle.runs import Runs, rule
-from dtfuzz.results.verdict import Judgement, Kind, Part, Verdict, unjudged
-from dtfuzz.targets import watch
+from dtfuzz.oracle.depth.faults import Fault, if_possible
+from dtfuzz.oracle.depth.spread import is_same
+from dtfuzz.oracle.runs import Runs
+from dtfuzz.results.verdict import Judgement, Kind, Part, Verdict, bug, unjudged
+from dtfuzz.targets import taps, watch
 from dtfuzz.targets.base import CompileFailure, MachineFault, Target, Unsupported
-from dtfuzz.targets.dynamo import explain
+from dtfuzz.targets.dynamo import explain, is_from_compiler
 
 Message = Activity | CheckResult | Suspect
-_ERRORS = (Kind.COMPILE_ERROR, Kind.CRASH)
-_STRUCTURAL = (*_ERRORS, Kind.DTYPE, Kind.MISSING_ERROR)  # no random draw can explain these
+# Neither a random draw nor an eager that does not repeat itself can explain these.
+_STRUCTURAL = (Kind.COMPILE_ERROR, Kind.CRASH, Kind.DTYPE, Kind.MISSING_ERROR)
 _OUR_STAGES = (Phase.EAGER, Phase.JUDGING)
-_OTHER_DRAWS = unjudged("it draws random numbers, and the compiled draws may not be eager's")
 _FELL_BACK = "Dynamo compiled nothing and ran the function in eager"
+_OTHER_DRAWS = unjudged("it draws random numbers, and this back end's draws cannot be seen")
+_NOT_REPEATED = "the same call, made just before on copies of its tensors, was right"
 
 
 @dataclass(frozen=True)
@@ -36,11 +44,21 @@ class Compiler:
     # The compiled function, given sample arguments; None from a target that only type-checks.
     build: Callable[[tuple[Any, ...]], Function | None]
     probe_target: Callable[[], Target]
-    dynamic: bool
+    dynamic: bool | None
     options: Mapping[str, Any]
     # Dynamo runs the function's own graphs on its own tensors. Others do only a forward pass, and
     # hold copies of what it captures.
     through_dynamo: bool
+    earlier_outputs: list[torch.Tensor] = field(default_factory=list)  # no call may change them
+
+
+@dataclass(frozen=True)
+class _Passed:
+    """A repeat of a call that was judged to be right, and that the real call should equal."""
+
+    pair: CallPair
+    results: Results
+    compiler: Compiler
 
 
 class Checker:
@@ -52,6 +70,7 @@ class Checker:
         self.watch = watch.Watch(self._on_compile)
         self.locates = True
         self._threads = torch.get_num_threads()
+        self._passed: _Passed | None = None
 
     def enter(self, stage: Phase) -> None:
         if stage is not self.progress.stage:
@@ -68,19 +87,19 @@ class Checker:
         self.progress = Activity(stage, target, call)
         self.send(self.progress)
 
-    def announce(self, judgement: Judgement, where: str | None = None) -> CheckResult:
+    def announce(self, judgement: Judgement, where: str | None = None, **more: Any) -> CheckResult:
         """A later verdict on a call replaces an earlier one."""
         result = CheckResult.of(judgement, self.progress.target, self.progress.call, where)
-        self.send(result)
+        self.send(result := replace(result, **more))
         return result
 
     def judge(
         self, fn: Function, arguments: Arguments, compiler: Compiler, incoming: tuple[bool, ...]
     ) -> CheckResult:
         """`incoming` says, for each backward pass to try, whether its gradient is random."""
-        result = None
+        result = self._passed = None
         try:
-            with self._prepared(fn, arguments, compiler, incoming[0]) as (pair, eager):
+            with self._prepared(fn, arguments, compiler, incoming) as (pair, eager):
                 return (result := self._judge(pair, eager, compiler, incoming))
         except MachineFault as fault:
             return self.announce(unjudged(f"this machine could not compile it: {fault}"))
@@ -91,16 +110,43 @@ class Checker:
         finally:
             self.enter(Phase.FILE)
 
+    def make_real_call(self, compiled: Function, arguments: Arguments) -> Any:
+        """What the script gets is judged too, unless it equals the repeat that just passed."""
+        passed, self._passed = self._passed, None
+        args, kwargs = arguments
+        if passed is None:
+            self.enter(Phase.RUNNING)
+            return compiled(*args, **kwargs)
+        pair = replace(passed.pair, backward=False)
+        pair.repeatable.outlive()
+        self.enter(Phase.RUNNING)
+        try:
+            with taps.recording() as recording:
+                returned = compiled(*args, **kwargs)
+        except Exception as error:
+            if is_from_compiler(error):
+                self.announce(as_users(explain(error), error), remarks=(_NOT_REPEATED,))
+            raise
+        self.enter(Phase.JUDGING)
+        with if_possible(), Modes().entered():
+            real = pair.observed(returned, arguments)
+            passed.compiler.earlier_outputs[:] = outputs_of(real)
+            expected = {key: passed.results.get(key) for key in real}
+            if not repeats(Runs({ONLY_SET: real}, {}), Runs({ONLY_SET: expected}, {})):
+                with pair.repeatable.open():
+                    self._judge_real(pair, real, recording, passed.compiler)
+        return returned
+
     def autopsy(self, fn: Function, arguments: Arguments, compiler: Compiler) -> None:
-        with self._prepared(fn, arguments, compiler, False) as (pair, _):
-            line = steps.record(pair.subject, ONLY_SET)
+        with self._prepared(fn, arguments, compiler, (False,)) as (pair, _):
+            line = _trace(pair)
         with Modes().entered():
             for suspect in locate.suspects(line, self._prober(compiler)):
                 self.send(suspect)
 
     @contextlib.contextmanager
     def _prepared(
-        self, fn: Function, arguments: Arguments, compiler: Compiler, random_incoming_grad: bool
+        self, fn: Function, arguments: Arguments, compiler: Compiler, incoming: tuple[bool, ...]
     ) -> Iterator[tuple[CallPair, Runs]]:
         modes = Modes.now()
         modes = replace(modes, grad=modes.grad and compiler.through_dynamo)
@@ -108,93 +154,128 @@ class Checker:
         with Modes().entered():
             repeatable = RepeatableCall(fn, arguments, backward=compiler.through_dynamo)
             with repeatable.open():
-                yield prepare(repeatable, modes, random_incoming_grad)
+                yield prepare(repeatable, modes, incoming)
 
     def _judge(
         self, pair: CallPair, eager: Runs, compiler: Compiler, incoming: tuple[bool, ...]
     ) -> CheckResult:
         if obstacle := _obstacle(pair, eager, compiler):
             return self.announce(unjudged(obstacle))
-        repeatable = pair.repeatable
-        with watch.eager_random_numbers() if repeatable.is_random else contextlib.nullcontext():
-            try:
-                self.enter(Phase.COMPILING)
-                compiled = compiler.build(repeatable.reset()[0])
-            except (CompileFailure, Unsupported) as failure:
-                compiled = _raising(failure)
-            if compiled is None:
-                return self.announce(Judgement(Verdict.MATCH, reason="type-checked, but not run"))
-            judgement, error = self._pair(pair, eager, compiled, compiler)
-            has_gradients = any(
-                key[0] is Part.GRADIENT for r in eager.results.values() for key in r
-            )
-            for is_random in incoming[1:] if has_gradients and pair.modes.grad else ():
-                if not judgement.is_bug:
-                    pair = replace(pair, random_incoming_grad=is_random)
-                    self.enter(Phase.EAGER)
-                    eager = pair.eager()
-                    again, error = self._pair(pair, eager, compiled, compiler)
-                    judgement = max(judgement, again, key=lambda j: list(Verdict).index(j.verdict))
-        # Results differ, but the oracle cannot tell why.
-        is_open = judgement.verdict is Verdict.UNJUDGED and judgement.elements > 0
-        if is_open or (judgement.is_bug and judgement.kind not in _STRUCTURAL):
+        try:
+            self.enter(Phase.COMPILING)
+            with pair.modes.entered():
+                compiled = compiler.build(pair.repeatable.reset()[0])
+        except (CompileFailure, Unsupported) as failure:
+            compiled = _raising(failure)
+        if compiled is None:
+            return self.announce(Judgement(Verdict.MATCH, reason="type-checked, but not run"))
+        call, verdict = self._attempt(pair, eager, compiled, compiler)
+        has_gradients = any(key[0] is Part.GRADIENT for r in eager.results.values() for key in r)
+        for is_random in (
+            incoming[1:] if has_gradients and pair.modes.grad and pair.is_short else ()
+        ):
+            if not verdict.judgement.is_bug:
+                self.enter(Phase.EAGER)
+                pair = replace(pair, random_incoming_grad=is_random)
+                again = self._attempt(pair, pair.eager(), compiled, compiler)
+                call, verdict = max((call, verdict), again, key=lambda tried: tried[1].rank)
+        if not (pair.is_short or call.recording.has_taps):
+            verdict = self._in_pieces(call, verdict, compiler)
+        is_open = verdict.judgement.verdict is Verdict.UNJUDGED and verdict.judgement.elements > 0
+        is_odd = verdict.judgement.is_bug and verdict.judgement.kind not in _STRUCTURAL
+        if is_open or (is_odd and not verdict.is_inside):
             self.enter(Phase.EAGER)
-            if not repeats(eager, pair.eager()):
+            if not repeats(call.eager, call.pair.eager()):
                 return self.announce(unjudged("eager itself gives another result each time"))
-            if is_open or repeatable.is_random:
-                return self._retried(pair, judgement if is_open else _OTHER_DRAWS, compiler)
-        if not judgement.is_bug:
-            return self.announce(judgement)
-        return self._located(pair, judgement, error, compiler)
+        if not verdict.judgement.is_bug:
+            if call.compiled.results:
+                self._passed = _Passed(pair, call.compiled.results[ONLY_SET], compiler)
+            return self.announce(verdict.judgement, remarks=verdict.remarks)
+        return self._located(call, verdict, compiler)
 
-    def _pair(
+    def _in_pieces(
+        self, call: CompiledCall, verdict: CallVerdict, compiler: Compiler
+    ) -> CallVerdict:
+        """A back end without taps has been judged only end to end, so compile each op alone too."""
+        judgement, is_random = verdict.judgement, call.pair.repeatable.is_random
+        if not verdict.is_about_values or not self.locates:
+            return verdict
+        self.announce(_OTHER_DRAWS if is_random else judgement)
+        whole = Fault(judgement, trace=_trace(call.pair))
+        if alone := isolate.isolated(whole, self._prober(compiler)):
+            return CallVerdict(alone.judgement, alone)
+        if judgement.is_bug:
+            return CallVerdict(_OTHER_DRAWS) if is_random else verdict
+        remarks = (
+            *verdict.remarks,
+            "the back end has no taps, but each op compiled alone is right",
+        )
+        return replace(verdict, remarks=remarks)
+
+    def _attempt(
         self, pair: CallPair, eager: Runs, compiled: Function, compiler: Compiler
-    ) -> tuple[Judgement, Exception | None]:
+    ) -> tuple[CompiledCall, CallVerdict]:
         self.watch.graph_calls, self.watch.failures = 0, []
+        # A CUDA graph is documented to reuse the memory of its outputs.
+        earlier = [] if watch.replays_graphs(compiler.options) else compiler.earlier_outputs
+        copies = [output.clone() for output in earlier]
         self.enter(Phase.RUNNING)
-        runs = pair.compiled(compiled)
+        with taps.recording() as recording:
+            runs = pair.compiled(compiled)
         self.enter(Phase.JUDGING)
         if runs.results and self.watch.failures:
             runs = Runs({}, {ONLY_SET: self.watch.failures[0]})
+        call = CompiledCall(pair, eager, runs, recording, compiled, compiler.through_dynamo)
         if runs.results and compiler.through_dynamo and not self.watch.graph_calls:
-            return unjudged(_FELL_BACK), None
+            return call, CallVerdict(unjudged(_FELL_BACK))
+        if runs.results and not all(map(is_same, earlier, copies)):
+            return call, CallVerdict(bug(Kind.ALIAS, "it overwrites an output of an earlier call"))
         if runs.errors and eager.errors:
             explain(runs.errors[ONLY_SET])  # a machine's fault is no agreement
             reason = f"both raise; eager: {first_line(eager.errors[ONLY_SET])}"
-            return Judgement(Verdict.MATCH, reason=reason), None
-        emulates = watch.emulates_casts(compiler.options)
-        ruling = rule(pair.subject, eager, runs, explain, emulates_casts=emulates)
-        return ruling.overall, runs.errors.get(ONLY_SET)
+            return call, CallVerdict(Judgement(Verdict.MATCH, reason=reason))
+        return call, decide(call, watch.emulates_casts(compiler.options), self._report)
 
-    def _located(
-        self, pair: CallPair, judgement: Judgement, error: Exception | None, compiler: Compiler
-    ) -> CheckResult:
-        refusal = pair.repeatable.refusal
-        where = pair.name(judgement.evidence) if judgement.evidence else None
+    def _judge_real(
+        self, pair: CallPair, real: Results, recording: Recording, compiler: Compiler
+    ) -> None:
+        eager = pair.eager()
+        forward = {key: value for key, value in eager.results[ONLY_SET].items() if key in real}
+        gradients = {k: v for k, v in eager.results[ONLY_SET].items() if k[0] is Part.GRADIENT}
+        if forward.keys() == real.keys():
+            call = CompiledCall(
+                pair, eager, Runs({ONLY_SET: gradients | real}, {}), recording, None, False
+            )
+            verdict = decide(call, watch.emulates_casts(compiler.options), self._report)
+            if verdict.judgement.is_bug and (verdict.is_inside or repeats(eager, pair.eager())):
+                remarks = (_NOT_REPEATED, *verdict.remarks)
+                self._located(call, replace(verdict, remarks=remarks), compiler)
+
+    def _located(self, call: CompiledCall, verdict: CallVerdict, compiler: Compiler) -> CheckResult:
+        pair, judgement, fault = call.pair, verdict.judgement, verdict.fault
+        refusal, error = pair.repeatable.refusal, call.compiled.errors.get(ONLY_SET)
+        where, module = (fault.where, fault.module) if fault and verdict.is_inside else (None, None)
+        if where is None and judgement.evidence:
+            where = pair.name(judgement.evidence, call.eager.results[ONLY_SET])
         if error is not None:
             judgement = as_users(judgement, error)
         elif judgement.kind is Kind.MISSING_ERROR and refusal:
             reason = f"compiled returns where eager raises {judgement.reason}"
             judgement = replace(judgement, op=refusal.op, source=refusal.source, reason=reason)
-        result = self.announce(judgement, where)
+        result = self.announce(judgement, where, module=module, remarks=verdict.remarks)
         if not self.locates:
             return result
         self.enter(Phase.JUDGING)
-        with contextlib.suppress(Exception):  # the verdict stands without a place
-            line = steps.record(pair.subject, ONLY_SET)
-            vague = replace(judgement, source=judgement.source or locate.only_source(line))
-            found = locate.locate(line, judgement, self._prober(compiler))
-            result = self.announce(found or vague, where)
-        return result
-
-    def _retried(self, pair: CallPair, doubt: Judgement, compiler: Compiler) -> CheckResult:
-        """A trace neither branches nor draws, so it may show a bug where the call could not."""
-        result = self.announce(doubt)
-        self.enter(Phase.JUDGING)
-        with contextlib.suppress(Exception):  # the doubt stands
-            line = steps.record(pair.subject, ONLY_SET)
-            if found := self.locates and locate.first_bug(line, self._prober(compiler)):
-                result = self.announce(found, "an intermediate result")
+        prober = self._prober(compiler)
+        with if_possible():
+            alone = fault if fault and fault.is_isolated else None
+            if fault and fault.trace and not alone:
+                alone = isolate.isolated(fault, prober)
+            if alone and verdict.is_inside:
+                judgement, where, module = alone.judgement, alone.where, alone.module
+            elif not verdict.is_inside:
+                judgement, module = _first_wrong(_trace(pair), judgement, alone or fault, prober)
+            return self.announce(judgement, where, module=module, remarks=verdict.remarks)
         return result
 
     def _prober(self, compiler: Compiler) -> locate.Prober:
@@ -203,9 +284,34 @@ class Checker:
             compiler.probe_target, compiler.dynamic, compiler.options, emulates, self.enter
         )
 
+    def _report(self, detail: str) -> None:
+        self.send(replace(self.progress, detail=detail))
+
     def _on_compile(self, compiling: bool) -> None:
         if self.progress.stage in (Phase.COMPILING, Phase.RUNNING):
             self.enter(Phase.COMPILING if compiling else Phase.RUNNING)
+
+
+def _first_wrong(
+    line: Trace, judgement: Judgement, fault: Fault | None, prober: locate.Prober
+) -> tuple[Judgement, str | None]:
+    """The judgement of a wrong result with its op, and that op's module."""
+    inner = fault.judgement if fault else judgement
+    judgement = replace(judgement, culprit=inner.culprit)
+    # A rewrite has named its op already, and may need the whole call to happen at all.
+    is_named = fault is not None and not fault.in_kernels and inner.op is not None
+    found = None if is_named else locate.locate(line, judgement, prober)
+    if found is None:
+        source = judgement.source or inner.source or locate.only_source(line)
+        found = replace(judgement, op=judgement.op or inner.op, source=source)
+    steps = (step for step in line.steps if (step.name, step.source) == (found.op, found.source))
+    return found, next((step.place.module for step in steps), None)
+
+
+def _trace(pair: CallPair) -> Trace:
+    subject = pair.subject
+    arguments = subject.arguments(ONLY_SET)
+    return trace(subject, arguments, passed=arguments[:2])
 
 
 def as_users(judgement: Judgement, error: Exception) -> Judgement:

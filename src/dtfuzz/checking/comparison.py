@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,8 +10,10 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves, tree_map_only
 
-from dtfuzz.capture.observe import Subject
-from dtfuzz.capture.repeatable import RepeatableCall, is_plain
+from dtfuzz.capture.copies import is_plain
+from dtfuzz.capture.modes import Modes
+from dtfuzz.capture.observe import Results, Subject
+from dtfuzz.capture.repeatable import Arguments, RepeatableCall
 from dtfuzz.inputs.dtypes import identical
 from dtfuzz.oracle.runs import Runs, run_sets
 from dtfuzz.results.verdict import Evidence, Part
@@ -21,35 +22,10 @@ Function = Callable[..., Any]
 ONLY_SET = 0
 _NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64}
 _INT64_LIMIT = 2**63
+# Up to here a call is judged op by op with tight bounds. Errors pile up in a longer one, and those
+# bounds cost too much for a larger one.
+SHORT_CALLS, SHORT_ELEMENTS = 32, 2**20
 _MAX_DEPTH = 4  # of objects inside objects that are searched for returned tensors
-
-
-@dataclass(frozen=True)
-class Modes:
-    grad: bool = True
-    inference: bool = False
-    autocasts: tuple[tuple[str, torch.dtype], ...] = ()
-
-    @classmethod
-    def now(cls) -> Modes:
-        accelerator = torch.accelerator.current_accelerator()
-        devices = ("cpu", accelerator.type) if accelerator else ("cpu",)
-        on = tuple(
-            (d, torch.get_autocast_dtype(d)) for d in devices if torch.is_autocast_enabled(d)
-        )
-        return cls(torch.is_grad_enabled(), torch.is_inference_mode_enabled(), on)
-
-    @contextlib.contextmanager
-    def entered(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            for device, _ in Modes.now().autocasts:
-                stack.enter_context(torch.autocast(device, enabled=False))
-            for device, dtype in self.autocasts:
-                stack.enter_context(torch.autocast(device, dtype))
-            if self.inference != torch.is_inference_mode_enabled():
-                stack.enter_context(torch.inference_mode(self.inference))
-            stack.enter_context(torch.set_grad_enabled(self.grad))
-            yield
 
 
 @dataclass(frozen=True)
@@ -61,6 +37,12 @@ class CallPair:
     eager_modes: Modes
     backward: bool = True
     random_incoming_grad: bool = False
+
+    @property
+    def is_short(self) -> bool:
+        call = self.repeatable
+        is_small = call.torch_calls <= SHORT_CALLS and call.largest <= SHORT_ELEMENTS
+        return is_small and not call.is_random  # compiled code may draw other numbers
 
     @property
     def subject(self) -> Subject:
@@ -76,24 +58,44 @@ class CallPair:
     def compiled(self, fn: Function) -> Runs:
         return self._run(lambda *arguments: self._call(fn, self.modes, *arguments))
 
-    def name(self, evidence: Evidence) -> str:
+    def observed(self, returned: Any, arguments: Arguments) -> Results:
+        """The results of the real call, which has just returned. They hold no gradients."""
+        outputs = tree_leaves(self._outputs(returned))
+        results: Results = {(Part.OUTPUT, n): output for n, output in enumerate(outputs)}
+        for n, leaf in enumerate(tree_leaves((*arguments, self.repeatable.captured))):
+            results |= {(Part.INPUT, n): leaf} if isinstance(leaf, Tensor) else {}
+        return tree_map_only(Tensor, _kept, results)  # type: ignore[no-any-return]
+
+    def name(self, evidence: Evidence, results: Results) -> str:
         """Such as "output 0", or "the gradient of linear.weight"."""
-        if evidence.part is Part.OUTPUT:
-            return f"output {evidence.position}"
-        (_, key, *inner), leaf = _leaves(self.repeatable)[evidence.position]
-        name = f"argument {keystr((key,))[1:-1]}{keystr(tuple(inner))}"
-        if any(leaf is tensor for tensor in self.repeatable.captured):
-            members = (
-                m
-                for module in self.repeatable.modules
-                for m in module.state_dict(keep_vars=True).items()
+        if evidence.part is not Part.OUTPUT:
+            name = self._name_of(_leaves(self.repeatable)[evidence.position][1])
+            return (
+                f"the gradient of {name}" if evidence.part is Part.GRADIENT else f"{name}, mutated"
             )
-            name = next((name for name, tensor in members if tensor is leaf), "a captured tensor")
-        return f"the gradient of {name}" if evidence.part is Part.GRADIENT else f"{name}, mutated"
+        given = self.repeatable.given_gradients
+        returned = sum(part is Part.OUTPUT for part, _ in results) - len(given)
+        if evidence.position < returned:
+            return f"output {evidence.position}"
+        return f"the gradient of {self._name_of(given[evidence.position - returned])}"
+
+    def _name_of(self, tensor: Tensor) -> str:
+        for (group, key, *inner), leaf in _leaves(self.repeatable):
+            if leaf is tensor and group.idx < 2:
+                return f"argument {keystr((key,))[1:-1]}{keystr(tuple(inner))}"
+        tables = (module.state_dict(keep_vars=True) for module in self.repeatable.modules)
+        names = (name for table in tables for name, member in table.items() if member is tensor)
+        return next(names, "a captured tensor")
+
+    def _outputs(self, returned: Any) -> list[Any]:
+        """A training step returns little, and leaves its work in `grad`."""
+        given = self.repeatable.given_gradients
+        gradients = [torch.zeros_like(t) if t.grad is None else t.grad.detach() for t in given]
+        return [_opened(returned, _MAX_DEPTH), gradients]
 
     def _call(self, fn: Function, modes: Modes, args: Any, kwargs: Any, captured: Any) -> Any:
         with modes.entered():
-            outputs = _opened(fn(*args, **kwargs), _MAX_DEPTH)
+            outputs = self._outputs(fn(*args, **kwargs))
         return outputs if self.backward else tree_map_only(Tensor, Tensor.detach, outputs)
 
     def _run(self, fn: Function) -> Runs:
@@ -109,11 +111,14 @@ class CallPair:
 
 
 def prepare(
-    repeatable: RepeatableCall, modes: Modes, random_incoming_grad: bool
+    repeatable: RepeatableCall, modes: Modes, incoming: tuple[bool, ...]
 ) -> tuple[CallPair, Runs]:
-    """The most telling pair that eager can take part in, with eager's results."""
+    """The most telling pair that eager can take part in, with eager's results.
+
+    Of the `incoming` gradients, a short call starts with the first. A long one gets only the last.
+    """
     # Under inference_mode composite ops reach the oracle whole, and it has no bounds for them.
-    pair = CallPair(repeatable, modes, replace(modes, inference=False), True, random_incoming_grad)
+    pair = CallPair(repeatable, modes, replace(modes, inference=False), True, incoming[0])
     alternatives = [replace(pair, backward=False)]  # not every op has a derivative
     if modes.inference:
         alternatives.append(replace(pair, eager_modes=modes))
@@ -124,11 +129,20 @@ def prepare(
         for tensor in repeatable.made_leaves:
             tensor.requires_grad_(False)
         repeatable.explore(alternatives[-1].subject.fn)
+    if not pair.is_short:
+        pair = replace(pair, random_incoming_grad=incoming[-1])
     for candidate in (pair, *alternatives):
         runs = candidate.eager()
         if runs.results:
             break
     return candidate, runs
+
+
+def outputs_of(results: Results) -> list[Tensor]:
+    outputs = (value for (part, _), value in results.items() if part is Part.OUTPUT)
+    return [
+        output.detach() for output in outputs if isinstance(output, Tensor) and is_plain(output)
+    ]
 
 
 def repeats(first: Runs, second: Runs) -> bool:

@@ -8,21 +8,37 @@ from typing import Any
 
 import torch
 
-from dtfuzz.capture.calls import tensors_in
+from dtfuzz.capture.copies import tensors_in
 from dtfuzz.capture.intercept import AOTI, Compilation, Function
+from dtfuzz.capture.observe import observe
 from dtfuzz.capture.repeatable import Arguments
 from dtfuzz.checking.checker import Compiler
+from dtfuzz.checking.comparison import outputs_of
 from dtfuzz.results.target import INDUCTOR, TargetName
 from dtfuzz.targets import registry
 from dtfuzz.targets.base import Lowered, Target, Unit
-from dtfuzz.targets.dynamo import DynamoTarget, prime
+from dtfuzz.targets.dynamo import DynamoTarget, compiler_errors, prime
 from dtfuzz.targets.inductor import InductorTarget
 
 
-def for_target(target: Target, unit: Unit) -> Compiler:
+def for_target(
+    target: Target, unit: Unit, dynamic: bool | None, fullgraph: bool = False
+) -> Compiler:
     """The unit's `calls` are made first, before the one that is judged."""
+    through_dynamo = isinstance(target, InductorTarget | DynamoTarget)
+    outputs: list[torch.Tensor] = []
 
     def build(args: tuple[Any, ...]) -> Function | None:
+        if through_dynamo:  # the call that compiles is then the one that is judged
+            backend = target.name.backend
+            options = dict(unit.options) if unit.options and backend == INDUCTOR else None
+            compiled = torch.compile(
+                unit.fn, backend=backend, dynamic=dynamic, fullgraph=fullgraph, options=options
+            )
+            for earlier in unit.calls:
+                with compiler_errors():
+                    outputs.extend(outputs_of(observe(compiled, earlier, False)))
+            return compiled
         whole = Unit(unit.fn, [*unit.calls, args], unit.dynamic, unit.options, unit.program)
         lowered = target.lower(whole)
         target.link()
@@ -32,9 +48,10 @@ def for_target(target: Target, unit: Unit) -> Compiler:
         name=str(target.name),
         build=build,
         probe_target=functools.cache(lambda: registry.resolve(target.name, fast=True)),
-        dynamic=unit.dynamic,
+        dynamic=dynamic,
         options=unit.options,
-        through_dynamo=isinstance(target, InductorTarget | DynamoTarget),
+        through_dynamo=through_dynamo,
+        earlier_outputs=outputs,
     )
 
 

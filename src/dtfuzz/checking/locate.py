@@ -10,13 +10,18 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from torch.utils._pytree import tree_leaves
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
 
+from dtfuzz.capture.copies import Copier
+from dtfuzz.capture.modes import Modes
 from dtfuzz.capture.repeatable import RepeatableCall
-from dtfuzz.checking.comparison import CallPair, Modes, prepare
+from dtfuzz.capture.trace import Slot, Trace, TracedOp, slots_in
+from dtfuzz.checking.comparison import CallPair, prepare
 from dtfuzz.checking.result import Phase, Suspect
-from dtfuzz.checking.steps import Line, Slot, TracedOp, slots_in
+from dtfuzz.oracle.bounds import BOUNDS
 from dtfuzz.oracle.runs import rule
+from dtfuzz.oracle.tape import kernel_of
 from dtfuzz.program.dtypes import Number
 from dtfuzz.results.verdict import Evidence, Judgement, Kind, Part
 from dtfuzz.targets import watch
@@ -24,7 +29,6 @@ from dtfuzz.targets.base import CompileFailure, Lowered, Target, Unit, Unsupport
 from dtfuzz.targets.dynamo import explain
 
 ROUND = 4  # prefixes per build: lowering that many costs about as much as starting the compiler
-MAX_STEPS = 2000  # each round compiles up to ROUND graphs of this size
 MAX_FATAL_STEPS = 64  # a crash ends the search, so these are tried one after another
 _WRONG_VALUES = frozenset({Kind.VALUE, Kind.SPECIAL_VALUE, Kind.ACCURACY})
 
@@ -34,20 +38,33 @@ class Prober:
     """Compiles prefixes as the whole function was compiled."""
 
     target: Callable[[], Target]
-    dynamic: bool
+    dynamic: bool | None
     options: Mapping[str, Any]
     emulates_casts: bool
     enter: Callable[[Phase], None]
 
+    def run(self, fn: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        """Compile `fn`, and call it once."""
+        target = self.target()
+        self.enter(Phase.COMPILING)
+        samples = tree_map_only(torch.Tensor, Copier(), arguments)
+        with watch.errors_raised(), watch.without_graph_caches():
+            lowered = target.lower(Unit(fn, [samples], bool(self.dynamic), self.options))
+            target.link()
+            compiled = lowered.load()
+            assert compiled is not None
+            self.enter(Phase.RUNNING)
+            return compiled(*arguments)
 
-def locate(line: Line, judgement: Judgement, prober: Prober) -> Judgement | None:
+
+def locate(line: Trace, judgement: Judgement, prober: Prober) -> Judgement | None:
     """The judgement with its op, line and operands. None if no prefix goes wrong in that way."""
     ends, seen = _ends(line), None
     if judgement.kind is Kind.MISSING_ERROR:
         step = line.refused
     elif judgement.kind is Kind.SCALAR_ROUNDING:
         place = judgement.op, judgement.source
-        step = next((s for s in line.steps if (s.kernel_name, s.source) == place), None)
+        step = next((s for s in line.steps if (_kernel_name(s), s.source) == place), None)
     elif len(ends) == 1 and not _is_constant(line, judgement.evidence):
         step = line.steps[ends[0] - 1]
     else:
@@ -62,16 +79,7 @@ def locate(line: Line, judgement: Judgement, prober: Prober) -> Judgement | None
     return _with_operands(line, step, found, seen) if step in line.steps else found
 
 
-def first_bug(line: Line, prober: Prober) -> Judgement | None:
-    """A wrong value that shows with eager's branches and random draws held fixed."""
-    step, wrong = _search(line, {Kind.VALUE, Kind.SPECIAL_VALUE, Kind.SCALAR_ROUNDING}, prober)
-    if step is None or wrong is None:
-        return None
-    found = replace(wrong, op=step.name, source=step.source)
-    return _with_operands(line, step, found, wrong.evidence)
-
-
-def suspects(line: Line, prober: Prober) -> Iterator[Suspect]:
+def suspects(line: Trace, prober: Prober) -> Iterator[Suspect]:
     """Each op in turn, just before the prefix that it ends is run. The last one is the culprit."""
     ends = _ends(line)
     if len(ends) == 1:
@@ -83,34 +91,43 @@ def suspects(line: Line, prober: Prober) -> Iterator[Suspect]:
     yield Suspect(None, only_source(line))
 
 
-def only_source(line: Line) -> str | None:
+def only_source(line: Trace) -> str | None:
     sources = {step.source for step in line.steps if step.computes}
     return sources.pop() if len(sources) == 1 else None
 
 
-def _is_constant(line: Line, evidence: Evidence | None) -> bool:
+def _kernel_name(step: TracedOp) -> str:
+    return kernel_of(step.name, step.arguments[1])
+
+
+def _is_pointwise(step: TracedOp) -> bool:
+    bound = BOUNDS.get(step.name)
+    return bound.pointwise if bound else torch.Tag.pointwise in getattr(step.func, "tags", ())
+
+
+def _is_constant(line: Trace, evidence: Evidence | None) -> bool:
     """Whether the wrong result is one that no op made, such as a Python number."""
     slot = evidence and line.outputs.get((evidence.part, evidence.position))
-    return evidence is not None and evidence.part is Part.OUTPUT and slot in line.captured
+    return evidence is not None and evidence.part is Part.OUTPUT and slot not in line.makers
 
 
-def _suspect(line: Line, end: int) -> Suspect:
+def _suspect(line: Trace, end: int) -> Suspect:
     return Suspect(line.steps[end - 1].name, line.steps[end - 1].source)
 
 
-def _ends(line: Line) -> list[int]:
+def _ends(line: Trace) -> list[int]:
     """The lengths of the prefixes worth trying. Views count only where there is nothing else."""
     numbered = list(enumerate(line.steps, 1))
     return [n for n, s in numbered if s.computes] or [n for n, s in numbered if s.is_users]
 
 
 def _search(
-    line: Line, kinds: Collection[Kind | None], prober: Prober
+    line: Trace, kinds: Collection[Kind | None], prober: Prober
 ) -> tuple[TracedOp | None, Judgement | None]:
     """The last step of the shortest prefix that has a bug of one of these kinds, and that bug."""
     ends = _ends(line)
     first: tuple[TracedOp | None, Judgement | None] = None, None
-    while 0 < len(ends) <= MAX_STEPS:
+    while ends:
         count = min(ROUND, len(ends))
         tried = [ends[len(ends) * (n + 1) // count - 1] for n in range(count)]
         for end, verdicts in zip(tried, _probe(line, tried, prober), strict=True):
@@ -121,19 +138,20 @@ def _search(
     return first
 
 
-def _probe(line: Line, ends: Sequence[int], prober: Prober) -> Iterator[list[Judgement]]:
+def _probe(line: Trace, ends: Sequence[int], prober: Prober) -> Iterator[list[Judgement]]:
     """The bugs of each prefix. All are built at once, and each is run when it is asked for."""
     target = prober.target()
     prober.enter(Phase.COMPILING)
     built: list[tuple[Any, tuple[Any, ...], Lowered | Exception]] = []
     for end in ends:
-        fn, args = line.prefix(end, line.alive_after(end))
+        prefix = line.piece(range(end))
+        fn, args = prefix.fn, prefix.arguments
         repeatable = RepeatableCall(fn, (args, {}), backward=False)
         with repeatable.open():
             repeatable.explore(CallPair(repeatable, Modes(), Modes()).subject.fn)
-            unit = Unit(fn, [repeatable.reset()[0]], prober.dynamic, prober.options)
+            unit = Unit(fn, [repeatable.reset()[0]], bool(prober.dynamic), prober.options)
             try:
-                with watch.errors_raised():
+                with watch.errors_raised(), watch.without_graph_caches():
                     built.append((fn, args, target.lower(unit)))
             except (CompileFailure, Unsupported) as error:
                 built.append((fn, args, error))
@@ -156,7 +174,7 @@ def _judge(
         return []
     repeatable = RepeatableCall(fn, (args, {}), backward=False)
     with repeatable.open():
-        pair, eager = prepare(repeatable, Modes(), random_incoming_grad=False)
+        pair, eager = prepare(repeatable, Modes(), (False,))
         prober.enter(Phase.RUNNING)
         runs = pair.compiled(compiled)
         prober.enter(Phase.JUDGING)
@@ -165,14 +183,14 @@ def _judge(
 
 
 def _with_operands(
-    line: Line, step: TracedOp, judgement: Judgement, seen: Evidence | None
+    line: Trace, step: TracedOp, judgement: Judgement, seen: Evidence | None
 ) -> Judgement:
     """`seen` is what the prefix that ends in `step` got wrong."""
     evidence = judgement.evidence
-    if evidence is None or evidence.eager is None or not step.is_pointwise:
+    if evidence is None or evidence.eager is None or not _is_pointwise(step):
         return judgement
     position, shape = line.steps.index(step), slots_in(step.results)[0].shape
-    stays_put = all(later.is_pointwise for later in line.steps[position:] if later.computes)
+    stays_put = all(_is_pointwise(later) for later in line.steps[position:] if later.computes)
     if seen and seen.eager is not None and (seen.part, seen.position) == (Part.OUTPUT, 0):
         index = evidence.index if stays_put and evidence.shape == shape else seen.index
     elif evidence.shape == shape:
@@ -186,14 +204,13 @@ def _with_operands(
 
 
 def _operands(
-    line: Line, position: int, shape: tuple[int, ...], index: tuple[int, ...]
+    line: Trace, position: int, shape: tuple[int, ...], index: tuple[int, ...]
 ) -> tuple[Number, ...]:
-    args, kwargs = line.steps[position].arguments
+    step = line.steps[position]
+    args, kwargs = step.arguments
     leaves = tree_leaves((args, {name: value for name, value in kwargs.items() if name != "out"}))
-    fn, inputs = line.prefix(position, slots_in(leaves))
-    tensors = iter(fn(*inputs))
     return tuple(
-        next(tensors).expand(shape)[index].item() if isinstance(leaf, Slot) else leaf
+        step.values[leaf].tensor.expand(shape)[index].item() if isinstance(leaf, Slot) else leaf
         for leaf in leaves
         if isinstance(leaf, Slot) or type(leaf) in (int, float)
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from dtfuzz.results.finding import Setup
-from dtfuzz.results.verdict import Blame, Evidence, Judgement, Kind, Verdict
+from dtfuzz.results.verdict import Blame, Culprit, Evidence, Judgement, Kind, Verdict
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,12 @@ class CheckResult:
     reason: str | None = None
     where: str | None = None  # the result that is wrong, such as "the gradient of argument 0"
     evidence: Evidence | None = None
+    module: str | None = None  # the path of the module that holds the op, such as "layers.0.norm"
+    culprit: Culprit | None = None
+    resolution: float | None = None  # of `rounding`: the least relative error that would show
+    remarks: tuple[str, ...] = ()
+    reproducer: str | None = None  # the file that `--out` wrote
+    workaround: str | None = None
 
     @property
     def is_bug(self) -> bool:
@@ -35,7 +41,7 @@ class CheckResult:
     ) -> CheckResult:
         j = judgement
         facts = (j.verdict, j.kind, j.blame, j.op, j.source, j.reason)
-        return cls(None, call, target, *facts, where, j.evidence)
+        return cls(None, call, target, *facts, where, j.evidence, None, j.culprit, j.resolution)
 
 
 class Phase(Enum):
@@ -53,6 +59,7 @@ class Activity:
     stage: Phase
     target: str | None = None
     call: int | None = None
+    detail: str | None = None  # how far judging has come
 
 
 @dataclass(frozen=True)

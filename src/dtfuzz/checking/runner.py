@@ -10,6 +10,7 @@ import torch
 from dtfuzz.capture import convert, loading
 from dtfuzz.capture.files import BadFile, Source
 from dtfuzz.capture.loading import CaseFile
+from dtfuzz.capture.modes import Modes
 from dtfuzz.checking import compilers, scripts
 from dtfuzz.checking.checker import Checker
 from dtfuzz.checking.result import CheckRequest
@@ -21,6 +22,7 @@ from dtfuzz.results.target import TargetName
 from dtfuzz.results.verdict import unjudged
 from dtfuzz.targets import registry, settings
 from dtfuzz.targets.base import Unit
+from dtfuzz.targets.taps import tapping
 from dtfuzz.targets.watch import watching
 
 _TAKE_PROGRAMS = ("helion",)  # back ends that render a program, and cannot read a function
@@ -44,7 +46,7 @@ def check(connection: Any, source: Source, request: CheckRequest) -> None:
     process = os.getpid()
     # A process that the file forks shares the connection, but must not speak on it.
     checker = Checker(lambda message: connection.send(message) if os.getpid() == process else None)
-    with watching(checker.watch):
+    with watching(checker.watch), tapping():
         if request.target is None:
             scripts.run(source, checker, request.autopsy)
         else:
@@ -54,7 +56,7 @@ def check(connection: Any, source: Source, request: CheckRequest) -> None:
 
 def _start(setup: Setup | None) -> None:
     threads = torch.get_num_threads()
-    settings.configure(None)
+    settings.configure(None, keeps_graph_caches=True)
     torch.set_num_threads(threads)  # nothing forks from here on
     if setup is not None:
         loading.apply_setup(setup)
@@ -67,18 +69,17 @@ def _check_case(source: Source, request: CheckRequest, name: TargetName, checker
         case = CaseFile.of(loading.execute(source, as_main=False))
         _check_options(case)
         program = _program(case, source) if name.backend in _TAKE_PROGRAMS else None
-        args, earlier = case.inputs(target.device), case.earlier_inputs(target.device)
+        args, earlier = case.inputs(target.device), case.earlier_calls(target.device)
     except (Exception, SystemExit) as error:
         checker.announce(unjudged(loading.cause(error, source.path)))
         return
-    calls = [] if earlier is None else [earlier]
-    compiler = compilers.for_target(
-        target, Unit(case.fn, calls, case.dynamic, case.options, program)
-    )
-    if request.autopsy:
-        checker.autopsy(case.fn, (args, {}), compiler)
-    else:
-        checker.judge(case.fn, (args, {}), compiler, (case.random_incoming_grad,))
+    unit = Unit(case.fn, earlier, bool(case.dynamic), case.options, program)
+    compiler = compilers.for_target(target, unit, case.dynamic, case.fullgraph)
+    with Modes(case.grad_mode == "enabled", case.grad_mode == "inference_mode").entered():
+        if request.autopsy:
+            checker.autopsy(case.fn, (args, {}), compiler)
+        else:
+            checker.judge(case.fn, (args, {}), compiler, (case.random_incoming_grad,))
 
 
 def _check_options(case: CaseFile) -> None:

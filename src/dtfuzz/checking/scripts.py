@@ -17,13 +17,13 @@ from torch.utils._pytree import tree_leaves
 from dtfuzz.capture import loading
 from dtfuzz.capture.files import Source
 from dtfuzz.capture.intercept import Compilation, Function, intercepting
+from dtfuzz.capture.modes import Modes
 from dtfuzz.capture.repeatable import Arguments
 from dtfuzz.checking import compilers
-from dtfuzz.checking.checker import Checker, as_users
-from dtfuzz.checking.comparison import Modes
+from dtfuzz.checking.checker import Checker, Compiler, as_users
 from dtfuzz.checking.result import Activity, Phase
 from dtfuzz.errors import first_line
-from dtfuzz.results.verdict import Judgement, Verdict, unjudged
+from dtfuzz.results.verdict import Judgement, unjudged
 from dtfuzz.targets.base import MachineFault
 from dtfuzz.targets.dynamo import explain, failure_from
 
@@ -67,6 +67,7 @@ class _Listener:
         self.last_error: Exception | None = None
         self._checker, self._autopsy = checker, autopsy
         self._seen: set[Hashable] = set()
+        self._compilers: dict[Hashable, Compiler] = {}
         self._searches = 0
         self._lock = threading.RLock()
         self._busy = False
@@ -77,8 +78,7 @@ class _Listener:
                 return compiled(*args, **kwargs)
             with self._turn(compilation, (args, kwargs)):
                 self._judge(compilation, compiled, (args, kwargs))
-                self._checker.enter(Phase.RUNNING)
-                return compiled(*args, **kwargs)
+                return self._checker.make_real_call(compiled, (args, kwargs))
 
     def package(self, compilation: Compilation, build: Callable[[], Any]) -> Any:
         assert compilation.exported is not None
@@ -108,7 +108,9 @@ class _Listener:
 
     def _judge(self, compilation: Compilation, compiled: Function, arguments: Arguments) -> None:
         name = compilers.target_of(compilation, arguments)
-        compiler = compilers.for_script(compilation, compiled, name)
+        if (compilation, name) not in self._compilers:
+            self._compilers[compilation, name] = compilers.for_script(compilation, compiled, name)
+        compiler = self._compilers[compilation, name]
         if self._autopsy:
             if self._autopsy.call == self.calls:
                 self._checker.autopsy(compilation.fn, arguments, compiler)
@@ -125,7 +127,7 @@ class _Listener:
             return
         self._checker.locates = self._searches < MAX_LOCATED
         result = self._checker.judge(compilation.fn, arguments, compiler, _INCOMING)
-        self._searches += result.verdict in (Verdict.BUG, Verdict.UNJUDGED)
+        self._searches += result.is_bug or bool(result.remarks)
 
 
 def _is_failed_comparison(error: Exception) -> bool:

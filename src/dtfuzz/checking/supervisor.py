@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -22,6 +22,7 @@ from dtfuzz.sandbox.child import FAULTS, START_TIMEOUT, Child, Gone
 # Compiled code that is running when time is up has hung only if it has had this long.
 HANG_SECONDS = 3.0
 HANG_FACTOR = 20  # times what eager took
+PROGRESS_EVERY = 10.0  # seconds
 
 
 def check_files(
@@ -30,11 +31,12 @@ def check_files(
     setup: Setup | None,
     timeout: float,
     workers: int,
+    show_progress: Callable[[str], None] = lambda line: None,
 ) -> Generator[list[CheckResult], None, None]:
     """The verdicts by file and target, in order. Raises UserError for a bad target or setup."""
     sources = [_read(path) for path in paths]
     needs_targets = bool(targets) or any(isinstance(s, Source) and s.is_case for s in sources)
-    supervisor = _Supervisor(timeout)
+    supervisor = _Supervisor(timeout, show_progress)
     if setup or needs_targets:
         targets = supervisor.survey(setup, tuple(targets) if needs_targets else None)
     jobs = [
@@ -79,6 +81,10 @@ class _Transcript:
             self.progress, self.since = message, now
 
     @property
+    def doing(self) -> str:
+        return " ".join(filter(None, [self.progress.stage.value, self.progress.detail]))
+
+    @property
     def hung_at(self) -> float:
         if self.progress.stage is not Phase.RUNNING:
             return float("inf")
@@ -86,8 +92,8 @@ class _Transcript:
 
 
 class _Supervisor:
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
+    def __init__(self, timeout: float, show_progress: Callable[[str], None]) -> None:
+        self._timeout, self._show_progress = timeout, show_progress
         self._children: set[Child] = set()
         self._stopped = threading.Event()
 
@@ -142,15 +148,22 @@ class _Supervisor:
     ) -> tuple[_Transcript, Judgement | None]:
         """What a child said, and the verdict on its end unless that was the proper one."""
         with self._child("check", source, request) as child:
-            story, deadline = _Transcript(), time.monotonic() + self._timeout
+            story, start = _Transcript(), time.monotonic()
+            deadline, next_line = start + self._timeout, start + PROGRESS_EVERY
             try:
                 while True:
                     limit = min(deadline, story.hung_at) if request.autopsy else deadline
-                    if (left := limit - time.monotonic()) <= 0:
+                    if (now := time.monotonic()) >= limit:
                         raise TimeoutError
-                    if (message := child.receive(left)) is None:
-                        return story, None
-                    story.hear(message)
+                    if now >= next_line:
+                        call = f", call {story.progress.call}" if story.progress.call else ""
+                        name = Path(source.path).name
+                        self._show_progress(f"{name}{call}: {now - start:.0f} s, {story.doing}")
+                        next_line = now + PROGRESS_EVERY
+                    with contextlib.suppress(TimeoutError):
+                        if (message := child.receive(min(limit, next_line) - now)) is None:
+                            return story, None
+                        story.hear(message)
             except Gone as gone:
                 reason = f"{gone} {story.progress.stage.value}"
                 is_compilers = story.progress.stage in (Phase.COMPILING, Phase.RUNNING)
@@ -161,8 +174,9 @@ class _Supervisor:
                 if (now := time.monotonic()) >= story.hung_at:
                     reason = f"compiled code was still running after {now - story.since:.0f} s"
                     return story, bug(Kind.TIMEOUT, reason)
-                stage = story.progress.stage.value
-                return story, unjudged(f"the --timeout of {self._timeout:g} s ran out {stage}")
+                reason = f"the --timeout of {self._timeout:g} s ran out {story.doing}"
+                so_far = "; everything before that was right" if story.progress.detail else ""
+                return story, unjudged(reason + so_far)
 
     @contextlib.contextmanager
     def _child(self, entry: str, *args: Any) -> Iterator[Child]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import sys
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, replace
@@ -27,9 +28,13 @@ from dtfuzz.cli.options import (
 from dtfuzz.report import witness
 from dtfuzz.report.text import one_line
 from dtfuzz.results.target import TargetName
-from dtfuzz.results.verdict import Evidence, Verdict
+from dtfuzz.results.verdict import Blame, Evidence, Part, Verdict
 
-LABEL_WIDTH = 10
+LABEL_WIDTH = 12
+_EAGER_IS_THE_CONTRACT = (
+    "compiled equals fp64, but eager is the contract, and no rounding of an intermediate value "
+    "turns one result into the other"
+)
 
 
 def check(
@@ -55,9 +60,8 @@ def check(
     names = list(dict.fromkeys(str(TargetName.parse(target)) for target in targets or ()))
     patch, seconds = read_setup(setup) if setup else None, parse_duration(timeout)
     workers = workers or default_workers(names)
-    with contextlib.closing(
-        check_files(files.expand(paths), names, patch, seconds, workers)
-    ) as found:
+    checks = check_files(files.expand(paths), names, patch, seconds, workers, _show_progress)
+    with contextlib.closing(checks) as found:
         results = [*itertools.chain(*found)] if as_json else _shown(found)
     counts = Counter(result.verdict for result in results)
     if as_json:
@@ -66,6 +70,10 @@ def check(
         print("\n" + ", ".join(f"{counts[v]:,} {v}" for v in reversed(Verdict) if counts[v]))
     if counts[Verdict.BUG] or counts[Verdict.UNJUDGED]:
         raise typer.Exit(Exit.BUG if counts[Verdict.BUG] else Exit.UNCHECKED)
+
+
+def _show_progress(line: str) -> None:
+    print(one_line(line), file=sys.stderr, flush=True)
 
 
 def _shown(results: Iterable[list[CheckResult]]) -> list[CheckResult]:
@@ -80,38 +88,56 @@ def _shown(results: Iterable[list[CheckResult]]) -> list[CheckResult]:
 
 
 def _gist(result: CheckResult) -> CheckResult:
-    reason = None if result.evidence else result.reason
-    return replace(result, call=None, evidence=None, reason=reason)
+    reason = None if result.evidence or result.resolution else result.reason
+    return replace(result, call=None, evidence=None, reason=reason, resolution=None)
 
 
 def _text(result: CheckResult, last_call: int | None) -> str:
     calls = f"calls {result.call}-{last_call}" if last_call else f"call {result.call}"
     about = ", ".join(filter(None, [calls if result.call else None, result.target]))
     heading = f"{result.file}{f' ({about})' if about else ''}: {result.verdict}"
-    if not result.is_bug:
-        return one_line(f"{heading}: {result.reason}" if result.reason else heading)
-    evidence = result.evidence
+    if result.is_bug:
+        heading, rows = f"{heading}: {result.kind}, blame {result.blame}", _bug_rows(result)
+    else:
+        heading, rows = ": ".join(filter(None, [heading, result.reason])), []
+        if result.resolution:
+            rows.append(
+                ("resolution", f"one op {100 * result.resolution:.2g}% off would have shown")
+            )
+    rows += [("remark", remark) for remark in result.remarks]
+    lines = [f"  {name:{LABEL_WIDTH}}{one_line(value)}" for name, value in rows if value]
+    return "\n".join([one_line(heading), *lines])
+
+
+def _bug_rows(result: CheckResult) -> list[tuple[str, str | None]]:
+    """An indented row is about the one above it."""
+    evidence, culprit = result.evidence, result.culprit
     has_values = evidence is not None and evidence.eager is not None
     is_repeat = has_values and (result.reason or "").startswith("eager gives")
-    rows = {
-        "first op": " at ".join(filter(None, [result.op, result.source])) if result.op else "",
-        "line": "" if result.op else result.source,
-        "reason": "" if is_repeat else result.reason,
-        "result": result.where,
-    } | (_element(evidence, result.where) if evidence and has_values else {})
-    lines = [f"  {name:{LABEL_WIDTH}}{one_line(value)}" for name, value in rows.items() if value]
-    return "\n".join([one_line(f"{heading}: {result.kind}, blame {result.blame}"), *lines])
+    rows = [
+        ("first op", " at ".join(filter(None, [result.op, result.source])) if result.op else ""),
+        ("line", "" if result.op else result.source),
+        ("  module", result.module),
+        ("  operands", ", ".join(map(repr, evidence.operands)) if evidence else ""),
+        ("culprit", f"{culprit.stage}, {culprit.name}" if culprit else None),
+        ("reason", "" if is_repeat else result.reason),
+    ]
+    rows += _element(evidence, result) if evidence and has_values else [("result", result.where)]
+    return [*rows, ("workaround", result.workaround), ("reproducer", result.reproducer)]
 
 
-def _element(evidence: Evidence, where: str | None) -> dict[str, str | None]:
+def _element(evidence: Evidence, result: CheckResult) -> list[tuple[str, str | None]]:
     at = f" at {witness.subscript(evidence)}" if evidence.index else ""
     shape = f"{evidence.dtype}, shape {list(evidence.shape)}"
-    return {
-        "result": f"{where}{at} ({shape}; {evidence.differing:,} wrong)",
-        "operands": ", ".join(map(repr, evidence.operands)),
-        "eager": repr(evidence.eager),
-        "compiled": repr(evidence.compiled),
-        "fp64": None if evidence.fp64 is None else repr(evidence.fp64),
-        "legal": witness.legal_range(evidence),
-        "distance": f"{evidence.ulps:g} ulp" if evidence.ulps else None,
-    }
+    has_range = evidence.low is not None or evidence.nan_legal
+    is_exact = evidence.compiled == evidence.fp64 and result.blame is Blame.COMPILED
+    is_inner = evidence.part is Part.INTERMEDIATE
+    return [
+        ("result", f"{result.where}{at} ({shape}; {evidence.differing:,} wrong)"),
+        ("  eager", repr(evidence.eager)),
+        ("  compiled", repr(evidence.compiled)),
+        ("  fp64", None if evidence.fp64 is None else repr(evidence.fp64)),
+        ("  legal", witness.legal_range(evidence) if has_range else None),
+        ("  distance", f"{evidence.ulps:g} ulp" if evidence.ulps else None),
+        ("note", _EAGER_IS_THE_CONTRACT if is_exact and not is_inner else None),
+    ]

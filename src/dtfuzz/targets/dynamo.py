@@ -139,7 +139,11 @@ def failure_from(error: BaseException) -> CompileFailure | Unsupported | Machine
         return MachineFault(message)
     # Dynamo also wraps a failed meta kernel in `Unsupported`, on the way to a fatal error.
     declined = any(isinstance(link, torch._dynamo.exc.Unsupported) for link in (error, root))
-    if declined or any(isinstance(link, NotImplementedError) for link in chain):
+    # A lowering that gives up is a failure: Inductor could have called eager's kernel instead.
+    in_lowering = any(type(link).__name__ == "LoweringException" for link in chain)
+    if declined or (
+        any(isinstance(link, NotImplementedError) for link in chain) and not in_lowering
+    ):
         return Unsupported(message)
     return CompileFailure(message, _innermost_frame(chain))
 

@@ -46,14 +46,15 @@ _WATCHED_ON_GPUS = ("_inductor/codegen/triton.py",)
 _COMPILER_TIMEOUT = 30  # seconds, for `--version`
 
 
-def configure(cache_folder: str | None) -> None:
+def configure(cache_folder: str | None, *, keeps_graph_caches: bool = False) -> None:
     """What every process that compiles needs, with or without the fast path."""
     if cache_folder is not None:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache_folder
         os.environ["TRITON_CACHE_DIR"] = os.path.join(cache_folder, "triton")
-    # These caches are keyed by torch's files, so they would hide a compiler patched in memory.
-    torch._inductor.config.fx_graph_cache = False
-    torch._functorch.config.enable_autograd_cache = False
+    if not keeps_graph_caches:
+        # They are keyed by torch's files, so they would hide a compiler patched in memory.
+        torch._inductor.config.fx_graph_cache = False
+        torch._functorch.config.enable_autograd_cache = False
     torch._dynamo.config.automatic_dynamic_local_pgo = False
     # Workers are the unit of parallelism, and a process with a thread pool cannot fork.
     torch._inductor.config.compile_threads = 1

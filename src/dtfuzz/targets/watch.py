@@ -18,6 +18,7 @@ from torch._dynamo.output_graph import OutputGraph
 
 _LOWERED_OP = re.compile(r"^\s*target: \w+\.(\w+)", re.MULTILINE)
 _USER_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+_STRICT = ("strict", "strict_pointwise")  # `numerics` that round after each pointwise op
 _USER_STACK = "from user code:"
 
 
@@ -79,21 +80,27 @@ def without_graph_caches() -> Iterator[None]:
         yield
 
 
-def eager_random_numbers() -> AbstractContextManager[Any]:
-    return torch._inductor.config.patch(fallback_random=True)  # type: ignore[no-any-return]
-
-
 def errors_raised() -> AbstractContextManager[Any]:
     return torch._dynamo.config.patch(suppress_errors=False)  # type: ignore[no-any-return]
 
 
 def emulates_casts(options: Mapping[str, Any]) -> bool:
     """Whether Inductor, with these options on top of its settings, promises eager's roundings."""
+    settings = _in_effect(options)
+    return bool(settings.get("emulate_precision_casts")) or settings.get("numerics") in _STRICT
 
-    def setting(name: str) -> Any:
-        return options.get(name, getattr(torch._inductor.config, name, None))
 
-    return bool(setting("emulate_precision_casts")) or setting("numerics") == "strict"
+def replays_graphs(options: Mapping[str, Any]) -> bool:
+    return bool(_in_effect(options).get("triton.cudagraphs"))
+
+
+def _in_effect(options: Mapping[str, Any]) -> dict[str, Any]:
+    config = torch._inductor.config
+    settings = {
+        name: getattr(config, name, None) for name in ("emulate_precision_casts", "numerics")
+    }
+    settings["triton.cudagraphs"] = config.triton.cudagraphs
+    return settings | {name.replace("-", "_"): value for name, value in options.items()}
 
 
 def named_in(error: BaseException) -> tuple[str | None, str | None]:

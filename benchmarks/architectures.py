@@ -1,0 +1,120 @@
+"""Small models of real architectures with random weights, each as a loss of its inputs."""
+
+import torch
+import transformers as hf
+from torch import nn
+
+WORDS, WIDTH, LENGTH, CLASSES = 256, 64, 32, 10
+_DECODER = {
+    "vocab_size": WORDS,
+    "hidden_size": WIDTH,
+    "intermediate_size": 2 * WIDTH,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "pad_token_id": 0,
+}
+_ENCODER = {"hidden_size": WIDTH, "intermediate_size": 2 * WIDTH, "num_attention_heads": 4}
+
+
+def _text(model):
+    ids = torch.randint(1, WORDS, (2, LENGTH))
+    return model, {"input_ids": ids, "labels": ids}
+
+
+def _images(model, size=32):
+    return model, {"pixel_values": torch.randn(4, 3, size, size), "labels": torch.arange(4)}
+
+
+def _decoder(name, **extra):
+    def build(layers):
+        config = hf.AutoConfig.for_model(name, num_hidden_layers=layers, **_DECODER | extra)
+        return _text(hf.AutoModelForCausalLM.from_config(config))
+
+    return build
+
+
+def _gpt2(layers):
+    config = hf.GPT2Config(vocab_size=WORDS, n_embd=WIDTH, n_head=4, n_layer=layers)
+    return _text(hf.GPT2LMHeadModel(config))
+
+
+def _bert(layers):
+    config = hf.BertConfig(vocab_size=WORDS, num_hidden_layers=layers, **_ENCODER)
+    model, inputs = _text(hf.BertForMaskedLM(config))
+    padding = torch.arange(LENGTH) < torch.tensor([[LENGTH], [LENGTH - 9]])
+    return model, inputs | {"attention_mask": padding.long()}
+
+
+def _t5(layers):
+    sizes = {"d_model": WIDTH, "d_ff": 2 * WIDTH, "d_kv": 16, "num_heads": 4}
+    config = hf.T5Config(vocab_size=WORDS, num_layers=layers, decoder_start_token_id=0, **sizes)
+    return _text(hf.T5ForConditionalGeneration(config))
+
+
+def _vit(layers):
+    sizes = {"image_size": 32, "patch_size": 8, "num_labels": CLASSES}
+    config = hf.ViTConfig(num_hidden_layers=layers, **sizes, **_ENCODER)
+    return _images(hf.ViTForImageClassification(config))
+
+
+def _resnet(layers):
+    sizes = {"embedding_size": 16, "hidden_sizes": [16, 32], "depths": [layers // 2] * 2}
+    config = hf.ResNetConfig(layer_type="basic", num_labels=CLASSES, **sizes)
+    return _images(hf.ResNetForImageClassification(config))
+
+
+def _convnext(layers):
+    sizes = {"num_stages": 2, "hidden_sizes": [16, 32], "depths": [layers // 2] * 2}
+    config = hf.ConvNextConfig(num_labels=CLASSES, layer_scale_init_value=0.5, **sizes)
+    return _images(hf.ConvNextForImageClassification(config))
+
+
+def _swin(layers):
+    sizes = {"image_size": 32, "embed_dim": 16, "depths": [layers], "num_heads": [2]}
+    config = hf.SwinConfig(window_size=4, num_labels=CLASSES, **sizes)
+    return _images(hf.SwinForImageClassification(config))
+
+
+class _UNet(nn.Module):
+    def __init__(self, layers):
+        super().__init__()
+        self.first = nn.Conv2d(3, 16, 3, padding=1)
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.GroupNorm(4, 16), nn.SiLU(), nn.Conv2d(16, 16, 3, padding=1))
+            for _ in range(layers)
+        )
+        self.last = nn.Conv2d(32, CLASSES, 1)
+
+    def forward(self, pixel_values, labels):
+        skip = self.first(pixel_values)
+        x = nn.functional.avg_pool2d(skip, 2)
+        for block in self.blocks:
+            x = x + block(x)
+        x = nn.functional.interpolate(x, scale_factor=2, mode="bilinear")
+        logits = self.last(torch.cat([x, skip], 1))
+        return {"loss": nn.functional.cross_entropy(logits.mean((2, 3)), labels), "logits": logits}
+
+
+ARCHITECTURES = {
+    "llama": _decoder("llama"),
+    "gpt2": _gpt2,
+    "resnet": _resnet,
+    "mixtral": _decoder("mixtral", num_local_experts=4),
+    "gemma2": _decoder("gemma2", sliding_window=16),
+    "bert": _bert,
+    "t5": _t5,
+    "vit": _vit,
+    "convnext": _convnext,
+    "unet": lambda layers: _images(_UNet(layers), size=16),
+    "swin": _swin,
+    "qwen3": _decoder("qwen3"),
+}
+
+
+def build(name, layers=2, device="cpu", dtype=torch.float32):
+    """The model, and its keyword arguments."""
+    torch.manual_seed(0)
+    model, inputs = ARCHITECTURES[name](layers)
+    inputs = {k: v.to(device, dtype if v.is_floating_point() else None) for k, v in inputs.items()}
+    return model.to(device, dtype), inputs

@@ -1,0 +1,80 @@
+"""`dtfuzz.check` on healthy models: none may be a bug, and none may go unjudged.
+
+python benchmarks/healthy_models.py [--device cuda] [--jobs N] [ARCHITECTURE[:MODE] ...]
+"""
+
+import argparse
+import multiprocessing
+import sys
+import time
+
+import torch
+import transformers
+from architectures import ARCHITECTURES, build
+
+import dtfuzz
+
+MODES = ("bf16-inference", "fp16-inference", "bf16-training", "fp16-training")
+PRETRAINED = "distilbert/distilgpt2"
+
+
+def subject(name, mode, device, layers=2):
+    """fp16 is autocast over fp32 weights. Its optimizer has made a step already; bf16's has not."""
+    autocasts = mode.startswith("fp16")
+    dtype = torch.float32 if autocasts else torch.bfloat16
+    if name == "pretrained":
+        model = transformers.AutoModelForCausalLM.from_pretrained(PRETRAINED).to(device, dtype)
+        words = transformers.AutoTokenizer.from_pretrained(PRETRAINED)
+        text = "A compiler may keep a value in more bits than eager does, and so round it less."
+        inputs = {"input_ids": words(text, return_tensors="pt").input_ids.to(device)}
+    else:
+        model, inputs = build(name, layers, device, dtype)
+    model.train(mode.endswith("training"))
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
+
+    def infer(inputs):
+        with torch.no_grad(), torch.autocast(device, torch.float16, enabled=autocasts):
+            return model(**inputs)["logits"]
+
+    def step(inputs):
+        with torch.autocast(device, torch.float16, enabled=autocasts):
+            loss = model(**inputs)["loss"]
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.detach()
+
+    if model.training and autocasts:
+        step(inputs)
+    return step if model.training else infer, (inputs,)
+
+
+def judge(job):
+    name, mode, device = job
+    transformers.logging.set_verbosity_error()
+    torch._inductor.config.compile_threads = 1
+    start = time.monotonic()
+    result = dtfuzz.check(*subject(name, mode, device))
+    is_right = result.verdict in ("match", "rounding")
+    about = f"resolution {result.resolution} {' '.join(result.remarks)}" if is_right else result
+    print(f"{name:10} {mode:15} {time.monotonic() - start:4.0f} s  {result.verdict}: {about}")
+    sys.stdout.flush()
+    return is_right
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=[*ARCHITECTURES, "pretrained:bf16-inference"])
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--jobs", type=int, default=1)
+    options = parser.parse_args()
+    chosen = [name.partition(":") for name in options.names]
+    jobs = [(n, mode, options.device) for n, _, part in chosen for mode in MODES if part in mode]
+    with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
+        right = list(pool.imap_unordered(judge, jobs))
+    print(f"{sum(right)} of {len(right)} healthy models were judged to be so")
+    return 0 if all(right) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

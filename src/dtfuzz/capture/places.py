@@ -1,0 +1,79 @@
+"""Where in the user's code an op comes from, whether Python is running it or a graph is."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+
+from dtfuzz.capture.loading import current_line, is_library
+
+_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+# Dynamo spells a module's path as code: L['self']._modules['layers'][0].norm
+_PATH_PART = re.compile(r"\['([^']+)'\]|\[(\d+)\]|\.(\w+)|, '(\w+)'\)")
+_running: ContextVar[fx.Node | None] = ContextVar("node", default=None)
+
+
+@dataclass(frozen=True)
+class Place:
+    source: str | None = None  # file:line
+    module: str | None = None  # such as "layers.0.norm"
+
+
+def place_of(node: fx.Node) -> Place:
+    """For a backward op, that of its forward op."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    lines = [f"{file}:{line}" for file, line in frames if not is_library(file)]
+    stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
+    paths = [path for path, _ in stack.values()]
+    parts = ["".join(groups) for groups in _PATH_PART.findall(paths[-1])] if paths else []
+    module = ".".join(part for part in parts if part not in ("self", "_modules"))
+    return Place(lines[-1] if lines else None, module or None)
+
+
+def current_place() -> Place:
+    if (node := _running.get()) is not None:
+        return place_of(node)
+    return Place(current_line(), _current_module())
+
+
+def interpret(graph: fx.GraphModule, *inputs: Any) -> Any:
+    """Call `graph`, so that `current_place` follows its nodes."""
+    return _Interpreter(graph).run(*inputs, enable_io_processing=False)
+
+
+def call_node(node: fx.Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    token = _running.set(node)
+    try:
+        return node.target(*args, **kwargs)  # type: ignore[operator]
+    finally:
+        _running.reset(token)
+
+
+class _Interpreter(fx.Interpreter):
+    def run_node(self, n: fx.Node) -> Any:
+        token = _running.set(n)
+        try:
+            return super().run_node(n)
+        finally:
+            _running.reset(token)
+
+
+def _current_module() -> str | None:
+    frame = inspect.currentframe()
+    owners = []
+    while frame:
+        if frame.f_code.co_name == "forward":
+            owners.append(frame.f_locals.get("self"))
+        frame = frame.f_back
+    modules = [owner for owner in owners if isinstance(owner, torch.nn.Module)]
+    names = []
+    for outer, inner in zip(modules[:0:-1], modules[-2::-1], strict=False):
+        names += [next((name for name, m in outer.named_modules() if m is inner), "")]
+    return ".".join(filter(None, names)) or None

@@ -1,0 +1,62 @@
+"""What one call of a compiled function did, graph by graph: all that judging at depth needs.
+
+A target fills these in, and the oracle reads them. Every tensor in them is a copy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor, fx
+
+from dtfuzz.capture.modes import Modes
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """A pass that changed a graph."""
+
+    stage: str
+    name: str
+    before: fx.GraphModule
+    after: fx.GraphModule
+
+
+@dataclass
+class KernelRun:
+    """One call of generated code."""
+
+    graph: fx.GraphModule  # what it was generated from; it writes only to its inputs, at its end
+    inputs: list[Any]
+    graph_id: int | None = None  # shared by a forward graph and its backward graph
+    is_backward: bool = False
+    rewrites: tuple[Rewrite, ...] = ()  # that led to `graph`
+    taps: dict[str, Tensor] = field(default_factory=dict)  # buffers, by the name of their node
+    outputs: list[Any] = field(default_factory=list)
+    inputs_after: list[Any] = field(default_factory=list)
+
+
+@dataclass
+class GraphRun:
+    """One call of a graph that was traced from Python and handed to the back end."""
+
+    graph: fx.GraphModule
+    inputs: list[Any]
+    modes: Modes
+    compiled: Callable[..., Any]
+    # Inside it `compiled` and its backward pass run their rewritten graphs, and no generated code.
+    without_kernels: Callable[[], AbstractContextManager[Any]]
+    kernel_runs: list[KernelRun] = field(default_factory=list)  # forward, then backward
+
+
+@dataclass
+class Recording:
+    graph_runs: list[GraphRun] = field(default_factory=list)
+
+    @property
+    def has_taps(self) -> bool:
+        """Otherwise the back end is a black box."""
+        return any(run.kernel_runs for run in self.graph_runs)

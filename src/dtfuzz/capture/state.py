@@ -1,0 +1,114 @@
+"""The Python state that a call can reach and change: caches, counters, an optimizer's moments."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import random
+import sys
+from collections import deque
+from collections.abc import Iterator
+from types import CodeType, ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+
+MAX_OBJECTS = 200_000  # a large model has a tenth of that; the nearest objects come first
+_LONGEST = 10_000  # items; a longer container is a data set or a vocabulary, and is left alone
+_OURS = ("dtfuzz.", "torch._", "torch.fx", "torch.utils.data", "torch.distributed")
+
+
+class State:
+    """The contents of each container and object under `roots`, and the random generators."""
+
+    def __init__(self, roots: list[Any]) -> None:
+        self.modules: list[torch.nn.Module] = []
+        self._contents: list[tuple[Any, list[Any]]] = []
+        for item in _reachable(roots):
+            if isinstance(item, torch.nn.Module):
+                self.modules.append(item)
+            elif isinstance(item, dict | list | deque):
+                self._contents.append((item, _items(item)))
+        accelerator = torch.accelerator.current_accelerator(check_available=True)
+        device: Any = accelerator and torch.get_device_module(accelerator)
+        in_use = device and getattr(device, "is_initialized", lambda: True)()
+        self._torch = [(m, m.get_rng_state()) for m in (torch, device)[: 2 if in_use else 1]]
+        self._python, self._numpy = random.getstate(), np.random.get_state()
+
+    def has_drawn(self) -> bool:
+        drew = any(not torch.equal(m.get_rng_state(), state) for m, state in self._torch)
+        return drew or random.getstate() != self._python
+
+    def restore(self) -> None:
+        for container, items in self._contents:
+            # Dynamo guards on some dictionaries' versions, so those that are the same stay so.
+            if list(map(id, _items(container))) != list(map(id, items)):
+                container.clear()
+                if isinstance(container, dict):
+                    for key, value in zip(items[::2], items[1::2], strict=True):
+                        container[key] = value
+                else:
+                    container.extend(items)
+        for module, state in self._torch:
+            module.set_rng_state(state)
+        random.setstate(self._python)
+        np.random.set_state(self._numpy)
+        torch.clear_autocast_cache()
+
+
+def _items(container: Any) -> list[Any]:
+    if isinstance(container, dict):
+        return [part for pair in dict.items(container) for part in pair]
+    return list(container)
+
+
+def _reachable(roots: list[Any]) -> Iterator[Any]:
+    seen: dict[int, Any] = {}
+    edge = deque(roots)
+    while edge and len(seen) < MAX_OBJECTS:
+        item = edge.popleft()
+        is_leaf = isinstance(item, str | int | float | torch.Tensor | type | ModuleType | None)
+        is_long = isinstance(item, dict | list | tuple | deque) and len(item) > _LONGEST
+        if not (is_leaf or is_long or id(item) in seen):
+            seen[id(item)] = item
+            yield item
+            edge += _parts(item)
+
+
+def _parts(item: Any) -> list[Any]:
+    if isinstance(item, dict | list | tuple | deque):
+        return _items(item)
+    if inspect.ismethod(item):
+        return [item.__self__, item.__func__]
+    if isinstance(item, functools.partial):
+        return [item.func, item.args, item.keywords]
+    if inspect.isfunction(item):
+        return _closed_over(item)
+    module = type(item).__module__
+    if isinstance(item, torch.nn.Module) and module.startswith(_OURS):
+        return list(item.children())
+    is_foreign = module.partition(".")[0] in sys.stdlib_module_names or module.startswith(_OURS)
+    if is_foreign and not isinstance(item, SimpleNamespace):
+        return []
+    return [getattr(item, "__dict__", None), getattr(type(item), "forward", None)]
+
+
+def _closed_over(function: Any) -> list[Any]:
+    """A library's globals are its own affair; those of the user's files are the call's state."""
+    file = function.__code__.co_filename
+    if function.__module__ and function.__module__.startswith(_OURS):
+        return [getattr(function, "__wrapped__", None)]
+    parts = []
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # not assigned yet
+            parts.append(cell.cell_contents)
+    if not file.startswith((sys.prefix, sys.base_prefix)) and "site-packages" not in file:
+        parts += map(function.__globals__.get, _names(function.__code__))
+    return parts
+
+
+def _names(code: CodeType) -> list[str]:
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return [*code.co_names, *(name for block in inner for name in _names(block))]

@@ -1,0 +1,44 @@
+"""What the checks at depth find."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from dtfuzz.capture.trace import Trace
+from dtfuzz.results.verdict import Judgement
+
+
+@dataclass(frozen=True)
+class Fault:
+    judgement: Judgement  # its op and source are a best guess until ops are compiled alone
+    where: str | None = None  # the wrong value; None for a result, which the evidence identifies
+    module: str | None = None
+    trace: Trace | None = None  # ops among which it lies, with the values that they met
+    position: int | None = None  # of the guess in the trace
+    in_kernels: bool = False  # the trace is of a generated kernel, and its ops were not rewritten
+    is_isolated: bool = False  # the op at `position` is wrong when it is compiled alone
+
+
+@dataclass
+class Tally:
+    """What passed, and what could not be looked at."""
+
+    values: int = 0
+    resolutions: list[float] = field(default_factory=list)
+    coarsest: float = 2.0**-16  # the resolution of the rewrite check, which all ops pass through
+    doubts: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+
+
+@contextlib.contextmanager
+def if_possible() -> Iterator[None]:
+    """For work that adds detail to a verdict. If it fails, the verdict stands without it."""
+    try:
+        yield
+    except Exception:
+        if os.environ.get("DTFUZZ_DEBUG"):
+            traceback.print_exc()

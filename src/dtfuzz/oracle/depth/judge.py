@@ -1,0 +1,161 @@
+"""Judge a program that is too deep to judge end to end, by cutting it where the compiler cuts it.
+
+Three links lead from eager to the compiled results, and each is checked alone: Python to the traced
+graphs, those graphs to their rewritten forms, and those forms to the generated kernels.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dtfuzz.capture.copies import is_plain, tensors_in
+from dtfuzz.capture.modes import Modes
+from dtfuzz.capture.observe import Key, Results, Subject, observe
+from dtfuzz.capture.recording import Recording
+from dtfuzz.errors import first_line
+from dtfuzz.oracle.depth.faults import Fault, Tally
+from dtfuzz.oracle.depth.kernels import check_kernels
+from dtfuzz.oracle.depth.noisy import judge_by_noise
+from dtfuzz.oracle.depth.rewrites import check_rewrites
+from dtfuzz.oracle.depth.shadow import Shadow
+from dtfuzz.oracle.depth.spread import is_same
+from dtfuzz.results.verdict import Culprit, Judgement, Verdict, bug, unjudged
+
+GROSS = 0.5  # a check that could not have seen this relative error has judged nothing
+_COARSEST = 0.9  # the resolution is met by this share of the values; some are zero but for rounding
+
+
+@dataclass(frozen=True)
+class DeepCall:
+    """One call of a function, made in three ways on the same arguments."""
+
+    subject: Subject
+    input_set: int
+    eager: Results
+    compiled: Results
+    recording: Recording  # of the compiled call
+    # The compiled function's results with its graphs run in eager, or None if they are not known.
+    traced: Callable[[], Results | None]
+    is_random: bool = False
+
+
+@dataclass(frozen=True)
+class DeepRuling:
+    judgement: Judgement
+    fault: Fault | None = None
+    remarks: tuple[str, ...] = ()
+
+
+def judge_at_depth(call: DeepCall, progress: Callable[[str], None] = lambda _: None) -> DeepRuling:
+    """Both sides must have given results of the same dtypes and shapes."""
+    differing = _differing(call.eager, call.compiled)
+    if not differing:
+        return DeepRuling(Judgement(Verdict.MATCH))
+    tally = Tally()
+    with Modes(grad=False).entered(), torch.random.fork_rng(_accelerators(call)):
+        fault = _first_fault(call, tally, progress)
+    remarks = tuple(dict.fromkeys(tally.remarks))
+    if fault:
+        return DeepRuling(fault.judgement, fault, remarks)
+    if tally.doubts:
+        return DeepRuling(unjudged(tally.doubts[0]), None, remarks)
+    resolutions = sorted(tally.resolutions) or [0.0]
+    resolution = float(f"{max(resolutions[int(_COARSEST * len(resolutions))], tally.coarsest):.2g}")
+    if resolution > GROSS:
+        reason = "rounding alone could change its results beyond recognition"
+        return DeepRuling(unjudged(reason), None, remarks)
+    if call.is_random:
+        size = "the compiled code draws other random numbers"
+    else:
+        size = (
+            f"results differ by up to {largest_difference(call.eager, differing):.2g} of their size"
+        )
+    reason = f"{size}, and each of {tally.values:,} values on the way is within rounding"
+    return DeepRuling(
+        Judgement(Verdict.ROUNDING, reason=reason, resolution=resolution), None, remarks
+    )
+
+
+def largest_difference(eager: Results, compiled: Results) -> float:
+    """Relative to the largest element of each result or, for gradients, of any gradient."""
+    gaps: dict[Any, float] = {}
+    sizes: dict[Any, float] = {}
+    for key, b in compiled.items():
+        if isinstance(b, Tensor) and b.numel() and not b.is_complex():
+            a, group = eager[key].double(), key[0] if key[0] == "gradient" else key
+            gap = float((a - b.double()).abs().nan_to_num(0, 0, 0).max())
+            gaps[group] = max(gaps.get(group, 0), gap)
+            sizes[group] = max(sizes.get(group, 0), float(a.abs().nan_to_num(0, 0, 0).max()), gap)
+    return max((gaps[group] / (sizes[group] or 1) for group in gaps), default=0.0)
+
+
+def _first_fault(call: DeepCall, tally: Tally, progress: Callable[[str], None]) -> Fault | None:
+    runs = call.recording.graph_runs if call.recording.has_taps else []
+    for n, run in enumerate(runs, 1):
+        graph = f"graph {n} of {len(runs)}"
+        progress(f"the rewrites of {graph}")
+        try:
+            if fault := check_rewrites(run, tally):
+                return fault
+        except Exception as error:
+            tally.doubts.append(f"a rewritten graph could not be run: {first_line(error)}")
+        for kernels in run.kernel_runs:
+            side = "backward" if kernels.is_backward else "forward"
+
+            def report(done: int, total: int, about: str = f"{graph}, {side}") -> None:
+                progress(f"the kernels of {about}: {done:,} of {total:,} buffers")
+
+            if fault := check_kernels(kernels, tally, report):
+                return fault
+    if runs and not tally.doubts:
+        progress("what Dynamo traced")
+        with torch.enable_grad():
+            traced = call.traced()
+        if traced is None or not _differing(call.eager, traced):
+            return None
+        fault = _end_to_end(call, traced, Tally(doubts=tally.doubts))
+        culprit = Culprit("dynamo", "tracing")
+        return fault and replace(fault, judgement=replace(fault.judgement, culprit=culprit))
+    if call.is_random and runs:
+        return None
+    progress("the results, end to end")
+    tally.remarks += [f"judged end to end, since {doubt}" for doubt in tally.doubts[:1]]
+    tally.doubts.clear()
+    tally.resolutions.clear()
+    return _end_to_end(call, call.compiled, tally)
+
+
+def _end_to_end(call: DeepCall, claims: Results, tally: Tally) -> Fault | None:
+    """Coarse, since the noise of every op piles up, but it needs nothing from the back end."""
+
+    def run(**settings: Any) -> tuple[Shadow, dict[Key, Tensor]]:
+        arguments = call.subject.arguments(call.input_set)
+        with torch.enable_grad(), Shadow(tensors_in(arguments), **settings) as shadow:
+            results = observe(call.subject.fn, arguments, call.subject.random_incoming_grad)
+        return shadow, {key: shadow.value(results[key]) for key in differing}
+
+    differing = _differing(call.eager, claims)
+    tally.values += len(differing)
+    try:
+        outlier = judge_by_noise(run, differing, call.eager, tally.resolutions)
+    except Exception as error:
+        tally.doubts.append(f"it could not be run in fp64: {first_line(error)}")
+        return None
+    if outlier is None:
+        return None
+    kind, evidence = outlier.spread.evidence(outlier.excess, *outlier.key)
+    return Fault(replace(bug(kind, outlier.reason), evidence=evidence))
+
+
+def _differing(eager: Results, other: Results) -> dict[Key, Tensor]:
+    tensors = {k: v for k, v in other.items() if isinstance(v, Tensor) and is_plain(v)}
+    return {key: value for key, value in tensors.items() if not is_same(eager[key], value)}
+
+
+def _accelerators(call: DeepCall) -> list[torch.device]:
+    return list({tensor.device for tensor in tensors_in(call.eager) if not tensor.is_cpu})

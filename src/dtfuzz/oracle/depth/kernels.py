@@ -1,0 +1,266 @@
+"""The kernel check: compute each buffer from the compiled values that fed it.
+
+Every piece starts again from what the compiled code really held, so errors do not pile up, and a
+branch, a top-k choice or a random draw is simply the one that the compiled code made.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.fx.node import map_arg
+
+from dtfuzz.capture.copies import Archive, is_plain, tensors_in
+from dtfuzz.capture.observe import Subject
+from dtfuzz.capture.places import call_node, place_of
+from dtfuzz.capture.recording import KernelRun
+from dtfuzz.capture.trace import trace
+from dtfuzz.errors import first_line
+from dtfuzz.oracle.depth.faults import Fault, Tally
+from dtfuzz.oracle.depth.noisy import Outlier, judge_by_noise
+from dtfuzz.oracle.depth.shadow import Shadow, generator_states
+from dtfuzz.oracle.depth.spread import is_same
+from dtfuzz.results.verdict import Evidence, Judgement, Kind, Part, bug
+
+Claims = dict[fx.Node, Tensor]
+_FEWEST_DRAWS = 256  # whose mean and spread are worth comparing
+_DRAW_SIGMAS = 8
+_UNTRIED_ROUNDINGS = 3  # the room that a lone op gets, had its result not equalled eager's
+
+
+def check_kernels(
+    run: KernelRun, tally: Tally, progress: Callable[[int, int], None]
+) -> Fault | None:
+    """The first buffer or result that is wrong."""
+    nodes = list(run.graph.graph.nodes)
+    placeholders = [node for node in nodes if node.op == "placeholder"]
+    inputs = [value.detach() if isinstance(value, Tensor) else value for value in run.inputs]
+    known: dict[fx.Node, Any] = dict(zip(placeholders, inputs, strict=True))
+    groups = list(_claims(run, nodes, placeholders))
+    for done, claims in enumerate(groups):
+        progress(done, len(groups))
+        piece = _Piece.ending_in(run, list(claims), known, tensors_in(inputs))
+        try:
+            if fault := _check(piece, claims, tally):
+                if not _is_misread(piece, claims, known, groups[done + 1 :]):
+                    return fault
+                continue
+        except Exception as error:
+            tally.doubts.append(f"{_name(piece.roots[0])} could not be run: {first_line(error)}")
+        known |= {node: value for node, value in claims.items() if not _is_view(node)}
+    return None
+
+
+def _is_misread(
+    piece: _Piece, claims: Claims, known: dict[fx.Node, Any], later: list[Claims]
+) -> bool:
+    """A buffer that seems wrong, but whose first reader got the right value, was not that value."""
+    run, tapped = piece.run, known | claims
+    for readers in later if all(node.name in run.taps for node in claims) else ():
+        with_it = _Piece.ending_in(run, list(readers), tapped, [])
+        if not with_it.operands.keys().isdisjoint(claims):
+            without = _Piece.ending_in(run, list(readers), known, [])
+            return bool(_check(with_it, readers, Tally())) and not _check(without, readers, Tally())
+    return False
+
+
+def _claims(run: KernelRun, nodes: list[fx.Node], placeholders: list[fx.Node]) -> Iterator[Claims]:
+    """In the graph's order. The results of one op come together."""
+    taps = {node: _tap(run, node) for node in nodes if node.name in run.taps}
+    after = dict(zip(placeholders, run.inputs_after, strict=True))
+    writes = {node.args[0]: node for node in nodes if _writes_to_operand(node)}
+    results = {writes[node]: after[node] for node in placeholders if node in writes}
+    written = {value.untyped_storage() for value in results.values() if is_plain(value)}
+    results |= dict(zip(nodes[-1].args[0], run.outputs, strict=True))  # type: ignore[arg-type]
+    if not run.is_backward:  # which may reuse its inputs' memory
+        results |= after
+    for node, value in list(results.items()):
+        is_tensor = isinstance(node, fx.Node) and isinstance(value, Tensor) and is_plain(value)
+        if not is_tensor or (value.untyped_storage() in written and node not in writes.values()):
+            del results[node]
+    grouped: dict[Any, Claims] = defaultdict(dict)
+    for node in nodes:
+        if node in taps or (taps and node in results):
+            owner = node.args[0] if node.target is operator.getitem else node
+            grouped[owner][node] = taps[node] if node in taps else results.pop(node).detach()
+    yield from grouped.values()
+    # A buffer may be overwritten between its tap and the end of the call.
+    left = {n: v.detach() for n, v in results.items() if n not in taps or not is_same(v, taps[n])}
+    if left:
+        yield left
+
+
+def _tap(run: KernelRun, node: fx.Node) -> Tensor:
+    value = run.taps[node.name]
+    device = getattr(node.meta.get("val"), "device", value.device)
+    return value if device == value.device else Archive.window(value, device)
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """The nodes between some values and the known values that they come from."""
+
+    run: KernelRun
+    roots: list[fx.Node]
+    nodes: list[fx.Node]
+    operands: dict[fx.Node, Any]
+    exact: list[Tensor]  # the graph's own inputs: unlike a buffer, they hide no finer value
+
+    @classmethod
+    def ending_in(
+        cls, run: KernelRun, roots: list[fx.Node], known: dict[fx.Node, Any], exact: list[Tensor]
+    ) -> _Piece:
+        found, edge = set(), list(roots)
+        while edge:
+            if (node := edge.pop()) not in found:
+                found.add(node)
+                edge += [] if node in known else node.all_input_nodes
+        operands = {node: known[node] for node in found if node in known}
+        for node in found:
+            if node.op == "get_attr":
+                operands[node] = operator.attrgetter(node.target)(run.graph)  # type: ignore[arg-type]
+        held = set(map(id, operands.values()))
+        exact = [tensor for tensor in exact if id(tensor) in held]
+        return cls(run, roots, sorted(found - set(operands)), operands, exact)
+
+    def evaluate(self) -> Claims:
+        values = dict(self.operands)
+        for node in self.nodes:
+            args, kwargs = map_arg((node.args, dict(node.kwargs)), values.__getitem__)
+            if _writes_to_operand(node):
+                args = (values[node.all_input_nodes[0]].clone(), *args[1:])
+            values[node] = call_node(node, args, kwargs)
+        return {root: values[root] for root in self.roots}
+
+    def shadowed(self, **settings: Any) -> tuple[Shadow, Claims]:
+        with Shadow(self.exact, **settings) as shadow:
+            values = self.evaluate()
+        return shadow, {root: shadow.value(value) for root, value in values.items()}
+
+
+def _check(piece: _Piece, claims: Claims, tally: Tally) -> Fault | None:
+    devices = {tensor.device for tensor in claims.values()}
+    states = generator_states(devices)
+    eager = piece.evaluate()
+    tally.values += len(claims)
+    if not all(map(torch.equal, states, generator_states(devices))):
+        return _check_draws(piece, claims, eager)
+    differing: Claims = {}
+    for node, claim in claims.items():
+        if (claim.dtype, claim.shape) == (eager[node].dtype, eager[node].shape):
+            if not is_same(claim, eager[node]):
+                differing[node] = claim
+            elif claim.is_floating_point() and piece.nodes:
+                tally.resolutions.append(_UNTRIED_ROUNDINGS * torch.finfo(claim.dtype).eps / 2)
+        elif node.name in piece.run.taps:
+            del piece.run.taps[node.name]
+            claims[node] = eager[node]  # the buffer holds it in some other form
+        else:
+            return _misshapen(piece, node, claim, eager[node])
+    if not differing:
+        return None
+    outlier = judge_by_noise(piece.shadowed, differing, eager, tally.resolutions, seeks_bias=True)
+    if outlier and (specified := _specified(piece, differing, eager)) is not None:
+        outlier = judge_by_noise(piece.shadowed, specified, eager, [])
+    return _wrong(piece, outlier) if outlier else None
+
+
+def _specified(piece: _Piece, claims: Claims, eager: Claims) -> Claims | None:
+    """With eager's values in memory that nothing writes, such as padding. None if there is none."""
+    was_on = torch.are_deterministic_algorithms_enabled()
+    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch.use_deterministic_algorithms(True, warn_only=True)  # it fills all new memory
+    try:
+        filled = piece.evaluate()
+    finally:
+        torch.use_deterministic_algorithms(was_on, warn_only=only_warned)
+    unwritten = {node: _is_filler(filled[node]) for node in claims}
+    if not any(where.any() for where in unwritten.values()):
+        return None
+    return {node: torch.where(unwritten[node], eager[node], claims[node]) for node in claims}
+
+
+def _is_filler(tensor: Tensor) -> Tensor:
+    if tensor.is_floating_point() or tensor.is_complex():
+        return tensor.isnan()
+    if tensor.dtype is torch.bool:
+        return torch.zeros_like(tensor)
+    return tensor == torch.full_like(tensor, torch.iinfo(tensor.dtype).max)
+
+
+def _check_draws(piece: _Piece, claims: Claims, eager: Claims) -> Fault | None:
+    """Draws that hang on no float are independent, so their moments can be held to eager's."""
+    if any(tensor.is_floating_point() for tensor in tensors_in(list(piece.operands.values()))):
+        return None
+    computing = [node for node in piece.nodes if _name(node) != "inductor_lookup_seed"]
+    for node, claim in claims.items():
+        if computing != [node] or claim.numel() < _FEWEST_DRAWS or "seed" in _name(node):
+            continue
+        for power in (1, 2):
+            ours, theirs = claim.double() ** power, eager[node].double() ** power
+            room = _DRAW_SIGMAS * (ours.var() + theirs.var()).sqrt() / claim.numel() ** 0.5
+            if (ours.mean() - theirs.mean()).abs() > room:
+                moment = "mean" if power == 1 else "mean square"
+                sides = f"{float(ours.mean()):.4g}, and eager's {float(theirs.mean()):.4g}"
+                return _fault(piece, node, bug(Kind.VALUE, f"its draws' {moment} is {sides}"))
+    return None
+
+
+def _misshapen(piece: _Piece, node: fx.Node, claim: Tensor, eager: Tensor) -> Fault:
+    names = [str(tensor.dtype).removeprefix("torch.") for tensor in (eager, claim)]
+    kind = Kind.DTYPE if eager.dtype != claim.dtype else Kind.SHAPE
+    sides = names if kind is Kind.DTYPE else [str(tuple(t.shape)) for t in (eager, claim)]
+    evidence = Evidence(Part.INTERMEDIATE, 0, names[0], tuple(eager.shape))
+    wrong = bug(kind, f"eager gives {sides[0]}, compiled {sides[1]}")
+    return _fault(piece, node, replace(wrong, evidence=evidence))
+
+
+def _wrong(piece: _Piece, outlier: Outlier[fx.Node]) -> Fault:
+    kind, evidence = outlier.spread.evidence(outlier.excess, Part.INTERMEDIATE, 0)
+    judgement = replace(bug(kind, outlier.reason), evidence=evidence)
+    return _fault(piece, outlier.key, judgement)
+
+
+def _fault(piece: _Piece, root: fx.Node, judgement: Judgement) -> Fault:
+    last = root
+    while (_is_view(last) or last.target is operator.getitem) and last.all_input_nodes:
+        last = last.all_input_nodes[0]
+    if last.op == "placeholder":
+        reason = f"a kernel wrote to an input that it should only read: {judgement.reason}"
+        return Fault(replace(judgement, reason=reason), "an input of a compiled graph")
+    ops = trace(
+        Subject(lambda *_: piece.evaluate(), lambda _: ()), (list(piece.operands.values()),)
+    )
+    ops.scalars.clear()
+    computing = [n for n, step in enumerate(ops.steps) if step.computes]
+    place = place_of(last)
+    if len(names := list(dict.fromkeys(ops.steps[n].name for n in computing))) > 1:
+        judgement = replace(judgement, reason=f"{judgement.reason}; it comes of {', '.join(names)}")
+    return Fault(
+        replace(judgement, op=_name(last), source=place.source),
+        f"the result of {_name(last)}{' in the backward pass' if piece.run.is_backward else ''}",
+        place.module,
+        ops,
+        computing[-1] if computing else None,
+        in_kernels=True,
+    )
+
+
+def _name(node: fx.Node) -> str:
+    target = getattr(node.target, "overloadpacket", node.target)
+    return str(getattr(target, "__name__", target))
+
+
+def _is_view(node: fx.Node) -> bool:
+    return bool(getattr(node.target, "is_view", False))
+
+
+def _writes_to_operand(node: fx.Node) -> bool:
+    arguments = getattr(getattr(node.target, "_schema", None), "arguments", None)
+    return bool(arguments and arguments[0].alias_info and arguments[0].alias_info.is_write)

@@ -1,0 +1,393 @@
+"""Run any torch code with an fp64 shadow beside each float tensor.
+
+Each ATen op runs twice: as it is, which settles dtypes, strides and errors, and on the shadows,
+where a cast between floats changes nothing. A shadow belongs to a storage, so views and writes come
+out right by themselves. An op with no fp64 form, such as a custom op, runs on its rounded operands.
+
+With `Noise`, each use of a value that a compiler might have rounded is also moved at random, by a
+few times that rounding. The spread of a few such runs is the room that a correct result has. No op
+needs an entry for that.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+from dtfuzz.capture.copies import is_plain, tensors_in
+from dtfuzz.oracle.depth import draws, precision
+from dtfuzz.oracle.depth.attention import attention, is_attention
+
+Args = dict[str, Any]
+# Noise is this many times a rounding, so that a few runs cross every threshold that rounding can.
+AMPLITUDE = 4
+_FINEST = 2.0**-24  # constants are folded, and formulas rearranged, at least as finely as fp32
+_SIMPLE_BITS = 4  # a constant with no more significant bits is not the result of a rounding
+_STATISTICS = ("running_mean", "running_var")  # batch norm writes them, whatever its schema says
+_CONTROL_FLOW = ("cond", "while_loop", "invoke_subgraph", "scan", "map_impl")
+_INDICES = ("index", "indices")
+_FILLS = {"full": "fill_value", "scalar_tensor": "s"}
+_OP_ERRORS = (RuntimeError, IndexError, TypeError, ValueError, AssertionError)
+
+
+@dataclass(frozen=True)
+class Noise:
+    """What kernels may do: round at every op, each in its own dtype."""
+
+    seed: int
+
+
+@dataclass(frozen=True)
+class RewriteNoise(Noise):
+    """What a rewrite may do: fold constants, and call ops that have no fp64 form."""
+
+    familiar: frozenset[Hashable]  # the `Shadow.sources` that the original has too
+
+
+@dataclass
+class _Entry:
+    dtype: torch.dtype
+    values: Tensor | None  # flat; None where the storage itself is all that is known
+    rounding: float  # how far a use of it may be from these values, relatively
+
+
+class Shadow(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(
+        self,
+        given: Iterable[Tensor],
+        noise: Noise | None = None,
+        *,
+        fixes_draws: bool = False,
+        scaled: tuple[int, float] | None = None,
+    ) -> None:
+        """Only `given` tensors are exact. `scaled` multiplies the results of one step."""
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.steps: list[tuple[str, torch.dtype]] = []  # the ops that computed floats
+        self.choices: list[Tensor] = []  # the integers and booleans that came from floats
+        self.sources: set[Hashable] = set()  # constants, and ops without an fp64 form
+        self.drew_freely = False  # it holds a random draw that is not a fixed one
+        self._noise, self._fixes_draws, self._scaled = noise, fixes_draws, scaled
+        self._made_integers = False
+        self._generators: dict[torch.device, torch.Generator] = {}
+        self._entries: WeakKeyDictionary[UntypedStorage, _Entry] = WeakKeyDictionary()
+        for tensor in filter(_has_shadow, given):
+            self._entries[tensor.untyped_storage()] = _Entry(tensor.dtype, None, 0.0)
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Dynamo is never active here, and its wrapper doubles the cost of each op
+
+    def value(self, tensor: Tensor) -> Tensor:
+        """Its shadow as a last use would see it, or the tensor itself if that is exact."""
+        tensor = tensor.detach()
+        if not _has_shadow(tensor):
+            return tensor
+        entry = self._entry(tensor)
+        is_exact = entry.values is None and not (self._noise and entry.rounding)
+        return tensor if is_exact else self._use(tensor, entry.rounding)
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if not hasattr(func, "_schema"):
+            return self._higher_order(func, args, kwargs)
+        if func.is_view or torch.Tag.inplace_view in func.tags or "_unsafe_view" in func.name():
+            return func(*args, **kwargs)
+        if not all(map(is_plain, tensors_in((args, kwargs)))):
+            return self._natively(func, args, kwargs)
+        names = (argument.name for argument in func._schema.arguments)
+        named = dict(zip(names, args, strict=False)) | kwargs
+        name = func.overloadpacket.__name__
+        is_random = torch.Tag.nondeterministic_seeded in func.tags and _may_draw(func, named)
+        if func.namespace not in ("aten", "prims") or (is_random and not self._fixes_draws):
+            return self._natively(func, args, kwargs)
+        if self._noise and self._made_integers and not named.keys().isdisjoint(_INDICES):
+            # Noise may have pushed an index out of range. The CPU raises where a GPU would die.
+            func(**tree_map_only(Tensor, lambda tensor: tensor.to("cpu", copy=True), named))
+        return self._twice(func, name, named, args, kwargs, is_random)
+
+    def _twice(
+        self, func: Any, name: str, named: Args, args: Any, kwargs: Args, is_random: bool
+    ) -> Any:
+        schema = func._schema.arguments
+        written = [a.name for a in schema if a.alias_info and a.alias_info.is_write]
+        written += [key for key in _STATISTICS if key in named and "functional" not in name]
+        floats = list(filter(_has_shadow, tensors_in(list(named.values()))))
+        wide = self._operands(func, name, named, written)
+        wide_result = None
+        if floats and not is_random and not is_attention(name):
+            wide_result = self._widely(func, name, wide, named)
+            if wide_result is None:
+                return self._natively(func, args, kwargs)
+        result = func(*args, **kwargs)
+        outs = tree_leaves(result)
+        if is_attention(name):
+            wide_result = attention(name, wide)
+        elif is_random:
+            wide_result = draws.fixed_results(name, wide, outs[0])
+            self.drew_freely |= wide_result is None and "seed" not in name
+        elif not floats and any(map(_has_shadow, tensors_in(outs))) and "empty" not in name:
+            wide_result = self._widely(func, name, wide, named)
+        if wide_result is None:
+            return result
+        if floats and not tensors_in(outs) and not written:
+            return wide_result[0] if len(outs) == 1 else result  # a number read into Python
+        pairs = [*zip(outs, wide_result, strict=False)]
+        for key in written:
+            pairs += zip(tree_leaves(named[key]), tree_leaves(wide[key]), strict=True)
+        seen: set[int] = set()
+        for out, value in pairs:
+            is_new = isinstance(out, Tensor) and id(out) not in seen
+            if is_new and isinstance(value, Tensor) and out.shape == value.shape and out.numel():
+                seen.add(id(out))
+                self._store(func, name, out, value, floats, wide)
+        return result
+
+    def _operands(self, func: Any, name: str, named: Args, written: list[str]) -> Args:
+        moves = precision.only_moves(name)
+        coarsest = min(
+            (t.dtype for t in tensors_in(list(named.values())) if _has_shadow(t) and t.dim()),
+            key=lambda dtype: -torch.finfo(dtype).eps,
+            default=None,
+        )
+        is_pointwise = torch.Tag.pointwise in func.tags
+
+        def widen(key: str, value: Any) -> Any:
+            if isinstance(value, torch.dtype):
+                return torch.float64 if value.is_floating_point else value
+            if type(value) in (int, float) and is_pointwise and coarsest:
+                return self._scalar(value, coarsest)
+            if not isinstance(value, Tensor):
+                return value
+            if _has_shadow(value):
+                rounding = 0.0 if moves else self._entry(value).rounding
+                if type(self._noise) is Noise:
+                    rounding = max(rounding, precision.inner_rounding(func, name, value))
+                value = self._use(value, rounding)
+            return value.clone() if key in written else value
+
+        return {key: tree_map(lambda v: widen(key, v), value) for key, value in named.items()}  # noqa: B023
+
+    def _widely(self, func: Any, name: str, wide: Args, named: Args) -> list[Any] | None:
+        if name == "nextafter":
+            return None
+        if self._fixes_draws and (chosen := draws.as_chance(name, wide)) is not None:
+            return [chosen]
+        wide = wide | _dtype_defaults(name, named)
+        if name in _FILLS and isinstance(self._noise, RewriteNoise | None):
+            wide[_FILLS[name]] = self._constant(wide[_FILLS[name]], named.get("dtype"))
+        try:
+            return tree_leaves(func(**wide))
+        except _OP_ERRORS:
+            return None
+
+    def _natively(self, func: Any, args: Any, kwargs: Args) -> Any:
+        name = getattr(func, "overloadpacket", func).__name__
+        schema = getattr(func, "_schema", None)
+        is_new = isinstance(self._noise, RewriteNoise) and func not in self._noise.familiar
+        self.sources |= {func} if schema else set()
+
+        def moved(tensor: Tensor) -> Tensor:
+            if not (self._noise and _has_shadow(tensor)) or (schema and schema.is_mutable):
+                return tensor
+            rounding = self._entry(tensor).rounding
+            if type(self._noise) is Noise or is_new:
+                rounding = max(rounding, precision.inner_rounding(func, name, tensor))
+            return _filled_like(tensor, self._use(tensor, rounding))
+
+        operands = tensors_in((args, kwargs))
+        devices = {tensor.device for tensor in operands} | {kwargs.get("device") or "cpu"}
+        states = generator_states(devices)
+        args, kwargs = tree_map_only(Tensor, moved, (args, kwargs))
+        result = func(*args, **kwargs)
+        self.drew_freely |= not all(map(torch.equal, states, generator_states(devices)))
+        for tensor in filter(_has_shadow, operands):
+            entry = self._entry(tensor)
+            if entry.values is not None and (not schema or schema.is_mutable):
+                values = _window(entry.values, tensor)
+                values = torch.where(values.to(tensor.dtype) == tensor, values, tensor.double())
+                _window(entry.values, tensor).copy_(values) if _is_writable(tensor) else None
+        for out in filter(_has_shadow, tensors_in(result)):
+            is_coarse = type(self._noise) is Noise or is_new
+            rounding = precision.rounding(out.dtype) if is_coarse else _FINEST
+            self._entries.setdefault(out.untyped_storage(), _Entry(out.dtype, None, rounding))
+        return result
+
+    def _higher_order(self, func: Any, args: Any, kwargs: Args) -> Any:
+        if not func.name().startswith(_CONTROL_FLOW):
+            return self._natively(func, args, kwargs)
+
+        def followed(body: Any) -> Any:
+            def call(*operands: Any) -> Any:
+                with self:
+                    return body(*operands)
+
+            return call if callable(body) else body
+
+        return func(*map(followed, args), **kwargs)
+
+    def _store(
+        self, func: Any, name: str, out: Tensor, value: Tensor, floats: list[Tensor], wide: Args
+    ) -> None:
+        if not _is_writable(out):
+            return
+        if not _has_shadow(out):
+            if not out.is_complex() and floats:
+                self._made_integers |= precision.is_cast(name) and not out.is_cpu
+                self.choices.append(value)
+            out.copy_(value)
+            return
+        value, moves = value.double(), precision.only_moves(name)
+        if not moves:
+            if self._scaled and self._scaled[0] == len(self.steps):
+                value = value * self._scaled[1]
+            self.steps.append((name, out.dtype))
+        rounding = 0.0
+        if type(self._noise) is Noise:
+            value = self._as_computed(func, name, value, out, wide)
+        out.copy_(value)
+        if self._noise:
+            rounding = max((self._entry(t).rounding for t in floats), default=0.0)
+            if not moves and (rounding or not torch.equal(out.double(), value)):
+                rounding = precision.rounding(out.dtype) if type(self._noise) is Noise else _FINEST
+                if type(self._noise) is Noise and floats:
+                    inner = precision.inner_rounding(func, name, out)
+                    rounding = max(rounding, inner)
+        storage = out.untyped_storage()
+        entry = self._entries.get(storage)
+        if entry is None or entry.values is None or entry.dtype != out.dtype:
+            length = storage.nbytes() // out.element_size()
+            flat = out.detach().as_strided((length,), (1,), 0).to(torch.float64, copy=True)
+            entry = self._entries[storage] = _Entry(out.dtype, flat, entry.rounding if entry else 0)
+        assert entry.values is not None
+        _window(entry.values, out).copy_(value)
+        entry.rounding = max(entry.rounding, rounding)
+
+    def _as_computed(self, func: Any, name: str, value: Tensor, out: Tensor, wide: Args) -> Tensor:
+        """With the errors that no relative change of an operand stands for."""
+        limits = torch.finfo(out.dtype)
+        if limits.bits < 32 and precision.is_running_sum(name, wide):
+            sizes = tree_map_only(Tensor, lambda t: t.abs() if t.is_floating_point() else t, wide)
+            value = value + (func(**sizes) * limits.eps / 2 * self._moves(value)).nan_to_num(
+                0, 0, 0
+            )
+        is_huge = value.abs() > limits.max * (1 + limits.eps / 4)
+        return torch.where(is_huge, value * torch.inf, value) if limits.bits > 8 else value
+
+    def _entry(self, tensor: Tensor) -> _Entry:
+        """A storage that is neither given nor computed here was rounded elsewhere."""
+        storage = tensor.untyped_storage()
+        entry = self._entries.get(storage)
+        if entry is None:
+            rounding = precision.rounding(tensor.dtype)
+            if type(self._noise) is not Noise:
+                source = tensor.numel(), float(tensor.double().nan_to_num(0, 0, 0).sum())
+                self.sources.add(source)
+                if isinstance(self._noise, RewriteNoise) and source in self._noise.familiar:
+                    rounding = 0.0
+            entry = self._entries[storage] = _Entry(tensor.dtype, None, rounding)
+        return entry if entry.dtype == tensor.dtype else _Entry(tensor.dtype, None, entry.rounding)
+
+    def _use(self, tensor: Tensor, rounding: float) -> Tensor:
+        held = self._entry(tensor).values
+        values = tensor.double() if held is None else _window(held, tensor)
+        if not (self._noise and rounding):
+            return values
+        limits = torch.finfo(tensor.dtype)
+        size = values.abs()
+        if type(self._noise) is Noise:  # subnormal numbers are coarser, or flushed to zero
+            smallest = limits.tiny if limits.tiny > 1e-30 else limits.tiny / rounding
+            size = torch.where(size == 0, size, size.clamp(min=smallest))
+        return values + (size * rounding * self._moves(values)).nan_to_num(0, 0, 0)
+
+    def _scalar(self, value: float, dtype: torch.dtype) -> float:
+        """Kernels may or may not round a Python number to their dtype."""
+        if type(self._noise) is not Noise or not abs(value) < torch.finfo(dtype).max:
+            return value
+        error = torch.tensor(value, dtype=torch.float64).to(dtype).item() - value
+        return value + error * (0, 1, AMPLITUDE, -1)[self._pick(4)] if error else value
+
+    def _constant(self, value: Any, dtype: torch.dtype | None) -> Any:
+        """A fill that may be what folding left of several ops, each rounded."""
+        if not (isinstance(value, float) and dtype and dtype.is_floating_point):
+            return value
+        is_simple = not math.isfinite(value) or (math.frexp(value)[0] * 2**_SIMPLE_BITS) % 1 == 0
+        if is_simple or abs(value) >= torch.finfo(dtype).max / 2:
+            return value
+        self.sources.add(value)
+        if not isinstance(self._noise, RewriteNoise) or value in self._noise.familiar:
+            return value
+        return value * (1 + precision.rounding(dtype) * AMPLITUDE * (1, -1)[self._pick(2)])
+
+    def _moves(self, like: Tensor) -> Tensor:
+        moves = torch.empty(like.shape, dtype=torch.float32, device=like.device)
+        return moves.uniform_(-AMPLITUDE, AMPLITUDE, generator=self._generator(like.device))
+
+    def _pick(self, options: int) -> int:
+        generator = self._generator(torch.device("cpu"))
+        return int(torch.randint(options, (), generator=generator, device="cpu"))
+
+    def _generator(self, device: torch.device) -> torch.Generator:
+        assert self._noise
+        if device not in self._generators:
+            self._generators[device] = torch.Generator(device).manual_seed(self._noise.seed)
+        return self._generators[device]
+
+
+def generator_states(devices: Iterable[torch.device | str]) -> list[Tensor]:
+    """They change when, and only when, something draws."""
+    others = sorted({str(device) for device in devices if torch.device(device).type != "cpu"})
+    modules: list[Any] = [torch.get_device_module(torch.device(name).type) for name in others]
+    states = [module.get_rng_state(name) for module, name in zip(modules, others, strict=True)]
+    return [torch.get_rng_state(), *states]
+
+
+def _has_shadow(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() and is_plain(tensor) and not tensor._is_zerotensor()
+
+
+def _is_writable(tensor: Tensor) -> bool:
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return is_plain(tensor) and all(stride or size < 2 for size, stride in steps)
+
+
+def _window(flat: Tensor, like: Tensor) -> Tensor:
+    return flat.as_strided(like.shape, like.stride(), like.storage_offset())
+
+
+def _filled_like(tensor: Tensor, values: Tensor) -> Tensor:
+    """Library kernels ask for particular strides."""
+    if not _is_writable(tensor):
+        return tensor
+    blank = torch.empty_strided(
+        tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device
+    )
+    return blank.copy_(values)
+
+
+def _dtype_defaults(name: str, named: Args) -> Args:
+    """Arguments whose meaning hangs on the operand's dtype, spelt out."""
+    if name == "nan_to_num" and named["self"].is_floating_point():
+        limit = torch.finfo(named["self"].dtype).max
+        defaults = {"posinf": limit, "neginf": -limit}
+    elif name == "_fused_rms_norm":
+        defaults = {"eps": torch.finfo(torch.promote_types(named["input"].dtype, torch.float)).eps}
+    else:
+        return {"half_to_float": False} if "half_to_float" in named else {}
+    return {key: value for key, value in defaults.items() if named.get(key) is None}
+
+
+def _may_draw(func: Any, named: Args) -> bool:
+    has_dropout = any(argument.name == "dropout_p" for argument in func._schema.arguments)
+    return bool(named.get("dropout_p")) or not has_dropout

@@ -1,0 +1,261 @@
+"""Record what compiled code does inside: each graph's inputs, and each buffer that it fills.
+
+The kernels stay as they are. Inductor's Python wrapper gains a line after each of them, which
+copies the new buffers while a recording is open and does nothing otherwise. The one exception is
+a kernel that draws random numbers: it also stores them, as nothing else can say what they were.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor, fx
+from torch._dynamo.output_graph import OutputGraph
+from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
+from torch._inductor import compile_fx, config, ir
+from torch._inductor.codecache import FxGraphCache
+from torch._inductor.graph import GraphLowering
+from torch._inductor.output_code import CompiledFxGraph
+from torch._inductor.scheduler import BaseSchedulerNode, Scheduler
+from torch._inductor.virtualized import V
+
+from dtfuzz.capture.copies import Archive
+from dtfuzz.capture.modes import Modes
+from dtfuzz.capture.places import interpret
+from dtfuzz.capture.recording import GraphRun, KernelRun, Recording, Rewrite
+from dtfuzz.targets import stages
+
+Function = Callable[..., Any]
+_DRAWS = ("prims::inductor_random", "prims::inductor_randint")
+_numbers = itertools.count()
+
+
+@dataclass(frozen=True)
+class _Source:
+    """What a `CompiledFxGraph` was generated from."""
+
+    graph: fx.GraphModule
+    rewrites: tuple[Rewrite, ...]
+    replays: bool  # as a CUDA graph, whose memory pool must hold no copies of ours
+
+
+@dataclass
+class _State:
+    """Not per thread, since autograd runs a GPU's backward pass on a thread of its own."""
+
+    sources: dict[int, _Source] = field(default_factory=dict)
+    history: stages.History = field(default_factory=stages.History)
+    module: fx.GraphModule | None = None  # that Inductor is compiling
+    unreported: list[Any] = field(default_factory=list)  # buffers written since the last tap
+    draws: set[str] = field(default_factory=set)
+    recording: Recording | None = None
+    archive: Archive = field(default_factory=Archive)
+    graph_run: GraphRun | None = None
+    kernel_run: KernelRun | None = None
+    replays: bool = False
+    skips_backend: bool = False
+    skips_kernels: bool = False
+
+
+_state = _State()
+
+
+@contextlib.contextmanager
+def tapping() -> Iterator[None]:
+    """Whatever is compiled inside this context can be recorded, inside this context.
+
+    The graph caches stay on or off, as their own bugs should show. They get an empty folder: being
+    keyed by torch's files, they would otherwise hide a compiler that was patched in memory.
+    """
+    hooks: list[tuple[object, str, Callable[[Function], Function]]] = [
+        (OutputGraph, "call_user_compiler", _compile_graph),
+        (compile_fx, "fx_codegen_and_compile", _generate_code),
+        (GraphLowering, "run_node", _lower_node),
+        (Scheduler, "can_buffer_be_removed_through_fusion", _can_remove),
+        (BaseSchedulerNode, "mark_run", _mark_run),
+        (Scheduler, "free_buffers", _free_buffers),
+        (CompiledFxGraph, "__call__", _run_kernels),
+    ]
+    with contextlib.ExitStack() as stack:
+        stack.callback(_state.sources.clear)
+        stack.enter_context(stages.keeping(_state.history))
+        for owner, name, hook in hooks:
+            stack.enter_context(patch.object(owner, name, hook(getattr(owner, name))))
+        for cache in (FxGraphCache, AOTAutogradCache):
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="dtfuzz-graphs-"))
+            stack.enter_context(patch.object(cache, "_get_tmp_dir", staticmethod(folder.__str__)))
+        yield
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[Recording]:
+    """Make a call, and its backward pass, inside this context."""
+    made = Recording()
+    with patch.multiple(_state, recording=made, archive=Archive()):
+        yield made
+
+
+@contextlib.contextmanager
+def without_backend() -> Iterator[None]:
+    """Compiled functions run Dynamo's graphs in eager, and compile nothing new."""
+    with (
+        patch.multiple(_state, skips_backend=True),
+        torch.compiler.set_stance("eager_on_recompile"),
+    ):
+        yield
+
+
+def tap(buffers: Mapping[str, str], variables: Mapping[str, Any]) -> None:
+    """Called by generated code, with the name of each new buffer by that of its node."""
+    run = _state.kernel_run
+    if run is None or (_state.replays and torch.cuda.is_current_stream_capturing()):
+        return
+    for node, buffer in buffers.items():
+        value = variables.get(buffer)
+        if isinstance(value, Tensor) and value.layout == torch.strided:
+            run.taps[node] = Archive.window(value, "cpu" if _state.replays else value.device)
+
+
+def _compile_graph(call_backend: Function) -> Function:
+    def hook(output: OutputGraph, module: fx.GraphModule, *args: Any, **kwargs: Any) -> Function:
+        traced = stages.snapshot(module)
+        _state.history.rewrites.clear()
+        compiled: Function = call_backend(output, module, *args, **kwargs)
+
+        def call(*inputs: Any) -> Any:
+            if _state.skips_backend:
+                return interpret(traced, *inputs)
+            if _state.recording is None or _state.graph_run is not None:
+                return compiled(*inputs)
+            copies = _state.archive.keep(inputs)
+            run = GraphRun(traced, copies, Modes.now(), compiled, _without_kernels)
+            _state.recording.graph_runs.append(run)
+            with patch.multiple(_state, graph_run=run):
+                return compiled(*inputs)
+
+        return call
+
+    return hook
+
+
+def _without_kernels() -> contextlib.AbstractContextManager[Any]:
+    return patch.multiple(_state, skips_kernels=True)
+
+
+def _generate_code(generate: Function) -> Function:
+    def hook(module: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+        if _state.module is not None:  # a candidate that autotuning tries
+            return generate(module, *args, **kwargs)
+        history = _state.history
+        history.functional = None
+        with patch.multiple(_state, module=module, unreported=[], draws=set()):
+            code = generate(module, *args, **kwargs)
+        if isinstance(code, CompiledFxGraph) and history.functional is not None:
+            number = next(_numbers)
+            replays = bool(config.triton.cudagraphs) and "cuda" in code.device_types
+            _state.sources[number] = _Source(history.functional, tuple(history.rewrites), replays)
+            code.dtfuzz_source = number  # the caches keep it too
+        history.rewrites.clear()
+        return code
+
+    return hook
+
+
+def _is_tapped() -> bool:
+    graph = V.graph
+    in_python = not (graph.cpp_wrapper or getattr(graph, "fx_wrapper", False))
+    return in_python and graph.module is _state.module
+
+
+def _lower_node(run_node: Function) -> Function:
+    def hook(graph: GraphLowering, node: fx.Node) -> Any:
+        result = run_node(graph, node)
+        is_op = isinstance(node.target, torch._ops.OpOverload)
+        if is_op and node.target.name() in _DRAWS and _is_tapped():  # type: ignore[union-attr]
+            result.realize()
+            _state.draws.add(result.get_name())
+            graph.never_reuse_buffers.add(result.get_name())
+        return result
+
+    return hook
+
+
+def _can_remove(can_remove: Function) -> Function:
+    def hook(scheduler: Scheduler, name: str, *args: Any) -> Any:
+        return name not in _state.draws and can_remove(scheduler, name, *args)
+
+    return hook
+
+
+def _mark_run(mark_run: Function) -> Function:
+    def hook(node: BaseSchedulerNode) -> None:
+        mark_run(node)
+        if _is_tapped():
+            _state.unreported += node.get_outputs()
+
+    return hook
+
+
+def _free_buffers(free_buffers: Function) -> Function:
+    """Inductor frees buffers just after it has written the call of a kernel."""
+
+    def hook(scheduler: Scheduler) -> None:
+        if _is_tapped():
+            written, _state.unreported = _state.unreported, []
+            names = {b.node.get_origin_node(): b.get_name() for b in written if _holds_its_node(b)}
+            if buffers := {node.name: name for node, name in names.items() if node is not None}:
+                V.graph.wrapper_code.add_import_once(f"from {__name__} import tap as dtfuzz_tap")
+                V.graph.wrapper_code.writeline(f"dtfuzz_tap({buffers!r}, locals())")
+        free_buffers(scheduler)
+
+    return hook
+
+
+def _holds_its_node(buffer: Any) -> bool:
+    """One C++ call holds many loops, so a buffer may be overwritten before the call returns."""
+    graph, name = V.graph, buffer.get_name()
+    unstored = (graph.removed_buffers, graph.inplaced_to_remove)
+    gone = (*unstored, graph.mutated_buffers, graph.wrapper_code.freed)
+    is_plain = isinstance(buffer.node.get_output_spec(), ir.FixedLayout | ir.NonOwningLayout)
+    return is_plain and not buffer.get_mutations() and not any(name in names for names in gone)
+
+
+def _run_kernels(run_kernels: Function) -> Function:
+    def hook(code: CompiledFxGraph, inputs: list[Any]) -> Any:
+        source = _state.sources.get(getattr(code, "dtfuzz_source", -1))
+        if source and _state.skips_kernels:
+            return list(interpret(source.graph, *inputs))
+        graph_id, is_backward = code.fx_kwargs.get("graph_id"), code.fx_kwargs.get("is_backward")
+        owner = _forward_run(graph_id) if is_backward else _state.graph_run
+        if source is None or owner is None or _state.kernel_run is not None:
+            return run_kernels(code, inputs)
+        arguments = list(inputs)  # the call empties the list
+        run = KernelRun(
+            source.graph,
+            _state.archive.keep(arguments),
+            graph_id,
+            bool(is_backward),
+            source.rewrites,
+        )
+        with patch.multiple(_state, kernel_run=run, replays=source.replays):
+            outputs = run_kernels(code, inputs)
+        run.outputs = _state.archive.keep(outputs)
+        run.inputs_after = _state.archive.keep(arguments)
+        owner.kernel_runs.append(run)
+        return outputs
+
+    return hook
+
+
+def _forward_run(graph_id: int | None) -> GraphRun | None:
+    """Backward passes come in the reverse order of their forward passes."""
+    runs = _state.recording.graph_runs if _state.recording else []
+    alike = [run for run in runs if run.kernel_runs and run.kernel_runs[0].graph_id == graph_id]
+    return min(reversed(alike), key=lambda run: len(run.kernel_runs), default=None)
