@@ -38,8 +38,6 @@ from dtfuzz.program.graph import (
 )
 from dtfuzz.program.scope import Scope
 
-MAX_RANK = 5
-
 
 class Refused(Exception):
     """The move in hand does not fit this program."""
@@ -66,6 +64,8 @@ class Value:
 
 
 class Composer:
+    max_rank = 5
+
     def __init__(
         self,
         choices: Choices,
@@ -90,6 +90,11 @@ class Composer:
     def calls(self) -> int:
         return len(self._inputs)
 
+    @property
+    def inputs(self) -> Sequence[Input]:
+        """As they are in the last call."""
+        return self._inputs[-1]
+
     def program(self, outputs: Sequence[Value]) -> Program:
         names = tuple(dict.fromkeys(value.name for value in outputs))
         whole = replace(self.header, nodes=tuple(self.nodes), outputs=names)
@@ -98,6 +103,10 @@ class Composer:
     def held(self, value: Value) -> list[Any]:
         """What eager has under this name now, in each call."""
         return [live[value.name] for live in self._live]
+
+    def operands(self, node: Node) -> list[Any]:
+        """What eager has under the names that a node reads, in the last call."""
+        return [self._live[-1][name] for name in node.refs]
 
     def attempt(self, move: Callable[[], object]) -> bool:
         """Make the move, or leave no trace of it."""
@@ -142,6 +151,20 @@ class Composer:
         name = f"t{next(self._serial)}"
         self._add(Node(name, op, tuple(map(_operand, args)), form, (), no_grad=no_grad))
 
+    def apply(self, op: str, /, *args: object, **keywords: object) -> Value | list[Value]:
+        """Add a statement with as many results as eager gives it."""
+        name = f"t{next(self._serial)}"
+        named = tuple((key, _operand(value)) for key, value in keywords.items())
+        self._add(Node(name, op, tuple(map(_operand, args)), keywords=named))
+        results = [live[name] for live in self._live]
+        if results[-1] is not None and not isinstance(results[-1], tuple | list):
+            return self._value(name)
+        parts = tuple(f"t{next(self._serial)}" for _ in results[-1] or ())
+        for live, result in zip(self._live, results, strict=True):
+            live.update(zip(parts, result or (), strict=True))
+        self.nodes[-1] = replace(self.nodes[-1], parts=parts)
+        return [self._value(part) for part in parts]
+
     def _add(self, node: Node) -> None:
         if not self.scope.allows(node.op):
             raise Refused
@@ -161,7 +184,8 @@ class Composer:
         held = [live[name] for live in self._live]
         if not isinstance(held[-1], torch.Tensor):
             return Value(name)
-        if any(t.numel() > self._room or t.dim() > MAX_RANK or t.dtype not in DTYPES for t in held):
+        too_big = any(t.numel() > self._room or t.dim() > self.max_rank for t in held)
+        if too_big or any(t.dtype not in DTYPES for t in held):
             raise Refused
         value = Value(name, DTYPES[held[-1].dtype], tuple(tuple(t.shape) for t in held))
         if usable:

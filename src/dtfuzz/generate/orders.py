@@ -6,6 +6,7 @@ import warnings
 from dataclasses import replace
 
 from dtfuzz.generate import graphs
+from dtfuzz.generate.blocks import programs as blocks
 from dtfuzz.generate.choices import Choices, Seeded
 from dtfuzz.generate.guide import Guide
 from dtfuzz.generate.memory import programs as memory
@@ -47,10 +48,14 @@ def realise(order: Order, scope: Scope, guide: Guide, screen: bool = True) -> Pr
 def draw(choices: Choices, scope: Scope, guide: Guide, most: int | None = None) -> Program | None:
     """A new program of any kind in the scope, with at most `most` ops if that is given."""
     shares = {genre: share for genre, share in SHARES.items() if genre in scope.genres}
+    if scope.genres == (Genre.BLOCKS,):
+        shares = {Genre.BLOCKS: 1}
     while shares:
         genre = choices.weighted(shares)
         if genre is Genre.MEMORY:
             program = memory.generate(choices, scope, most or memory.MAX_STATEMENTS)
+        elif genre is Genre.BLOCKS:
+            program = blocks.generate(choices, scope, most or blocks.MAX_STATEMENTS)
         elif most is None:
             program = graphs.generate(choices, scope, guide)
         else:

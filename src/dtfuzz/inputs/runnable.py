@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import itertools
 import linecache
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
 
 from dtfuzz.inputs.describe import MAX_VALUES, describe, is_describable
 from dtfuzz.inputs.dtypes import TORCH_DTYPES
 from dtfuzz.ops import op_of
 from dtfuzz.program import source
+from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import (
     LARGE,
     Genre,
@@ -35,7 +38,7 @@ from dtfuzz.program.graph import (
 Values = Mapping[str, torch.Tensor]  # contiguous CPU tensors, by input name
 _serial = itertools.count()
 _SOURCES_KEPT = 4096
-_GLOBALS = {"torch": torch, "F": F, "__name__": "program"}
+_GLOBALS = {"torch": torch, "F": F, "checkpoint": checkpoint, "__name__": "program"}
 
 
 @cache
@@ -66,7 +69,7 @@ def caller(program: Program, fn: Callable[..., Any]) -> Callable[..., Any]:
 
     State is then observed as arguments are, and each run can start from a fresh copy.
     """
-    if not program.state and program.grad_mode is GradMode.ENABLED:
+    if not program.state and not program.switches and program.grad_mode is GradMode.ENABLED:
         return fn
 
     def call(*observed: Any) -> Any:
@@ -90,9 +93,16 @@ def missing_op(program: Program) -> str | None:
     return None
 
 
-def grad_mode(program: Program) -> contextlib.AbstractContextManager[object]:
-    is_plain = program.grad_mode is GradMode.ENABLED
-    return contextlib.nullcontext() if is_plain else getattr(torch, program.grad_mode)()
+@contextlib.contextmanager
+def grad_mode(program: Program) -> Iterator[None]:
+    """What a caller sets around each call: the grad mode, and the program's switches."""
+    with contextlib.ExitStack() as stack:
+        if program.grad_mode is not GradMode.ENABLED:
+            stack.enter_context(getattr(torch, program.grad_mode)())
+        for name, key, value in program.switches:
+            if hasattr(module := importlib.import_module(name), key):
+                stack.enter_context(module.patch({key: value}))
+        yield
 
 
 def own_values(tensor: Tensor, device: str = "cpu") -> torch.Tensor:
@@ -169,7 +179,8 @@ def step(program: Program, node: Node, live: dict[str, Any], device: str = "cpu"
     op = op_of(node.op)
     names = _namespace([op.prelude] if op.prelude and not op.means else [])
     text = source.statement(node, form=op.means)
-    autocast = TORCH_DTYPES[program.autocast] if program.autocast else None
+    region = node.autocast or program.autocast
+    autocast = TORCH_DTYPES[region] if region and region is not DType.FP32 else None
     with (
         torch.autocast(torch.device(device).type, autocast, enabled=autocast is not None),
         torch.set_grad_enabled(program.grad_mode is GradMode.ENABLED and not node.no_grad),

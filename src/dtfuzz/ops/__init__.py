@@ -18,6 +18,7 @@ from dtfuzz.ops import (
     constructor,
     convolution,
     division,
+    functions,
     indexing,
     loss,
     normalisation,
@@ -57,6 +58,7 @@ FAMILIES: dict[str, tuple[str, ...]] = {
 STATEMENTS: dict[str, Op] = {
     op.name: replace(op, family=table.FAMILY) for table in (structure,) for op in table.OPS
 }
+_FUNCTION_WORDS = functions.words(CATALOGUE)
 # A name is only ever looked up under `torch.ops`, and Python's own attributes are out of its reach.
 _WORD = r"(?!__)\w+"
 _OVERLOAD = re.compile(rf"{_WORD}\.({_WORD}|__i?(and|x?or|[lr]shift)__)\.{_WORD}", re.ASCII)
@@ -68,14 +70,19 @@ _BEYOND_TENSORS = re.compile(  # they reach files, other processes or the interp
 def is_known(name: str) -> bool:
     """Whether a stored program may call it."""
     is_overload = _OVERLOAD.fullmatch(name) and not _BEYOND_TENSORS.match(name)
-    return name in CATALOGUE or name in STATEMENTS or bool(is_overload)
+    return bool(is_overload or _listed(name))
 
 
 @cache
 def op_of(name: str) -> Op:
     """The entry for any op of a program. One is made up for a `torch.ops` overload."""
+    family = name.partition(".")[0]
+    return _listed(name) or Op(name, f"torch.ops.{name}(...)", (), family, is_variadic=True)
+
+
+def _listed(name: str) -> Op | None:
     entry = CATALOGUE.get(name) or STATEMENTS.get(name)
-    return entry or Op(name, f"torch.ops.{name}", (), family=name.partition(".")[0])
+    return entry or functions.entry(name, _FUNCTION_WORDS, CATALOGUE)
 
 
 def resolve(names: Iterable[str]) -> tuple[str, ...]:

@@ -102,6 +102,7 @@ class Op:
     writes: bool = False  # to its first operand, even in its plain form
     prelude: str = ""  # definitions that the template needs
     means: str | None = None  # the same in plain ATen calls, where eager would do more than call
+    is_variadic: bool = False  # it has no slots: any operands take the place of `...`
 
     @cached_property
     def lead(self) -> int:
@@ -109,12 +110,12 @@ class Op:
 
     @cached_property
     def is_overload(self) -> bool:
-        """It stands for a `torch.ops` overload, which takes any operands."""
+        """It stands for a `torch.ops` overload."""
         return self.template.startswith("torch.ops.")
 
     @cached_property
     def infix(self) -> bool:
-        return not self.is_overload and not {"(", "["} & set(self.template)
+        return not self.is_variadic and not {"(", "["} & set(self.template)
 
     @cached_property
     def assigns(self) -> bool:

@@ -64,6 +64,12 @@ def substitute(program: Program, operands: Mapping[str, Operand]) -> Program:
     return replace(program, nodes=nodes, outputs=tuple(names))
 
 
+def without_regions(program: Program) -> Program:
+    """With no autocast region and no checkpoint."""
+    nodes = tuple(replace(node, autocast=None, checkpoint=False) for node in program.nodes)
+    return replace(program, nodes=nodes)
+
+
 def written(node: Node) -> str | None:
     """The name of the tensor that a node writes to, or of the first of several."""
     if node.form is Form.OUT:

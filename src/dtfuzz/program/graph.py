@@ -10,11 +10,13 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Any
 
 from dtfuzz.program.dtypes import DType, Number
 
 Shape = tuple[int, ...]
-Setting = tuple[str, Number | str | None]  # of Inductor
+Setting = tuple[str, Number | str | None]  # of Inductor, unless its key starts with one of:
+SWITCHBOARDS = {"dynamo": "torch._dynamo.config", "functorch": "torch._functorch.config"}
 LARGE = 4096  # elements; from here on a tensor costs more to run and judge than to compile
 
 
@@ -178,13 +180,15 @@ DEVICE, ELLIPSIS = Symbol("device"), Symbol("...")
 @dataclass(frozen=True)
 class Node:
     name: str
-    op: str  # a catalogue entry, or a `torch.ops` overload such as "aten.add.Tensor"
+    op: str  # a catalogue entry, a function ("F.linear") or an overload ("aten.add.Tensor")
     args: tuple[Operand, ...]
     form: Form = Form.PLAIN
     parts: tuple[str, ...] | None = None  # the names of its results, if it has several or none
     keywords: tuple[tuple[str, Operand], ...] = ()
     no_grad: bool = False
     source: str | None = None  # the user's file:line that it was captured from
+    autocast: DType | None = None  # it runs in a region with this dtype; fp32 turns autocast off
+    checkpoint: bool = False  # a run of such nodes is computed again in the backward pass
 
     @property
     def refs(self) -> tuple[str, ...]:
@@ -260,11 +264,27 @@ class Program:
         return tuple(tuple(new.get(i.name, i) for i in self.inputs) for new in changes)
 
     @property
-    def options(self) -> dict[str, Number | str | None]:
-        """As `torch.compile` takes them."""
-        return dict(self.settings) | (
-            {"emulate_precision_casts": True} if self.emulate_casts else {}
-        )
+    def options(self) -> dict[str, Any]:
+        """As `torch.compile` takes them.
+
+        A setting that is a dictionary of passes has a key for each, `pre_grad_fusion_options.NAME`,
+        or for each of its parameters, so that the reducer can drop them one by one.
+        """
+        options: dict[str, Any] = {}
+        for key, value in self.settings:
+            first, *path = key.split(".")
+            if path and first.endswith("_options"):
+                passes = options[first] = dict(options.get(first) or {})
+                passes.setdefault(path[0], {}).update(dict.fromkeys(path[1:], value))
+            elif first not in SWITCHBOARDS:
+                options[key] = value
+        return options | ({"emulate_precision_casts": True} if self.emulate_casts else {})
+
+    @property
+    def switches(self) -> tuple[tuple[str, str, Number | str | None], ...]:
+        """The settings that `torch.compile` does not take: a module, its attribute and a value."""
+        keys = ((*key.partition("."), value) for key, value in self.settings)
+        return tuple((SWITCHBOARDS[a], b, value) for a, _, b, value in keys if a in SWITCHBOARDS)
 
     @property
     def backward(self) -> bool:
@@ -285,7 +305,7 @@ class Program:
             Mode.FORWARD: not self.backward,
             Mode.BACKWARD: self.backward,
             Mode.DYNAMIC: self.dynamic is not False,
-            Mode.AUTOCAST: self.autocast is not None,
+            Mode.AUTOCAST: bool(self.autocast) or any(node.autocast for node in self.nodes),
             Mode.EMULATE_CASTS: self.emulate_casts,
         }
         return tuple(mode for mode, on in flags.items() if on)

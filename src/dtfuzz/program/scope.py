@@ -10,7 +10,7 @@ from typing import TypeVar
 from dtfuzz.errors import UserError
 from dtfuzz.ops import CATALOGUE, op_of, resolve
 from dtfuzz.program.dtypes import ARITHMETIC, DType
-from dtfuzz.program.graph import Genre, Mode, Program
+from dtfuzz.program.graph import Genre, Mode, Program, Setting
 
 E = TypeVar("E", bound=StrEnum)
 _DTYPE_NAMES = {dtype.torch_name: dtype.value for dtype in DType} | {"half": "fp16"}
@@ -72,6 +72,8 @@ class Scope:
     mutates: bool = True  # in-place and `out=` forms
     genres: tuple[Genre, ...] = tuple(Genre)
     devices: tuple[str, ...] = ("cpu",)  # the kinds of device that every program must run on
+    settings: tuple[Setting, ...] = ()  # given by the user, and so never drawn
+    draws_settings: bool = True
 
     def allows(self, op: str) -> bool:
         """An op outside the catalogue is left out only with the op that it is a spelling of."""

@@ -12,6 +12,7 @@ from dtfuzz.program.dtypes import DType, Number
 from dtfuzz.program.graph import (
     DEVICE,
     ELLIPSIS,
+    SWITCHBOARDS,
     Draw,
     Form,
     GradMode,
@@ -48,6 +49,8 @@ _CAPTURES = {
 }
 _IMPORTS = {"F.": "import torch.nn.functional as F\n", "@triton.": "import triton\n"}
 _IMPORTS |= {" tl.": "import triton.language as tl\n"}
+_IMPORTS |= {f"{module}.": f"import {module}\n" for module in SWITCHBOARDS.values()}
+_IMPORTS |= {" checkpoint(": "from torch.utils.checkpoint import checkpoint\n"}
 
 
 def literal(value: object) -> str:
@@ -60,10 +63,11 @@ def literal(value: object) -> str:
 
 def template(node: Node) -> str:
     op = op_of(node.op)
-    if op.is_overload:
+    if op.is_variadic:
         holes = [f"{{{n}}}" for n in range(len(node.args) + len(node.keywords))]
         keys = [""] * len(node.args) + [f"{key}=" for key, _ in node.keywords]
-        return f"{op.template}({', '.join(map(str.__add__, keys, holes))})"
+        operands = list(map(str.__add__, keys, holes))[op.template.startswith("{0}") :]
+        return op.template.replace("...", ", ".join(operands))
     text = {Form.PLAIN: op.template, Form.IN_PLACE: op.in_place, Form.OUT: op.out}[node.form]
     if text is None:
         raise ValueError(f"{node.op} has no {node.form} form")
@@ -113,12 +117,11 @@ def function(program: Program) -> str:
     """The definition of `fn`: a function, or a module when the program captures tensors."""
     captured = frozenset(tensor.name for tensor in program.captured)
     body = []
-    for no_grad, nodes in itertools.groupby(program.nodes, key=lambda node: node.no_grad):
-        lines = [statement(node, captured) for node in nodes]
-        body += ["with torch.no_grad():", *_indented(lines)] if no_grad else lines
-    if program.autocast is not None:
-        settings = f"{_device(program, captured)}.type, dtype={literal(program.autocast)}"
-        body = [f"with torch.autocast({settings}):", *_indented(body)]
+    for is_recomputed, run in itertools.groupby(program.nodes, key=lambda node: node.checkpoint):
+        nodes = list(run)
+        lines = _in_regions(nodes, captured, _device(program, captured))
+        body += _checkpointed(program, nodes, lines) if is_recomputed else lines
+    body = _autocasting(body, program.autocast, _device(program, captured))
     if any(DEVICE in (*node.args, *dict(node.keywords).values()) for node in program.nodes):
         body.insert(0, f"device = {_device(program, captured)}")
     returned = ", ".join(_read(name, captured) for name in program.outputs)
@@ -128,6 +131,36 @@ def function(program: Program) -> str:
         return _definition(f"fn({', '.join(names)})", body)
     forward = _definition(f"forward({', '.join(['self', *names])})", body).splitlines()
     return "\n".join(["class Model(torch.nn.Module):", *_indented(forward), "\n\nfn = Model()\n"])
+
+
+def _in_regions(nodes: list[Node], captured: frozenset[str], device: str) -> list[str]:
+    body = []
+    for (dtype, no_grad), run in itertools.groupby(nodes, key=lambda n: (n.autocast, n.no_grad)):
+        lines = [statement(node, captured) for node in run]
+        lines = ["with torch.no_grad():", *_indented(lines)] if no_grad else lines
+        body += _autocasting(lines, dtype, device)
+    return body
+
+
+def _autocasting(lines: list[str], dtype: DType | None, device: str) -> list[str]:
+    if dtype is None:
+        return lines
+    how = "enabled=False" if dtype is DType.FP32 else f"dtype={literal(dtype)}"
+    return [f"with torch.autocast({device}.type, {how}):", *_indented(lines)]
+
+
+def _checkpointed(program: Program, nodes: list[Node], lines: list[str]) -> list[str]:
+    made = [name for node in nodes for name in node.results]
+    at_hand = {*made, *(tensor.name for tensor in program.captured)}
+    taken = dict.fromkeys(name for node in nodes for name in node.refs if name not in at_hand)
+    needed = {name for node in program.nodes if node not in nodes for name in node.refs}
+    returned = ", ".join(name for name in made if name in needed or name in program.outputs)
+    if not returned:
+        return lines
+    name = f"segment_{nodes[0].name}"
+    definition = _definition(f"{name}({', '.join(taken)})", [*lines, f"return {returned}"])
+    call = f"{returned} = checkpoint({', '.join([name, *taken])}, use_reentrant=False)"
+    return [*definition.splitlines(), call]
 
 
 def case_body(program: Program) -> str:
@@ -141,6 +174,7 @@ def case_body(program: Program) -> str:
         'INCOMING_GRAD = "random"': program.random_incoming_grad and program.backward,
     }
     parts = [
+        "".join(f"{module}.{key} = {literal(value)}\n" for module, key, value in program.switches),
         "".join(f"{line}\n" for line, on in settings.items() if on),
         *preludes(program),
         function(program),

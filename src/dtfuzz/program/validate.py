@@ -69,6 +69,8 @@ def validate(program: Program) -> Program:
     for key, value in program.settings:
         is_safe = SETTING_KEY.fullmatch(key) and not isinstance(value, str)
         _require(bool(is_safe), f"{key!r:.60} is not a setting with a number or a flag")
+    for _, name, _ in program.switches:
+        _require(bool(_WORD.fullmatch(name)), f"{name!r:.60} is not the name of a setting")
     return program
 
 
@@ -90,11 +92,13 @@ def _check_node(node: Node, is_chain: bool) -> None:
     _require(known, f"{node.op!r} is not in the catalogue")
     op = op_of(node.op)
     for key, operand in node.keywords:
-        _require(op.is_overload and bool(_WORD.fullmatch(key)), f"{node.op} takes no {key!r}")
+        _require(op.is_variadic and bool(_WORD.fullmatch(key)), f"{node.op} takes no {key!r}")
         _check_operand(operand)
     for operand in node.args:
         _check_operand(operand)
-    if op.is_overload:
+    if op.is_variadic:
+        is_method = op.template.startswith("{0}")
+        _require(bool(node.args) or not is_method, f"{node.op} is a method of nothing")
         return
     forms = {Form.PLAIN: op.template, Form.IN_PLACE: op.in_place, Form.OUT: op.out}
     _require(forms[node.form] is not None, f"{node.op} has no {node.form} form")

@@ -1,0 +1,1 @@
+"""`blocks` programs: what models are made of, with every argument drawn."""

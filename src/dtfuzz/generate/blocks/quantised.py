@@ -1,0 +1,94 @@
+"""Layers in int8, int4 and fp8, with their scales."""
+
+from __future__ import annotations
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dtfuzz.generate.blocks.dense import activation
+from dtfuzz.generate.blocks.net import Net, Takes, block
+
+
+def _scales(n: Net, *shape: int, width: int, dtype: torch.dtype | None = None) -> Tensor:
+    typical = float(f"{width**-0.5 / 70:.1g}")
+    return n.constant(*shape, low=typical / 2, high=typical * 2, dtype=dtype)
+
+
+def _bytes(n: Net, *shape: int) -> Tensor:
+    return n.constant(*shape, low=-127, high=127, dtype=torch.int8)
+
+
+@block(Takes.FEATURES, 1.5)
+def int8_weights(n: Net, x: Tensor) -> Tensor:
+    x, width, out, way = n.fit(x), x.size(-1), n.width(), n.choices.below(4)
+
+    def layer() -> Tensor:
+        scales = _scales(n, out, width=width)
+        if way == 0:
+            return F.linear(x, _bytes(n, out, width).to(x.dtype) * scales[:, None], n.bias(out))
+        if way == 1:
+            return (x @ _bytes(n, width, out).to(x.dtype)) * scales
+        return F.linear(x, _bytes(n, out, width).to(dtype=x.dtype)) * scales
+
+    n.keep(*(layer() for _ in range(n.pick(0, 0, 2))))
+    return layer()
+
+
+@block(Takes.FEATURES, 0.6)
+def int4_weights(n: Net, x: Tensor) -> Tensor:
+    width, out = x.size(-1), n.width()
+    packed = n.constant(out, width // 2, low=0, high=255, dtype=torch.uint8)
+    nibbles = torch.stack([packed & 15, packed >> 4], dim=-1).view(out, n.divisor(width, 4), -1)
+    centred = nibbles.to(torch.int8) - 8 if n.chance(0.5) else nibbles.to(n.dtype) - 8
+    weight = centred * _scales(n, out, nibbles.size(1), 1, width=width) * 16
+    return F.linear(n.fit(x), weight.view(out, width), n.bias(out))
+
+
+@block(Takes.FEATURES, 1.2)
+def int8_product(n: Net, x: Tensor) -> Tensor:
+    rows, width, out = x.reshape(-1, x.size(-1)), x.size(-1), n.width()
+    if n.chance(0.5):
+        scale = rows.abs().amax(dim=-1, keepdim=True).float().clamp(min=1e-5) / 127
+        small = torch.round(rows / scale).clamp(-127, 127).to(torch.int8)
+    else:
+        small = n.given(*rows.shape, low=-127, high=127, dtype=torch.int8)
+        scale = n.given(*n.pick((rows.size(0), 1), ()), low=0.01, high=0.02)
+    product = torch._int_mm(
+        small, _bytes(n, out, width).t() if n.chance(0.5) else _bytes(n, width, out)
+    )
+    y = product.to(scale.dtype) if n.chance(0.7) else product
+    y = y * scale * _scales(n, out, width=width, dtype=scale.dtype)
+    y = y + n.weight(out) if n.chance(0.5) else y
+    return y.to(x.dtype).view(*x.shape[:-1], out)
+
+
+@block(Takes.FEATURES, 0.8)
+def fake_quantisation(n: Net, x: Tensor) -> Tensor:
+    scale, zero = n.number(0.05, 0.125, 0.02), n.pick(0, 128, 3)
+    low, high = (0, 255) if zero else (-128, 127)
+    steps = torch.clamp(torch.round(x / scale) + zero, low, high)
+    if n.chance(0.5):
+        steps = n.tap(steps.to(torch.uint8 if zero else torch.int8), 0.5).to(x.dtype)
+    return x + ((steps - zero) * scale - x).detach()
+
+
+@block(Takes.FEATURES, 1)
+def fp8(n: Net, x: Tensor) -> Tensor:
+    dtype = n.pick(torch.float8_e4m3fn, torch.float8_e5m2)
+    top, width = torch.finfo(dtype).max, x.size(-1)
+    rows = x.detach().reshape(-1, width).float()
+    largest = rows.abs().amax(-1, keepdim=True) if n.chance(0.5) else rows.abs().max()
+    if n.may_write and not largest.dim() and n.chance(0.5):
+        history = n.state(4, low=1.0, high=4.0, dtype=torch.float32)
+        history.copy_(torch.roll(history, 1))
+        history[0] = largest
+        largest = history.max()
+    scale = largest.clamp(min=1e-4) / top
+    small = n.tap((rows / scale).clamp(-top, top).to(dtype), 0.3)
+    if largest.dim() or n.chance(0.5):
+        return x + (small.to(x.dtype) * scale.to(x.dtype)).view(x.shape)
+    weight = n.constant(16 * n.pick(1, 2), width, dtype=torch.float8_e4m3fn)
+    shrink = n.constant(low=0.1, high=0.3, dtype=torch.float32)
+    y = torch._scaled_mm(small, weight.t(), scale, shrink, out_dtype=x.dtype)
+    return activation(n)(y.view(*x.shape[:-1], -1))

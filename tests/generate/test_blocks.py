@@ -1,0 +1,70 @@
+import runpy
+
+import pytest
+import torch
+
+from dtfuzz.generate import graphs, orders
+from dtfuzz.generate.blocks import programs
+from dtfuzz.generate.blocks.net import BLOCKS
+from dtfuzz.generate.choices import Seeded
+from dtfuzz.inputs import runnable
+from dtfuzz.program import codec, edit, source
+from dtfuzz.program.graph import Genre, Mode
+from dtfuzz.program.scope import admits, make_scope
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+SCOPE = make_scope(programs=["blocks"])
+
+
+@pytest.fixture(autouse=True)
+def toy_sizes(monkeypatch):
+    monkeypatch.setattr(programs, "SCALES", {programs.TOY: 1})
+
+
+@pytest.mark.parametrize("first", BLOCKS, ids=lambda block: block.__name__)
+def test_every_block_gives_a_program_that_can_be_stored_and_run(first):
+    program = programs.generate(Seeded(len(first.__name__)), SCOPE, first=first)
+    assert program.genre is Genre.BLOCKS
+    assert codec.loads(codec.dumps(program)) == program
+    assert graphs.eager_accepts(program, as_it_is=True)
+
+
+def test_a_seed_gives_one_program():
+    assert orders.blind_case(3, 1, SCOPE) == orders.blind_case(3, 1, SCOPE)
+    assert orders.blind_case(3, 1, SCOPE) != orders.blind_case(3, 2, SCOPE)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"dtypes": ["fp16", "int64", "int32"]},
+        {"modes": ["backward"]},
+        {"modes": ["dynamic"]},
+        {"ops": ["erfinv", "cummax_values"]},
+        {"skip_ops": ["activation"]},
+    ],
+    ids=str,
+)
+def test_programs_keep_to_the_narrowing_flags(flags):
+    scope = make_scope(**flags, programs=["blocks"])
+    drawn = [programs.generate(Seeded(seed), scope) for seed in range(8)]
+    assert all(admits(scope, program) for program in drawn)
+
+
+def test_a_case_file_with_regions_computes_what_its_statements_do(tmp_path):
+    scope = make_scope(modes=["backward", "autocast"], programs=["blocks"])
+    drawn = (programs.generate(Seeded(seed), scope) for seed in range(500))
+    program = next(p for p in drawn if any(node.checkpoint and node.autocast for node in p.nodes))
+    assert Mode.AUTOCAST in program.modes
+    (path := tmp_path / "case.py").write_text(source.case_file(program))
+    case = runpy.run_path(str(path))
+    torch.manual_seed(0)
+    outputs = case["fn"](*case["make_inputs"]("cpu"))
+    torch.manual_seed(0)
+    live = runnable.make(program.inputs, "cpu")
+    for node in program.nodes:
+        runnable.step(program, node, live)
+    expected = [live[name] for name in program.outputs]
+    outputs = list(outputs) if len(expected) > 1 else [outputs]
+    torch.testing.assert_close(outputs, expected, rtol=0, atol=0)
+    assert "checkpoint" not in source.case_file(edit.without_regions(program))
