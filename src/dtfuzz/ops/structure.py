@@ -72,7 +72,7 @@ OPS = (
     statement(
         "cond",
         "torch.cond({0}, lambda a, b: a + b, lambda a, b: a - 2 * b, ({1}, {2}))",
-        means="{1} + {2} if {0} else {1} - 2 * {2}",
+        means="({1} - 2 * {2}, {1} + {2})[bool({0})]",
     ),
     statement(
         "custom_shifted",

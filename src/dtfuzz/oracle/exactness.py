@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from dtfuzz.errors import first_line
 from dtfuzz.inputs import runnable
 from dtfuzz.inputs.dtypes import DTYPES
 from dtfuzz.inputs.overlap import overlap, overlaps_itself, same_window
+from dtfuzz.program import edit
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Program
 
@@ -47,6 +49,8 @@ _SUMMED_IN_FP32 = frozenset({"sum"})
 _POSITIONS = frozenset({"index", "indices"})  # arguments that are not values
 _FINEST = 16  # every value is a whole number of sixteenths
 _LARGEST = 2**22
+HUGE = 2**24  # elements along one dimension
+_PERIOD = 60  # a multiple of every step that slices take
 
 
 class Inexact(Exception):
@@ -60,15 +64,15 @@ def watching() -> Iterator[None]:
         yield
 
 
-def objection(program: Program, device: str = "cpu") -> str | None:
+def objection(program: Program) -> str | None:
     """Why the program is not exact, in any of its calls, forward or backward; None if it is."""
     try:
-        for call in program.calls:
-            live = runnable.make(call, device)
+        for call in scaled_down(program).calls:
+            live = runnable.make(call, "cpu")
             learning = [v for v in live.values() if isinstance(v, Tensor) and v.requires_grad]
             with watching():
                 for node in program.nodes:
-                    runnable.step(program, node, live, device)
+                    runnable.step(program, node, live)
                 roots = [live[name] for name in program.outputs if live[name].requires_grad]
                 if roots and program.backward:
                     ones = [root.new_ones(()).expand_as(root) for root in roots]
@@ -78,6 +82,18 @@ def objection(program: Program, device: str = "cpu") -> str | None:
     except Exception as error:
         return f"eager refuses it: {first_line(error)}"
     return None
+
+
+def scaled_down(program: Program) -> Program:
+    """With each size that only a GPU has room for made a small one that slices in the same way.
+
+    Such a program adds nothing up, so its length does not change what it computes.
+    """
+
+    def small(size: int) -> int:
+        return _PERIOD + size % _PERIOD if size > HUGE else size
+
+    return edit.map_tensors(program, lambda t: replace(t, shape=tuple(map(small, t.shape))))
 
 
 class _Watch:

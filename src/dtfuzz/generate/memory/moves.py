@@ -480,6 +480,10 @@ def data_dependent(c: Composer) -> None:
             c.call("sum", c.call("nonzero", x, usable=False), 0, False)
 
 
+# They add nothing up and need no index as long as a dimension.
+AT_ANY_SIZE = (cut, permute, copy, flip, join, arithmetic, update, overwrite, copy_into)
+
+
 def weigh(c: Composer, value: Value) -> Value:
     """Its gradient then differs from element to element, and stays exact."""
     assert value.dtype

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
@@ -15,6 +16,7 @@ from dtfuzz.generate.memory import moves
 from dtfuzz.generate.memory.operands import recipe
 from dtfuzz.oracle import exactness
 from dtfuzz.program import edit
+from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Genre, GradMode, Layout, Mode, Program, Role, Shape, Tensor
 from dtfuzz.program.scope import Scope
 
@@ -39,7 +41,8 @@ _MEDIUM: tuple[Shape, ...] = (
     (40000,),
 )
 _LARGE: tuple[Shape, ...] = ((1100, 1030), (2**20 + 3,), (5200, 1024), (8192, 768), (10**7,))
-_MEDIUM_CHANCE, _LARGE_CHANCE = 0.08, 0.004
+_HUGE: tuple[Shape, ...] = ((2**31 + 17,), (3, 2**30), (2**30 + 1, 2))
+_MEDIUM_CHANCE, _LARGE_CHANCE, _HUGE_CHANCE = 0.08, 0.004, 0.01
 _ROOM = 2**12  # elements in any result of a small program; four times the input in the others
 _BACKWARD_CHANCE, _CALLS_CHANCE, _DYNAMIC_CHANCE = 0.15, 0.14, 0.05  # each doubles the cost
 _MIXED_CHANCE, _SHARED_CHANCE, _STATE_CHANCE = 0.25, 0.08, 0.1
@@ -48,6 +51,12 @@ _ALSO_OUTPUT_CHANCE = 0.12
 
 def generate(choices: Choices, scope: Scope, most: int = MAX_STATEMENTS) -> Program | None:
     """None if the scope seems to allow no such program."""
+    if (
+        "cpu" not in scope.devices
+        and choices.chance(_HUGE_CHANCE)
+        and (huge := _huge(choices, scope))
+    ):
+        return huge
     for _ in range(TRIES):
         shape, backward = _draw_shape(choices), _is_backward(choices, scope)
         header, calls = _draw_header(choices, scope, backward, math.prod(shape) <= _ROOM)
@@ -63,12 +72,15 @@ def generate(choices: Choices, scope: Scope, most: int = MAX_STATEMENTS) -> Prog
     return None
 
 
-def grown(c: Composer, length: int, most: int = MAX_STATEMENTS) -> Program | None:
+def grown(
+    c: Composer,
+    length: int,
+    most: int = MAX_STATEMENTS,
+    among: Collection[moves.Move] = moves.MOVES,
+) -> Program | None:
     """Add statements up to about `length`, and choose the outputs."""
     # Each program favours a few moves, so that rare ones meet each other (swarm testing).
-    weights = {
-        move: weight * c.choices.pick((1, 1, 0.2, 4)) for move, weight in moves.MOVES.items()
-    }
+    weights = {move: moves.MOVES[move] * c.choices.pick((1, 1, 0.2, 4)) for move in among}
     required, required_at = c.scope.required, c.choices.below(length)
     for _ in range(length * _ATTEMPTS_PER_STATEMENT):
         if required and len(c.nodes) >= required_at:
@@ -85,6 +97,30 @@ def grown(c: Composer, length: int, most: int = MAX_STATEMENTS) -> Program | Non
     has_required = not c.scope.required or not set(program.ops).isdisjoint(c.scope.required)
     fits = min(MIN_STATEMENTS, most // 2 or 1) <= len(program.nodes) <= most and has_required
     return program if fits and exactness.objection(program) is None else None
+
+
+def _huge(choices: Choices, scope: Scope) -> Program | None:
+    """Past 2^31 elements, where indices need 64 bits. It is drawn on two small sizes."""
+    if DType.INT8 not in scope.dtypes or Mode.FORWARD not in scope.modes or scope.required:
+        return None
+    whole = Tensor("x0", DType.INT8, choices.pick(_HUGE), (1, -2, 3, 0, 2, -1, -3))
+    (small,) = exactness.scaled_down(Program((whole,), (), ())).tensors
+    other = replace(small, shape=tuple(2 * n if n == max(small.shape) else n for n in small.shape))
+    c = Composer(
+        choices,
+        scope,
+        Program((), (), (), genre=Genre.MEMORY),
+        2,
+        2 * other.numel,
+        exactness.watching,
+    )
+    c.declare([other, small])
+    program = grown(c, MIN_STATEMENTS, among=moves.AT_ANY_SIZE)
+    if program is None or [getattr(item, "values", None) for item in program.inputs] != [
+        whole.values
+    ]:
+        return None
+    return replace(program, inputs=(whole,), earlier=())
 
 
 def _draw_shape(choices: Choices) -> Shape:

@@ -1,0 +1,66 @@
+"""The reducer of long programs, on made-up bugs that need no compiler."""
+
+from dataclasses import replace
+
+import pytest
+
+from dtfuzz.generate.orders import blind_case
+from dtfuzz.inputs import runnable
+from dtfuzz.oracle import exactness
+from dtfuzz.program import edit
+from dtfuzz.program.dtypes import DType
+from dtfuzz.program.graph import Draw, Genre, Literal, Node, Program, Recipe, Ref, Tensor
+from dtfuzz.program.scope import make_scope
+from dtfuzz.program.validate import validate
+from dtfuzz.reduce import long
+from dtfuzz.reduce.failure import Failure
+from dtfuzz.reduce.search import run_together
+from dtfuzz.results.verdict import Kind, bug
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def shrunk(program, fails):
+    def failure(p):
+        if not fails(validate(p)) or exactness.objection(p):
+            return None
+        tensors = {t.name: t for t in p.tensors} | runnable.intermediates(p)
+        return Failure(p, bug(Kind.VALUE, "made up"), tensors)
+
+    search = long.shrink(failure(program), lambda _: True)
+    return run_together([search], lambda batch: list(map(failure, batch)))[0].program
+
+
+def writes_what_was_flipped(program):
+    flipped = set()
+    for node in program.nodes:
+        flipped |= set(node.refs[:1]) if node.op == "flip" else set()
+        if edit.written(node) in flipped:
+            return True
+    return False
+
+
+def test_long_programs_come_down_to_the_two_statements_and_one_plain_write():
+    scope = make_scope(programs=["memory"])
+    drawn = (blind_case(1, n, scope) for n in range(200))
+    for _, program in zip(range(2), filter(writes_what_was_flipped, drawn), strict=False):
+        small = shrunk(program, writes_what_was_flipped)
+        assert (small.ops[0], edit.written(small.nodes[-1])) == ("flip", small.tensors[0].name)
+        assert len(small.nodes) == 2
+        assert [(t.dtype, t.recipe) for t in small.tensors] == [(DType.FP32, None)]
+        assert (small.earlier, small.settings, small.modes) == ((), (), ("forward",))
+
+
+def test_sizes_are_halved_until_a_threshold_shows_and_a_needed_setting_stays():
+    x = Tensor("x0", DType.BF16, (3, 40000), recipe=Recipe(Draw.WHOLE, -4, 4, 1))
+    nodes = (Node("t0", "neg", (Ref("x0"),)), Node("t1", "flip", (Ref("t0"), Literal(-1))))
+    settings = (("cpp.threads", 2), ("fx_graph_cache", True))
+    program = Program((x,), nodes, ("t1",), genre=Genre.MEMORY, settings=settings)
+    program = replace(program, dynamic=None, earlier=((replace(x, shape=(2, 5)),), ()))
+
+    def fails(p):
+        return "flip" in p.ops and p.tensors[0].shape[-1] > 8192 and "cpp.threads" in p.options
+
+    small = shrunk(program, fails)
+    assert (small.ops, small.tensors[0].shape) == (("flip",), (10000,))
+    assert (small.settings, small.earlier, small.dynamic) == (settings[:1], (), False)
