@@ -108,6 +108,8 @@ class Resolver:
             if not (again := (yield from failing([failure.program]))):
                 return Resolution(hit_id, dropped="it did not fail again")
             (reduced,) = again
+        if reduced.judgement.is_inside:
+            return Resolution(hit_id, dropped="a value inside it is wrong, but none of its results")
         # What is left may be an ordinary bug of one op, and must then meet its like.
         for chain in (yield from failing([structure.as_chain(reduced.program)])):
             return (yield from self.resolve(hit_id, chain, thorough))

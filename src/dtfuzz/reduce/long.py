@@ -100,7 +100,9 @@ def _apply(current: Failure, propose: Pass, same: Same) -> Search[Failure]:
         made = ((g, edit.prune(reduce(lambda p, change: change(p), g, start))) for g in groups)
         usable = [(g, p) for g, p in made if _is_whole(p) and complexity(p) < bar]
         outcomes = yield [edit.tidy(program, keep_order=True) for _, program in usable]
-        return [(g, f) for (g, _), f in zip(usable, outcomes, strict=True) if f and same(f)]
+        failed = ((g, f) for (g, _), f in zip(usable, outcomes, strict=True) if f and same(f))
+        # A wrong value that has reached a result must stay in one.
+        return [(g, f) for g, f in failed if f.judgement.is_inside <= current.judgement.is_inside]
 
     kept = yield from tried([[change] for change in propose(current)])
     kept.sort(key=lambda item: complexity(item[1].program))

@@ -103,6 +103,11 @@ class Judgement:
         return self.evidence is not None and self.evidence.part is Part.GRADIENT
 
     @property
+    def is_inside(self) -> bool:
+        """Whether its evidence is a value on the way, which no caller can see."""
+        return self.evidence is not None and self.evidence.part is Part.INTERMEDIATE
+
+    @property
     def is_bug(self) -> bool:
         return self.verdict is Verdict.BUG
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import signal
-import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
+import psutil
 import torch
 
 from dtfuzz.capture.observe import Subject, observe
@@ -34,7 +34,7 @@ from dtfuzz.results import triggers
 from dtfuzz.results.finding import Hit
 from dtfuzz.results.outcome import Features, GraphResult
 from dtfuzz.results.verdict import Judgement, Kind, Verdict, bug, unjudged
-from dtfuzz.sandbox import screening
+from dtfuzz.sandbox import deep, screening
 from dtfuzz.sandbox.child import FAULTS, describe_exit
 from dtfuzz.sandbox.protocol import Death, Marker, Request, Stage
 from dtfuzz.targets import registry
@@ -46,6 +46,7 @@ from dtfuzz.targets.dynamo import explain
 # seconds if a graph break makes it compile.
 HANG_SECONDS = 6
 MAX_DEADLY_SETS = 16
+_ALWAYS_FITS = 2**30  # bytes
 _NOT_ON_DEVICE = "eager cannot run it on this device"
 _PLUMBING = {"_to_copy", "copy", "clone", "ones", "zeros", "zeros_like", "empty", "empty_like"}
 
@@ -64,7 +65,6 @@ class Trial:
     code: frozenset[str] = frozenset()
     cpu_seconds: float = 0.0
     _deadly: set[int] = field(default_factory=set, init=False)
-    _started: float = field(default_factory=time.process_time, init=False)
     _tensors: triggers.Tensors | None = field(default=None, init=False)
 
     def suits_device(self) -> bool:
@@ -89,7 +89,6 @@ class Trial:
 
     def run(self, marker: Marker, emulates_casts: bool) -> Outcome:
         marker.move(self.number, Stage.EAGER)
-        self._started = time.process_time()
         sets = self._input_sets()
         if isinstance(self.failure, Unsupported) and self.program.genre is not Genre.OPS:
             return self._outcome(Ruling(explain(self.failure)), sets, 0)
@@ -119,18 +118,20 @@ class Trial:
             return self._outcome(
                 Ruling(judgement, ((shown, judgement),) if judgement.is_bug else ()), sets, 0
             )
-        compiled = Runs({}, {})
+        compiled, watched = Runs({}, {}), partial(self._watched, marker)
+        emulates_casts |= self.program.emulate_casts
+        compiled_fn = compiled_fn and runnable.caller(self.program, compiled_fn)
+        if compiled_fn is not None and self.program.genre is Genre.BLOCKS:
+            call = deep.ModelCall(self.program, self.target, subject, compiled_fn, emulates_casts)
+            return self._outcome(call.rule(watched), sets, 1)
         if compiled_fn is not None:
-            compiled_fn = runnable.caller(self.program, compiled_fn)
-            compiled = run_sets(compiled_fn, subject, numbers, partial(self._watched, marker))
-        marker.move(self.number, Stage.JUDGE)
+            compiled = run_sets(compiled_fn, subject, numbers, watched)
         if self._is_exact and compiled_fn is not None:
             ruling = exact.rule(
                 subject, compiled_fn, eager, compiled, explain, self.request.fuzzing
             )
         else:
             samples = SEARCH_SAMPLES if self.target.fast else FILING_SAMPLES
-            emulates_casts |= self.program.emulate_casts
             ruling = rule(
                 subject, eager, compiled, explain, emulates_casts=emulates_casts, samples=samples
             )
@@ -199,6 +200,8 @@ class Trial:
             is_drawn = self.request.fuzzing and not self.verbatim  # and so certified already
             if not is_drawn and (objection := exactness.objection(example)):
                 raise Unsupported(f"it has no single right answer: {objection}")
+            if not _has_room(example, device):
+                raise Unsupported("the device has no room for it")
         elif example.genre is not Genre.OPS:
             if not graphs.eager_accepts(example, as_it_is=True):
                 raise Unsupported("eager refuses it on the CPU")
@@ -230,6 +233,7 @@ class Trial:
             self._wait_if_cautious()
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
+        marker.move(self.number, Stage.JUDGE)
 
     def _wait_if_cautious(self) -> None:
         """Raises if the call has broken the device, which leaves the marker on that call."""
@@ -271,11 +275,10 @@ class Trial:
         )
         result = replace(result, hits=hits, order=self.number)
         if self.request.fuzzing:
-            spent = self.cpu_seconds + time.process_time() - self._started
             is_chain = self.program.genre is Genre.OPS  # only those try an op on many values
             tried = cells(self.program, triggers.types_of(self.tensors()) if is_chain else {})
             reached = Features(self.code, features(kernels), tried)
-            return Outcome(self.number, replace(result, features=reached, cpu_seconds=spent))
+            return Outcome(self.number, replace(result, features=reached))
         if not hits:
             return Outcome(self.number, result)
         return Outcome(self.number, result, self.tensors(), kernels, self._aten_ops(sets))
@@ -293,6 +296,8 @@ class Trial:
         )
 
     def _aten_ops(self, sets: list[Values]) -> tuple[str, ...]:
+        if exactness.scaled_down(self.program) != self.program:
+            return ()
         try:
             steps = record(self._subject(sets, "cpu"), len(sets) - 1).steps
         except (Untraceable, RuntimeError, IndexError, ValueError, TypeError, ArithmeticError):
@@ -301,7 +306,23 @@ class Trial:
 
 
 def _tensors(program: Program) -> triggers.Tensors:
-    return {t.name: t for t in program.tensors} | runnable.intermediates(program)
+    is_huge = exactness.scaled_down(program) != program
+    return {t.name: t for t in program.tensors} | (
+        {} if is_huge else runnable.intermediates(program)
+    )
+
+
+def _has_room(program: Program, device: str) -> bool:
+    """Both sides hold the inputs and, at worst, a result of twice that size for each statement."""
+    sizes = [tensor.numel * tensor.dtype.bits // 8 for tensor in program.tensors]
+    needed = 2 * (sum(sizes) + 2 * max(sizes) * len(program.nodes))
+    if needed < _ALWAYS_FITS:
+        return True
+    return needed < (
+        psutil.virtual_memory().available
+        if device == "cpu"
+        else torch.get_device_module(device).mem_get_info(device)[0]
+    )
 
 
 def warm_up_oracle() -> None:

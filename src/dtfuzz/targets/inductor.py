@@ -16,9 +16,10 @@ import torch._inductor.config
 from torch._inductor.async_compile import AsyncCompile
 
 from dtfuzz.errors import UserError
+from dtfuzz.program.graph import Genre
 from dtfuzz.program.scope import Scope
 from dtfuzz.results.target import TargetName
-from dtfuzz.targets import cpp_batch, libdevice, triton_launch
+from dtfuzz.targets import cpp_batch, libdevice, taps, triton_launch
 from dtfuzz.targets.base import Function, Lowered, Target, Unit
 from dtfuzz.targets.dynamo import narrow_to_device, prime
 
@@ -59,7 +60,9 @@ class InductorTarget(Target):
             if cached
             else contextlib.nullcontext()
         )
-        with self._intercepting(sources, deferred), caching:
+        is_tapped = self.fast and unit.program is not None and unit.program.genre is Genre.BLOCKS
+        tapping = taps.hooked() if is_tapped else contextlib.nullcontext()
+        with self._intercepting(sources, deferred), caching, tapping:
             prime(compiled, unit)
         self._waiting += deferred
 
@@ -79,6 +82,7 @@ class InductorTarget(Target):
 
     def reset(self) -> None:
         torch.compiler.reset()
+        taps.forget()
         torch._inductor.codecache.PyCodeCache.cache_clear()
 
     @contextlib.contextmanager

@@ -74,6 +74,23 @@ def tapping() -> Iterator[None]:
     The graph caches stay on or off, as their own bugs should show. They get an empty folder: being
     keyed by torch's files, they would otherwise hide a compiler that was patched in memory.
     """
+    with contextlib.ExitStack() as stack:
+        stack.callback(forget)
+        stack.enter_context(hooked())
+        for cache in (FxGraphCache, AOTAutogradCache):
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="dtfuzz-graphs-"))
+            stack.enter_context(patch.object(cache, "_get_tmp_dir", staticmethod(folder.__str__)))
+        yield
+
+
+def forget() -> None:
+    """What has been compiled so far can no longer be recorded."""
+    _state.sources.clear()
+
+
+@contextlib.contextmanager
+def hooked() -> Iterator[None]:
+    """The taps alone. What is compiled in one such context can be recorded in a later one."""
     hooks: list[tuple[object, str, Callable[[Function], Function]]] = [
         (OutputGraph, "call_user_compiler", _compile_graph),
         (compile_fx, "fx_codegen_and_compile", _generate_code),
@@ -84,13 +101,9 @@ def tapping() -> Iterator[None]:
         (CompiledFxGraph, "__call__", _run_kernels),
     ]
     with contextlib.ExitStack() as stack:
-        stack.callback(_state.sources.clear)
         stack.enter_context(stages.keeping(_state.history))
         for owner, name, hook in hooks:
             stack.enter_context(patch.object(owner, name, hook(getattr(owner, name))))
-        for cache in (FxGraphCache, AOTAutogradCache):
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="dtfuzz-graphs-"))
-            stack.enter_context(patch.object(cache, "_get_tmp_dir", staticmethod(folder.__str__)))
         yield
 
 

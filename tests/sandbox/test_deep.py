@@ -1,0 +1,54 @@
+"""Model blocks in a campaign: judged at depth, and reduced until a result shows the fault."""
+
+from contextlib import closing
+
+from dtfuzz.generate.order import Order
+from dtfuzz.program.dtypes import DType
+from dtfuzz.program.graph import Draw, Genre, Literal, Node, Program, Recipe, Ref, Tensor
+from dtfuzz.program.scope import make_scope
+from dtfuzz.results.finding import Replay, Setup
+from dtfuzz.sandbox.protocol import WorkerConfig
+from dtfuzz.workers.jobs import FuzzJob, ReduceJob
+from dtfuzz.workers.worker import Worker
+
+SETUP = Setup(
+    "tanh.py",
+    """
+import torch
+from torch._inductor.lowering import lowerings, mul
+
+right = lowerings[torch.ops.aten.tanh.default]
+lowerings[torch.ops.aten.tanh.default] = lambda x: mul(right(x), 1.04)
+""",
+)
+
+
+def layers(first):
+    inputs = tuple(
+        Tensor(f"x{n}", DType.BF16, (24, 24), recipe=Recipe(Draw.NORMAL, 0, 0.4, n)) for n in (0, 1)
+    )
+    calls = [
+        ("aten.mm.default", "x0", "x1"),
+        (f"aten.{first}.default", "t0"),
+        ("aten.mm.default", "t1", "x1"),
+        ("aten.sin.default", "t2"),
+        ("aten.mm.default", "t3", "x0"),
+    ]
+    nodes = [Node(f"t{n}", op, tuple(map(Ref, args))) for n, (op, *args) in enumerate(calls)]
+    # This hides the fault from any comparison of results.
+    nodes.append(Node("t5", "aten.add.Tensor", (Ref("t4"), Literal(40.1))))
+    return Program(inputs, tuple(nodes), ("t5",), genre=Genre.BLOCKS)
+
+
+def test_a_slight_fault_deep_in_a_model_comes_back_as_its_op_and_a_healthy_model_passes():
+    config = WorkerConfig(("cpu",), make_scope(), setup=SETUP, coverage=False)
+    with closing(Worker(config, 0)) as worker:
+        worker.start()
+        orders = tuple(Order(0, layers(op), verbatim=True) for op in ("atan", "tanh"))
+        healthy, faulty = worker.run(FuzzJob(orders)).graphs
+        assert healthy.verdict in ("match", "rounding"), healthy.reason
+        (hit,) = faulty.hits
+        assert hit.judgement.is_inside
+        ((case, _),) = worker.run(ReduceJob(((0, hit),))).resolutions[0].cases
+    assert case.program.ops == ("aten.tanh.default",)
+    assert (case.judgement.evidence.part, case.confirmation) == ("output", Replay.FAILS)
