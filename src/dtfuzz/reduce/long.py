@@ -83,6 +83,7 @@ def complexity(program: Program) -> tuple[int, ...]:
         len(program.earlier),
         len(program.outputs),
         len(program.settings) + sum(map(bool, flags)) + sum(map(len, program.earlier)),
+        sum(bool(node.autocast) + node.checkpoint + len(node.keywords) for node in program.nodes),
         sum(map(bool, (flag for each in oddities for flag in each))) + len(program.captured),
         sum(node.op not in _PLAINEST for node in program.nodes),
         sum(len(node.refs) + (node.op != "clone") for node in program.nodes),
@@ -135,6 +136,7 @@ def _leaps(failure: Failure) -> Iterator[Edit]:
         yield partial(_with, outputs=tuple(program.outputs[n] for n in shown))
     yield partial(_with, earlier=(), dynamic=False)
     yield simplify.forward_only
+    yield partial(_with, settings=())
 
 
 def _chunks(size: int, failure: Failure) -> Iterator[Edit]:
@@ -190,6 +192,7 @@ def _circumstances(failure: Failure) -> Iterator[Edit]:
     yield partial(_with, fullgraph=False)
     yield partial(_with, grad_mode=GradMode.ENABLED)
     yield partial(_with, autocast=None)
+    yield edit.without_regions
     yield partial(_with, emulate_casts=False)
     yield simplify.forward_only
     yield simplify.literal_scalars
@@ -219,8 +222,10 @@ def _operands(failure: Failure) -> Iterator[Edit]:
         elif lead and node.parts is None:
             yield partial(_replaced, Node(node.name, "clone", (lead,)))
             yield partial(_replaced, Node(node.name, "add_operator", (lead, Literal(1))))
+        for keyword in node.keywords:
+            yield partial(_without_keyword, node.name, keyword[0])
         for n, arg in enumerate(node.args):
-            if isinstance(arg, Ref) and arg != lead and op_of(node.op).family != "aten":
+            if isinstance(arg, Ref) and arg != lead and not op_of(node.op).is_variadic:
                 yield partial(edit.with_operand, name=node.name, position=n, operand=Literal(2))
             for at in range(len(arg.items)) if isinstance(arg, Group) else ():
                 yield partial(_without_item, node.name, at)
@@ -248,6 +253,14 @@ def _as_in_last_call(position: int, name: str, program: Program) -> Program:
 
 def _replaced(new: Node, program: Program) -> Program:
     return replace(program, nodes=tuple(new if n.name == new.name else n for n in program.nodes))
+
+
+def _without_keyword(name: str, key: str, program: Program) -> Program:
+    nodes = (
+        replace(n, keywords=tuple(k for k in n.keywords if k[0] != key)) if n.name == name else n
+        for n in program.nodes
+    )
+    return replace(program, nodes=tuple(nodes))
 
 
 def _without_item(name: str, position: int, program: Program) -> Program:
@@ -303,7 +316,11 @@ def _resized(sizes: dict[int, int], program: Program) -> Program:
                 return Literal(int(math.copysign(sizes.get(abs(n), abs(n)), n)))
         return arg
 
-    nodes = tuple(replace(node, args=tuple(map(operand, node.args))) for node in program.nodes)
+    def resized(node: Node) -> Node:
+        keywords = tuple((key, operand(arg)) for key, arg in node.keywords)
+        return replace(node, args=tuple(map(operand, node.args)), keywords=keywords)
+
+    nodes = tuple(map(resized, program.nodes))
     last = {t.name: tensor(t) for t in program.tensors}
     return replace(program, nodes=nodes, inputs=tuple(last.get(i.name, i) for i in program.inputs))
 

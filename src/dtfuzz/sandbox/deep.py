@@ -69,8 +69,8 @@ class ModelCall:
         if inside.verdict is Verdict.MATCH:
             return inside
         if self._is_short and not call.is_random:
-            runs = (Runs({0: side}, {}) for side in (call.eager, call.compiled))
-            tight = rule(self.subject, *runs, explain, emulates_casts=self.emulates_casts).overall
+            a, b = Runs({0: call.eager}, {}), Runs({0: call.compiled}, {})
+            tight = rule(self.subject, a, b, explain, emulates_casts=self.emulates_casts).overall
             if tight.is_bug and not (inside.is_bug and tight.kind is Kind.SCALAR_ROUNDING):
                 return tight
         if not inside.is_bug or not inside.is_inside or call.is_random:
