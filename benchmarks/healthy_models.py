@@ -1,18 +1,21 @@
 """`dtfuzz.check` on healthy models: none may be a bug, and none may go unjudged.
 
-python benchmarks/healthy_models.py [--device cuda] [--jobs N] [ARCHITECTURE[:MODE] ...]
+python benchmarks/healthy_models.py [--device cuda] [--jobs N] [ARCHITECTURE[:MODE] | FEATURE ...]
 """
 
 import argparse
 import multiprocessing
 import sys
 import time
+from unittest.mock import patch
 
 import torch
 import transformers
 from architectures import ARCHITECTURES, build
+from features import FEATURES
 
 import dtfuzz
+from dtfuzz.checking import comparison
 
 MODES = ("bf16-inference", "fp16-inference", "bf16-training", "fp16-training")
 PRETRAINED = "distilbert/distilgpt2"
@@ -49,27 +52,49 @@ def subject(name, mode, device, layers=2):
     return step if model.training else infer, (inputs,)
 
 
+def check_feature(name, device):
+    """At depth, as it would be inside a model."""
+    make, _, settings = FEATURES[name]
+    torch.manual_seed(0)
+    with torch.device(device):
+        fn, arguments = make()
+    try:
+        with patch.object(comparison, "SHORT_CALLS", -1), torch.set_grad_enabled(name != "frozen"):
+            return dtfuzz.check(fn, arguments, **settings)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
 def judge(job):
     name, mode, device = job
     transformers.logging.set_verbosity_error()
     torch._inductor.config.compile_threads = 1
     start = time.monotonic()
-    result = dtfuzz.check(*subject(name, mode, device))
+    try:
+        result = dtfuzz.check(*subject(name, mode, device)) if mode else check_feature(name, device)
+    except Exception as error:  # such as a model that cannot be downloaded
+        print(f"{name} {mode} could not be built: {error!r:.300}", flush=True)
+        return False
     is_right = result.verdict in ("match", "rounding")
     about = f"resolution {result.resolution} {' '.join(result.remarks)}" if is_right else result
-    print(f"{name:10} {mode:15} {time.monotonic() - start:4.0f} s  {result.verdict}: {about}")
+    print(f"{name} {mode} {time.monotonic() - start:4.0f} s  {result.verdict}: {about}")
     sys.stdout.flush()
     return is_right
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=[*ARCHITECTURES, "pretrained:bf16-inference"])
+    parser.add_argument(
+        "names", nargs="*", default=[*ARCHITECTURES, *FEATURES, "pretrained:bf16-inference"]
+    )
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
-    chosen = [name.partition(":") for name in options.names]
+    chosen = [name.partition(":") for name in options.names if name not in FEATURES]
     jobs = [(n, mode, options.device) for n, _, part in chosen for mode in MODES if part in mode]
+    jobs.sort(key=lambda job: "training" not in job[1])  # the longest first
+    features = (name for name in options.names if name in FEATURES)
+    jobs += [(n, "", options.device) for n in features if FEATURES[n][1] in (None, options.device)]
     with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
         right = list(pool.imap_unordered(judge, jobs))
     print(f"{sum(right)} of {len(right)} healthy models were judged to be so")

@@ -69,7 +69,7 @@ def test_a_file_that_is_in_its_corpus_is_not_added_again(store):
 
 @its_torch
 def test_its_reproducers_keep_their_verdicts():
-    rows = printed("check", *REPRODUCERS, "--target", "cpu", "--workers", 1)
+    rows = printed("check", *REPRODUCERS, "--target", "cpu", "--workers", 1, "--no-reduce")
     verdicts = {Path(r["file"]).name: [r["verdict"], r["kind"], r["blame"]] for r in rows}
     assert verdicts == PINNED["verdicts"]
 

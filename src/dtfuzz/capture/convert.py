@@ -7,7 +7,7 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -65,16 +65,16 @@ def from_case(case: CaseFile, keep_arguments: bool = False) -> Program:
         if isinstance(item, Tensor) and isinstance(leaf, torch.Tensor) and leaf.is_cpu:
             program = edit.with_input(program, replace(item, on_cpu=not item.shape))
     program = replace(
-        _compiled_as(program, case.dynamic, case.options),
+        compiled_as(program, case.dynamic, case.options),
         random_incoming_grad=case.random_incoming_grad,
         fullgraph=case.fullgraph,
         grad_mode=GradMode(case.grad_mode),
     )
-    program = _with_earlier_calls(program, case)
+    program = with_earlier_calls(program, case.fn, case.earlier_calls("cpu"))
     return program if keep_arguments else edit.tidy(program, keep_order=True)
 
 
-def _compiled_as(program: Program, dynamic: bool | None, options: Mapping[str, Any]) -> Program:
+def compiled_as(program: Program, dynamic: bool | None, options: Mapping[str, Any]) -> Program:
     settings = {key: value for key, value in options.items() if isinstance(value, int | float)}
     emulates = bool(settings.pop("emulate_precision_casts", False))
     return replace(
@@ -82,11 +82,11 @@ def _compiled_as(program: Program, dynamic: bool | None, options: Mapping[str, A
     )
 
 
-def _with_earlier_calls(program: Program, case: CaseFile) -> Program:
+def with_earlier_calls(program: Program, fn: Function, earlier: Sequence[object]) -> Program:
     """Those that the program can make too: a trace may hold the last call's sizes as numbers."""
     calls = []
-    for args in case.earlier_calls("cpu")[-(MAX_CALLS - 1) :]:
-        given = Inputs(case.fn, tree_leaves(args)).described(program.backward, ())
+    for args in earlier[-(MAX_CALLS - 1) :]:
+        given = Inputs(fn, tree_leaves(args)).described(program.backward, ())
         pairs = zip(program.arguments, filter(is_argument, given), strict=False)
         own = {old.name: _in_place_of(old, new) for old, new in pairs}
         call = tuple(own.get(item.name, item) for item in program.inputs)
@@ -151,7 +151,7 @@ class _Collector:
         finally:
             self._busy = False
         # With one call, automatic dynamic shapes are static ones.
-        self.found[compilation] = _compiled_as(
+        self.found[compilation] = compiled_as(
             program, bool(compilation.dynamic), compilation.options
         )
         return returned[0] if returned else compilation.fn(*args, **kwargs)

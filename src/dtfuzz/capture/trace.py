@@ -12,12 +12,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from dtfuzz.capture.copies import Copier, is_plain, tensors_in
 from dtfuzz.capture.observe import Key, Subject, observe
 from dtfuzz.capture.places import Place, current_place
+from dtfuzz.capture.recorder import AtenCall, recording
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +142,7 @@ def slots_in(tree: Any) -> list[Slot]:
 
 def trace(subject: Subject, arguments: tuple[Any, ...], passed: Any = None) -> Trace:
     """Tensors outside `passed`, by default all the arguments, count as captured."""
-    recorder = _Recorder(arguments if passed is None else passed)
+    recorder = _Listener(arguments if passed is None else passed)
 
     def forward(*args: Any) -> Any:
         recorder.in_forward = True
@@ -152,7 +152,7 @@ def trace(subject: Subject, arguments: tuple[Any, ...], passed: Any = None) -> T
             recorder.in_forward = False
 
     results = {}
-    with contextlib.suppress(Exception), recorder:
+    with contextlib.suppress(Exception), recording(recorder):
         results = observe(forward, arguments, subject.random_incoming_grad)
     tensors = {key: value for key, value in results.items() if isinstance(value, Tensor)}
     recorder.trace.outputs = {key: recorder.slot(value) for key, value in tensors.items()}
@@ -220,11 +220,8 @@ def _window(tensor: Tensor) -> Hashable:
     return tensor.untyped_storage(), tensor.dtype, geometry
 
 
-class _Recorder(TorchDispatchMode):
-    supports_higher_order_operators = True
-
+class _Listener:
     def __init__(self, passed: Any) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
         scalars = [leaf for leaf in tree_leaves(passed) if type(leaf) in (int, float)]
         self.trace = Trace(scalars=scalars)
         self.in_forward = False
@@ -233,10 +230,6 @@ class _Recorder(TorchDispatchMode):
         self._held: dict[torch.UntypedStorage, list[Held]] = defaultdict(list)
         self._places: dict[int, Place] = {}  # by autograd sequence number
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
-
     def slot(self, tensor: Tensor) -> Slot:
         if _window(tensor) not in self._slots:
             slot = self._new_slot(tensor)
@@ -244,10 +237,8 @@ class _Recorder(TorchDispatchMode):
                 self.trace.captured.add(slot)
         return self._slots[_window(tensor)]
 
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
+    def __call__(self, call: AtenCall) -> Any:
+        func, args, kwargs = call.func, call.args, call.kwargs
         node = torch._C._current_autograd_node()
         place = self._places.get(node._sequence_nr(), Place()) if node else current_place()
         # Autograd has already made this op's node, if it has one.
@@ -258,7 +249,7 @@ class _Recorder(TorchDispatchMode):
         named = _named(func, args, kwargs)
         self._save_from_writes(func, named)
         try:
-            result = func(*args, **kwargs)
+            result = call.run()
         except Exception:
             self.trace.refused = TracedOp(func, arguments, None, values, place, *roles)
             raise

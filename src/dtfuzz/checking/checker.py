@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -16,7 +16,9 @@ from dtfuzz.capture.repeatable import Arguments, RepeatableCall
 from dtfuzz.capture.trace import Trace, trace
 from dtfuzz.checking import isolate, locate
 from dtfuzz.checking.comparison import ONLY_SET, CallPair, Function, outputs_of, prepare, repeats
-from dtfuzz.checking.result import Activity, CheckResult, Phase, Suspect
+from dtfuzz.checking.compilers import Compiler
+from dtfuzz.checking.leads import leads_for
+from dtfuzz.checking.result import Activity, CheckResult, Leads, Phase, Suspect
 from dtfuzz.checking.verdicts import CallVerdict, CompiledCall, decide
 from dtfuzz.errors import first_line
 from dtfuzz.oracle.depth.faults import Fault, if_possible
@@ -24,32 +26,16 @@ from dtfuzz.oracle.depth.spread import is_same
 from dtfuzz.oracle.runs import Runs
 from dtfuzz.results.verdict import Judgement, Kind, Part, Verdict, bug, unjudged
 from dtfuzz.targets import taps, watch
-from dtfuzz.targets.base import CompileFailure, MachineFault, Target, Unsupported
+from dtfuzz.targets.base import CompileFailure, MachineFault, Unsupported
 from dtfuzz.targets.dynamo import explain, is_from_compiler
 
-Message = Activity | CheckResult | Suspect
+Message = Activity | CheckResult | Leads | Suspect
 # Neither a random draw nor an eager that does not repeat itself can explain these.
 _STRUCTURAL = (Kind.COMPILE_ERROR, Kind.CRASH, Kind.DTYPE, Kind.MISSING_ERROR)
 _OUR_STAGES = (Phase.EAGER, Phase.JUDGING)
 _FELL_BACK = "Dynamo compiled nothing and ran the function in eager"
 _OTHER_DRAWS = unjudged("it draws random numbers, and this back end's draws cannot be seen")
 _NOT_REPEATED = "the same call, made just before on copies of its tensors, was right"
-
-
-@dataclass(frozen=True)
-class Compiler:
-    """How one function is compiled."""
-
-    name: str  # of the target
-    # The compiled function, given sample arguments; None from a target that only type-checks.
-    build: Callable[[tuple[Any, ...]], Function | None]
-    probe_target: Callable[[], Target]
-    dynamic: bool | None
-    options: Mapping[str, Any]
-    # Dynamo runs the function's own graphs on its own tensors. Others do only a forward pass, and
-    # hold copies of what it captures.
-    through_dynamo: bool
-    earlier_outputs: list[torch.Tensor] = field(default_factory=list)  # no call may change them
 
 
 @dataclass(frozen=True)
@@ -64,8 +50,10 @@ class _Passed:
 class Checker:
     """Judges calls one after another, and tells `send` at every turn whose code is running."""
 
-    def __init__(self, send: Callable[[Message], None]) -> None:
-        self.send = send
+    def __init__(self, send: Callable[[Message], None], reduces: bool = False) -> None:
+        """If the caller `reduces` bugs, each that is located is followed by its `Leads`."""
+        self.send, self._reduces = send, reduces
+        self._settings = watch.inductor_settings()
         self.progress = Activity(Phase.FILE)
         self.watch = watch.Watch(self._on_compile)
         self.locates = True
@@ -140,6 +128,7 @@ class Checker:
     def autopsy(self, fn: Function, arguments: Arguments, compiler: Compiler) -> None:
         with self._prepared(fn, arguments, compiler, (False,)) as (pair, _):
             line = _trace(pair)
+            self._send_leads(pair, None, compiler)
         with Modes().entered():
             for suspect in locate.suspects(line, self._prober(compiler)):
                 self.send(suspect)
@@ -275,8 +264,18 @@ class Checker:
                 judgement, where, module = alone.judgement, alone.where, alone.module
             elif not verdict.is_inside:
                 judgement, module = _first_wrong(_trace(pair), judgement, alone or fault, prober)
-            return self.announce(judgement, where, module=module, remarks=verdict.remarks)
+            result = self.announce(judgement, where, module=module, remarks=verdict.remarks)
+            fault = alone or fault
+        self.enter(Phase.JUDGING)
+        self._send_leads(pair, fault, compiler)
         return result
+
+    def _send_leads(self, pair: CallPair, fault: Fault | None, compiler: Compiler) -> None:
+        if self._reduces:
+            now = watch.inductor_settings()
+            changed = {key: value for key, value in now.items() if value != self._settings.get(key)}
+            with if_possible():
+                self.send(leads_for(pair, fault, compiler, changed))
 
     def _prober(self, compiler: Compiler) -> locate.Prober:
         emulates = watch.emulates_casts(compiler.options)

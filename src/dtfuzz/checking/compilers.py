@@ -3,22 +3,40 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
-from dtfuzz.capture.copies import tensors_in
+from dtfuzz.capture.copies import Archive, tensors_in
 from dtfuzz.capture.intercept import AOTI, Compilation, Function
 from dtfuzz.capture.observe import observe
 from dtfuzz.capture.repeatable import Arguments
-from dtfuzz.checking.checker import Compiler
 from dtfuzz.checking.comparison import outputs_of
 from dtfuzz.results.target import INDUCTOR, TargetName
 from dtfuzz.targets import registry
 from dtfuzz.targets.base import Lowered, Target, Unit
 from dtfuzz.targets.dynamo import DynamoTarget, compiler_errors, prime
 from dtfuzz.targets.inductor import InductorTarget
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """How one function is compiled."""
+
+    name: TargetName
+    # The compiled function, given sample arguments; None from a target that only type-checks.
+    build: Callable[[tuple[Any, ...]], Function | None]
+    probe_target: Callable[[], Target]
+    dynamic: bool | None
+    options: Mapping[str, Any]
+    # Dynamo runs the function's own graphs on its own tensors. Others do only a forward pass, and
+    # hold copies of what it captures.
+    through_dynamo: bool
+    earlier_outputs: list[torch.Tensor] = field(default_factory=list)  # no call may change them
+    earlier_calls: list[list[Any]] = field(default_factory=list)  # copies of their arguments
 
 
 def for_target(
@@ -45,13 +63,14 @@ def for_target(
         return lowered.load()
 
     return Compiler(
-        name=str(target.name),
+        name=target.name,
         build=build,
         probe_target=functools.cache(lambda: registry.resolve(target.name, fast=True)),
         dynamic=dynamic,
         options=unit.options,
         through_dynamo=through_dynamo,
         earlier_outputs=outputs,
+        earlier_calls=[Archive().keep(tree_leaves(call)) for call in unit.calls],
     )
 
 
@@ -62,7 +81,7 @@ def for_script(compilation: Compilation, compiled: Function, name: TargetName) -
         return _ScriptBackend(name, compilation.backend)
 
     return Compiler(
-        name=str(name),
+        name=name,
         build=lambda args: compiled,
         probe_target=functools.cache(probe_target),
         dynamic=compilation.dynamic,

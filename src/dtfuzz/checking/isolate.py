@@ -20,7 +20,6 @@ from dtfuzz.oracle.depth.spread import is_same
 from dtfuzz.results.verdict import Culprit, Judgement, Part, bug
 
 MAX_OPS = 48  # in one compilation; past it, ops that differ only in their values are tried once
-_RADII = (1, 2, 4, 8)  # of the ever wider contexts in which an op may go wrong
 
 
 def isolated(fault: Fault, prober: Prober) -> Fault | None:
@@ -44,17 +43,6 @@ def isolated(fault: Fault, prober: Prober) -> Fault | None:
             if judgement := _judge(trace.piece([n], apart=True), claims):
                 return _blamed(fault, n, judgement)
     return None
-
-
-def pieces(fault: Fault) -> list[Piece]:
-    """Functions that may show the fault by themselves, the smallest first."""
-    trace, position = fault.trace, fault.position
-    if trace is None or position is None:
-        return []
-    choices = [[position], *(trace.around(position, radius) for radius in _RADII)]
-    if fault.in_kernels:
-        choices.insert(2, list(range(len(trace.steps))))
-    return [trace.piece(chosen) for chosen in dict.fromkeys(map(tuple, choices))]
 
 
 def _form(step: TracedOp) -> str:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 
+from dtfuzz.program.graph import Program
 from dtfuzz.results.finding import Setup
+from dtfuzz.results.target import TargetName
 from dtfuzz.results.verdict import Blame, Culprit, Evidence, Judgement, Kind, Verdict
 
 
@@ -30,6 +32,9 @@ class CheckResult:
     remarks: tuple[str, ...] = ()
     reproducer: str | None = None  # the file that `--out` wrote
     workaround: str | None = None
+    culprit_source: str | None = None  # its file:line in torch
+    upstream: str | None = None  # the report that it is known from
+    finding: str | None = None  # its id in the store of `--db`
 
     @property
     def is_bug(self) -> bool:
@@ -42,6 +47,16 @@ class CheckResult:
         j = judgement
         facts = (j.verdict, j.kind, j.blame, j.op, j.source, j.reason)
         return cls(None, call, target, *facts, where, j.evidence, None, j.culprit, j.resolution)
+
+
+@dataclass(frozen=True)
+class Leads:
+    """Programs that may show the bug that was last announced, the smallest first."""
+
+    target: TargetName
+    programs: tuple[Program, ...]
+    prelude: str  # Python that they need first: the user's custom ops, and some settings
+    obstacle: str | None  # why a piece, or the whole call, is not among them
 
 
 class Phase(Enum):
@@ -74,5 +89,6 @@ class Suspect:
 class CheckRequest:
     setup: Setup | None
     target: str | None  # for a case file; a script makes its own choice
+    reduces: bool = False  # its bugs will be reduced, and so need leads
     # After a crash or a hang: judge nothing, but find the op that causes it in this call.
     autopsy: Activity | None = None

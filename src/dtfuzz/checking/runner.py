@@ -44,8 +44,12 @@ def check(connection: Any, source: Source, request: CheckRequest) -> None:
     """Send progress and verdicts, then None."""
     _start(request.setup)
     process = os.getpid()
-    # A process that the file forks shares the connection, but must not speak on it.
-    checker = Checker(lambda message: connection.send(message) if os.getpid() == process else None)
+
+    def send(message: object) -> None:
+        if os.getpid() == process:  # one that the file forks shares the connection
+            connection.send(message)
+
+    checker = Checker(send, request.reduces)
     with watching(checker.watch), tapping():
         if request.target is None:
             scripts.run(source, checker, request.autopsy)

@@ -15,12 +15,14 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from dtfuzz.capture import loading
+from dtfuzz.capture.copies import Archive
 from dtfuzz.capture.files import Source
 from dtfuzz.capture.intercept import Compilation, Function, intercepting
 from dtfuzz.capture.modes import Modes
 from dtfuzz.capture.repeatable import Arguments
 from dtfuzz.checking import compilers
-from dtfuzz.checking.checker import Checker, Compiler, as_users
+from dtfuzz.checking.checker import Checker, as_users
+from dtfuzz.checking.compilers import Compiler
 from dtfuzz.checking.result import Activity, Phase
 from dtfuzz.errors import first_line
 from dtfuzz.results.verdict import Judgement, unjudged
@@ -29,6 +31,7 @@ from dtfuzz.targets.dynamo import explain, failure_from
 
 MAX_CALLS = 100  # judged in one script
 MAX_LOCATED = 8  # searches for a wrong op in one script: each compiles several graphs
+_EARLIER_CALLS = 3  # of one function, kept for a reproducer: the first ones shape what is compiled
 _INCOMING = (False, True)  # the script's own incoming gradients are not known yet
 
 
@@ -128,6 +131,8 @@ class _Listener:
         self._checker.locates = self._searches < MAX_LOCATED
         result = self._checker.judge(compilation.fn, arguments, compiler, _INCOMING)
         self._searches += result.is_bug or bool(result.remarks)
+        if not result.is_bug and len(compiler.earlier_calls) < _EARLIER_CALLS:
+            compiler.earlier_calls.append(Archive().keep(tree_leaves(arguments)))
 
 
 def _is_failed_comparison(error: Exception) -> bool:

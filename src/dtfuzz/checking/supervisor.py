@@ -13,7 +13,8 @@ from typing import Any
 
 from dtfuzz.capture import files
 from dtfuzz.capture.files import BadFile, Source
-from dtfuzz.checking.result import Activity, CheckRequest, CheckResult, Phase, Suspect
+from dtfuzz.checking.filing import Filer
+from dtfuzz.checking.result import Activity, CheckRequest, CheckResult, Leads, Phase, Suspect
 from dtfuzz.errors import UserError
 from dtfuzz.results.finding import Setup
 from dtfuzz.results.verdict import Judgement, Kind, bug, unjudged
@@ -23,6 +24,7 @@ from dtfuzz.sandbox.child import FAULTS, START_TIMEOUT, Child, Gone
 HANG_SECONDS = 3.0
 HANG_FACTOR = 20  # times what eager took
 PROGRESS_EVERY = 10.0  # seconds
+_LeadsByCall = dict[int | None, Leads]
 
 
 def check_files(
@@ -32,6 +34,7 @@ def check_files(
     timeout: float,
     workers: int,
     show_progress: Callable[[str], None] = lambda line: None,
+    filer: Filer | None = None,
 ) -> Generator[list[CheckResult], None, None]:
     """The verdicts by file and target, in order. Raises UserError for a bad target or setup."""
     sources = [_read(path) for path in paths]
@@ -40,16 +43,33 @@ def check_files(
     if setup or needs_targets:
         targets = supervisor.survey(setup, tuple(targets) if needs_targets else None)
     jobs = [
-        (path, source, CheckRequest(setup, target))
+        (path, source, CheckRequest(setup, target, reduces=filer is not None))
         for path, source in zip(paths, sources, strict=True)
         for target in (targets if isinstance(source, Source) and source.is_case else [None])
     ]
     pool = ThreadPoolExecutor(workers)
     try:
-        yield from pool.map(lambda job: supervisor.check(*job), jobs)
+        for results, leads in pool.map(lambda job: supervisor.check(*job), jobs):
+            yield _filed(results, leads, filer) if filer else results
     finally:
         supervisor.stop()
         pool.shutdown(cancel_futures=True)
+
+
+def _filed(results: list[CheckResult], leads: _LeadsByCall, filer: Filer) -> list[CheckResult]:
+    """A bug that several calls show is reduced once."""
+    done: dict[object, CheckResult] = {}
+
+    def filed(result: CheckResult) -> CheckResult:
+        key = result.target, result.kind, result.op, result.source
+        if result.is_bug and key not in done and result.call in leads:
+            done[key] = filer.file(result, leads[result.call])
+        if not result.is_bug or key not in done:
+            return result
+        own = {name: getattr(result, name) for name in ("call", "reason", "where", "evidence")}
+        return replace(done[key], **own)
+
+    return list(map(filed, results))
 
 
 def _read(path: Path) -> Source | BadFile:
@@ -64,6 +84,7 @@ class _Transcript:
     """What one child has said."""
 
     results: dict[int | None, CheckResult] = field(default_factory=dict)
+    leads: _LeadsByCall = field(default_factory=dict)
     suspect: Suspect = field(default_factory=Suspect)
     progress: Activity = field(default_factory=lambda: Activity(Phase.FILE))
     since: float = field(default_factory=time.monotonic)
@@ -72,6 +93,8 @@ class _Transcript:
     def hear(self, message: object) -> None:
         if isinstance(message, CheckResult):
             self.results[message.call] = message
+        elif isinstance(message, Leads):
+            self.leads[self.progress.call] = message
         elif isinstance(message, Suspect):
             self.suspect = message
         elif isinstance(message, Activity):
@@ -117,15 +140,18 @@ class _Supervisor:
 
     def check(
         self, path: Path, source: Source | BadFile, request: CheckRequest
-    ) -> list[CheckResult]:
+    ) -> tuple[list[CheckResult], _LeadsByCall]:
         if isinstance(source, BadFile):
-            return [replace(CheckResult.of(unjudged(str(source)), None, None), file=str(path))]
+            return [replace(CheckResult.of(unjudged(str(source)), None, None), file=str(path))], {}
         story, ending = self._follow(source, request)
         results, progress = story.results, story.progress
         if ending is not None:
             earlier = results.get(progress.call)
             if ending.is_bug and not (earlier and earlier.is_bug):
-                ending = self._located(ending, source, replace(request, autopsy=progress))
+                autopsy, again = self._follow(source, replace(request, autopsy=progress))
+                story.leads |= autopsy.leads
+                if again is None or again.kind is ending.kind:
+                    ending = replace(ending, op=autopsy.suspect.op, source=autopsy.suspect.source)
                 results[progress.call] = CheckResult.of(ending, progress.target, progress.call)
             elif earlier is None:
                 target = progress.target or request.target
@@ -135,13 +161,7 @@ class _Supervisor:
                     f"the script stops after call {progress.call}: {ending.reason}"
                 )
                 results.setdefault(None, CheckResult.of(cut_short, None, None))
-        return [_as_named(result, path, source) for result in results.values()]
-
-    def _located(self, ending: Judgement, source: Source, request: CheckRequest) -> Judgement:
-        story, again = self._follow(source, request)
-        if again is not None and again.kind is not ending.kind:
-            return ending
-        return replace(ending, op=story.suspect.op, source=story.suspect.source)
+        return [_as_named(result, path, source) for result in results.values()], story.leads
 
     def _follow(
         self, source: Source, request: CheckRequest

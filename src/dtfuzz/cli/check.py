@@ -25,6 +25,7 @@ from dtfuzz.cli.options import (
     print_json,
     read_setup,
 )
+from dtfuzz.errors import UserError
 from dtfuzz.report import witness
 from dtfuzz.report.text import one_line
 from dtfuzz.results.target import TargetName
@@ -47,6 +48,16 @@ def check(
         str, typer.Option(metavar="T", help="The limit for each file on each target.")
     ] = "5m",
     setup: SetupFile = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Write a reduced, stand-alone reproducer for each bug."),
+    ] = None,
+    db: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Also file each bug in this store.")
+    ] = None,
+    no_reduce: Annotated[
+        bool, typer.Option("--no-reduce", help="Stop at the verdict, and seek no workaround.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Judge case files, and scripts that call torch.compile: bug or rounding?
@@ -54,14 +65,21 @@ def check(
     Scripts keep their own device and options. Exits 1 for a bug, or else 3 if anything went
     unjudged.
     """
+    from dtfuzz.checking.filing import Filer
     from dtfuzz.checking.supervisor import check_files
     from dtfuzz.workers.allotment import default_workers
 
+    if no_reduce and (out or db):
+        raise UserError("--out and --db take reduced cases, so they cannot go with --no-reduce")
     names = list(dict.fromkeys(str(TargetName.parse(target)) for target in targets or ()))
     patch, seconds = read_setup(setup) if setup else None, parse_duration(timeout)
     workers = workers or default_workers(names)
-    checks = check_files(files.expand(paths), names, patch, seconds, workers, _show_progress)
-    with contextlib.closing(checks) as found:
+    paths = files.expand(paths)
+    filer = Filer(patch, seconds, out, db, _show_progress)
+    checks = check_files(
+        paths, names, patch, seconds, workers, _show_progress, None if no_reduce else filer
+    )
+    with contextlib.closing(filer), contextlib.closing(checks) as found:
         results = [*itertools.chain(*found)] if as_json else _shown(found)
     counts = Counter(result.verdict for result in results)
     if as_json:
@@ -120,10 +138,12 @@ def _bug_rows(result: CheckResult) -> list[tuple[str, str | None]]:
         ("  module", result.module),
         ("  operands", ", ".join(map(repr, evidence.operands)) if evidence else ""),
         ("culprit", f"{culprit.stage}, {culprit.name}" if culprit else None),
+        ("  at", result.culprit_source),
         ("reason", "" if is_repeat else result.reason),
     ]
     rows += _element(evidence, result) if evidence and has_values else [("result", result.where)]
-    return [*rows, ("workaround", result.workaround), ("reproducer", result.reproducer)]
+    outcomes = ("workaround", "upstream", "reproducer", "finding")
+    return [*rows, *((name, getattr(result, name)) for name in outcomes)]
 
 
 def _element(evidence: Evidence, result: CheckResult) -> list[tuple[str, str | None]]:

@@ -33,8 +33,13 @@ _CANNOT_RUN = suite(
 )
 
 
-def render(case: Case, settings: Sequence[Setting] = (), notes: Sequence[str] = ()) -> str:
-    """`settings` become OPTIONS, so of a store's pass only `portable` ones. Notes are comments."""
+def render(
+    case: Case, settings: Sequence[Setting] = (), notes: Sequence[str] = (), prelude: str = ""
+) -> str:
+    """`settings` become OPTIONS, so of a store's pass only `portable` ones. Notes are comments.
+
+    `prelude` is code from the user's own file, and never from a store.
+    """
     parts = harness(case, settings)
     code = module(parts.body, *parts.helpers, _main(case, parts), _MAIN_BLOCK)
     # A build that cannot be imported is one for `git bisect` to skip.
@@ -45,7 +50,7 @@ def render(case: Case, settings: Sequence[Setting] = (), notes: Sequence[str] = 
         "import multiprocessing\nimport sys\n",
         f"{imports}\n{_CANNOT_RUN.format('(ImportError, OSError)')}",
     )
-    return module("\n".join(heading), code)
+    return module("\n".join(heading), prelude, code)
 
 
 def render_finding(finding: Finding) -> str:

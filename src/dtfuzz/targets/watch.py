@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -92,6 +93,14 @@ def emulates_casts(options: Mapping[str, Any]) -> bool:
 
 def replays_graphs(options: Mapping[str, Any]) -> bool:
     return bool(_in_effect(options).get("triton.cudagraphs"))
+
+
+def inductor_settings() -> dict[str, Any]:
+    """As they are now, but for those that hold objects."""
+    config: Any = torch._inductor.config
+    values = ((name, getattr(config, name)) for name in config._config if name[0] != "_")
+    plain = (int, float, str, dict, list, type(None))
+    return {name: copy.copy(value) for name, value in values if isinstance(value, plain)}
 
 
 def _in_effect(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,174 @@
+"""Take a bug down a campaign's own path: reduce it, confirm it, find its culprit, and file it."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from dtfuzz.checking.result import CheckResult, Leads
+from dtfuzz.errors import UserError
+from dtfuzz.findings import naming
+from dtfuzz.findings.resolve import Filed
+from dtfuzz.program.scope import make_scope
+from dtfuzz.reduce.failure import Failure
+from dtfuzz.report import reproducer
+from dtfuzz.results.finding import Case, Environment, Hit, Setup
+from dtfuzz.results.target import INDUCTOR
+from dtfuzz.results.verdict import Kind
+from dtfuzz.sandbox.handle import Stopped
+from dtfuzz.sandbox.protocol import WorkerConfig
+from dtfuzz.store.filing import id_of
+from dtfuzz.store.writer import CampaignWriter
+from dtfuzz.workers.jobs import ReduceJob
+from dtfuzz.workers.worker import Worker
+
+_HAVE_SWITCHES = (INDUCTOR, "aoti")  # of other back ends, no culprit can be found
+_WRONG_VALUES = (Kind.VALUE, Kind.SCALAR_ROUNDING)
+_NEEDS_CONTEXT = "its ops are right in a fresh process, without the Python around them"
+
+
+@dataclass
+class Filer:
+    """One worker serves all bugs that need the same target and the same definitions."""
+
+    setup: Setup | None
+    timeout: float  # seconds for each bug
+    out: Path | None = None
+    db: Path | None = None
+    show_progress: Callable[[str], None] = lambda line: None
+    _worker: tuple[WorkerConfig, Worker, Environment] | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        """A folder or a store that cannot be used is refused before anything is judged."""
+        if self.out:
+            with _writing(self.out):
+                self.out.mkdir(parents=True, exist_ok=True)
+        if self.db:
+            CampaignWriter(self.db).close()
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker[1].close()
+        self._worker = None
+
+    def file(self, result: CheckResult, leads: Leads) -> CheckResult:
+        """The result with what reducing has shown, or with a remark on why that failed."""
+        if not (self.out or self.db or leads.target.backend in _HAVE_SWITCHES):
+            return result
+        if not leads.programs:
+            return _remarked(result, f"not reduced: {leads.obstacle}")
+        self.show_progress(f"{result.file}: reducing the bug, and looking for its culprit")
+        try:
+            worker, environment = self._started(str(leads.target), leads.prelude, result.file)
+            filed, remark = self._reduced(worker, environment, result, leads)
+        except UserError as error:
+            self.close()
+            return _remarked(result, f"not reduced: {error}")
+        result = _remarked(result, remark) if remark else result
+        if not filed:
+            return result
+        cases = [case for case, _ in filed]
+        case = next((c for c in cases if _is_like(c.judgement.kind, result)), cases[0])
+        result = replace(result, op=result.op or case.judgement.op)
+        if self.db:
+            result = self._stored(result, case, filed, environment)
+        if self.out:
+            path = self.out / f"{result.finding or id_of(case.signatures[0])}.py"
+            with _writing(path):
+                path.write_text(self._script(result, case, leads, environment), encoding="utf-8")
+            result = replace(result, reproducer=str(path))
+        return result
+
+    def _started(self, target: str, prelude: str, file: str | None) -> tuple[Worker, Environment]:
+        setup = self.setup
+        if prelude:
+            name = setup.name if setup else Path(file or "definitions.py").name
+            setup = Setup(name, f"{setup.source if setup else ''}\n{prelude}\n")
+        config = WorkerConfig((target,), make_scope(), setup=setup, coverage=False)
+        if self._worker is None or self._worker[0] != config:
+            self.close()
+            worker = Worker(config, 0)
+            with contextlib.ExitStack() as on_error:
+                on_error.callback(worker.close)
+                self._worker = config, worker, worker.start().environment
+                on_error.pop_all()
+        return self._worker[1:]
+
+    def _reduced(
+        self, worker: Worker, environment: Environment, result: CheckResult, leads: Leads
+    ) -> tuple[tuple[Filed, ...], str | None]:
+        kind, failure = str(leads.target.kind), None
+        timer = threading.Timer(self.timeout, worker.stop)
+        timer.start()
+        try:
+            if (failure := _first_failure(worker, kind, result, leads)) is None:
+                return (), f"not reduced: {leads.obstacle or _NEEDS_CONTEXT}"
+            hit = Hit(kind, failure.program, failure.judgement)
+            (resolution,) = worker.run(ReduceJob(((0, hit),), frozenset({0}))).resolutions
+            return resolution.cases, resolution.dropped and f"not reduced: {resolution.dropped}"
+        except Stopped:
+            late = f"the --timeout of {self.timeout:g} s ran out"
+            if failure is None:
+                return (), f"not reduced: {late}"
+            case = naming.make_case(kind, failure, environment.setup_digest)
+            return ((case, ()),), f"only partly reduced: {late}"
+        finally:
+            if timer.finished.is_set():
+                self.close()  # a worker that was stopped stays so
+            timer.cancel()
+
+    def _stored(
+        self, result: CheckResult, case: Case, filed: tuple[Filed, ...], environment: Environment
+    ) -> CheckResult:
+        assert self.db
+        with CampaignWriter(self.db) as writer, writer.transaction():
+            writer.begin(0, {"check": result.file}, environment)
+            for other, triggers in filed:
+                finding = writer.record_case(other, triggers).finding_id
+                if other is case:
+                    result = replace(result, finding=finding, upstream=writer.upstream(finding))
+            writer.end()
+        return result
+
+    def _script(
+        self, result: CheckResult, case: Case, leads: Leads, environment: Environment
+    ) -> str:
+        origin = result.source or result.file or "a call of dtfuzz.check"
+        notes = [f"Reduced from {origin}, on {case.target} with torch {environment.torch_version}."]
+        if result.upstream:
+            notes.append(f"Same cause as {result.upstream}")
+        if self.setup:
+            notes.append(f"It was found under --setup {self.setup.name}, which it does not apply.")
+        return reproducer.render(case, notes=notes, prelude=leads.prelude)
+
+
+def _first_failure(worker: Worker, kind: str, result: CheckResult, leads: Leads) -> Failure | None:
+    for program in leads.programs:
+        (outcome,) = worker.ask(kind, [program])
+        for hit in outcome.result.hits if outcome.result else ():
+            if _is_like(hit.judgement.kind, result):
+                return outcome.failure(hit.program, hit.judgement)
+    return None
+
+
+def _is_like(kind: Kind | None, result: CheckResult) -> bool:
+    """A wrong dtype or shape inside a call may well end up as a wrong value."""
+    assert kind and result.kind
+    if result.kind.family in _WRONG_VALUES:
+        return kind.family in (result.kind.family, Kind.VALUE, Kind.DTYPE, Kind.SHAPE)
+    return kind is result.kind
+
+
+def _remarked(result: CheckResult, remark: str) -> CheckResult:
+    return replace(result, remarks=(*result.remarks, remark))
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}") from error
