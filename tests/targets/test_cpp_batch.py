@@ -63,3 +63,18 @@ def test_a_kernel_that_does_not_build_or_that_throws_costs_only_itself():
     with pytest.raises(RuntimeError, match="no") as caught:
         throwing(out, 0)
     assert headline(caught.value) == "RuntimeError: no"
+
+
+@without_graph_caches()
+def test_the_kernels_after_a_graph_break_join_the_same_batch():
+    def fn(x):
+        return (x * 2)[x > 0].sin()
+
+    x = torch.arange(-2.0, 4)
+    target = registry.resolve(TargetName.parse("cpu"), fast=True)
+    lowered = target.lower(Unit(fn, [(x,)]))
+    assert ["sin" in kernel for kernel in lowered.kernels] == [False, True]
+    target.link()
+    with torch.compiler.set_stance("fail_on_recompile"):
+        torch.testing.assert_close(lowered.load()(x), fn(x))
+    target.reset()

@@ -6,12 +6,15 @@ own code cache, so it gets Inductor's flags and header, and C++ exceptions becom
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from unittest.mock import patch
 
 import torch
+from torch._dynamo.output_graph import OutputGraph
 from torch._inductor.codecache import CppPythonBindingsCodeCache
 
 from dtfuzz.targets.base import CompileFailure, MachineFault, Unsupported
@@ -42,6 +45,31 @@ class Kernel:
 
     def bind(self, entry: Callable[[int, int], None], number: int) -> None:
         self._entry, self._number = entry, number
+
+
+@contextlib.contextmanager
+def standing_in() -> Iterator[None]:
+    """A graph compiled inside this context runs in eager for as long as its kernels are not built.
+
+    The code after a graph break is then reached, with the right values, and joins the same batch.
+    """
+    call_backend = OutputGraph.call_user_compiler
+
+    def hook(output: OutputGraph, module: torch.fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+        compiled = call_backend(output, module, *args, **kwargs)
+        if not output.compile_subgraph_reason.graph_break:
+            return compiled
+
+        def call(*inputs: Any) -> Any:
+            try:
+                return compiled(*inputs)
+            except NotBuilt:
+                return module(*inputs)
+
+        return call
+
+    with patch.object(OutputGraph, "call_user_compiler", hook):
+        yield
 
 
 def can_batch(argtypes: Sequence[str], source: str) -> bool:

@@ -110,6 +110,7 @@ class InductorTarget(Target):
                     force_non_lazy_backward_lowering=True
                 )
                 stack.enter_context(eager_backward)
+                stack.enter_context(cpp_batch.standing_in())
             elif self.fast and self.device != "cpu":
                 stack.enter_context(triton_launch.untuned())
                 if self.name.device_type == "cuda":
