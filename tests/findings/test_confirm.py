@@ -20,10 +20,12 @@ def confirmed(target, failures):
     def ask(kind, programs, backend="inductor", **_):
         failure = failures[kind] if backend == "inductor" else None
         if failure is None:
-            return [Outcome(0, GraphResult(kind, programs[0], Verdict.MATCH))]
+            return [Outcome(0, GraphResult(kind, p, Verdict.MATCH)) for p in programs]
         hits = (Hit(kind, failure.program, failure.judgement),)
         result = replace(GraphResult(kind, failure.program, Verdict.BUG), hits=hits)
-        return [Outcome(0, result, failure.tensors, failure.kernels, failure.aten_ops)]
+        return [Outcome(0, result, failure.tensors, failure.kernels, failure.aten_ops)] * len(
+            programs
+        )
 
     found = Resolution(0, ((make_case(target, failures[target], None), ()),))
     confirmer = Confirmer(target, [other for other in failures if other != target], ask, None)

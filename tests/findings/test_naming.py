@@ -1,4 +1,3 @@
-import math
 from dataclasses import replace
 from itertools import combinations
 
@@ -12,7 +11,6 @@ from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.search import run_together
 from dtfuzz.results.outcome import Knowledge
 from dtfuzz.results.verdict import Evidence, Kind, Part, bug
-from tests.kernels.test_signature import FIXTURES
 
 WRONG = bug(Kind.VALUE, "wrong")
 
@@ -37,28 +35,25 @@ def showing(eager, compiled, kind=Kind.SPECIAL_VALUE):
     return replace(bug(kind, "wrong"), evidence=evidence)
 
 
-def share_a_finding(one, other):
-    first, second = (make_case("cpu", failure, None).signatures for failure in (one, other))
+def share_a_finding(one, other, target="cpu"):
+    first, second = (make_case(target, failure, None).signatures for failure in (one, other))
     return not set(first).isdisjoint(second)
 
 
-@pytest.mark.parametrize(("dtype", "is_shared"), [(DType.INT8, True), (DType.INT64, False)])
-def test_reductions_share_a_finding_only_if_they_need_bytes(dtype, is_shared):
-    failures = (failure_of((op, 0, False), dtype=dtype) for op in ("amin", "prod"))
-    assert share_a_finding(*failures) == is_shared
-
-
-@pytest.mark.parametrize(("scalar", "is_shared"), [(-0.0, True), (0.0, False)])
-def test_ops_share_a_finding_if_they_lose_the_sign_of_a_literal_zero(scalar, is_shared):
-    lost = failure_of(("mul", scalar), judgement=showing(-0.0, 0.0))
-    flipped = failure_of(("copysign", scalar), judgement=showing(-3.0, 3.0))
-    assert share_a_finding(lost, flipped) == is_shared
-
-
-def test_a_negative_zero_that_the_compiler_folds_is_a_literal_too():
-    lost, kernel = showing(-0.0, 0.0), FIXTURES / "triton-div_by_minus_inf/0.txt"
-    folded = replace(failure_of(("div", -math.inf), judgement=lost), kernels=(kernel.read_text(),))
-    assert share_a_finding(folded, failure_of(("mul", -0.0), judgement=lost))
+def test_bugs_of_one_dtype_one_op_or_one_setting_are_not_taken_for_one():
+    emulating = [
+        replace(failure, program=replace(failure.program, emulate_casts=True))
+        for failure in (failure_of((op,), dtype=DType.BF16) for op in ("sin", "cos"))
+    ]
+    failures = [
+        *emulating,
+        failure_of(("sum", 0, False), dtype=DType.INT8),
+        failure_of(("argmax", 0, False), dtype=DType.UINT8),
+        failure_of(("mul", -0.0), judgement=showing(-0.0, 0.0)),
+        failure_of(("copysign", -0.0), judgement=showing(-3.0, 3.0)),
+        replace(failure_of(("mul", 2.0)), kernels=failure_of(("exp",)).kernels),
+    ]
+    assert not any(share_a_finding(*pair) for pair in combinations(failures, 2))
 
 
 @pytest.mark.parametrize("has_kernel", [True, False])
@@ -77,17 +72,16 @@ def test_bugs_that_need_a_mutation_or_a_scalar_argument_are_not_those_of_the_op(
     assert not any(share_a_finding(*pair) for pair in combinations(failures, 2))
 
 
-def test_a_fault_in_shared_code_does_not_take_in_the_bugs_of_the_op_that_met_it():
-    in_fp64 = failure_of(("mul", 0.56), dtype=DType.FP64)
-    assert share_a_finding(failure_of(("mul", 0.56)), in_fp64)
-    assert not share_a_finding(failure_of(("mul", -0.0), judgement=showing(-0.0, 0.0)), in_fp64)
+def test_where_no_cure_can_be_sought_one_op_in_one_class_of_dtype_is_one_finding():
+    pair = failure_of(("mul", 0.56)), failure_of(("mul", 0.56), dtype=DType.FP64)
+    assert share_a_finding(*pair, "helion:cuda") and not share_a_finding(*pair)
 
 
 def test_the_dtype_of_the_tensor_that_gives_a_constructor_its_shape_does_not_count():
     ints = failure_of(("arange", DType.UINT8), dtype=DType.UINT8)
     shape = replace(ints.tensors["x0"], dtype=DType.FP32)
     other = replace(ints, tensors=ints.tensors | {"x0": shape}, kernels=())
-    assert share_a_finding(ints, other)
+    assert share_a_finding(ints, other, "helion:cuda")
 
 
 def test_a_crash_is_one_finding_whatever_feeds_its_op():
@@ -95,9 +89,15 @@ def test_a_crash_is_one_finding_whatever_feeds_its_op():
         return failure_of((producer,), (op,), judgement=bug(Kind.CRASH, message))
 
     first = crash("neg", "exp", "RuntimeError: 3 elements overlap")
-    assert share_a_finding(first, crash("abs", "exp", "RuntimeError: 17 elements overlap"))
-    assert not share_a_finding(first, crash("abs", "exp", "RuntimeError: a wrong stride"))
-    assert not share_a_finding(first, crash("neg", "sin", "RuntimeError: 3 elements overlap"))
+    assert share_a_finding(
+        first, crash("abs", "exp", "RuntimeError: 17 elements overlap"), "aoti:cpu"
+    )
+    assert not share_a_finding(
+        first, crash("abs", "exp", "RuntimeError: a wrong stride"), "aoti:cpu"
+    )
+    assert not share_a_finding(
+        first, crash("neg", "sin", "RuntimeError: 3 elements overlap"), "aoti:cpu"
+    )
 
 
 def cases_of(outer, inner):
@@ -117,7 +117,7 @@ def test_a_lost_sign_of_zero_inside_an_op_does_not_explain_a_wrong_value():
 
 def test_a_bug_in_an_inner_op_does_not_take_in_the_bugs_of_the_outer_one():
     root, variant = cases_of(failure_of(("elu", 1.0)), failure_of(("expm1",)))
-    assert (root.program.ops, variant.signatures[0]) == (("expm1",), root.signatures[0])
+    assert (root.program.ops, variant.signatures[-1]) == (("expm1",), root.signatures[0])
     its_own = make_case("cpu", failure_of(("elu", 1.0), dtype=DType.FP64), None)
     assert set(its_own.signatures).isdisjoint(variant.signatures)
 

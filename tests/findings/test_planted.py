@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import astuple
 
 import pytest
 
@@ -90,6 +91,13 @@ def test_each_fault_is_reduced_blamed_confirmed_and_signed_apart(resolved):
     signatures = [signature for case in cases for signature in case.signatures]
     assert len(signatures) == len(set(signatures))
     assert cases[0].title.startswith("atan(bf16): ")
+    assert [case.diagnosis and astuple(case.diagnosis.culprit) for case in cases] == [
+        *(("lowering", f"aten.{op}") for op in ("atan", "lgamma", "acos")),
+        None,
+        ("lowering", "aten.acosh"),
+    ]
+    assert "make_fallback(torch.ops.aten.atan" in cases[0].diagnosis.workaround
+    assert cases[1].diagnosis.source.startswith("faults.py:")
     stages = dict(cases[0].ablation)
     assert (stages["aot_eager"], stages["inductor"]) == (Replay.PASSES, Replay.FAILS)
 

@@ -1,28 +1,22 @@
-"""Confirm new cases through the public API, and find out where else they show."""
+"""Confirm new cases through the public API, find their culprits, and see where else they show."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from dtfuzz.findings import culprit, signing
+from dtfuzz.findings.culprit import DECOMPOSED, DYNAMO, Answer, Attempt, Examination
 from dtfuzz.findings.outcome import Outcome
-from dtfuzz.findings.signing import front_end_signature, is_alike, portable_signatures
-from dtfuzz.results.finding import Case, Replay, Setting
+from dtfuzz.program.graph import Program
+from dtfuzz.results.finding import Case, Replay
 from dtfuzz.results.outcome import Resolution
 from dtfuzz.results.target import INDUCTOR, TargetName
 from dtfuzz.results.verdict import Blame, Judgement, Verdict
 
-_STAGES = {
-    "dynamo": "eager",
-    "aot_eager": "aot_eager",
-    "aot_eager_decomp_partition": "aot_eager_decomp_partition",
-    "inductor": INDUCTOR,
-}
-_CURES: dict[str, Setting] = {
-    "emulate_precision_casts": ("emulate_precision_casts", True),
-    "cpp.simdlen=1": ("cpp.simdlen", 1),
-}
+_HALF = re.compile(r"BFloat16|bfloat16|\b[Hh]alf\b|Float8")
 
 
 def replay_of(case: Case, outcome: Outcome) -> Replay:
@@ -45,13 +39,16 @@ class Confirmer:
     setup_digest: str | None
 
     def confirmed(self, resolved: list[Resolution], known: frozenset[str]) -> list[Resolution]:
-        """Confirm and ablate the cases that are new. One that does not reproduce is dropped."""
+        """Confirm and diagnose the cases that are new. One that does not reproduce is dropped."""
         seen, new = set(known), []
         for case in (case for resolution in resolved for case, _ in resolution.cases):
             if seen.isdisjoint(case.signatures):
                 new.append(case)
             seen.update(case.signatures)
-        examined = dict(zip(map(id, new), self._examine(new), strict=True))
+        examined = {}
+        for key, case in zip(map(id, new), self._examine(new), strict=True):
+            former = (signature for signature in case.former_signatures if signature in known)
+            examined[key] = replace(case, signatures=(*case.signatures, *former))
         refuted = {
             s for c in examined.values() if c.confirmation is Replay.PASSES for s in c.signatures
         }
@@ -67,56 +64,111 @@ class Confirmer:
     def _examine(self, cases: list[Case]) -> list[Case]:
         if not cases:
             return []
-        kind, name = self.kind, TargetName.parse(self.kind)
-        confirmations = self._replay(kind, cases, fast=False)
+        confirmations = self._confirm(cases)
+        real = [c for c, how in zip(cases, confirmations, strict=True) if how is not Replay.PASSES]
+        explained = dict(zip(map(id, real), self._explain(real), strict=True))
+        return [
+            replace(explained.get(id(case), case), confirmation=how)
+            for case, how in zip(cases, confirmations, strict=True)
+        ]
+
+    def _confirm(self, cases: list[Case]) -> list[Replay]:
+        confirmations = self._replay(cases, fast=False)
         for n, first in enumerate(confirmations):
             if first is not Replay.FAILS:
-                (again,) = self._replay(kind, [cases[n]], fast=False)
+                (again,) = self._replay([cases[n]], fast=False)
                 confirmations[n] = Replay.FLAKY if again is Replay.FAILS else Replay.PASSES
-        ablation: dict[str, list[Replay]] = {}
-        if name.backend in (INDUCTOR, "aoti"):
-            ablation = {
-                stage: self._replay(kind, cases, backend=backend)
-                for stage, backend in _STAGES.items()
-            }
-        if name.backend == INDUCTOR:
-            cures = {k: v for k, v in _CURES.items() if name.device_type == "cpu" or "cpp" not in k}
-            ablation |= {
-                label: self._replay(kind, cases, settings=(setting,))
-                for label, setting in cures.items()
-            }
+        return confirmations
 
-        def front_end(n: int) -> tuple[str, ...]:
-            failing = {stage for stage, results in ablation.items() if results[n] is Replay.FAILS}
-            if (
-                "aot_eager_decomp_partition" not in failing
-                or cases[n].judgement.blame is Blame.EAGER
-            ):
-                return ()
-            return (front_end_signature(cases[n], "dynamo" in failing, self.setup_digest),)
-
+    def _explain(self, cases: list[Case]) -> list[Case]:
+        examinations = [Examination({})] * len(cases)
+        if self._backend in (INDUCTOR, "aoti"):
+            searches = [
+                culprit.examine(
+                    self._backend,
+                    list(case.program.options),
+                    self._flags(case),
+                    seek=case.judgement.blame is not Blame.EAGER,
+                )
+                for case in cases
+            ]
+            examinations = culprit.run_in_step(
+                searches, lambda asked: self._attempt([(cases[n], a) for n, a in asked])
+            )
         programs = [case.program for case in cases]
         elsewhere = {other: self.ask(other, programs) for other in self.others}
-        peers = [other for other in self.others if TargetName.parse(other).backend == name.backend]
-
-        def portable(n: int) -> tuple[str, ...]:
-            case = cases[n]
-            for outcome in (elsewhere[peer][n] for peer in peers):
-                if any(is_alike(case.judgement, j) for j in _failures_like(case, outcome)):
-                    failure = outcome.failure(case.program, case.judgement)
-                    return portable_signatures(name.backend, failure, self.setup_digest)
-            return ()
-
         return [
-            replace(
-                case,
-                signatures=case.signatures + front_end(n) + portable(n),
-                confirmation=confirmations[n],
-                ablation=tuple((label, results[n]) for label, results in ablation.items()),
-                elsewhere=tuple((o, replay_of(case, found[n])) for o, found in elsewhere.items()),
-            )
+            self._explained(case, examinations[n], {o: at[n] for o, at in elsewhere.items()})
             for n, case in enumerate(cases)
         ]
 
-    def _replay(self, kind: str, cases: list[Case], **how: Any) -> list[Replay]:
-        return list(map(replay_of, cases, self.ask(kind, [case.program for case in cases], **how)))
+    def _explained(self, case: Case, found: Examination, elsewhere: dict[str, Outcome]) -> Case:
+        failing = {label for label, replay in found.ablation.items() if replay is Replay.FAILS}
+        cure, setup = found.cure, self.setup_digest
+        alike = [
+            outcome
+            for other, outcome in elsewhere.items()
+            if TargetName.parse(other).backend == self._backend
+            and any(signing.is_alike(case.judgement, j) for j in _failures_like(case, outcome))
+        ]
+        shared: list[str] = []
+        if cure and cure.mark:
+            # What is wrong before code is generated, or alike on two devices, names no device.
+            is_portable = alike or DECOMPOSED in failing
+            places = [self.kind, f"portable {self._backend}"] if is_portable else [self.kind]
+            shared += (signing.cure_signature(place, case, cure.mark, setup) for place in places)
+        else:
+            if DECOMPOSED in failing and case.judgement.blame is not Blame.EAGER:
+                shared.append(signing.front_end_signature(case, DYNAMO in failing, setup))
+            if alike:
+                failure = alike[0].failure(case.program, case.judgement)
+                shared += signing.portable_signatures(self._backend, failure, setup)
+        return replace(
+            case,
+            signatures=(*case.signatures, *shared),
+            ablation=tuple(found.ablation.items()),
+            elsewhere=tuple((other, replay_of(case, at)) for other, at in elsewhere.items()),
+            diagnosis=cure.diagnosis if cure else None,
+        )
+
+    def _flags(self, case: Case) -> list[str]:
+        """Those that could change its code, since each costs a compilation."""
+        if TargetName.parse(self.kind).device_type != "cpu":
+            return [culprit.EMULATED]  # in Triton it also stops fused multiply-adds
+        can_help = {
+            culprit.EMULATED: _HALF.search(case.kernel),
+            culprit.SCALAR: "at::vec" in case.kernel,
+        }
+        return [flag for flag, applies in can_help.items() if applies or not case.kernel]
+
+    @property
+    def _backend(self) -> str:
+        return TargetName.parse(self.kind).backend
+
+    def _attempt(self, asked: list[tuple[Case, Attempt]]) -> list[Answer]:
+        answers = {}
+        for backend in dict.fromkeys(attempt.backend for _, attempt in asked):
+            group = {n: item for n, item in enumerate(asked) if item[1].backend == backend}
+            programs = [_as_attempted(case.program, attempt) for case, attempt in group.values()]
+            off = [attempt.off for _, attempt in group.values()]
+            outcomes = self.ask(self.kind, programs, backend=backend, off=off)
+            for (n, (case, _)), outcome in zip(group.items(), outcomes, strict=True):
+                answers[n] = _answer(case, outcome)
+        return [answers[n] for n in range(len(asked))]
+
+    def _replay(self, cases: list[Case], **how: Any) -> list[Replay]:
+        programs = [case.program for case in cases]
+        return list(map(replay_of, cases, self.ask(self.kind, programs, **how)))
+
+
+def _as_attempted(program: Program, attempt: Attempt) -> Program:
+    options = {name: value for name, value in program.options.items() if name not in attempt.unset}
+    options |= dict(attempt.settings)
+    emulates = bool(options.pop(culprit.EMULATED, False))  # the oracle has to know of this one
+    return replace(program, settings=tuple(options.items()), emulate_casts=emulates)
+
+
+def _answer(case: Case, outcome: Outcome) -> Answer:
+    replay = replay_of(case, outcome)
+    is_traded = replay is Replay.PASSES and outcome.result and outcome.result.hits
+    return Answer(Replay.SKIPPED if is_traded else replay, outcome.uses)

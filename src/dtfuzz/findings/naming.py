@@ -6,33 +6,18 @@ import math
 import re
 from dataclasses import replace
 
-from dtfuzz.findings.signing import signatures
+from dtfuzz.findings.ranking import harm_of
+from dtfuzz.findings.signing import former_signatures, signatures
 from dtfuzz.ops import op_of, spec
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Genre, Literal, Mode, Node, Operand, Program, Ref, Scalar
-from dtfuzz.program.value_classes import HUGE, SPECIAL, TINY
+from dtfuzz.program.value_classes import SPECIAL
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.order import PRODUCER
 from dtfuzz.results import triggers
 from dtfuzz.results.finding import Case, Trigger
 from dtfuzz.results.verdict import Blame, Judgement, Kind, Part
 
-# Lower is more serious: silent wrong values on ordinary inputs first, signed zeros last.
-_SEVERITY = {
-    Kind.VALUE: 10,
-    Kind.DTYPE: 30,
-    Kind.SHAPE: 30,
-    Kind.ALIAS: 30,
-    Kind.STRIDE: 30,
-    Kind.CRASH: 40,
-    Kind.TIMEOUT: 40,
-    Kind.COMPILE_ERROR: 50,
-    Kind.SCALAR_ROUNDING: 60,
-    Kind.SPECIAL_VALUE: 70,
-    Kind.MISSING_ERROR: 80,
-    Kind.ACCURACY: 95,
-}
-_FLIPPED_BRANCH, _EXTREME_INPUTS, _SIGNED_ZERO = 20, 35, 90
 _TITLE_OPS = 6
 _TITLE_DIGITS = (6, 9)  # the second tells any two fp32 numbers apart
 _SHORT_NAMES = {dtype.torch_name: dtype.value for dtype in DType}
@@ -46,10 +31,11 @@ def make_case(target: str, failure: Failure, setup_digest: str | None) -> Case:
         failure.program,
         judgement,
         _title(failure),
-        _severity(failure),
+        int(harm_of(failure)),
         signatures(target, failure, setup_digest),
         "\n".join(failure.kernels),
         failure.aten_ops,
+        former_signatures=former_signatures(target, failure, setup_digest),
     )
 
 
@@ -122,21 +108,6 @@ def _single_value(failure: Failure, arg: Operand) -> bool | int | float | None:
         (i.value for i in failure.program.inputs if isinstance(i, Scalar) and i.name == arg.name),
         None,
     )
-
-
-def _severity(failure: Failure) -> int:
-    judgement, evidence = failure.judgement, failure.judgement.evidence
-    assert judgement.kind
-    if evidence and evidence.eager is not None and evidence.compiled is not None:
-        if judgement.is_signed_zero:
-            return _SIGNED_ZERO
-        is_discrete = not isinstance(evidence.eager, float) or evidence.part is Part.GRADIENT
-        if judgement.kind is Kind.SCALAR_ROUNDING and is_discrete:
-            return _FLIPPED_BRANCH
-    is_chain = failure.program.genre is Genre.OPS
-    if judgement.kind is Kind.VALUE and is_chain and _classes(failure) & {HUGE, TINY}:
-        return _EXTREME_INPUTS
-    return _SEVERITY[judgement.kind]
 
 
 def _title(failure: Failure) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from dtfuzz.program.graph import Program
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.results.outcome import GraphResult
+from dtfuzz.results.switch import Use
 from dtfuzz.results.triggers import Tensors
 from dtfuzz.results.verdict import Judgement
 
@@ -20,6 +21,7 @@ class Outcome:
     kernels: tuple[str, ...] = ()
     aten_ops: tuple[str, ...] = ()
     parts: tuple[Program, ...] = ()  # only if they are asked for
+    uses: tuple[Use, ...] = ()  # only for a task with switches
 
     def failure(self, program: Program, judgement: Judgement) -> Failure:
         return Failure(program, judgement, self.tensors or {}, self.kernels, self.aten_ops)

@@ -48,8 +48,8 @@ def known_in(target: str, knowledge: Knowledge, failure: Failure) -> dict[str, s
 
 
 def _joined(case: Case, *owners: str) -> Case:
-    """As a variant of another op's bug. Its aliases would hand that finding its own op's bugs."""
-    return replace(case, signatures=(*owners, case.signatures[0]))
+    """As a variant of another op's bug, whose finding must not be handed this op's own bugs."""
+    return replace(case, signatures=(case.signatures[0], *owners), former_signatures=())
 
 
 def _explains(part: Judgement, whole: Judgement) -> bool:

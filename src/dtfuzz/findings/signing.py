@@ -1,24 +1,27 @@
-"""When two failures have one cause: the signature of each, and its aliases."""
+"""When two failures have one cause: they share a signature.
+
+A failure's own signature is its generated kernel without names and sizes, or its error. A cause
+that gives several kernels is known by its cure. No rule here describes a particular bug: a
+duplicate costs a reader a minute, and a wrong merge hides a bug for good.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from dtfuzz.kernels.parse import CONSTANT, parse
 from dtfuzz.kernels.signature import canonical_kernel, canonical_message, digest
 from dtfuzz.ops import op_of
 from dtfuzz.program import edit
 from dtfuzz.program.dtypes import DType
-from dtfuzz.program.graph import Literal, Mode, Program, Scalar
+from dtfuzz.program.graph import Genre, Program, Scalar
 from dtfuzz.program.value_classes import class_of
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.order import OBSERVER
 from dtfuzz.results import triggers
 from dtfuzz.results.finding import Case
-from dtfuzz.results.target import TargetName
+from dtfuzz.results.target import INDUCTOR, TargetName
 from dtfuzz.results.verdict import Blame, Judgement, Kind
 
-_BYTES = {DType.INT8, DType.UINT8}
 _ALIKE_DIGITS = 6  # devices differ in the last bits of one wrong formula
 
 
@@ -55,15 +58,40 @@ def _message(judgement: Judgement) -> str:
 
 
 def signatures(target: str, failure: Failure, setup_digest: str | None) -> tuple[str, ...]:
-    """The kernel-codegen signature of a reduced failure, then its aliases."""
-    judgement = failure.judgement
+    """A reduced failure's own signature and, where no cure can be sought, that of its ops."""
+    judgement, program = failure.judgement, failure.program
     if signature := error_signature(target, judgement):
         return (signature,)
     assert judgement.kind
     dtypes = sorted({str(tensor.dtype) for tensor in failure.tensors.values()})
-    code = _kernel(failure) or (_names(failure), dtypes, *_needs(failure.program))
-    primary = digest(target, judgement.kind.family, judgement.blame, code)
-    return primary, *_aliases(target, failure, setup_digest)
+    code: object = _kernel(failure) or (_names(failure), dtypes, *_needs(program))
+    if program.genre is not Genre.OPS:
+        # These bugs lie between ops, and unlike ones leave alike kernels: an `add` and a copy.
+        code = (code, program.ops, program.settings, len(program.earlier))
+    own = digest(target, judgement.kind.family, judgement.blame, code)
+    if _has_switches(target, judgement):
+        return (own,)
+    return own, *_by_ops(target, failure, setup_digest)
+
+
+def former_signatures(target: str, failure: Failure, setup_digest: str | None) -> tuple[str, ...]:
+    """Release 0.1 merged by ops on every target. They are looked up, and never stored afresh."""
+    is_new_kind = failure.program.genre is not Genre.OPS
+    if is_new_kind or error_signature(target, failure.judgement):
+        return ()
+    return _by_ops(target, failure, setup_digest)
+
+
+def cure_signature(
+    place: str, case: Case, mark: tuple[object, ...], setup_digest: str | None
+) -> str:
+    """For the cases that one narrow switch cures, where it did the same and they fail alike."""
+    judgement = case.judgement
+    assert judgement.kind
+    is_error = judgement.kind in (Kind.CRASH, Kind.COMPILE_ERROR, Kind.MISSING_ERROR)
+    symptom = _message(judgement) if is_error else judgement.is_signed_zero
+    # A patched compiler gets its own, so that a new fault is not taken for an old one.
+    return digest("cure", place, judgement.kind.family, symptom, *mark, setup_digest)
 
 
 def portable_signatures(
@@ -75,7 +103,7 @@ def portable_signatures(
         return (digest("portable", backend, judgement.kind, judgement.op),)
     if judgement.kind in (Kind.COMPILE_ERROR, Kind.MISSING_ERROR):
         return ()  # their signatures name no device
-    return _aliases(f"portable {backend}", failure, setup_digest)
+    return _by_ops(f"portable {backend}", failure, setup_digest)
 
 
 def is_alike(one: Judgement, other: Judgement) -> bool:
@@ -102,7 +130,11 @@ def front_end_signature(case: Case, in_dynamo: bool, setup_digest: str | None) -
     return digest(kind.family, case.aten_ops or program.ops, setup_digest)
 
 
-def _aliases(place: str, failure: Failure, setup_digest: str | None) -> tuple[str, ...]:
+def _has_switches(target: str, judgement: Judgement) -> bool:
+    return TargetName.parse(target).backend == INDUCTOR and judgement.blame is not Blame.EAGER
+
+
+def _by_ops(place: str, failure: Failure, setup_digest: str | None) -> tuple[str, ...]:
     judgement, node = failure.judgement, failure.culprit
     assert judgement.kind
     # A constructor takes only a shape from its tensor operand.
@@ -112,13 +144,12 @@ def _aliases(place: str, failure: Failure, setup_digest: str | None) -> tuple[st
     widest = next((name for name in ("half", "float", "int") if name in used), "bool")
     # Other shapes, operand kinds and dtypes give other kernels for the same cause. A wrong
     # promotion rule is one bug, whichever dtypes it is asked about.
-    same_ops = (_names(failure), judgement.kind is Kind.DTYPE or widest, *_needs(failure.program))
-    # A fault in shared code says nothing of the op that met it, which may have a bug of its own.
-    causes: list[tuple[object, ...]] = [(c,) for c in _shared_causes(failure, own)] or [same_ops]
+    causes: list[tuple[object, ...]] = [
+        (_names(failure), judgement.kind is Kind.DTYPE or widest, *_needs(failure.program))
+    ]
     if judgement.kind is Kind.CRASH:
         causes.append((triggers.plain_op(node), _message(judgement)))  # whatever feeds the op
     common = (place, judgement.kind.family, judgement.blame)
-    # A patched compiler gets aliases of its own, so that a new fault is not taken for an old one.
     return tuple(digest(*common, *cause, setup_digest) for cause in causes)
 
 
@@ -137,27 +168,3 @@ def _needs(program: Program) -> Iterator[str]:
         yield "scalar argument"
     if any(map(edit.written, program.nodes)):
         yield "mutation"
-
-
-def _shared_causes(failure: Failure, own: set[DType]) -> Iterator[str]:
-    """Faults in code that many ops share, each known by what the reducer could not take away."""
-    judgement = failure.judgement
-    assert judgement.kind
-    if failure.program.emulate_casts:
-        yield Mode.EMULATE_CASTS  # a rounding that the flag has missed
-    if judgement.kind.family is not Kind.VALUE:
-        return
-    if _needs_negative_zero(failure):
-        yield "literal -0.0"  # the code that writes a constant
-    if op_of(failure.culprit.op).family == "reduction" and own & _BYTES and _kernel(failure):
-        yield "reduction of bytes"  # the code that fills and folds lanes
-
-
-def _needs_negative_zero(failure: Failure) -> bool:
-    args = (arg for node in failure.program.nodes for arg in node.args)
-    if any(isinstance(arg, Literal) and repr(arg.value) == "-0.0" for arg in args):
-        return True
-    # The compiler may have folded one, as it does for a division by minus infinity.
-    statements = (statement for source in failure.kernels for statement in parse(source))
-    folded = any(s.primitive == CONSTANT and "<-0>" in s.text for s in statements)
-    return folded and failure.judgement.is_signed_zero

@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from dtfuzz.program.graph import Program
 from dtfuzz.program.graph import Setting as Setting
-from dtfuzz.results.verdict import Judgement, Kind
+from dtfuzz.results.verdict import Culprit, Judgement, Kind
 
 
 class Replay(StrEnum):
@@ -60,6 +60,16 @@ class Trigger:
 
 
 @dataclass(frozen=True)
+class Diagnosis:
+    """What experiments on a reduced case have shown."""
+
+    culprit: Culprit
+    source: str | None = None  # "torch/path.py:line" of the pass, decomposition or lowering
+    change: str | None = None  # what it did to this case, in a few words
+    workaround: str | None = None  # a setting or call under which the case was seen to pass
+
+
+@dataclass(frozen=True)
 class Case:
     """A reduced divergence. The first with a signature founds a finding; others are variants."""
 
@@ -68,13 +78,16 @@ class Case:
     judgement: Judgement
     title: str
     severity: int  # lower is more serious; a finding ranks as its most serious case
-    signatures: tuple[str, ...]  # the kernel-codegen signature, then its aliases
+    signatures: tuple[str, ...]  # its own, then those that it shares with other cases of its cause
     kernel: str = ""  # generated source; empty when no kernel is left
     aten_ops: tuple[str, ...] = ()
     # The rest is filled in only for a case that was new to the worker.
     confirmation: Replay | None = None  # in a clean process, through the public API
     ablation: tuple[tuple[str, Replay], ...] = ()  # by stage or setting, in pipeline order
     elsewhere: tuple[tuple[str, Replay], ...] = ()  # by target
+    diagnosis: Diagnosis | None = None
+    upstream: str | None = None  # the report that it is known from
+    former_signatures: tuple[str, ...] = ()  # that a store of release 0.1 may know it by
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ from dtfuzz.kernels.signature import digest
 from dtfuzz.program import codec
 from dtfuzz.results.finding import Environment
 from dtfuzz.results.outcome import GraphResult
+from dtfuzz.results.switch import Use
 from dtfuzz.results.target import TargetName
 from dtfuzz.results.verdict import Verdict
 from dtfuzz.sandbox.child import FAULTS
@@ -43,7 +44,7 @@ from dtfuzz.sandbox.protocol import (
     WorkerConfig,
 )
 from dtfuzz.sandbox.trial import HANG_SECONDS, Trial, warm_up_oracle
-from dtfuzz.targets import registry, settings, shortcuts
+from dtfuzz.targets import registry, settings, shortcuts, switches
 from dtfuzz.targets.base import CompileFailure, Lowered, MachineFault, Target, TooSlow, Unsupported
 
 LOWERING_SECONDS = 20  # of CPU time; fifty times what a graph usually takes
@@ -84,6 +85,7 @@ class _Executor:
         self._connection, self._config, self._marker, self._fast = connection, config, marker, fast
         self._targets: dict[str, Target] = {}
         self._kept: dict[tuple[object, ...], Lowered | CompileFailure | Unsupported] = {}
+        self._uses: dict[int, list[Use]] = {}  # by trial, in the request at hand
         self._notices: dict[str, None] = {}
         self._new_lines: Callable[[], frozenset[str]] | None = None
         names = [TargetName.parse(name) for name in config.targets]
@@ -138,6 +140,7 @@ class _Executor:
             self._kept.clear()
             for each in self._targets.values():
                 each.reset()
+        self._uses.clear()
         graphs = self._prepare(request, target)
         if target.device == "cpu":
             if self._fast:
@@ -194,15 +197,20 @@ class _Executor:
 
     def _compile(self, graphs: Sequence[Trial], request: Request, target: Target) -> bool:
         """False if a graph has left the device unusable."""
-        options = self._options | dict(request.settings)
+        off = {trial.number: trial.off for trial in request.trials}
         for graph in graphs:
             self._marker.move(graph.number, Stage.LOWER)
             started = time.process_time()
-            key = (request.target, request.settings, codec.digest(graph.program.without_values()))
+            program = codec.digest(graph.program.without_values())
+            key: tuple[object, ...] = (request.target, program)
+            hooks: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+            if (switched := off[graph.number]) is not None:
+                key = (len(self._kept), *key)  # never met again
+                hooks = switches.turned_off(switched, self._uses.setdefault(graph.number, []))
             if key not in self._kept:
                 try:
-                    unit = graph.unit(self._marker, options)
-                    with _lowering_limit(), runnable.grad_mode(graph.program):
+                    unit = graph.unit(self._marker, self._options)
+                    with hooks, _lowering_limit(), runnable.grad_mode(graph.program):
                         self._kept[key] = target.lower(unit)
                 except (CompileFailure, Unsupported) as failure:
                     failure.__cause__ = failure.__context__ = None  # they hold whole graphs
@@ -226,7 +234,7 @@ class _Executor:
 
     def _run(self, graphs: Sequence[Trial], request: Request) -> bool:
         """False if a graph has left the device unusable."""
-        options = self._options | dict(request.settings)
+        options = self._options
         strict = bool(options.get("emulate_precision_casts")) or options.get("numerics") == "strict"
         for graph in graphs:
             try:
@@ -247,8 +255,11 @@ class _Executor:
                 if request.cautious:
                     self._connection.send(graph.write_up(Death(self._marker.read(), None, poison)))
                 return False
-            self._connection.send(outcome)
+            self._send(outcome)
         return True
+
+    def _send(self, outcome: Outcome) -> None:
+        self._connection.send(replace(outcome, uses=tuple(self._uses.get(outcome.number, ()))))
 
     def _run_forked(self, graphs: Sequence[Trial], request: Request) -> bool:
         """Run in a copy of this process, so that a crash loses neither it nor the other graphs."""
@@ -269,7 +280,7 @@ class _Executor:
             if position.stage is Stage.EAGER and graphs[at].give_up_set(position.input_set):
                 graphs = graphs[at:]
                 continue
-            self._connection.send(graphs[at].write_up(Death(position, code)))
+            self._send(graphs[at].write_up(Death(position, code)))
             graphs = graphs[at + 1 :]
         return True
 

@@ -10,6 +10,7 @@ from dtfuzz.generate.order import Order
 from dtfuzz.program.scope import Scope
 from dtfuzz.results.finding import Environment, Setting, Setup
 from dtfuzz.results.outcome import Knowledge
+from dtfuzz.results.switch import Switch
 
 
 class Stage(IntEnum):
@@ -65,6 +66,7 @@ class Task:
     number: int
     order: Order
     death: Death | None = None  # it has killed a sandbox, and is only to be written up
+    off: frozenset[Switch] | None = None  # if given, even empty, the outcome tells what was used
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,6 @@ class Request:
     trials: tuple[Task, ...]
     fuzzing: bool = False  # many input sets and coverage; otherwise the program's own values only
     knowledge: Knowledge | None = None
-    settings: tuple[Setting, ...] = ()  # on top of the campaign's
     want: Want = Want.VERDICT
     steering: tuple[str, ...] = ()  # the targets whose known bugs the generator avoids
     cautious: bool = True  # wait for the device after each call, to see which call breaks it

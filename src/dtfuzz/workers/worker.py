@@ -17,8 +17,8 @@ from dtfuzz.generate.order import Order
 from dtfuzz.program.graph import Program
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.search import run_together
-from dtfuzz.results.finding import Setting
 from dtfuzz.results.outcome import GraphResult, Resolution
+from dtfuzz.results.switch import Switch
 from dtfuzz.results.target import TargetName
 from dtfuzz.sandbox.handle import Sandbox, Stopped
 from dtfuzz.sandbox.protocol import Request, Task, Want, WorkerConfig
@@ -133,18 +133,20 @@ class Worker:
         *,
         fast: bool = True,
         backend: str | None = None,
-        settings: tuple[Setting, ...] = (),
         want: Want = Want.VERDICT,
+        off: Sequence[frozenset[Switch] | None] = (),
     ) -> list[Outcome]:
-        """Run programs, on their own values, on one of this worker's targets."""
+        """Run programs, on their own values, on one of this worker's targets.
+
+        `off` gives, for each program, the parts of the compiler to do without.
+        """
         name = TargetName.parse(self._targets[kind])
         target = str(replace(name, backend=backend or name.backend))
         trials = tuple(
-            Task(n, Order(0, program, verbatim=True)) for n, program in enumerate(programs)
+            Task(n, Order(0, program, verbatim=True), off=off[n] if off else None)
+            for n, program in enumerate(programs)
         )
-        outcomes = self._sandbox(kind, fast).ask(
-            Request(target, trials, settings=settings, want=want)
-        )
+        outcomes = self._sandbox(kind, fast).ask(Request(target, trials, want=want))
         return [outcomes[n] for n in range(len(programs))]
 
     def _parts(self, kind: str, program: Program) -> tuple[Program, ...]:

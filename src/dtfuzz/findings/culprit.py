@@ -1,0 +1,247 @@
+"""Find the culprit by experiment: the narrowest switch that cures a case.
+
+Many switches cure a bug by accident, since any change may keep a case from the faulty code. So one
+experiment comes first: every op is run in eager's own kernel. If the case still fails, the graph
+itself is wrong, and the culprit is a rewrite or a decomposition. If not, the graph is right, and
+the culprit is a lowering or something after it. Of several cures on the guilty side the last in
+the pipeline is blamed, since those before it only made the code that it got wrong.
+
+The search never sees the case: it yields attempts, and is told how each went.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from dtfuzz.results.finding import Diagnosis, Replay, Setting
+from dtfuzz.results.switch import DECOMPOSITION, LOWERING, PATTERN, Switch, Use
+from dtfuzz.results.target import INDUCTOR
+from dtfuzz.results.verdict import Culprit
+
+T = TypeVar("T")
+ONE_BY_ONE = 6  # switches; a longer list is halved first
+DYNAMO, AOT_AUTOGRAD, DECOMPOSED = "dynamo", "aot_eager", "aot_eager_decomp_partition"
+EMULATED, SCALAR = "emulate_precision_casts", "cpp.simdlen=1"
+_BACKENDS = {DYNAMO: "eager", AOT_AUTOGRAD: AOT_AUTOGRAD, DECOMPOSED: DECOMPOSED}
+_FLAGS: dict[str, Setting] = {EMULATED: (EMULATED, True), SCALAR: ("cpp.simdlen", 1)}
+# Every other op's code passes through these, so they are blamed only if nothing else is.
+_CONVEYORS = {"prims.convert_element_type", "aten.copy_", "aten.copy", "aten.clone", "aten.full"}
+
+
+@dataclass(frozen=True)
+class Attempt:
+    backend: str = INDUCTOR
+    off: frozenset[Switch] | None = None  # None: the compiler is not hooked at all
+    settings: tuple[Setting, ...] = ()  # on top of the case's own
+    unset: tuple[str, ...] = ()  # those of the case's own settings to leave at their defaults
+
+
+@dataclass(frozen=True)
+class Answer:
+    replay: Replay  # SKIPPED also if it failed in another way, which is no cure
+    uses: tuple[Use, ...] = ()
+
+
+@dataclass(frozen=True)
+class Cure:
+    diagnosis: Diagnosis
+    # What cases with this cause have in common. Empty if the switch is too broad to tell.
+    mark: tuple[object, ...] = ()
+
+
+@dataclass(frozen=True)
+class Examination:
+    ablation: Mapping[str, Replay]  # by stage or setting, in pipeline order
+    cure: Cure | None = None
+
+
+Experiments = Generator[list[Attempt], list[Answer], T]
+
+
+def diagnose(
+    answer: Callable[[Attempt], Answer], device_type: str = "cpu", settings: Sequence[str] = ()
+) -> Diagnosis | None:
+    """For a case that fails under Inductor. `settings` names the options that it is given."""
+    search = examine(INDUCTOR, settings, [EMULATED, SCALAR] if device_type == "cpu" else [EMULATED])
+    (found,) = run_in_step([search], lambda asked: [answer(attempt) for _, attempt in asked])
+    return found.cure.diagnosis if found.cure else None
+
+
+def run_in_step(
+    searches: Sequence[Experiments[T]], run: Callable[[list[tuple[int, Attempt]]], list[Answer]]
+) -> list[T]:
+    """`run` gets each round's attempts together, by search, so that they share one C++ build."""
+    results: dict[int, T] = {}
+    answers: dict[tuple[int, Attempt], Answer] = {}
+    asked: dict[int, list[Attempt] | None] = dict.fromkeys(range(len(searches)))
+    while asked:
+        for n, attempts in list(asked.items()):
+            try:
+                reply = None if attempts is None else [answers[n, a] for a in attempts]
+                asked[n] = searches[n].send(reply)  # type: ignore[arg-type]
+            except StopIteration as finished:
+                results[n] = finished.value
+                del asked[n]
+        wanted = dict.fromkeys((n, a) for n, attempts in asked.items() for a in attempts or ())
+        if new := [key for key in wanted if key not in answers]:
+            answers.update(zip(new, run(new), strict=True))
+    return [results[n] for n in range(len(searches))]
+
+
+def examine(
+    backend: str, settings: Sequence[str], flags: Sequence[str], seek: bool = True
+) -> Experiments[Examination]:
+    """Try each stage of the compiler and each of `flags`. Then, if asked, `seek` the culprit."""
+    attempts = {stage: Attempt(name) for stage, name in _BACKENDS.items()}
+    attempts[INDUCTOR] = Attempt(off=frozenset())
+    if backend == INDUCTOR:
+        attempts |= {f: Attempt(settings=(_FLAGS[f],)) for f in flags if f not in settings}
+    answers = dict(zip(attempts, (yield list(attempts.values())), strict=True))
+    ablation = {label: answer.replay for label, answer in answers.items()}
+    if not seek:
+        return Examination(ablation)
+    failing = {label for label, replay in ablation.items() if replay is Replay.FAILS}
+    cured = {label for label, replay in ablation.items() if replay is Replay.PASSES}
+    cure: Cure | None
+    if INDUCTOR in cured and backend != INDUCTOR:
+        cure = _broad(backend, "export or runtime")
+    elif DYNAMO in failing:
+        cure = _broad("dynamo", "tracing")
+    elif {AOT_AUTOGRAD, DECOMPOSED} <= failing:
+        cure = _broad("aot-autograd", "tracing")
+    elif INDUCTOR in cured:  # the hooks turn the graph caches off
+        cure = yield from _in_settings(settings)
+    else:
+        cure = yield from _in_inductor(answers[INDUCTOR].uses, settings, SCALAR in cured)
+    if cure is None and DECOMPOSED in failing:
+        cure = _broad("aot-autograd", "decomposition or partitioning")
+    if cure is None:
+        return Examination(ablation)
+    # The flag is meant for users, so it comes before a private call or another back end.
+    workarounds = [_as_option(_FLAGS[EMULATED])] if EMULATED in cured else []
+    workarounds += filter(None, [cure.diagnosis.workaround])
+    backends = (_BACKENDS[stage] for stage in (AOT_AUTOGRAD, DYNAMO) if stage in cured)
+    workarounds += (f'torch.compile(fn, backend="{name}")' for name in backends)
+    workaround = next(iter(workarounds), None) if backend == INDUCTOR else None
+    diagnosis = replace(cure.diagnosis, workaround=workaround)
+    return Examination(ablation, replace(cure, diagnosis=diagnosis))
+
+
+def _in_inductor(
+    uses: Sequence[Use], settings: Sequence[str], by_vectors: bool
+) -> Experiments[Cure | None]:
+    lowerings = [use for use in uses if use.switch.stage == LOWERING]
+    optimisations = [use for use in uses if use.setting]
+    rewrites = [use for use in uses if use.switch.stage != LOWERING and not use.setting]
+    sides = [_in_graph(rewrites), _in_code(lowerings, optimisations, settings, by_vectors)]
+    if (yield from _curing([lowerings] if lowerings else [])):
+        sides.reverse()
+    for side in sides:
+        if cure := (yield from side):
+            return cure
+    return None
+
+
+def _in_graph(uses: list[Use]) -> Experiments[Cure | None]:
+    # A pass can be kept from a wrong decomposition's ops, and cure nothing. The reverse is common.
+    passes = [use for use in uses if use.switch.stage != DECOMPOSITION]
+    passes.sort(key=lambda use: bool(use.takes or use.makes))  # some only reorder
+    if cures := (yield from _cures(passes)):
+        return _narrow(cures[-1], (yield from _first_option(_options_for(cures))))
+    cures = yield from _cures([use for use in uses if use not in passes])
+    return _narrow(cures[-1], None) if cures else None
+
+
+def _in_code(
+    lowerings: list[Use], optimisations: list[Use], settings: Sequence[str], by_vectors: bool
+) -> Experiments[Cure | None]:
+    lowerings = sorted(lowerings, key=lambda use: use.switch.name not in _CONVEYORS)
+    if len(lowerings) <= ONE_BY_ONE:  # asked ahead, so that they share a build
+        yield [_without(group) for group in (optimisations, *([use] for use in lowerings))]
+    cures = yield from _cures(lowerings)
+    ops = sorted(use.switch.name for use in cures if use.switch.name not in _CONVEYORS)
+    if (yield from _curing([optimisations])) and (found := (yield from _cures(optimisations))):
+        use = found[-1]
+        culprit = Culprit(use.switch.stage, use.switch.name)
+        assert use.setting
+        diagnosis = Diagnosis(culprit, use.source, workaround=_as_option(use.setting))
+        return Cure(diagnosis, (culprit, ops) if ops else ())
+    if len(ops) != 1 and (cure := (yield from _in_settings(settings))):
+        return cure
+    if cures and by_vectors:
+        use = replace(cures[-1], source=cures[-1].vector_source or cures[-1].source)
+        return _narrow(use, _as_option(_FLAGS[SCALAR]), ops, SCALAR)
+    if cures:
+        return _narrow(cures[-1], cures[-1].call, ops)
+    return _broad("codegen", "vectorisation", _as_option(_FLAGS[SCALAR])) if by_vectors else None
+
+
+def _in_settings(names: Sequence[str]) -> Experiments[Cure | None]:
+    for name in (yield from _passing({name: Attempt(unset=(name,)) for name in names})):
+        return _broad("setting", name, f"leave {name} at its default")
+    return None
+
+
+def _broad(stage: str, name: str, workaround: str | None = None) -> Cure:
+    return Cure(Diagnosis(Culprit(stage, name), workaround=workaround))
+
+
+def _narrow(use: Use, workaround: str | None, *context: object) -> Cure:
+    switch = use.switch
+    is_op = switch.stage in (LOWERING, DECOMPOSITION)
+    takes, makes = ", ".join(use.takes), ", ".join(use.makes)
+    if is_op or switch.op:
+        change = f"on {takes}" if takes else None
+    else:
+        changes = [f"{verb} {ops}" for verb, ops in (("removes", takes), ("adds", makes)) if ops]
+        change = "; ".join(changes) or "reorders or rewires nodes"
+    # A pattern is one rewrite, whatever ops it happens to meet.
+    what = () if switch.stage == PATTERN else (use.takes, use.makes)
+    mark = (switch.stage if is_op else "rewrite", switch.name, *what, *context)
+    return Cure(Diagnosis(Culprit(switch.stage, switch.name), use.source, change, workaround), mark)
+
+
+def _as_option(setting: Setting) -> str:
+    return f"torch.compile(fn, options={dict([setting])!r})".replace("'", '"')
+
+
+def _options_for(cures: list[Use]) -> list[Setting]:
+    """Inductor can be told to skip a whole pass, but not one step or pattern of it."""
+    if cures[-1].switch.stage == PATTERN:
+        return [("pattern_matcher", False)]
+    names = (
+        use.within or use.switch.name for use in reversed(cures) if use.switch.stage != PATTERN
+    )
+    return [("disabled_passes", name) for name in dict.fromkeys(names)]
+
+
+def _first_option(settings: Iterable[Setting]) -> Experiments[str | None]:
+    for setting in settings:
+        if (yield from _passing({setting: Attempt(settings=(setting,))})):
+            return _as_option(setting)
+    return None
+
+
+def _cures(uses: list[Use]) -> Experiments[list[Use]]:
+    """Those that cure it when turned off alone. Of a long list, only some: the later ones."""
+    while len(uses) > ONE_BY_ONE:
+        halves = [uses[: len(uses) // 2], uses[len(uses) // 2 :]]
+        if not (curing := (yield from _curing(halves))):
+            break  # together they may break the compiler, where one alone would not
+        uses = curing[-1]
+    return [use for (use,) in (yield from _curing([[use] for use in uses]))]
+
+
+def _curing(groups: list[list[Use]]) -> Experiments[list[list[Use]]]:
+    return [groups[n] for n in (yield from _passing(dict(enumerate(map(_without, groups)))))]
+
+
+def _without(uses: list[Use]) -> Attempt:
+    return Attempt(off=frozenset(use.switch for use in uses))
+
+
+def _passing(attempts: Mapping[T, Attempt]) -> Experiments[list[T]]:
+    answers = (yield list(attempts.values())) if attempts else []
+    return [key for key, a in zip(attempts, answers, strict=True) if a.replay is Replay.PASSES]

@@ -1,0 +1,101 @@
+"""Rank a reduced failure by the harm that it would do to a real model.
+
+The reducer has taken away all that the bug can spare, so what is left is what it needs: a NaN, a
+setting, a rare op or dtype.
+"""
+
+from __future__ import annotations
+
+from dtfuzz.ops import op_of, spec
+from dtfuzz.program.dtypes import DType
+from dtfuzz.program.graph import Genre, Literal, Node, Program, Scalar
+from dtfuzz.program.value_classes import HUGE, SPECIAL, TINY, classes_of
+from dtfuzz.reduce.failure import Failure
+from dtfuzz.results import triggers
+from dtfuzz.results.harm import Harm
+from dtfuzz.results.verdict import Kind, Part
+
+_BY_KIND = {
+    Kind.DTYPE: Harm.METADATA,
+    Kind.SHAPE: Harm.METADATA,
+    Kind.ALIAS: Harm.METADATA,
+    Kind.STRIDE: Harm.METADATA,
+    Kind.CRASH: Harm.CRASH,
+    Kind.TIMEOUT: Harm.CRASH,
+    Kind.COMPILE_ERROR: Harm.COMPILE_ERROR,
+    Kind.SCALAR_ROUNDING: Harm.SCALAR_ROUNDING,
+    Kind.SPECIAL_VALUE: Harm.SPECIAL_VALUES,
+    Kind.MISSING_ERROR: Harm.MISSING_ERROR,
+    Kind.ACCURACY: Harm.ACCURACY,
+}
+_COMMON_DTYPES = {DType.FP32, DType.BF16, DType.FP16, DType.INT64, DType.INT32, DType.BOOL}
+# In these families most ops are seldom used, so the common ones are named. In the others, the rare.
+_MOSTLY_RARE = {"activation", "arithmetic", "bitwise", "division", "loss", "sorting", "unary"}
+_COMMON = frozenset(
+    """
+    relu sigmoid tanh silu gelu leaky_relu softplus glu add sub mul add_alpha rsub pow pow_small
+    maximum minimum lerp addcmul addcdiv clamp clamp_min clamp_max where masked_fill bitwise_and
+    bitwise_or bitwise_not div div_floor floor_divide remainder mse_loss l1_loss nll_loss
+    cross_entropy binary_cross_entropy_with_logits kl_div sort argsort topk_values topk_indices abs
+    neg floor round sqrt rsqrt reciprocal square exp log sin cos erf
+    """.split()  # noqa: SIM905
+)
+_RARE = frozenset(
+    """
+    view_dtype isposinf isneginf signbit logical_xor isclose isin linspace im2col take
+    masked_scatter kron addr trace softmin pairwise_distance prod prod_all prod_dtype sum_dtype
+    mean_dtype cumsum_dtype cumprod cumprod_dtype nansum nanmean cummax_values cummax_indices
+    cummin_values cummin_indices logcumsumexp trapezoid dist rot90 diag_embed as_strided
+    as_strided_scatter diagonal_scatter
+    """.split()  # noqa: SIM905
+)
+
+
+def harm_of(failure: Failure) -> Harm:
+    program, judgement, evidence = failure.program, failure.judgement, failure.judgement.evidence
+    assert judgement.kind
+    if evidence and evidence.eager is not None and evidence.compiled is not None:
+        if judgement.is_signed_zero:
+            return Harm.SIGNED_ZERO
+        is_discrete = not isinstance(evidence.eager, float) or evidence.part is Part.GRADIENT
+        if judgement.kind is Kind.SCALAR_ROUNDING and is_discrete:
+            return Harm.FLIPPED_BRANCH
+    is_ordinary = _value_classes(failure).isdisjoint({HUGE, TINY, *SPECIAL})
+    if judgement.kind is Kind.VALUE:
+        if not is_ordinary:
+            return Harm.EXTREME_VALUES
+        if program.options:
+            return Harm.UNDER_A_SETTING
+        return Harm.EVERYDAY if _is_common(program) else Harm.ORDINARY
+    harm = _BY_KIND[judgement.kind]
+    if harm in (Harm.CRASH, Harm.COMPILE_ERROR) and is_ordinary and not program.options:
+        return Harm.EVERYDAY_FAILURE if _is_common(program) else Harm.ORDINARY_FAILURE
+    return harm
+
+
+def _value_classes(failure: Failure) -> frozenset[str]:
+    """Only chains are run on edge values."""
+    program = failure.program
+    if program.genre is not Genre.OPS:
+        return frozenset()
+    literals = (
+        arg.value
+        for node in program.nodes
+        for slot, arg in zip(op_of(node.op).slots, node.args, strict=False)
+        if isinstance(arg, Literal) and isinstance(slot, spec.Lead | spec.Other | spec.Num)
+    )
+    scalars = [*literals, *(item.value for item in program.inputs if isinstance(item, Scalar))]
+    numbers = classes_of((v for v in scalars if isinstance(v, int | float)), DType.FP64)
+    return numbers.union(*(triggers.value_classes(n, failure.tensors) for n in program.nodes))
+
+
+def _is_common(program: Program) -> bool:
+    args = (arg.value for node in program.nodes for arg in node.args if isinstance(arg, Literal))
+    dtypes = {t.dtype for t in program.tensors} | {arg for arg in args if isinstance(arg, DType)}
+    is_empty = any(not tensor.numel for tensor in program.tensors)
+    return dtypes <= _COMMON_DTYPES and not is_empty and all(map(_is_common_op, program.nodes))
+
+
+def _is_common_op(node: Node) -> bool:
+    name = triggers.plain_op(node)
+    return name in _COMMON if op_of(node.op).family in _MOSTLY_RARE else name not in _RARE

@@ -1,0 +1,33 @@
+"""The parts of the compiler that can be turned off one by one, as data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dtfuzz.program.graph import Setting
+
+PRE_GRAD, JOINT, POST_GRAD = "pre-grad", "joint", "post-grad"
+PATTERN, DECOMPOSITION, LOWERING = "pattern", "decomposition", "lowering"
+
+
+@dataclass(frozen=True)
+class Switch:
+    """Turned off, a pass or pattern is skipped, and an op runs in eager's own kernel."""
+
+    stage: str
+    name: str
+    op: str = ""  # of a pass that works from a table of ops: only this op's entry
+
+
+@dataclass(frozen=True)
+class Use:
+    """What one switchable part did to one program."""
+
+    switch: Switch
+    source: str | None = None  # its "path/in/torch.py:line"
+    takes: tuple[str, ...] = ()  # the ops that a pass removed; the types that an op was given
+    makes: tuple[str, ...] = ()  # the ops, or a kernel's primitives, that it put in their place
+    call: str | None = None  # Python that turns it off in a user's own script
+    setting: Setting | None = None  # or the option that does
+    within: str | None = None  # the pass that it is a step of
+    vector_source: str | None = None  # in place of `source`, for an op's vectorised C++

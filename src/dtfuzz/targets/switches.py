@@ -1,0 +1,353 @@
+"""Compile with some parts of Inductor turned off, and note which parts had a hand in the result.
+
+Only what a program touches is worth turning off: the passes and patterns that changed its graph,
+and the decompositions and lowerings that were called for it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import os
+import pkgutil
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import fx
+from torch._inductor import config, ir, lowering, pattern_matcher
+from torch._inductor.fx_passes import joint_graph, post_grad, reinplace
+from torch._inductor.fx_utils import get_node_storage
+from torch._inductor.graph import GraphLowering
+from torch.fx.experimental import proxy_tensor
+from torch.fx.passes.graph_transform_observer import GraphTransformObserver
+from torch.utils._pytree import tree_leaves
+
+from dtfuzz.results.finding import Setting
+from dtfuzz.results.switch import (
+    DECOMPOSITION,
+    JOINT,
+    LOWERING,
+    PATTERN,
+    POST_GRAD,
+    PRE_GRAD,
+    Switch,
+    Use,
+)
+
+_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+_STAGES = {"pre_grad_passes": PRE_GRAD, "joint_graph_passes": JOINT, "post_grad_passes": POST_GRAD}
+# Steps that can be turned off apart from the pass that they are in, each with its tables of ops.
+_STEPS: tuple[tuple[Any, str, tuple[str, ...]], ...] = (
+    (joint_graph, "remove_no_ops", ()),
+    (joint_graph, "remove_redundant_views", ()),
+    (post_grad, "remove_noop_ops", ("noop_registry",)),
+    (reinplace, "reinplace_inplaceable_ops_core", ("inplaceable_ops", "inplaceable_foreach_ops")),
+)
+# Optimisations that leave each op's own code as it is: the setting that turns each off, and where
+# in `torch._inductor` it is done. In pipeline order.
+_OPTIMISATIONS: dict[Switch, tuple[Setting, str]] = {
+    Switch("layout", "channels-last convolutions"): (
+        ("layout_optimization", False),
+        "graph:GraphLowering.decide_layout_opt",
+    ),
+    Switch("scheduler", "fusion"): (("max_fusion_size", 1), "scheduler:Scheduler.fuse_nodes"),
+    Switch("layout", "stride padding"): (
+        ("comprehensive_padding", False),
+        "ir:Layout._pad_strides",
+    ),
+    Switch("codegen", "split reductions"): (
+        ("split_reductions", False),
+        "ir:Reduction.create_multilayer",
+    ),
+    Switch("codegen", "index propagation"): (
+        ("constant_and_index_propagation", False),
+        "index_propagation:IndexPropagation.propagate_sympy",
+    ),
+    Switch("scheduler", "loop ordering"): (
+        ("loop_ordering_after_fusion", False),
+        "scheduler:Scheduler.shared_data_after_reordering_loop",
+    ),
+    Switch("scheduler", "reordering"): (
+        ("reorder_for_peak_memory", False),
+        "memory:reorder_for_peak_memory",
+    ),
+    Switch("memory", "buffer reuse"): (
+        ("allow_buffer_reuse", False),
+        "codegen.wrapper:PythonWrapperCodegen.memory_plan_reuse",
+    ),
+    Switch("memory", "in-place buffers"): (
+        ("inplace_buffers", False),
+        "scheduler:BaseSchedulerNode.decide_inplace_update",
+    ),
+}
+_PATTERN_KINDS = ("GraphPatternEntry", "LoweringPatternEntry", "ReplacementPatternEntry")
+_CLONED_OPERANDS = "only_clone_these_tensors"  # all that reinplacing changes in a custom op
+_OPERAND_PRIMITIVES = {"load", "constant"}  # they tell only how an operand arrives
+_FALLBACK = "torch._inductor.lowering.make_fallback(torch.ops.{}, override_decomp=True)"
+Function = Callable[..., Any]
+
+
+@contextlib.contextmanager
+def turned_off(switches: Collection[Switch], uses: list[Use]) -> Iterator[None]:
+    """Fills `uses` in the order that the parts began, so a part comes after any that it is in."""
+    hooks = _Hooks(switches)
+    with contextlib.ExitStack() as stack:
+
+        def hook(owner: Any, name: str, replacement: Function, *args: Any) -> None:
+            original = getattr(owner, name)
+            call = functools.wraps(original)(lambda *a, **k: replacement(*args, original, *a, **k))
+            stack.enter_context(patch.object(owner, name, call))
+
+        settings = dict(_OPTIMISATIONS[s][0] for s in switches if s in _OPTIMISATIONS)
+        stack.enter_context(config.patch(settings | {"force_disable_caches": True}))
+        stack.enter_context(_in_eager(s for s in switches if s.stage in (DECOMPOSITION, LOWERING)))
+        for name in ("apply_gm_pass", "apply_graph_pass"):
+            hook(GraphTransformObserver, name, hooks.apply_pass)
+        for module, name, tables in _STEPS:
+            if hasattr(module, name):
+                hook(module, name, hooks.apply_step, [getattr(module, t, {}) for t in tables])
+        for kind in _PATTERN_KINDS:
+            hook(getattr(pattern_matcher, kind), "apply", hooks.apply_pattern)
+        hook(proxy_tensor, "maybe_handle_decomp", hooks.decompose)
+        hook(GraphLowering, "call_function", hooks.lower)
+        try:
+            yield
+        finally:
+            uses += hooks.uses.values()
+            uses += (
+                Use(switch, _source(_find(place)), setting=setting)
+                for switch, (setting, place) in _OPTIMISATIONS.items()
+                if hasattr(config, setting[0])
+            )
+
+
+@contextlib.contextmanager
+def _in_eager(ops: Iterable[Switch]) -> Iterator[None]:
+    with (
+        patch.dict(lowering.lowerings),
+        _restored(lowering.fallbacks),
+        _restored(lowering.needs_realized_inputs),
+    ):
+        for switch in ops:
+            packet = functools.reduce(getattr, switch.name.split("."), torch.ops)
+            lowering.make_fallback(packet, override_decomp=True)
+        yield
+
+
+@contextlib.contextmanager
+def _restored(items: Any) -> Iterator[None]:
+    before = list(items)
+    try:
+        yield
+    finally:
+        items.clear()
+        items.update(before)
+
+
+class _Hooks:
+    def __init__(self, off: Collection[Switch]) -> None:
+        self._off = set(map(_key, off))
+        self._stage = POST_GRAD
+        self._pass: str | None = None
+        self.uses: dict[tuple[str, ...], Use] = {}
+
+    def apply_pass(self, apply: Function, observer: GraphTransformObserver, run: Function) -> Any:
+        self._stage = _STAGES.get(observer.subsystem or "", self._stage)
+        self._pass = observer.passname
+        use = Use(Switch(self._stage, observer.passname), _source(run))
+        return self._rewrite(use, observer.gm.graph, lambda: apply(observer, run))
+
+    def apply_step(self, tables: list[dict[Any, Any]], step: Function, *args: Any) -> Any:
+        graph = args[0].graph if isinstance(args[0], fx.GraphModule) else args[0]
+        use = Use(Switch(self._stage, step.__name__), _source(step), within=self._pass)
+        entries = {
+            node: (node.target, _described(node, table[node.target]))
+            for node in graph.nodes
+            for table in tables
+            if node.target in table
+        }
+        with contextlib.ExitStack() as stack:
+            for table in tables:
+                kept = {
+                    op: entry
+                    for op, entry in table.items()
+                    if _key(replace(use.switch, op=_op_name(op))) not in self._off
+                }
+                stack.enter_context(patch.dict(table, kept, clear=True))
+            result = self._rewrite(use, graph, lambda: step(*args))
+        left = set(graph.nodes)
+        for node, (op, what) in entries.items():
+            if node not in left or node.target is not op:
+                self._note(replace(use, switch=replace(use.switch, op=_op_name(op)), takes=(what,)))
+        return result
+
+    def apply_pattern(
+        self, apply: Function, entry: Any, match: Any, graph: fx.Graph, node: fx.Node
+    ) -> None:
+        function = getattr(entry, "handler", None)
+        function = function or inspect.getclosurevars(entry.extra_check).nonlocals.get("search_fn")
+        function = _unwrapped(function or entry.extra_check)
+        use = Use(Switch(PATTERN, getattr(function, "__name__", "unnamed")), _source(function))
+        self._rewrite(use, graph, lambda: apply(entry, match, graph, node))
+
+    def decompose(self, handle: Function, mode: Any, op: Any, args: Any, kwargs: Any) -> Any:
+        table = getattr(mode, "decomposition_table", None)
+        table = vars(proxy_tensor)["CURRENT_DECOMPOSITION_TABLE"] if table is None else table
+        switch = Switch(DECOMPOSITION, _op_name(op))
+        if op not in table or _key(switch) in self._off:
+            return NotImplemented
+        is_first = _key(switch) not in self.uses
+        use = Use(switch, _source(table[op]), _types(tree_leaves((args, kwargs))))
+        self._note(use)
+        before = _calls(mode.tracer.graph)
+        result = handle(mode, op, args, kwargs)
+        if result is not NotImplemented:
+            self._note(replace(use, makes=tuple(_calls(mode.tracer.graph) - before)))
+        elif is_first:
+            del self.uses[_key(switch)]
+        return result
+
+    def lower(self, call: Function, graph: GraphLowering, op: Any, args: Any, kwargs: Any) -> Any:
+        if not isinstance(op, torch._ops.OpOverload) or op in lowering.fallbacks:
+            return call(graph, op, args, kwargs)
+        node, name = graph.current_node, _op_name(op)
+        values = [other.meta.get("val") for other in (*node.all_input_nodes, node)]
+        source = _source(lowering.lowerings.get(op))
+        use = Use(Switch(LOWERING, name), source, _types(values), call=_FALLBACK.format(name))
+        self._note(use)
+        given, count = _primitives(tree_leaves((args, kwargs))), len(graph.operations)
+        result = call(graph, op, args, kwargs)
+        made = _primitives([*tree_leaves(result), *graph.operations[count:]])
+        use = replace(use, makes=tuple(made - given - _OPERAND_PRIMITIVES))
+        self.uses[_key(use.switch)] = _with_emitters(self._note(use), op, values)
+        return result
+
+    def _rewrite(self, use: Use, graph: fx.Graph, run: Callable[[], Any]) -> Any:
+        key = _key(use.switch)
+        if key in self._off:
+            return None
+        is_first, before, parts = key not in self.uses, _calls(graph), _parts(graph)
+        self._note(use)  # now, so that it stands if the pass raises
+        result = run()
+        if list(map(id, parts)) != list(map(id, _parts(graph))):
+            after = _calls(graph)
+            self._note(replace(use, takes=tuple(before - after), makes=tuple(after - before)))
+        elif is_first:
+            self.uses.pop(key, None)
+        return result
+
+    def _note(self, use: Use) -> Use:
+        first = self.uses.get(_key(use.switch), use)
+        takes, makes = sorted({*first.takes, *use.takes}), sorted({*first.makes, *use.makes})
+        self.uses[_key(use.switch)] = replace(first, takes=tuple(takes), makes=tuple(makes))
+        return self.uses[_key(use.switch)]
+
+
+def _described(node: fx.Node, entry: Any) -> str:
+    """Writing in place is safe only on several conditions, each checked by code of its own."""
+    name = _op_name(node.target)
+    if not hasattr(entry, "mutated_arg"):
+        return name
+    operands = list(node.args)
+    written = _storages(operands.pop(entry.mutated_arg))
+    is_input = written & _storages(list(node.graph.find_nodes(op="placeholder")))
+    overlap = " that it also reads" if written & _storages(operands) else ""
+    return f"{name} of {'an input' if is_input else 'an intermediate'}{overlap}"
+
+
+def _storages(operands: Any) -> set[int | None]:
+    nodes = (leaf for leaf in tree_leaves(operands) if isinstance(leaf, fx.Node))
+    return set(map(get_node_storage, nodes)) - {None}
+
+
+def _with_emitters(use: Use, op: Any, values: list[Any]) -> Use:
+    """Most pointwise ops share one lowering. Their own code is where their primitive is written."""
+    own = set(use.makes) - {"to_dtype"}
+    if len(own) != 1:
+        return use
+    (primitive,) = own
+    tensors = (value for value in tree_leaves(values) if isinstance(value, torch.Tensor))
+    if any(tensor.device.type != "cpu" for tensor in tensors):
+        scalar, vector = _find(f"codegen.triton:TritonKernelOverrides.{primitive}"), None
+    else:
+        scalar = _find(f"codegen.cpp:CppOverrides.{primitive}")
+        vector = _find(f"codegen.cpp:CppVecOverrides.{primitive}")
+    name = getattr(_unwrapped(lowering.lowerings.get(op)), "__qualname__", "")
+    source = _source(scalar) if name.startswith("make_pointwise.") else None
+    return replace(use, source=source or use.source, vector_source=_source(vector))
+
+
+def _find(place: str) -> Any:
+    """None if this torch has it elsewhere."""
+    try:
+        return pkgutil.resolve_name(f"torch._inductor.{place}")
+    except (ImportError, AttributeError):
+        return None
+
+
+def _key(switch: Switch) -> tuple[str, ...]:
+    """A pass that runs in two stages would do in the second what it was kept from in the first."""
+    return "" if switch.stage in _STAGES.values() else switch.stage, switch.name, switch.op
+
+
+def _op_name(op: Any) -> str:
+    if isinstance(op, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return str(getattr(op, "overloadpacket", op))
+    return str(getattr(op, "__name__", op))
+
+
+def _calls(graph: fx.Graph) -> Counter[str]:
+    return Counter(_op_name(node.target) for node in graph.nodes if node.op.startswith("call"))
+
+
+def _parts(graph: fx.Graph) -> list[object]:
+    """Changing a node replaces these objects. Comparing them by value could add guards."""
+    return [
+        part
+        for node in graph.nodes
+        for part in (node, node.target, node.args, node.kwargs, node.meta.get(_CLONED_OPERANDS))
+    ]
+
+
+def _types(values: Iterable[Any]) -> tuple[str, ...]:
+    """Without the sign or the format: int8 and uint8 take the same paths, as do bf16 and fp16."""
+    dtypes = {value.dtype for value in tree_leaves(list(values)) if isinstance(value, torch.Tensor)}
+    return tuple(
+        "bool"
+        if d is torch.bool
+        else f"{'float' if d.is_floating_point else 'int'}{8 * d.itemsize}"
+        for d in dtypes
+    )
+
+
+def _primitives(values: Iterable[Any]) -> set[str]:
+    found: set[str] = set()
+    for value in values:
+        while isinstance(value, ir.MutableBox | ir.BaseView | ir.ComputedBuffer):
+            value = value.data
+        if isinstance(value, ir.Loops):
+            found |= {
+                *value.inner_fn_opcount().used_ops,
+                *filter(None, [value.get_reduction_type()]),
+            }
+    return found
+
+
+def _unwrapped(function: Any) -> Any:
+    while isinstance(function := inspect.unwrap(function), functools.partial):
+        function = function.func
+    return function
+
+
+def _source(function: Any) -> str | None:
+    code = getattr(_unwrapped(function), "__code__", None)
+    if code is None:
+        return None
+    path = code.co_filename.removeprefix(_TORCH_FOLDER)
+    path = os.path.basename(path) if path == code.co_filename else f"torch/{path}"
+    return f"{path}:{code.co_firstlineno}"

@@ -1,0 +1,73 @@
+"""The search's reasoning, against a compiler that is only a list of the switches that cure."""
+
+from dataclasses import astuple
+
+import pytest
+
+from dtfuzz.findings.culprit import Answer, diagnose
+from dtfuzz.results.finding import Replay
+from dtfuzz.results.switch import DECOMPOSITION, LOWERING, PATTERN, POST_GRAD, Switch, Use
+
+USES = (
+    Use(Switch(DECOMPOSITION, "aten.elu")),
+    Use(Switch(POST_GRAD, "reorder")),
+    Use(Switch(POST_GRAD, "patterns"), makes=("aten.addmm",)),
+    Use(Switch(PATTERN, "addmm"), makes=("aten.addmm",)),
+    Use(Switch(LOWERING, "aten.neg")),
+    Use(Switch(LOWERING, "aten.expm1"), "torch/x.py:1", call="fall back"),
+    Use(Switch(LOWERING, "prims.convert_element_type")),
+    Use(Switch("scheduler", "fusion"), setting=("max_fusion_size", 1)),
+)
+
+
+def diagnosed(cures, uses=USES, settings=(), failing=("inductor",), asked=None):
+    def answer(attempt):
+        (asked if asked is not None else []).append(attempt)
+        changed = {s.name for s in attempt.off or ()} | {*dict(attempt.settings), *attempt.unset}
+        fails = attempt.backend in failing and changed.isdisjoint(cures)
+        return Answer(Replay.FAILS if fails else Replay.PASSES, uses)
+
+    return diagnose(answer, "cpu", settings)
+
+
+@pytest.mark.parametrize(
+    ("cures", "culprit"),
+    [
+        (["aten.elu"], (DECOMPOSITION, "aten.elu")),
+        (["aten.elu", "aten.expm1"], (LOWERING, "aten.expm1")),
+        (["aten.neg", "aten.expm1", "prims.convert_element_type"], (LOWERING, "aten.expm1")),
+        (["aten.elu", "reorder", "patterns", "addmm"], (PATTERN, "addmm")),
+        (["reorder", "aten.neg", "aten.expm1", "fusion"], ("scheduler", "fusion")),
+        (["cpp.simdlen"], ("codegen", "vectorisation")),
+        (["aten.neg", "aten.expm1", "freezing"], ("setting", "freezing")),
+        (["aten.expm1", "freezing"], (LOWERING, "aten.expm1")),
+    ],
+)
+def test_a_switch_that_cures_by_accident_is_not_blamed(cures, culprit):
+    assert astuple(diagnosed(cures, settings=["freezing"]).culprit) == culprit
+
+
+def test_what_nothing_cures_has_no_culprit():
+    assert diagnosed([]) is None
+
+
+def test_a_bug_before_inductor_is_put_down_to_the_first_stage_that_shows_it():
+    stages = "aot_eager", "aot_eager_decomp_partition", "inductor"
+    found = diagnosed([], failing=stages)
+    assert found.culprit.stage == "aot-autograd"
+    assert found.workaround == 'torch.compile(fn, backend="eager")'
+    found = diagnosed([], failing=("eager", *stages))
+    assert (found.culprit.stage, found.workaround) == ("dynamo", None)
+
+
+def test_a_workaround_is_one_that_was_seen_to_work():
+    assert diagnosed(["addmm"]).workaround == 'torch.compile(fn, backend="aot_eager")'
+    assert '"pattern_matcher": False' in diagnosed(["addmm", "pattern_matcher"]).workaround
+    assert diagnosed(["aten.expm1"]).workaround == "fall back"
+
+
+def test_a_model_of_many_ops_is_halved_and_nothing_is_tried_twice():
+    asked = []
+    uses = tuple(Use(Switch(LOWERING, f"aten.op{n}")) for n in range(64))
+    assert diagnosed(["aten.op21"], uses, asked=asked).culprit.name == "aten.op21"
+    assert len(set(asked)) == len(asked) < 24

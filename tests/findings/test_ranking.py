@@ -1,0 +1,34 @@
+from dataclasses import replace
+
+from dtfuzz.findings.naming import make_case
+from dtfuzz.program.dtypes import DType
+from dtfuzz.results.harm import Harm, low_class, why
+from dtfuzz.results.verdict import Kind, bug
+from tests.findings.test_naming import failure_of, showing
+
+
+def test_what_would_harm_a_model_comes_first_and_the_low_classes_are_named():
+    plain, crash = failure_of(("mul", 2.0)), bug(Kind.CRASH, "dies")
+    failures = [
+        plain,
+        failure_of(("mul", 2), dtype=DType.INT8),
+        replace(plain, program=replace(plain.program, settings=(("freezing", True),))),
+        failure_of(("mul", 2.0), judgement=crash),
+        failure_of(("digamma",), judgement=crash),
+        failure_of(("mul", 1e30)),
+        failure_of(("mul", 1e30), judgement=crash),
+        failure_of(("mul", 0.3), judgement=bug(Kind.SCALAR_ROUNDING, "eager rounds")),
+        failure_of(("mul", float("inf"))),
+        failure_of(("mul", 2.0), judgement=bug(Kind.MISSING_ERROR, "eager raises")),
+        failure_of(("mul", 2.0), judgement=showing(-0.0, 0.0)),
+    ]
+    ranks = [make_case("cpu", failure, None).severity for failure in failures]
+    assert ranks == sorted(set(ranks))
+    assert "common ops" in why(ranks[0]) and "common" not in why(ranks[1])
+    low = [name for name in map(low_class, ranks) if name]
+    assert low == ["scalar rounding", "missing errors", "signed zeros"]
+
+
+def test_every_rank_has_its_own_words_and_so_has_one_from_a_later_release():
+    assert len(set(map(why, Harm))) == len(Harm)
+    assert why(Harm.ORDINARY + 1) == why(Harm.ORDINARY)
