@@ -20,7 +20,7 @@ from pathlib import Path
 
 import psutil
 
-from dtfuzz.cli.options import parse_duration
+from dtfuzz import spelling
 from dtfuzz.errors import UserError
 from dtfuzz.store import progress
 from dtfuzz.store.connection import reading
@@ -253,8 +253,8 @@ def rate(samples, clock):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--time", type=parse_duration, default="40m")
-    parser.add_argument("--kill-every", type=parse_duration, default="1m", metavar="T")
+    parser.add_argument("--time", type=spelling.duration, default="40m")
+    parser.add_argument("--kill-every", type=spelling.duration, default="1m", metavar="T")
     parser.add_argument("--restarts", type=int, default=5, help="kills of the coordinator")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--seed", type=int, default=1)

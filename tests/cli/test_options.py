@@ -4,20 +4,9 @@ import sys
 
 import pytest
 
-from dtfuzz.cli.options import parse_duration, parse_settings, print_json, read_setup
+from dtfuzz.cli.options import parse_settings, print_json, read_setup
 from dtfuzz.errors import UserError
 from tests.store.samples import campaign, case
-
-
-def test_durations():
-    texts = ("90", "90s", "1.5m", "1h30m", "2d")
-    assert [parse_duration(text) for text in texts] == [90, 90, 90, 5400, 172800]
-
-
-@pytest.mark.parametrize("text", ["", "0", "-5m", "10x", "m", "nan", "1e9", "9" * 400])
-def test_bad_durations(text):
-    with pytest.raises(UserError, match="duration"):
-        parse_duration(text)
 
 
 def test_settings():

@@ -1,7 +1,8 @@
 import pytest
 
 from dtfuzz.errors import UserError
-from dtfuzz.ops import CATALOGUE, FAMILIES, resolve
+from dtfuzz.ops import CATALOGUE, FAMILIES
+from dtfuzz.program.names import resolve
 from dtfuzz.program.scope import make_scope
 
 

@@ -1,15 +1,24 @@
 import json
 import math
+import re
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
+from itertools import cycle
+from urllib.parse import urlencode
 from xml.etree import ElementTree
 
 import pytest
+import typer
 
+from dtfuzz.cli import app
+from dtfuzz.ops import CATALOGUE, FAMILIES, STATEMENTS, op_of
 from dtfuzz.program.dtypes import DType
+from dtfuzz.program.graph import Node, Ref
 from dtfuzz.results.verdict import Kind, Verdict
 from dtfuzz.store import growth
 from dtfuzz.store.connection import reading
+from dtfuzz.store.findings import Status
 from dtfuzz.store.progress import WorkerHealth
 from dtfuzz.store.writer import CampaignWriter
 from tests.cli.invoke import dtfuzz
@@ -74,7 +83,8 @@ def test_the_api_agrees_with_the_command_line(client, db):
         ("dtype=bf16&op=add", 1),
         ("dtype=bf16&op=mul", 0),
         ("op=arithmetic", 2),
-        ("op=' OR 1 --", 0),
+        ("dtype=bfloat16&since=12h", 1),
+        ("since=1", 2),
         ("target=cuda", 0),
         ("status=fixed", 0),
         ("status=all&since=last", 2),
@@ -84,6 +94,92 @@ def test_the_api_agrees_with_the_command_line(client, db):
 def test_filters(client, query, total):
     assert client.get(f"/api/findings?{query}").json["total"] == total
     assert f"{total} finding" in client.get(f"/findings?{query}").text
+
+
+OVERLOADS = ("aten.add.Tensor", "aten.mul_.Tensor", "aten.linalg_qr.default", "mylib.scale.default")
+
+
+@pytest.fixture(scope="module")
+def varied(tmp_path_factory):
+    """A finding for every op, of all kinds, dtypes and statuses, on three targets."""
+    path, ops = (
+        tmp_path_factory.mktemp("varied") / "dtfuzz.db",
+        [*CATALOGUE, *STATEMENTS, *OVERLOADS],
+    )
+    cases = [
+        samples.case(
+            op,
+            target=target,
+            program=replace(samples.program(dtype=dtype), nodes=(Node("t0", op, (Ref("x0"),)),)),
+            judgement=samples.judgement(kind),
+        )
+        for op, dtype, kind, target in zip(
+            ops, cycle(DType), cycle(Kind), cycle(["cpu", "cuda", "aoti:cpu"]), strict=False
+        )
+    ]
+    samples.campaign(path, *cases[::2])
+    samples.campaign(path, *cases[1::2])
+    with closing(sqlite3.connect(path)) as connection, connection:
+        for n, status in enumerate(Status):
+            connection.execute("UPDATE findings SET status = ? WHERE rowid % 17 = ?", [status, n])
+    return path
+
+
+def test_the_dashboard_lists_what_triage_does_for_every_filter_and_op(varied, monkeypatch):
+    command = typer.main.get_command(app)  # building it is most of a call's cost
+    monkeypatch.setattr(typer.main, "get_command", lambda _: command)
+    client = create_app(varied).test_client()
+    ops = (*CATALOGUE, *FAMILIES, *STATEMENTS, *OVERLOADS, "aten.add", "torch.add", "mylib::scale")
+    filters = [
+        *([("op", op), ("status", "all")] for op in ops),
+        *([("status", status)] for status in (*Status, "ALL", "open,fixed")),
+        *([("kind", kind)] for kind in (*Kind, "value, Special_Value")),
+        *([("dtype", name)] for dtype in DType for name in (dtype, f"torch.{dtype.torch_name}")),
+        *([("target", target)] for target in ("CPU", "cuda:1", "aoti:cpu,cuda")),
+        *([("since", when)] for when in ("last", "12h", "1 day ago", "2020-01-31", "1600000000")),
+        [("kind", "value"), ("kind", "crash"), ("op", "unary,loss"), ("dtype", "half,BF16,long")],
+    ]
+    for pairs in filters:
+        flags = (f"--{name}={value}" for name, value in pairs)
+        listed = dtfuzz("triage", "--json", "--db", varied, *flags).json
+        query = urlencode([*pairs, ("per_page", 1000)])
+        assert listed and client.get(f"/api/findings?{query}").json["findings"] == listed, pairs
+        if pairs[0][0] != "op" or pairs[0][1] in FAMILIES:
+            page = client.get(f"/findings?{query}").text
+            assert re.findall('class="code" href="/findings/(\\w+)', page) == [
+                f["id"] for f in listed
+            ]
+
+
+def test_an_op_finds_all_its_spellings_and_no_other_op(varied):
+    client = create_app(varied).test_client()
+
+    def found(op):
+        listed = client.get(f"/api/findings?status=all&per_page=999&op={op}").json["findings"]
+        return {finding["signature"] for finding in listed}
+
+    assert found("add") == found("aten.add") == found("add_operator") >= {"add", "aten.add.Tensor"}
+    assert {op_of(op).same_as or op for op in found("add") - {"aten.add.Tensor"}} == {"add"}
+    assert found("arithmetic") > {*FAMILIES["arithmetic"], "aten.mul_.Tensor"}
+    assert found("aten.linalg_qr") == {"aten.linalg_qr.default"}
+    assert found("mylib") == found("torch.ops.mylib.scale") == {"mylib.scale.default"}
+    assert found("mylib.other.default") == set()
+
+
+def test_coverage_is_shown_for_each_build(client, db):
+    for version, lines in (("2.13.0+cpu", "abc"), ("2.16.0", "cd")):
+        with CampaignWriter(db) as writer:
+            writer.begin(1, {}, replace(samples.ENVIRONMENT, torch_version=version))
+            writer.add_features("code", lines)
+            writer.end()
+    new, old = client.get("/api/status").json["builds"]
+    assert [build["coverage"]["code"] for build in (new, old)] == [2, 3]
+    assert "2 code, 0 kernel, 0 cells on torch 2.16.0" in dtfuzz("status", "--db", db).out
+    with reading(db) as store:
+        assert [growth.coverage(store, b["id"])["code"][-1][1] for b in (new, old)] == [2, 3]
+    assert "mul, fp32: 0 graphs" in client.get("/heatmap").text
+    assert "mul, fp32: 3 graphs" in client.get(f"/heatmap?build={old['id']}").text
+    assert client.get("/heatmap?build=other").status_code == 404
 
 
 def test_pages_hold_each_finding_once(client, db):
@@ -102,6 +198,7 @@ def test_pages_hold_each_finding_once(client, db):
     [
         *("kind=x", "status=x", "dtype=x", "target=a:b:c:d", "since=x", "per_page=1001"),
         *("page=0", "page=-1", "page=²", "page=" + "9" * 5000),
+        *("op=' OR 1 --", "op=remaindr", "target=" + ",".join(f"d{n}" for n in range(2000))),
         "op=" + ",".join(map(str, range(2000))),
     ],
     ids=lambda query: query[:20],
@@ -169,4 +266,6 @@ def test_curves(client, db):
         assert [count for _, count in growth.findings(store)] == [0, 1, 2, 2]
     chart = ElementTree.fromstring(client.get("/charts/findings.svg").data)
     assert [path for path in chart.iterfind(".//{*}path") if "line " in path.get("class", "")]
+    labels = [label.text or "" for label in chart.iterfind(".//{*}text")]
+    assert len({text for text in labels if re.fullmatch(r"\w{3} \d\d \d\d:\d\d", text)}) == 4
     assert not [name for part in chart.iter() for name in part.attrib if name.endswith("href")]

@@ -83,6 +83,12 @@ def page(browser, url):
     assert [request for request in requests if not request.startswith(url)] == complaints == []
 
 
+def tick(page, name, *values):
+    page.click(f"details:has([name={name}]) summary")
+    for value in values:
+        page.check(f"[name={name}][value='{value}']")
+
+
 def test_it_binds_to_loopback(url):
     assert url.startswith("http://127.0.0.1:")
 
@@ -105,9 +111,9 @@ def test_from_the_heat_map_to_a_copied_reproducer(page):
     page.click("text=Next")
     page.wait_for_selector("text=Page 2 of 2")
     assert page.locator(".findings tbody tr").count() == 11
-    page.select_option("[name=kind]", "value")
+    tick(page, "kind", "value")
     page.click("button:text('Filter')")
-    page.wait_for_selector("h2:has-text('1 finding ') >> nth=0")
+    page.wait_for_selector("h1:has-text('1 finding ') >> nth=0")
     page.wait_for_url("**kind=value**")
     page.click(".findings a.code")
     page.wait_for_url("**/findings/*")

@@ -5,8 +5,12 @@ Every command's module is imported for `--help`, so none may import torch at its
 
 from __future__ import annotations
 
+import functools
+import os
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
@@ -66,6 +70,28 @@ def _dtfuzz(
     ] = False,
 ) -> None:
     """Find dtype bugs in torch.compile, and follow them from finding to regression test."""
+
+
+def _at_home(value: object) -> object:
+    if isinstance(value, list):
+        return list(map(_at_home, value))
+    return Path(os.path.expanduser(value)) if isinstance(value, Path) else value
+
+
+def _expanding_paths(command: Callable[..., Any]) -> Callable[..., Any]:
+    """A shell leaves `~` alone in `--db=~/x.db`, in quotes, and in many a configuration file."""
+
+    @functools.wraps(command)
+    def run_command(**values: object) -> Any:
+        return command(**{name: _at_home(value) for name, value in values.items()})
+
+    return run_command
+
+
+for _group in (app, triage.app, corpus.app):
+    for _entry in (*_group.registered_commands, _group.registered_callback):
+        if _entry and _entry.callback:
+            _entry.callback = _expanding_paths(_entry.callback)
 
 
 def main() -> None:

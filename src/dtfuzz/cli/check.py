@@ -13,6 +13,7 @@ from typing import Annotated
 
 import typer
 
+from dtfuzz import spelling
 from dtfuzz.capture import files
 from dtfuzz.checking.result import CheckResult
 from dtfuzz.cli.options import (
@@ -21,7 +22,6 @@ from dtfuzz.cli.options import (
     SetupFile,
     Targets,
     Workers,
-    parse_duration,
     print_json,
     read_setup,
 )
@@ -72,7 +72,7 @@ def check(
     if no_reduce and (out or db):
         raise UserError("--out and --db take reduced cases, so they cannot go with --no-reduce")
     names = list(dict.fromkeys(str(TargetName.parse(target)) for target in targets or ()))
-    patch, seconds = read_setup(setup) if setup else None, parse_duration(timeout)
+    patch, seconds = read_setup(setup) if setup else None, spelling.duration(timeout)
     workers = workers or default_workers(names)
     paths = files.expand(paths)
     filer = Filer(patch, seconds, out, db, _show_progress)

@@ -9,9 +9,10 @@ from typing import Annotated
 
 import typer
 
+from dtfuzz import spelling
 from dtfuzz.campaign.trimming import redundant
 from dtfuzz.capture import files
-from dtfuzz.cli.options import DEFAULT_DB, Db, Exit, Json, parse_duration, print_json
+from dtfuzz.cli.options import DEFAULT_DB, Db, Exit, Json, print_json
 from dtfuzz.errors import UserError
 from dtfuzz.report.table import table
 from dtfuzz.report.text import counted, one_line
@@ -47,7 +48,7 @@ def add(
     """Run files in eager and add their graphs. The next campaign tries them first."""
     from dtfuzz.campaign.importing import import_cases
 
-    seconds, found = parse_duration(timeout), files.expand(paths)
+    seconds, found = spelling.duration(timeout), files.expand(paths)
     additions = []
     with CampaignWriter(db) as writer:
         known = {entry.id for entry in writer.corpus()}

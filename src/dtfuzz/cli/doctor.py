@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from importlib.util import find_spec
 
 import typer
 
 from dtfuzz.cli import options
 from dtfuzz.report.text import one_line
-from dtfuzz.results.target import TargetName
 
 _EXTRAS = {"helion": "the helion:cuda target", "ray": "run --ray"}
 
@@ -19,13 +17,13 @@ def doctor(target: options.Targets = None, json: options.Json = False) -> None:
     from dtfuzz.workers.allotment import default_workers
     from dtfuzz.workers.checkup import Check, checkup
 
-    checks = list(checkup(tuple(str(TargetName.parse(name)) for name in target or ())))
+    checks = list(checkup(tuple(target or ())))
     checks.append(Check("workers", True, f"{default_workers(target or ())} by default"))
     for package, use in _EXTRAS.items():
         state = "installed" if find_spec(package) else "not installed; optional"
         checks.append(Check(package, True, f"{state}, for {use}"))
     if json:
-        options.print_json([asdict(check) for check in checks])
+        options.print_json(checks)
     else:
         for check in checks:
             print(f"{'ok' if check.ok else 'FAIL':<5}{check.name:<14}{one_line(check.detail)}")

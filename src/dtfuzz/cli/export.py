@@ -11,13 +11,13 @@ from typing import Annotated
 
 import typer
 
-from dtfuzz.cli.filters import DTypes, FoundOn, Kinds, Ops, Since, Statuses, build_filter
+from dtfuzz.cli.filters import DTypes, FoundOn, Kinds, Ops, Since, Statuses
 from dtfuzz.cli.options import DEFAULT_DB, Db, Exit, Json, print_json
 from dtfuzz.errors import UserError
 from dtfuzz.report import reproducer, suites
 from dtfuzz.report.harness import harness
 from dtfuzz.report.text import counted, one_line
-from dtfuzz.store import findings
+from dtfuzz.store import findings, query
 from dtfuzz.store.connection import reading
 from dtfuzz.store.findings import UNRESOLVED, Finding, Status
 from dtfuzz.store.records import Damaged
@@ -57,7 +57,7 @@ def export(
     """Write findings as scripts or tests that need only torch."""
     default = UNRESOLVED if form is Format.SCRIPT else (*UNRESOLVED, Status.FIXED)
     with reading(db) as store:
-        wanted = build_filter(store, status, kind, target, op, dtype, since, default)
+        wanted = query.parse_filter(store, status, kind, target, op, dtype, since, default)
         ids = sorted(summary.id for summary in findings.list_findings(store, wanted))
         found = load_readable(store, ids)
     files = {folder / f"{f.summary.id}.py": reproducer.render_finding(f) for f in found}

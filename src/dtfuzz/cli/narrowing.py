@@ -39,9 +39,7 @@ Seed = Annotated[
 
 def scope_from(*flags: list[str] | None) -> Scope:
     """The scope that --ops, --skip-ops, --dtypes, --modes and --programs give, in that order."""
-    return make_scope(
-        *([n.strip() for v in flag or () for n in v.split(",") if n.strip()] for flag in flags)
-    )
+    return make_scope(*(flag or () for flag in flags))
 
 
 def seed_or_drawn(seed: int | None) -> int:

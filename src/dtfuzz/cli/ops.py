@@ -7,8 +7,10 @@ from typing import Annotated
 
 import typer
 
+from dtfuzz import spelling
 from dtfuzz.cli import options
-from dtfuzz.ops import CATALOGUE, FAMILIES, resolve, spec
+from dtfuzz.ops import CATALOGUE, FAMILIES, spec
+from dtfuzz.program.names import resolve
 
 _WIDTH = 80
 _HOLES = {
@@ -28,7 +30,7 @@ def ops(
     json: options.Json = False,
 ) -> None:
     """List the operator catalogue: the names that --ops and --skip-ops take."""
-    chosen = [CATALOGUE[name] for name in resolve(names or FAMILIES)]
+    chosen = [CATALOGUE[name] for name in resolve(spelling.words(names) or FAMILIES)]
     if json:
         options.print_json(
             [{"name": op.name, "family": op.family, "call": _call(op)} for op in chosen]

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import ast
-import json
-import math
-import re
 import warnings
 from collections.abc import Iterable
 from enum import IntEnum
@@ -15,15 +12,14 @@ from typing import Annotated
 
 import typer
 
+from dtfuzz import spelling
 from dtfuzz.errors import UserError
-from dtfuzz.report.text import SETTING_KEY
+from dtfuzz.report.text import SETTING_KEY, strict_json
 from dtfuzz.results.finding import Setting, Setup
+from dtfuzz.results.target import TargetName
 
 DEFAULT_DB = Path("dtfuzz.db")
 MAX_SETUP_BYTES = 2**20  # its text is sent to every worker
-MAX_DURATION = 10 * 365 * 86400  # seconds; the system's timers overflow far beyond it
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_AMOUNT = r"[0-9]+(?:\.[0-9]+)?"
 
 
 class Exit(IntEnum):
@@ -33,6 +29,10 @@ class Exit(IntEnum):
     UNCHECKED = 3
 
 
+def _targets(typed: list[str] | None) -> list[str]:
+    return list(dict.fromkeys(str(TargetName.parse(word)) for word in spelling.words(typed)))
+
+
 Db = Annotated[Path, typer.Option("--db", envvar="DTFUZZ_DB", metavar="PATH", help="The store.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Targets = Annotated[
@@ -40,6 +40,7 @@ Targets = Annotated[
     typer.Option(
         "--target",
         metavar="T",
+        callback=_targets,
         help="[BACKEND:]DEVICE[:INDEX], such as cpu, cuda:1 or aoti:cpu. Repeatable. "
         "Default: Inductor on every device present.",
     ),
@@ -67,24 +68,11 @@ InductorSettings = Annotated[
 ]
 
 
-def parse_duration(text: str) -> float:
-    """The seconds in "90s", "10m", "1h30m", "2d" or a bare number of seconds."""
-    spelt = text.strip().lower()
-    if re.fullmatch(_AMOUNT, spelt):
-        spelt += "s"
-    if not re.fullmatch(f"(?:{_AMOUNT}[smhd])+", spelt):
-        raise UserError(f"{text!r:.80} is not a duration: write 90s, 10m, 1h30m or 2d")
-    seconds = sum(float(n) * _UNITS[unit] for n, unit in re.findall(f"({_AMOUNT})(.)", spelt))
-    if not 0 < seconds <= MAX_DURATION:
-        raise UserError(f"the duration {text!r:.80} must be above zero and at most ten years")
-    return seconds
-
-
 def parse_settings(pairs: Iterable[str] | None) -> tuple[Setting, ...]:
     """`--inductor KEY=VALUE` options. A value that is no number, bool or None is a string."""
     settings = {}
     for pair in pairs or ():
-        key, equals, text = pair.partition("=")
+        key, equals, text = map(str.strip, pair.partition("="))
         if not equals or not SETTING_KEY.fullmatch(key):
             raise UserError(f"--inductor takes KEY=VALUE, such as cpp.simdlen=1, not {pair!r:.80}")
         settings[key] = _setting_value(text)
@@ -124,17 +112,4 @@ def read_setup(path: Path) -> Setup:
 
 
 def print_json(document: object) -> None:
-    """Strict JSON: NaN and the infinities are printed as "nan", "inf" and "-inf"."""
-    try:
-        text = json.dumps(document, allow_nan=False)
-    except ValueError:
-        text = json.dumps(_finite(document), allow_nan=False)
-    print(text)
-
-
-def _finite(item: object) -> object:
-    if isinstance(item, dict):
-        return {key: _finite(value) for key, value in item.items()}
-    if isinstance(item, list | tuple):
-        return [_finite(element) for element in item]
-    return repr(item) if isinstance(item, float) and not math.isfinite(item) else item
+    print(strict_json(document))

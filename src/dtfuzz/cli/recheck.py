@@ -12,6 +12,7 @@ from typing import Annotated
 
 import typer
 
+from dtfuzz import spelling
 from dtfuzz.cli.export import load_readable
 from dtfuzz.cli.options import (
     DEFAULT_DB,
@@ -20,7 +21,6 @@ from dtfuzz.cli.options import (
     InductorSettings,
     Json,
     SetupFile,
-    parse_duration,
     parse_settings,
     print_json,
     read_setup,
@@ -89,7 +89,7 @@ def recheck(
 ) -> None:
     """Replay findings, record the results by torch version, and say what changed."""
     setup = None if setup_file is None else read_setup(setup_file)
-    settings, seconds = parse_settings(inductor), parse_duration(timeout)
+    settings, seconds = parse_settings(inductor), spelling.duration(timeout)
     options = as_options(setup.name if setup else None, settings)
     with reading(db) as store:
         if ids:

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from dtfuzz import spelling
 from dtfuzz.cli import narrowing, options
 from dtfuzz.cli.options import Exit
 from dtfuzz.errors import UserError
-from dtfuzz.results.target import TargetName
 from dtfuzz.sandbox.protocol import WorkerConfig
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def run(
         raise UserError("--baseline replays reduced cases, so it cannot go with --no-reduce")
     scope = narrowing.scope_from(ops, skip_ops, dtypes, modes, programs)
     config = WorkerConfig(
-        tuple(dict.fromkeys(str(TargetName.parse(name)) for name in target or ())),
+        tuple(target or ()),
         scope,
         str(scratch) if scratch else None,
         options.read_setup(setup) if setup else None,
@@ -90,7 +90,7 @@ def run(
     plan = RunOptions(
         narrowing.seed_or_drawn(seed),
         scope,
-        options.parse_duration(time) if time else None,
+        spelling.duration(time) if time else None,
         graphs,
         blind,
         reduce=not no_reduce,

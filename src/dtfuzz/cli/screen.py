@@ -12,7 +12,7 @@ from rich.text import Text
 from dtfuzz.campaign.coordinator import Observer, Progress, RunOptions
 from dtfuzz.report.detail import TITLE_WIDTH
 from dtfuzz.report.table import clipped
-from dtfuzz.report.text import counted, one_line
+from dtfuzz.report.text import counted, length_of_time, one_line
 from dtfuzz.results.finding import Case
 
 PLAIN_SECONDS = 30  # between status lines in a log
@@ -71,12 +71,12 @@ class Screen(Observer):
     def rows(self, progress: Progress) -> dict[str, str]:
         now, limit = time.monotonic(), self._plan.seconds
         elapsed = now - progress.started
-        clock = _duration(elapsed) + (
-            f", {_duration(max(limit - elapsed, 0))} left" if limit else ""
+        clock = length_of_time(elapsed) + (
+            f", {length_of_time(max(limit - elapsed, 0))} left" if limit else ""
         )
         if progress.environment is None:
             return {"time": clock, "workers": "starting; the first start builds C++ headers"}
-        last = progress.last_new and f", the last {_duration(now - progress.last_new)} ago"
+        last = progress.last_new and f", the last {length_of_time(now - progress.last_new)} ago"
         targets = ", ".join(progress.targets)
         goal = (
             f" of {self._plan.graphs}" if self._plan.graphs and len(progress.targets) == 1 else ""
@@ -114,9 +114,3 @@ class Screen(Observer):
                 self.notice("`dtfuzz triage --since last` lists them all")
         for name, text in self.rows(progress).items():
             self._console.print(f"{name:<10}{one_line(text)}", soft_wrap=True)
-
-
-def _duration(seconds: float) -> str:
-    minutes, second = divmod(int(seconds), 60)
-    hours, minute = divmod(minutes, 60)
-    return f"{hours}h{minute:02}m" if hours else f"{minute}m{second:02}s"

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
-
 from dtfuzz.cli.options import DEFAULT_DB, Db, Json, print_json
 from dtfuzz.report.table import table
 from dtfuzz.report.text import moment
 from dtfuzz.results.verdict import Verdict
-from dtfuzz.store import progress
+from dtfuzz.store import state
 from dtfuzz.store.connection import reading
 from dtfuzz.store.findings import Status
-from dtfuzz.store.progress import Campaign, Topic, Totals, WorkerHealth
+from dtfuzz.store.progress import Totals, WorkerHealth
 
 REASONS_SHOWN = 5
 MEBIBYTE = 2**20
@@ -20,31 +18,22 @@ MEBIBYTE = 2**20
 def status(db: Db = DEFAULT_DB, as_json: Json = False) -> None:
     """Show a store's counts, coverage and workers."""
     with reading(db) as store:
-        totals = progress.totals(store)
-        campaigns = progress.campaigns(store)
-        unjudged = progress.tallies(store, Topic.UNJUDGED)
-        counters = progress.tallies(store, Topic.COUNTER)
-        running = any(campaign.running for campaign in campaigns)
-        workers = progress.workers(store) if running else []
+        now = state.read(store)
     if as_json:
-        extra = {
-            "campaigns": len(campaigns),
-            "running": running,
-            "workers": [*map(asdict, workers)],
-        }
-        print_json(asdict(totals) | extra | {"unjudged": unjudged, "counters": counters})
+        print_json(now.document())
         return
     sections = (
-        _overview(totals, campaigns),
-        _verdicts(totals),
-        _counts("unjudged because", list(unjudged.items())[:REASONS_SHOWN]),
-        _counts("counter", sorted(counters.items())),
-        _workers(workers),
+        _overview(now),
+        _verdicts(now.totals),
+        _counts("unjudged because", list(now.unjudged.items())[:REASONS_SHOWN]),
+        _counts("counter", sorted(now.counters.items())),
+        _workers(now.workers),
     )
     print("\n\n".join(filter(None, sections)))
 
 
-def _overview(totals: Totals, campaigns: list[Campaign]) -> str:
+def _overview(now: state.State) -> str:
+    totals, campaigns = now.totals, now.campaigns
     marks = ", ".join(f"{totals.statuses[s]:,} {s}" for s in Status if s in totals.statuses)
     too_wide = totals.too_wide / max(totals.elements, 1)
     rows = [
@@ -52,16 +41,22 @@ def _overview(totals: Totals, campaigns: list[Campaign]) -> str:
         ("graphs", f"{totals.graphs:,} on {totals.input_sets:,} input sets"),
         ("elements", f"{totals.elements:,} compared, {too_wide:.2%} too wide to judge"),
         ("findings", f"{totals.findings:,}" + (f" ({marks})" if marks else "")),
-        ("coverage", ", ".join(f"{n:,} {signal}" for signal, n in totals.coverage.items())),
+        *(("coverage", _coverage(build)) for build in now.builds),
         ("corpus", f"{totals.corpus:,}"),
         ("hits", f"{totals.backlog:,} to reduce, {totals.dropped:,} dropped"),
     ]
     if campaigns:
         last = campaigns[-1]
-        state = "running" if last.running else "ended" if last.ended else "interrupted"
+        how = "running" if last.running else "ended" if last.ended else "interrupted"
         about = f"torch {last.environment.torch_version}, seed {last.seed}"
-        rows.insert(1, ("latest", f"{state} {moment(last.updated)}, {about}"))
+        rows.insert(1, ("latest", f"{how} {moment(last.updated)}, {about}"))
     return table(rows)
+
+
+def _coverage(build: state.Build) -> str:
+    return (
+        ", ".join(f"{n:,} {signal}" for signal, n in build.coverage.items()) + f" on {build.name}"
+    )
 
 
 def _verdicts(totals: Totals) -> str:

@@ -9,14 +9,15 @@ from typing import Annotated
 
 import typer
 
-from dtfuzz.cli.filters import DTypes, FoundOn, Kinds, Ops, Since, Statuses, build_filter
+from dtfuzz import spelling
+from dtfuzz.cli.filters import DTypes, FoundOn, Kinds, Ops, Since, Statuses
 from dtfuzz.cli.options import DEFAULT_DB, Db, Json, print_json
 from dtfuzz.errors import UserError
 from dtfuzz.recheck.replay import find_python
 from dtfuzz.report import detail, draft
 from dtfuzz.report.table import table
 from dtfuzz.report.text import counted
-from dtfuzz.store import findings, marks, progress
+from dtfuzz.store import findings, marks, progress, query
 from dtfuzz.store.connection import editing, reading
 from dtfuzz.store.findings import Status, Summary
 from dtfuzz.store.progress import Topic
@@ -63,7 +64,7 @@ def triage(
         if limit is None and not as_json:
             limit = DEFAULT_LIMIT
         with reading(db) as store:
-            wanted = build_filter(store, *filters)
+            wanted = query.parse_filter(store, *filters)
             total = findings.count_findings(store, wanted)
             found = findings.list_findings(store, wanted, min(limit or total, total))
         if as_json:
@@ -100,11 +101,10 @@ def mark(
 ) -> None:
     """Set a finding's status. It works while a campaign runs, and outlasts it."""
     db, as_json = _inherited(context, db, as_json)
-    if status not in tuple(Status):
-        raise UserError(f"{status!r:.80} is not a status: use {', '.join(MARKS)}")
+    status = spelling.member(Status, status, "status")
     with editing(db) as store:
         finding = findings.resolve_id(store.conn, finding)
-        marks.mark(store, finding, Status(status), url, note, time.time())
+        marks.mark(store, finding, status, url, note, time.time())
         summary = findings.load_summary(store.conn, finding)
     _confirm(summary, f"{finding} is now {status}", as_json)
 
@@ -123,7 +123,7 @@ def dup(
         finding, of = (findings.resolve_id(store.conn, prefix) for prefix in (finding, of))
         original = marks.mark_duplicate(store, finding, of, time.time())
         if original is None:
-            circle = f": {of} is already a duplicate of it" * (of != finding)
+            circle = "" if of == finding else f": {of} is already a duplicate of it"
             raise UserError(f"{finding} cannot be a duplicate of itself{circle}")
         summary = findings.load_summary(store.conn, finding)
     _confirm(summary, f"{finding} is now a duplicate of {original}", as_json)
@@ -173,7 +173,9 @@ def _list(shown: list[Summary], total: int) -> None:
         print("No findings match. `--status all` includes the fixed, expected and duplicate ones.")
         return
     targets = {summary.target for summary in shown}
-    footer = counted(len(shown), "finding") + f" on {min(targets)}" * (len(targets) == 1)
+    footer = counted(len(shown), "finding")
+    if len(targets) == 1:
+        footer += f" on {min(targets)}"
     if len(shown) < total:
         footer += f"; --limit 0 lists all {total:,}"
     print(f"{detail.listing(shown)}\n\n{footer}. Next: dtfuzz triage show ID")

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from dataclasses import replace
-from difflib import get_close_matches
 from functools import cache
 
-from dtfuzz.errors import UserError
 from dtfuzz.ops import (
     activation,
     arithmetic,
@@ -83,15 +80,3 @@ def op_of(name: str) -> Op:
 def _listed(name: str) -> Op | None:
     entry = CATALOGUE.get(name) or STATEMENTS.get(name)
     return entry or functions.entry(name, _FUNCTION_WORDS, CATALOGUE)
-
-
-def resolve(names: Iterable[str]) -> tuple[str, ...]:
-    """The ops that these op and family names stand for."""
-    found: dict[str, None] = {}
-    for name in names:
-        if name not in CATALOGUE and name not in FAMILIES:
-            close = get_close_matches(name, [*CATALOGUE, *FAMILIES], n=3)
-            hint = f"did you mean {', '.join(close)}?" if close else "`dtfuzz ops` lists them"
-            raise UserError(f"no op or family is called {name!r}; {hint}")
-        found.update(dict.fromkeys(FAMILIES.get(name, (name,))))
-    return tuple(found)

@@ -8,12 +8,13 @@ from enum import StrEnum
 from typing import TypeVar
 
 from dtfuzz.errors import UserError
-from dtfuzz.ops import CATALOGUE, op_of, resolve
+from dtfuzz.ops import CATALOGUE, op_of
 from dtfuzz.program.dtypes import ARITHMETIC, DType
 from dtfuzz.program.graph import Genre, Mode, Program, Setting
+from dtfuzz.program.names import dtype_named, resolve
+from dtfuzz.spelling import member, words
 
 E = TypeVar("E", bound=StrEnum)
-_DTYPE_NAMES = {dtype.torch_name: dtype.value for dtype in DType} | {"half": "fp16"}
 
 
 def make_scope(
@@ -23,17 +24,20 @@ def make_scope(
     modes: Iterable[str] = (),
     programs: Iterable[str] = (),
 ) -> Scope:
-    skipped = set(resolve(skip_ops))
+    skipped = set(resolve(words(skip_ops)))
     # Skipping an op skips its other spellings too.
     usable = tuple(n for n, op in CATALOGUE.items() if not {n, op.same_as} & skipped)
-    asked = resolve(ops)
+    asked = resolve(words(ops))
     required = tuple(name for name in asked if name in usable)
     if not usable or (asked and not required):
         raise UserError("--skip-ops leaves no op to test")
-    names = (name.removeprefix("torch.") for name in dtypes)
-    chosen = _members(ARITHMETIC, (_DTYPE_NAMES.get(name, name) for name in names), "dtype")
-    genres = _members(tuple(Genre), programs, "kind of program")
-    return Scope(usable, required, chosen, _members(tuple(Mode), modes, "mode"), genres=genres)
+    return Scope(
+        usable,
+        required,
+        _chosen(ARITHMETIC, [dtype_named(word, ARITHMETIC) for word in words(dtypes)]),
+        _chosen(Mode, [member(Mode, word, "mode") for word in words(modes)]),
+        genres=_chosen(Genre, [member(Genre, word, "kind of program") for word in words(programs)]),
+    )
 
 
 def admits(scope: Scope, program: Program) -> bool:
@@ -53,11 +57,9 @@ def only_ops(scope: Scope) -> tuple[Genre, ...]:
     return tuple(genre for genre in scope.genres if genre is Genre.OPS)
 
 
-def _members(kind: tuple[E, ...], names: Iterable[str], noun: str) -> tuple[E, ...]:
-    wanted = set(names)
-    for name in sorted(wanted - set(kind)):
-        raise UserError(f"no {noun} is called {name!r}; choose from {', '.join(kind)}")
-    return tuple(member for member in kind if not wanted or member in wanted)
+def _chosen(choices: Iterable[E], named: list[E]) -> tuple[E, ...]:
+    """In their usual order, so that a seed gives the same programs however they were typed."""
+    return tuple(choice for choice in choices if not named or choice in named)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Sequence
-from dataclasses import asdict
 
 from dtfuzz.program.source import INDENT
 from dtfuzz.report import history, reproducer, suspects, witness
@@ -44,7 +43,7 @@ def summary_json(summary: Summary) -> dict[str, object]:
 def finding_json(finding: Finding) -> dict[str, object]:
     case = finding.case
     return summary_json(finding.summary) | {
-        "judgement": asdict(case.judgement),
+        "judgement": case.judgement,
         "reproducer": reproducer.render_finding(finding),
         "ablation": dict(finding.ablation),
         "devices": dict(finding.devices),
@@ -57,7 +56,7 @@ def finding_json(finding: Finding) -> dict[str, object]:
         "duplicates": finding.duplicates,
         "kernel": case.kernel,
         "suspect_lines": sorted(n + 1 for n in suspects.suspect_lines(case)),
-        "environment": asdict(finding.environment),
+        "environment": finding.environment,
     }
 
 
@@ -104,7 +103,8 @@ def _facts(finding: Finding) -> str:
     seen = f"first {moment(summary.first_seen)}, last {moment(summary.last_seen)}"
     machine = ", ".join([build.cpu, *build.devices, build.compiler])
     rows = {
-        "status": _status(summary) + f" of {summary.duplicate_of}" * bool(summary.duplicate_of),
+        "status": _status(summary),
+        "repeats": summary.duplicate_of,
         "caveat": summary.caveat,
         "kind": summary.kind,
         "blame": summary.blame,

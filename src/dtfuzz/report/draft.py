@@ -36,7 +36,7 @@ def draft(finding: Finding, versions: str | None) -> str:
     """`versions` is what collect_env printed."""
     summary, case = finding.summary, finding.case
     backend = TargetName.parse(summary.target).backend
-    labels = "`oncall: pt2`" + ", `topic: fuzzer`" * (not _within_tolerance(finding))
+    labels = "`oncall: pt2`" if _within_tolerance(finding) else "`oncall: pt2`, `topic: fuzzer`"
     reason = case.judgement.reason
     parts = [
         f"# {code_span(f'[{backend}] {summary.title}')}",

@@ -77,7 +77,7 @@ def inductor_suite(findings: Sequence[Finding]) -> str:
     tests = suite("class DtfuzzFindingTests(TestCase):", [methods])
     return module(
         _INDUCTOR_HEADING.format(imports=source.imports(tests)),
-        _HAS_DEVICE * ("has_device(" in tests),
+        _HAS_DEVICE if "has_device(" in tests else "",
         tests,
         suite('if __name__ == "__main__":', ["run_tests()"]),
     )
@@ -91,7 +91,7 @@ def _pytest_param(finding: Finding) -> list[str]:
     elif summary.status is Status.FIXED:
         return [f'pytest.param("{summary.id}"),  {comment(f"fixed: {summary.title}")}']
     else:
-        marks = f", marks=still_open({reason}{', strict=False' * bool(summary.caveat)})"
+        marks = f", marks=still_open({reason}{', strict=False' if summary.caveat else ''})"
     return [f'pytest.param("{summary.id}"{marks}),']
 
 
@@ -115,7 +115,8 @@ def _method(finding: Finding) -> str:
 
 def _decorators(finding: Finding, device: str) -> list[str]:
     summary = finding.summary
-    marks = [f'@unittest.skipUnless(has_device("{device}"), "needs {device}")'] * (device != "cpu")
+    skip = f'@unittest.skipUnless(has_device("{device}"), "needs {device}")'
+    marks = [] if device == "cpu" else [skip]
     if needed := needs(finding.environment):
         return [f"@unittest.skip({f'it needs {one_line(needed)}'!a})"]
     if summary.status is Status.FIXED:
@@ -136,7 +137,7 @@ def _checks(case: Case, parts: Harness) -> list[str]:
     if kind in witness.RAISES:
         return lines
     if evidence := witness.element(case):
-        legal = (evidence.low, evidence.high, *[float("nan")] * evidence.nan_legal)
+        legal = (evidence.low, evidence.high, *([float("nan")] if evidence.nan_legal else []))
         defaults_decide = all(witness.is_close(evidence, value) for value in legal)
         if defaults_decide and not witness.is_close(evidence, evidence.compiled):
             return [*lines, close_assertion(evidence)]

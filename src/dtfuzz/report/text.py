@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from datetime import UTC, datetime
 
@@ -40,7 +41,19 @@ def moment(timestamp: float) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def length_of_time(seconds: float) -> str:
+    minutes, second = divmod(max(int(seconds), 0), 60)
+    hours, minute = divmod(minutes, 60)
+    return f"{hours}h{minute:02}m" if hours else f"{minute}m{second:02}s"
+
+
+def strict_json(document: object) -> str:
+    """A dataclass is an object. NaN and the infinities are "nan", "inf" and "-inf"."""
+    loose = json.dumps(document, default=vars)
+    return json.dumps(json.loads(loose, parse_constant=lambda name: repr(float(name))))
 
 
 def _spelt_out(line: str) -> str:

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from dtfuzz.errors import UserError
 
 INDUCTOR = "inductor"
-_SYNTAX = re.compile(r"(?:([A-Za-z_][\w-]*):)?([a-z_][a-z0-9_]*)(?::([0-9]{1,3}))?", re.ASCII)
+_BUILT_IN = (INDUCTOR, "aoti", "helion", "metal-lint")  # a user's own back end keeps its case
+_SYNTAX = re.compile(r"(?:([A-Za-z_][\w-]*):)?([A-Za-z_]\w*)(?::([0-9]{1,3}))?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -19,13 +20,15 @@ class TargetName:
 
     @classmethod
     def parse(cls, text: str) -> TargetName:
-        match = _SYNTAX.fullmatch(text)
+        match = _SYNTAX.fullmatch(text.strip())
         if not match:
             raise UserError(
                 f"{text!r:.80} is not a target: write [BACKEND:]DEVICE[:INDEX], "
                 "such as cpu, cuda:1 or aoti:cpu"
             )
-        return cls(match[1] or INDUCTOR, match[2], None if match[3] is None else int(match[3]))
+        backend = match[1] or INDUCTOR
+        backend = backend.lower() if backend.lower() in _BUILT_IN else backend
+        return cls(backend, match[2].lower(), None if match[3] is None else int(match[3]))
 
     @property
     def device(self) -> str:

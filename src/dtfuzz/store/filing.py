@@ -13,7 +13,7 @@ from dtfuzz.program.graph import Literal, Program
 from dtfuzz.results.finding import Case, Replay
 from dtfuzz.results.verdict import Blame, Kind
 from dtfuzz.store import records
-from dtfuzz.store.findings import CASE_ORDER, CaseDetails, Status
+from dtfuzz.store.findings import CASE_COLUMNS, CASE_ORDER, Status
 
 if TYPE_CHECKING:
     from sqlite_utils import Database
@@ -67,9 +67,6 @@ def add_case(db: Database, finding: str, case: Case, campaign: str, now: float) 
     ).fetchone()
     if earlier and _sureness(case.confirmation) <= _sureness(earlier[0]):
         return
-    details = CaseDetails(
-        case.judgement, case.signatures, case.aten_ops, case.ablation, case.elsewhere
-    )
     row = {
         "finding": finding,
         "target": case.target,
@@ -84,7 +81,7 @@ def add_case(db: Database, finding: str, case: Case, campaign: str, now: float) 
         "ops": " ".join(case.program.ops),
         "dtypes": " ".join(_dtypes(case.program)),
         "confirmation": case.confirmation,
-        "details": records.dump(details),
+        "details": records.dump(case, without=CASE_COLUMNS),
         "program": codec.dumps(case.program),
         "kernel": records.storable(case.kernel[:MAX_KERNEL_CHARACTERS]),
     }

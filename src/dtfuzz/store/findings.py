@@ -1,20 +1,19 @@
 """Read findings: a ranked list with filters, or one in full."""
 
-from __future__ import annotations
-
 import re
 import sqlite3
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import islice
 from typing import Any
 
 from dtfuzz.errors import UserError
+from dtfuzz.program import names
 from dtfuzz.program.dtypes import DType
 from dtfuzz.results.finding import Case, Environment, Replay
 from dtfuzz.results.target import TargetName
-from dtfuzz.results.verdict import Blame, Judgement, Kind
+from dtfuzz.results.verdict import Blame, Kind
 from dtfuzz.store import records
+from dtfuzz.store.records import Count, FindingId, Flag, StoredTarget, Time, Words
 
 # The first case in this order stands for its finding. Ties go to the CPU, which everyone has, and
 # then to the oldest, so that exports change only when a better reproducer has been found.
@@ -22,6 +21,8 @@ CASE_ORDER = (
     "severity, coalesce(confirmation, 'fails') != 'fails', size, confirmation IS NULL, "
     "target NOT LIKE '%cpu', found, target, digest"
 )
+# These fields of a Case have columns. The rest are one JSON value, so a new one needs no migration.
+CASE_COLUMNS = ("target", "program", "title", "severity", "kernel", "confirmation")
 _CANDIDATES_SHOWN = 5
 
 
@@ -44,28 +45,28 @@ class Filter:
     statuses: tuple[Status, ...] = UNRESOLVED
     kinds: tuple[Kind, ...] = ()
     targets: tuple[str, ...] = ()
-    ops: tuple[str, ...] = ()
+    ops: tuple[str, ...] = ()  # any of an op's `names.spellings` finds it
     dtypes: tuple[DType, ...] = ()
     since: float | None = None  # first seen, or reopened, at or after this Unix time
 
 
 @dataclass(frozen=True)
 class Summary:
-    id: str
+    id: FindingId
     title: str
     kind: Kind
     blame: Blame
-    target: str
+    target: StoredTarget
     signature: str
     status: Status
-    hits: int  # its duplicates' included
-    ops: tuple[str, ...]
-    severity: int
+    hits: Count  # its duplicates' included
+    ops: Words
+    severity: Count
     confirmation: Replay | None
-    first_seen: float
-    last_seen: float
-    regressed: bool  # it came back after it was marked fixed
-    duplicate_of: str | None
+    first_seen: Time
+    last_seen: Time
+    regressed: Flag  # it came back after it was marked fixed
+    duplicate_of: FindingId | None
     url: str | None  # where the user reported it
     note: str | None
     upstream: str | None  # the report of a seed with the same cause
@@ -78,17 +79,6 @@ class Summary:
         if self.confirmation is Replay.FAILS:
             return None
         return "flaky" if self.confirmation is Replay.FLAKY else "unconfirmed"
-
-
-@dataclass(frozen=True)
-class CaseDetails:
-    """The parts of a Case that are stored as one JSON value, since no query looks inside."""
-
-    judgement: Judgement
-    signatures: tuple[str, ...]
-    aten_ops: tuple[str, ...]
-    ablation: tuple[tuple[str, Replay], ...]
-    elsewhere: tuple[tuple[str, Replay], ...]
 
 
 @dataclass(frozen=True)
@@ -129,7 +119,7 @@ class Finding:
 
 _SUMMARIES = """
     SELECT id, title, kind, blame, target, signature, status,
-        hits + (SELECT total(hits) FROM findings WHERE duplicate_of = f.id),
+        hits + (SELECT total(hits) FROM findings WHERE duplicate_of = f.id) AS hits,
         ops, severity, confirmation, first_seen, last_seen, regressed, duplicate_of, url, note,
         upstream
     FROM findings f
@@ -137,35 +127,40 @@ _SUMMARIES = """
 
 
 def list_findings(
-    db: sqlite3.Connection, wanted: Filter | None = None, limit: int | None = None
+    db: sqlite3.Connection, wanted: Filter | None = None, limit: int = -1, offset: int = 0
 ) -> list[Summary]:
     """Most serious first; by default, the unresolved ones."""
-    condition, values = _condition(wanted or Filter())
+    condition, values = _condition(db, wanted or Filter())
     order = "severity, confirmation IS NOT 'fails', first_seen, id"
-    rows = db.execute(f"{_SUMMARIES} WHERE {condition} ORDER BY {order}", values)
-    return [_summary(*row) for row in islice(rows, limit)]
+    query = f"{_SUMMARIES} WHERE {condition} ORDER BY {order} LIMIT ? OFFSET ?"
+    return records.rows(Summary, db.execute(query, [*values, limit, offset]))
 
 
 def count_findings(db: sqlite3.Connection, wanted: Filter) -> int:
-    condition, values = _condition(wanted)
+    condition, values = _condition(db, wanted)
     return int(
         db.execute(f"SELECT count(*) FROM findings f WHERE {condition}", values).fetchone()[0]
     )
 
 
-def _condition(wanted: Filter) -> tuple[str, list[object]]:
+def _condition(db: sqlite3.Connection, wanted: Filter) -> tuple[str, list[object]]:
     values: list[object] = []
 
     def any_of(test: str, choices: tuple[str, ...]) -> str:
         values.extend(choices)
         return f"({' OR '.join([test] * len(choices)) or 'true'})"
 
+    def holds_op(stored: object) -> bool:
+        return any(not ops.isdisjoint(names.spellings(op)) for op in str(stored).split())
+
+    ops = frozenset(wanted.ops)
+    db.create_function("holds_op", 1, holds_op)
     tests = [any_of("status = ?", wanted.statuses), any_of("kind = ?", wanted.kinds)]
     if wanted.targets or wanted.ops or wanted.dtypes:
         kinds = tuple(str(TargetName.parse(target).kind) for target in wanted.targets)
         variant = (
             any_of("instr(c.target || ':', ? || ':') = 1", kinds),
-            any_of("instr(' ' || c.ops || ' ', ' ' || ? || ' ')", wanted.ops),
+            "holds_op(c.ops)" if ops else "true",
             any_of("instr(' ' || c.dtypes || ' ', ' ' || ? || ' ')", wanted.dtypes),
         )
         tests.append(
@@ -186,15 +181,15 @@ def resolve_id(db: sqlite3.Connection, prefix: str) -> str:
     if not matches:
         raise UserError(f"no finding's id starts with {prefix!r:.40}; `dtfuzz triage` lists them")
     if len(matches) > 1:
-        shown = ", ".join(matches[:_CANDIDATES_SHOWN]) + ", ..." * (
-            len(matches) > _CANDIDATES_SHOWN
-        )
+        more = ", ..." if len(matches) > _CANDIDATES_SHOWN else ""
+        shown = ", ".join(matches[:_CANDIDATES_SHOWN]) + more
         raise UserError(f"{prefix!r} starts {len(matches)} ids ({shown}); give more digits")
     return matches[0]
 
 
 def load_summary(db: sqlite3.Connection, prefix: str) -> Summary:
-    return _summary(*db.execute(f"{_SUMMARIES} WHERE id = ?", [resolve_id(db, prefix)]).fetchone())
+    cursor = db.execute(f"{_SUMMARIES} WHERE id = ?", [resolve_id(db, prefix)])
+    return records.rows(Summary, cursor)[0]
 
 
 def load_finding(db: sqlite3.Connection, prefix: str) -> Finding:
@@ -204,9 +199,8 @@ def load_finding(db: sqlite3.Connection, prefix: str) -> Finding:
         return db.execute(query, [summary.id]).fetchall()
 
     cases = rows(
-        "SELECT target, program, details, title, severity, kernel, confirmation, environment,"
-        " campaign, found FROM cases JOIN campaigns ON campaigns.id = campaign"
-        f" WHERE finding = ? ORDER BY {CASE_ORDER}"
+        f"SELECT details, environment, campaign, found, {', '.join(CASE_COLUMNS)} FROM cases"
+        f" JOIN campaigns ON campaigns.id = campaign WHERE finding = ? ORDER BY {CASE_ORDER}"
     )
     if not cases:
         raise records.Damaged(f"finding {summary.id} has no case")
@@ -218,55 +212,15 @@ def load_finding(db: sqlite3.Connection, prefix: str) -> Finding:
         tuple(_variant(*row) for row in cases),
         tuple(records.text(signature) for (signature,) in signatures),
         tuple(records.finding_id(duplicate) for (duplicate,) in duplicates),
-        tuple((records.text(name), records.member(Replay, result)) for name, result in replays),
+        tuple(records.build(tuple[str, Replay], pair) for pair in replays),
     )
 
 
-def _summary(*row: object) -> Summary:
-    finding, title, kind, blame, target, signature, status, hits, ops, severity = row[:10]
-    confirmation, first_seen, last_seen, regressed, duplicate_of, url, note, upstream = row[10:]
-    return Summary(
-        records.finding_id(finding),
-        records.text(title),
-        records.member(Kind, kind),
-        records.member(Blame, blame),
-        records.target(target),
-        records.text(signature),
-        records.member(Status, status),
-        records.whole(hits),
-        tuple(records.text(ops).split()),
-        records.whole(severity),
-        _confirmation(confirmation),
-        records.timestamp(first_seen),
-        records.timestamp(last_seen),
-        bool(regressed),
-        None if duplicate_of is None else records.finding_id(duplicate_of),
-        records.optional_text(url),
-        records.optional_text(note),
-        records.optional_text(upstream),
-    )
-
-
-def _variant(*row: object) -> Variant:
-    target, program, stored, title, severity, kernel, confirmation, environment, campaign, at = row
-    details = records.load(CaseDetails, stored)
-    case = Case(
-        records.target(target),
-        records.program(program),
-        details.judgement,
-        records.text(title),
-        records.whole(severity),
-        details.signatures,
-        records.text(kernel),
-        details.aten_ops,
-        _confirmation(confirmation),
-        details.ablation,
-        details.elsewhere,
-    )
+def _variant(details: str, environment: str, campaign: str, found: float, *row: object) -> Variant:
+    fields = records.load(dict[str, Any], details) | dict(zip(CASE_COLUMNS, row, strict=True))
     return Variant(
-        case, records.load(Environment, environment), records.text(campaign), records.timestamp(at)
+        records.build(Case, fields | {"target": records.target(fields["target"])}),
+        records.load(Environment, environment),
+        records.text(campaign),
+        records.timestamp(found),
     )
-
-
-def _confirmation(stored: object) -> Replay | None:
-    return None if stored is None else records.member(Replay, stored)

@@ -20,9 +20,10 @@ def findings(db: sqlite3.Connection) -> Curve:
     return [(min(times), 0), *((at, n) for n, at in enumerate(found, 1)), (max(times), len(found))]
 
 
-def coverage(db: sqlite3.Connection) -> dict[str, Curve]:
-    """By signal, the most that any one campaign had reached."""
-    samples = progress.timeline(db)
+def coverage(db: sqlite3.Connection, build: str) -> dict[str, Curve]:
+    """By signal, the most that any one campaign on this build had reached."""
+    campaigns = {campaign.id for campaign in progress.campaigns(db) if campaign.build == build}
+    samples = [sample for sample in progress.timeline(db) if sample.campaign in campaigns]
     times = [sample.at for sample in samples]
     return {
         signal: list(

@@ -53,10 +53,9 @@ def _home(homes: Mapping[str, str], stored: object) -> str:
 
 def _campaigns(db: Database, other: sqlite3.Connection) -> bool:
     """Returns whether the other store knew of any campaign, or more of one, that this did not."""
-    handed = dict(other.execute("SELECT id, next_index FROM campaigns"))
     rows = [
         (
-            *(c.id, build_of(c.environment), c.seed, whole(handed[c.id])),
+            *(c.id, build_of(c.environment), c.seed, c.next_index),
             *(c.started, c.updated, c.ended, c.arguments, records.dump(c.environment)),
         )
         for c in progress.campaigns(other)
@@ -75,7 +74,7 @@ def _counts(db: Database, other: sqlite3.Connection) -> None:
     for name in progress.tallies(other, Topic.GRAPHS):
         target, _, verdict = name.partition("|")
         records.target(target)
-        records.member(Verdict, verdict)
+        records.build(Verdict, verdict)
     db.conn.executemany(
         "INSERT INTO tallies VALUES (?, ?, ?, ?) ON CONFLICT (topic, name, campaign)"
         " DO UPDATE SET amount = max(amount, excluded.amount)",

@@ -1,18 +1,21 @@
 """Read what campaigns have done: counts, coverage, the timeline and the workers."""
 
-from __future__ import annotations
-
+import json
+import shlex
 import sqlite3
 import time
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import product
+from typing import Annotated
 
 from dtfuzz.results.finding import Environment
 from dtfuzz.results.verdict import Verdict
 from dtfuzz.store import backlog, records
 from dtfuzz.store.findings import Status
+from dtfuzz.store.records import Count, Time
 
 SIGNALS = ("code", "kernel", "cells")
 DROPPED = "dropped: "  # how the name of a counter of hits given up starts; the reason follows
@@ -35,20 +38,31 @@ class Topic(StrEnum):
 class WorkerHealth:
     name: str
     state: str
-    graphs: int
-    restarts: int
-    memory: int  # bytes
+    graphs: Count
+    restarts: Count
+    memory: Count  # bytes
 
 
 @dataclass(frozen=True)
 class Campaign:
     id: str
+    build: str
     seed: str
-    started: float
-    updated: float
-    ended: float | None
+    next_index: Count
+    started: Time
+    updated: Time
+    ended: Time | None
     arguments: str  # JSON, only ever shown
-    environment: Environment
+    environment: Annotated[Environment, lambda stored: records.load(Environment, stored)]
+
+    @property
+    def command(self) -> str:
+        """As it would be typed."""
+        with suppress(LookupError, RecursionError, TypeError, ValueError):
+            match json.loads(self.arguments)["argv"]:
+                case list(words):
+                    return shlex.join(["dtfuzz", *words])
+        return self.arguments
 
     @property
     def running(self) -> bool:
@@ -75,12 +89,12 @@ class Sample:
     """The whole store's graphs and findings, and one environment's coverage, at one time."""
 
     campaign: str
-    at: float
-    graphs: int
-    findings: int
-    code: int
-    kernel: int
-    cells: int
+    at: Time
+    graphs: Count
+    findings: Count
+    code: Count
+    kernel: Count
+    cells: Count
 
 
 @dataclass(frozen=True)
@@ -91,10 +105,20 @@ class Cell:
     broke: int  # findings with a variant that holds both
 
 
-def tallies(db: sqlite3.Connection, topic: Topic) -> dict[str, float]:
-    """Summed over all campaigns, largest first."""
-    query = "SELECT name, total(amount) FROM tallies WHERE topic = ? GROUP BY 1 ORDER BY 2 DESC, 1"
-    return {records.text(name): records.amount(n) for name, n in db.execute(query, [topic])}
+def tallies(db: sqlite3.Connection, topic: Topic, of: str | None = None) -> dict[str, float]:
+    """Largest first. Summed over all campaigns, or those `of` this campaign id or build id."""
+    rows = db.execute(
+        "SELECT name, total(amount) FROM tallies WHERE topic = :topic AND (:of IS NULL"
+        " OR campaign IN (SELECT id FROM campaigns WHERE :of IN (id, build)))"
+        " GROUP BY 1 ORDER BY 2 DESC, 1",
+        {"topic": topic, "of": of},
+    )
+    return {records.text(name): records.amount(n) for name, n in rows}
+
+
+def dropped(db: sqlite3.Connection, campaign: str | None = None) -> int:
+    counters = tallies(db, Topic.COUNTER, campaign)
+    return int(sum(n for name, n in counters.items() if name.startswith(DROPPED)))
 
 
 def totals(db: sqlite3.Connection) -> Totals:
@@ -102,11 +126,11 @@ def totals(db: sqlite3.Connection) -> Totals:
     for name, graphs in tallies(db, Topic.GRAPHS).items():
         target, _, verdict = name.partition("|")
         by_verdict = verdicts.setdefault(records.target(target), {})
-        by_verdict[records.member(Verdict, verdict)] = int(graphs)
+        by_verdict[records.build(Verdict, verdict)] = int(graphs)
     by_status = db.execute("SELECT status, count(*) FROM findings GROUP BY 1")
-    statuses = {records.member(Status, status): count for status, count in by_status}
+    statuses = {records.build(Status, status): count for status, count in by_status}
     features = dict(db.execute("SELECT signal, count(DISTINCT name) FROM features GROUP BY 1"))
-    sums, counters = tallies(db, Topic.TOTALS), tallies(db, Topic.COUNTER)
+    sums = tallies(db, Topic.TOTALS)
     return Totals(
         graphs=sum(sum(by_verdict.values()) for by_verdict in verdicts.values()),
         input_sets=int(sums.get("input_sets", 0)),
@@ -116,7 +140,7 @@ def totals(db: sqlite3.Connection) -> Totals:
         coverage={signal: features.get(signal, 0) for signal in SIGNALS},
         corpus=db.execute("SELECT count(*) FROM corpus").fetchone()[0],
         backlog=backlog.size(db),
-        dropped=int(sum(n for name, n in counters.items() if name.startswith(DROPPED))),
+        dropped=dropped(db),
         statuses=statuses,
         verdicts=verdicts,
     )
@@ -124,35 +148,17 @@ def totals(db: sqlite3.Connection) -> Totals:
 
 def campaigns(db: sqlite3.Connection) -> list[Campaign]:
     """Oldest first."""
-    rows = db.execute(
-        "SELECT id, seed, started, updated, ended, arguments, environment FROM campaigns"
-        " ORDER BY started"
-    )
-    return [
-        Campaign(
-            records.text(campaign),
-            records.text(seed),
-            records.timestamp(started),
-            records.timestamp(updated),
-            None if ended is None else records.timestamp(ended),
-            records.text(arguments),
-            records.load(Environment, environment),
-        )
-        for campaign, seed, started, updated, ended, arguments, environment in rows
-    ]
+    return records.rows(Campaign, db.execute("SELECT * FROM campaigns ORDER BY started"))
 
 
 def timeline(db: sqlite3.Connection) -> list[Sample]:
-    query = "SELECT campaign, at, graphs, findings, code, kernel, cells FROM timeline ORDER BY at"
-    return [
-        Sample(records.text(campaign), records.timestamp(at), *map(records.whole, counts))
-        for campaign, at, *counts in db.execute(query)
-    ]
+    return records.rows(Sample, db.execute("SELECT * FROM timeline ORDER BY at"))
 
 
-def op_by_dtype(db: sqlite3.Connection) -> list[Cell]:
+def op_by_dtype(db: sqlite3.Connection, build: str | None = None) -> list[Cell]:
+    """What one build, or every build, has tried. Findings belong to the whole store."""
     tried = {}
-    for name, graphs in tallies(db, Topic.TRIED).items():
+    for name, graphs in tallies(db, Topic.TRIED, build).items():
         op, _, dtype = name.partition("|")
         tried[op, dtype] = int(graphs)
     rows = db.execute(
@@ -171,8 +177,4 @@ def op_by_dtype(db: sqlite3.Connection) -> list[Cell]:
 
 def workers(db: sqlite3.Connection) -> list[WorkerHealth]:
     """As of the latest campaign's last heartbeat."""
-    rows = db.execute("SELECT name, state, graphs, restarts, memory FROM workers ORDER BY rowid")
-    return [
-        WorkerHealth(records.text(name), records.text(state), *map(records.whole, counts))
-        for name, state, *counts in rows
-    ]
+    return records.rows(WorkerHealth, db.execute("SELECT * FROM workers ORDER BY rowid"))

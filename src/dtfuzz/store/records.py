@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import fields, is_dataclass
-from enum import StrEnum
-from functools import cache, lru_cache
-from types import UnionType
-from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Annotated, TypeVar, get_origin
 
 from dtfuzz.errors import UserError
 from dtfuzz.program import codec
@@ -16,7 +16,6 @@ from dtfuzz.program.graph import Program
 from dtfuzz.results.target import TargetName
 
 T = TypeVar("T")
-E = TypeVar("E", bound=StrEnum)
 ID_DIGITS = 10  # two of 10,000 findings share an id in one store out of 20,000
 _ID = re.compile(f"[0-9a-f]{{{ID_DIGITS}}}")
 _LAST_TIMESTAMP = 2.0**37  # the year 6325, which datetime still takes
@@ -27,15 +26,37 @@ class Damaged(UserError):
     """A stored value that dtfuzz would never have written."""
 
 
-def dump(item: object) -> str:
-    return json.dumps(item, default=_plain, separators=(",", ":"))
+def dump(item: object, without: Sequence[str] = ()) -> str:
+    """`without` names fields of a dataclass to leave out."""
+    data = _CONVERTER.unstructure(item)
+    for name in without:
+        del data[name]
+    return json.dumps(data, separators=(",", ":"))
 
 
 def load(kind: type[T], stored: object) -> T:
     """The inverse of `dump`. The result has the types that its annotations promise."""
+    with _checked(kind):
+        return _CONVERTER.structure(json.loads(text(stored)), kind)
+
+
+def build(kind: type[T], data: object) -> T:
+    with _checked(kind):
+        return _CONVERTER.structure(data, kind)
+
+
+def rows(kind: type[T], cursor: sqlite3.Cursor) -> list[T]:
+    """A dataclass for each row, whose columns are named as its fields."""
+    names = [column[0] for column in cursor.description]
+    with _checked(kind):
+        return [_CONVERTER.structure(dict(zip(names, row, strict=True)), kind) for row in cursor]
+
+
+@contextmanager
+def _checked(kind: type) -> Iterator[None]:
     try:
-        return cast(T, _build(kind, json.loads(text(stored))))
-    except (RecursionError, TypeError, ValueError) as error:
+        yield
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise Damaged(f"a {kind.__name__} cannot be read ({error!s:.100})") from error
 
 
@@ -55,10 +76,6 @@ def text(stored: object) -> str:
     if not isinstance(stored, str):
         raise Damaged(f"{stored!r:.40} is not text")
     return stored
-
-
-def optional_text(stored: object) -> str | None:
-    return None if stored is None else text(stored)
 
 
 def amount(stored: object) -> float:
@@ -92,47 +109,23 @@ def target(stored: object) -> str:
         raise Damaged(f"{stored!r:.40} is not a target") from error
 
 
-def member(kind: type[E], stored: object) -> E:
-    try:
-        return kind(text(stored))
-    except ValueError as error:
-        raise Damaged(f"{stored!r:.40} is not a {kind.__name__.lower()}") from error
+# A field of one of these types is read through the function that the type names. cattrs sees that
+# only in a module without `from __future__ import annotations`.
+Count = Annotated[int, whole]
+Time = Annotated[float, timestamp]
+Flag = Annotated[bool, bool]
+FindingId = Annotated[str, finding_id]
+StoredTarget = Annotated[str, target]
+Words = Annotated[tuple[str, ...], lambda stored: tuple(text(stored).split())]
 
-
-def _plain(item: object) -> object:
-    if isinstance(item, Program):
-        return codec.dumps(item)
-    if isinstance(item, frozenset):
-        return sorted(item)
-    if is_dataclass(item):
-        return {field.name: getattr(item, field.name) for field in fields(item)}
-    raise TypeError(f"{item!r:.40} cannot be stored")
-
-
-@cache
-def _annotations(kind: type) -> dict[str, Any]:
-    return get_type_hints(kind)
-
-
-def _build(kind: Any, data: object) -> object:
-    origin, parts = get_origin(kind), get_args(kind)
-    if origin in (Union, UnionType):
-        if type(data) in parts:
-            return _build(type(data), data)
-        return _build(parts[0], data)
-    if origin in (tuple, frozenset) and isinstance(data, list):
-        uniform = origin is frozenset or parts[-1] is Ellipsis
-        pairs = zip([parts[0]] * len(data) if uniform else parts, data, strict=True)
-        return origin(_build(part, element) for part, element in pairs)
-    if kind is Program:
-        return program(data)
-    if isinstance(kind, type) and is_dataclass(kind) and isinstance(data, dict):
-        known = _annotations(kind)
-        return kind(**{name: _build(known[name], data[name]) for name in known if name in data})
-    if isinstance(kind, type) and issubclass(kind, StrEnum):
-        return member(kind, data)
-    if type(data) is int and kind in (int, float):
-        return kind(codec.decode_number(data))
-    if type(data) is kind:
-        return data
-    raise TypeError(f"{data!r:.40} has the wrong type")
+_CONVERTER = codec.converter()
+_CONVERTER.register_structure_hook_factory(
+    lambda kind: hasattr(kind, "__metadata__"),
+    lambda kind: lambda stored, _: kind.__metadata__[0](stored),
+)
+_CONVERTER.register_structure_hook(Program, lambda stored, _: program(stored))
+_CONVERTER.register_unstructure_hook(Program, codec.dumps)
+# Sorted, since a trigger's JSON is its key.
+_CONVERTER.register_unstructure_hook_func(
+    lambda kind: frozenset in (kind, get_origin(kind)), sorted
+)

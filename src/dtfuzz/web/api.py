@@ -2,34 +2,26 @@
 
 from __future__ import annotations
 
-import json
-from dataclasses import asdict
-
 from flask import Blueprint, Response
 
-from dtfuzz.report import detail
+from dtfuzz.report import detail, text
 from dtfuzz.store import progress
 from dtfuzz.web import metrics
 from dtfuzz.web.listing import read_page
 from dtfuzz.web.snapshot import read_finding, read_state, snapshot
 
 PREFIXES = ("/api/", "/healthz", "/metrics")
-_NOT_FINITE = {"NaN": "nan", "Infinity": "inf", "-Infinity": "-inf"}  # as `--json` spells them
 
 blueprint = Blueprint("api", __name__)
 
 
 def document(content: object) -> Response:
-    strict = json.loads(json.dumps(content), parse_constant=_NOT_FINITE.get)
-    return Response(json.dumps(strict), mimetype="application/json")
+    return Response(text.strict_json(content), mimetype="application/json")
 
 
 @blueprint.get("/api/status")
 def status() -> Response:
-    state = read_state()
-    more = {"campaigns": len(state.campaigns), "running": state.running}
-    fields = asdict(state)
-    return document(fields.pop("totals") | fields | more)
+    return document(read_state().document())
 
 
 @blueprint.get("/api/findings")
@@ -50,14 +42,14 @@ def finding(prefix: str) -> Response:
 def timeline() -> Response:
     with snapshot() as db:
         samples = progress.timeline(db)
-    return document([vars(sample) for sample in samples])
+    return document(samples)
 
 
 @blueprint.get("/api/heatmap")
 def heatmap() -> Response:
     with snapshot() as db:
         cells = progress.op_by_dtype(db)
-    return document([vars(cell) for cell in cells])
+    return document(cells)
 
 
 @blueprint.get("/healthz")

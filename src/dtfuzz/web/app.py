@@ -22,7 +22,7 @@ _HEADERS = {
     # A second defence behind escaping: nothing inline runs, and nothing loads from elsewhere.
     "Content-Security-Policy": (
         "default-src 'none'; img-src 'self'; style-src 'self'; script-src 'self'; "
-        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
@@ -34,7 +34,9 @@ def create_app(store: Path, host_names: Iterable[str] = ()) -> Flask:
     app = Flask(__name__)
     app.config[STORE] = store
     app.jinja_options = {"undefined": StrictUndefined, "trim_blocks": True, "finalize": _visible}
-    app.jinja_env.filters.update(moment=text.moment, number="{:,.0f}".format)
+    app.jinja_env.filters.update(
+        moment=text.moment, length_of_time=text.length_of_time, number="{:,.0f}".format
+    )
     app.jinja_env.globals.update(store_name=store.name, counted=text.counted)
     app.register_blueprint(pages.blueprint)
     app.register_blueprint(api.blueprint)
@@ -78,7 +80,7 @@ def _explain(error: HTTPException) -> Response:
     if request.path.startswith(api.PREFIXES):
         response = api.document({"error": error.description})
     else:
-        response = make_response(render_template("error.html", error=error))
+        response = make_response(render_template("error.html", error=error, status_code=error.code))
     response.status_code = error.code or ServiceUnavailable.code
     response.headers.extend(pair for pair in error.get_headers() if pair[0] == "Allow")
     return response

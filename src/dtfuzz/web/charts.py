@@ -11,18 +11,20 @@ from pygal.style import Style
 from dtfuzz.store.growth import Curve
 
 MAX_POINTS = 300  # about one for every two pixels
-_SIZE = {"width": 620, "height": 230}
-_TICKS = 5
-_MINUTE, _DAY = 60, 86400
-_GREY = "#7d8590"  # legible on a light page and on a dark one
+_WIDE, _NARROW = (620, 230, 4), (320, 200, 2)  # width, height, and dates on the axis
+_LEVELS = 5
+_SHORTEST_SPAN = 300  # seconds, so that no two dates on the axis read alike
+_GREY = "#515b66"
+# No one grey has enough contrast on both pages. These two are the style sheet's `--faint`.
+_DARK = "inline:@media (prefers-color-scheme: dark) { text { fill: #a2a9b2 !important; } }"
 _STYLE = Style(
     background="transparent",
     plot_background="transparent",
     foreground=_GREY,
     foreground_strong=_GREY,
     foreground_subtle=_GREY,
-    guide_stroke_color=f"{_GREY}44",
-    major_guide_stroke_color=f"{_GREY}44",
+    guide_stroke_color="#7d859044",
+    major_guide_stroke_color="#7d859044",
     guide_stroke_dasharray="none",
     major_guide_stroke_dasharray="none",
     colors=("#2f81f7", "#d9822b", "#2da44e"),
@@ -36,13 +38,15 @@ _STYLE = Style(
 )
 
 
-def draw(curves: Mapping[str, Curve], steps: bool = False) -> bytes:
+def draw(curves: Mapping[str, Curve], steps: bool = False, narrow: bool = False) -> bytes:
+    width, height, ticks = _NARROW if narrow else _WIDE
     points = [point for curve in curves.values() for point in curve]
     start = min((at for at, _ in points), default=0)
-    span = max(max((at for at, _ in points), default=0) - start, _TICKS * _MINUTE)
+    span = max(max((at for at, _ in points), default=0) - start, _SHORTEST_SPAN)
     top = max((count for _, count in points), default=0)
     chart = pygal.XY(
         style=_STYLE,
+        css=[*pygal.Config.css.value, _DARK],
         js=[],  # the default is a script from the web
         show_dots=False,
         show_legend=len(curves) > 1,
@@ -54,16 +58,17 @@ def draw(curves: Mapping[str, Curve], steps: bool = False) -> bytes:
         xrange=(0, span),
         range=(0, max(top, 1)),
         order_min=0,
-        max_scale=_TICKS,
+        max_scale=_LEVELS,
         value_formatter="{:,.0f}".format,
         no_data_text="Nothing yet",
-        **_SIZE,
+        width=width,
+        height=height,
     )
-    form = "%H:%M" if span < _DAY else "%b %d %H:%M"
-    chart.x_labels = [
-        {"value": at, "label": datetime.fromtimestamp(start + at, UTC).strftime(form)}
-        for at in (span * n / (_TICKS - 1) for n in range(_TICKS))
-    ]
+    if points:  # pygal cannot place labels on a chart without data
+        chart.x_labels = [
+            {"value": at, "label": datetime.fromtimestamp(start + at, UTC).strftime("%b %d %H:%M")}
+            for at in (span * n / (ticks - 1) for n in range(ticks))
+        ]
     for name, curve in curves.items():
         thinned = curve[:: len(curve) // MAX_POINTS + 1] + curve[-1:]
         chart.add(name, [(at - start, n) for at, n in (_stairs(thinned) if steps else thinned)])

@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from dtfuzz.store.findings import Status
-from dtfuzz.web.snapshot import State
+from dtfuzz.store.state import State
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

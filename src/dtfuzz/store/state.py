@@ -1,0 +1,95 @@
+"""A store at a glance, as `status`, the dashboard and the metrics all show it."""
+
+from __future__ import annotations
+
+import sqlite3
+from dataclasses import dataclass
+
+from dtfuzz.store import findings, progress
+from dtfuzz.store.findings import Filter, Summary
+from dtfuzz.store.progress import SIGNALS, Campaign, Topic, Totals, WorkerHealth
+
+_CPU = "cpu."
+
+
+@dataclass(frozen=True)
+class Build:
+    """One torch, with what was applied to it. Its lines and kernels are no other build's."""
+
+    id: str
+    name: str
+    coverage: dict[str, int]  # by signal
+
+
+@dataclass(frozen=True)
+class State:
+    totals: Totals
+    campaigns: list[Campaign]  # oldest first
+    builds: list[Build]  # the latest used first
+    workers: list[WorkerHealth]  # empty unless a campaign is running
+    unjudged: dict[str, float]
+    counters: dict[str, float]
+
+    @property
+    def running(self) -> bool:
+        return any(campaign.running for campaign in self.campaigns)
+
+    @property
+    def cpu_seconds(self) -> dict[str, float]:
+        """By phase."""
+        return {n.removeprefix(_CPU): s for n, s in self.counters.items() if n.startswith(_CPU)}
+
+    @property
+    def hit_counts(self) -> dict[str, float]:
+        """How many were attributed, audited or dropped."""
+        return {name: n for name, n in self.counters.items() if not name.startswith(_CPU)}
+
+    def document(self) -> dict[str, object]:
+        fields = vars(self) | {"campaigns": len(self.campaigns), "running": self.running}
+        return vars(fields.pop("totals")) | fields
+
+
+@dataclass(frozen=True)
+class LatestRun:
+    campaign: Campaign
+    graphs: int
+    dropped: int
+    new: list[Summary]  # the unresolved findings first seen or reopened since it started
+    known: list[Summary]  # likewise, but reported upstream
+
+
+def read(db: sqlite3.Connection) -> State:
+    campaigns = progress.campaigns(db)
+    return State(
+        progress.totals(db),
+        campaigns,
+        builds(db, campaigns),
+        progress.workers(db) if any(campaign.running for campaign in campaigns) else [],
+        progress.tallies(db, Topic.UNJUDGED),
+        progress.tallies(db, Topic.COUNTER),
+    )
+
+
+def builds(db: sqlite3.Connection, campaigns: list[Campaign]) -> list[Build]:
+    rows = db.execute("SELECT build, signal, count(*) FROM features GROUP BY 1, 2")
+    counts = {(build, signal): count for build, signal, count in rows}
+    found = []
+    for build, e in {c.build: c.environment for c in reversed(campaigns)}.items():
+        commit = f" ({e.torch_commit:.7})" if e.torch_commit else ""
+        settings = (f"{key}={value}" for key, value in e.settings)
+        name = ", ".join(
+            filter(None, [f"torch {e.torch_version}{commit}", e.cpu, e.setup, *settings])
+        )
+        found.append(Build(build, name, {s: counts.get((build, s), 0) for s in SIGNALS}))
+    return found
+
+
+def latest_run(db: sqlite3.Connection, campaign: Campaign) -> LatestRun:
+    found = findings.list_findings(db, Filter(since=campaign.started))
+    return LatestRun(
+        campaign,
+        int(sum(progress.tallies(db, Topic.GRAPHS, campaign.id).values())),
+        progress.dropped(db, campaign.id),
+        [summary for summary in found if not summary.upstream],
+        [summary for summary in found if summary.upstream],
+    )
