@@ -9,9 +9,9 @@ from dtfuzz.generate.guide import Guide
 from dtfuzz.inputs import values
 from dtfuzz.ops import FAMILIES
 from dtfuzz.oracle.envelope import Sampler
+from dtfuzz.oracle.record import record
 from dtfuzz.oracle.rules import Rules
 from dtfuzz.oracle.runs import run_sets
-from dtfuzz.oracle.tape import record
 from dtfuzz.program.scope import make_scope
 from dtfuzz.program.source import expression
 from tests.generated import subject_of

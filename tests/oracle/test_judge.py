@@ -1,49 +1,21 @@
 """The oracle against stand-ins for a compiler, each wrong or right in one known way."""
 
-from itertools import accumulate
-
 import pytest
 import torch
 import torch.nn.functional as F
 
 from dtfuzz.capture.observe import Subject
 from dtfuzz.oracle.runs import rule, run_sets
-from dtfuzz.oracle.tape import Tape
 from dtfuzz.results.verdict import Part
 from dtfuzz.targets.dynamo import explain
 from tests.oracle.correct_compiler import judge_graph
+from tests.oracle.judging import BF16, FP32, INF, NAN, in_fp32, judged, normal, on_accelerator
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-BF16 = torch.linspace(-3, 3, 97).bfloat16()
-FP32 = torch.linspace(0.1, 9, 97)
-NAN, INF = torch.nan, torch.inf
-
-
-def judged(fn, compiled, *args, emulates_casts=False):
-    def fresh(n):
-        return tuple(a.detach().clone().requires_grad_(a.requires_grad) for a in args)
-
-    subject = Subject(fn, fresh)
-    runs = run_sets(fn, subject, [0]), run_sets(compiled, subject, [0])
-    return rule(subject, *runs, explain, emulates_casts=emulates_casts).overall
-
-
-def in_fp32(fn):
-    def widened(*args):
-        result = fn(*(a.float() for a in args))
-        return result.bfloat16() if result.is_floating_point() else result
-
-    return widened
 
 
 def cancelling(x):
     return (x * x + x) - x * x
-
-
-def mixed_layer_norm(x):
-    """As a looped reduction does it: statistics of the fp32 values, applied to the stored ones."""
-    wide = x.float() % 1
-    return (wide.bfloat16().float() - wide.mean()) * (wide.var(correction=0) + 1e-5).rsqrt()
 
 
 def floored(x):
@@ -54,119 +26,6 @@ def floored(x):
     ("fn", "compiled", "args", "verdict"),
     [
         (torch.sin, torch.sin, [BF16], "match"),
-        (
-            lambda x: (-2.0) ** torch.special.modified_bessel_i0(x),
-            lambda x: torch.full_like(x, -2),
-            [torch.linspace(1e-5, 3e-4, 64)],
-            "rounding",
-        ),
-        (
-            torch.special.xlog1py,
-            lambda x, y: x * 0,  # its log1p has flushed the subnormal
-            [torch.tensor([2e9]), torch.tensor([1e-44])],
-            "rounding",
-        ),
-        (
-            lambda x: x[:1].scatter_add(0, torch.zeros(3, dtype=torch.int64), x),
-            lambda x: torch.tensor([INF]).half(),  # it adds them one by one, in fp16
-            [torch.tensor([30000, 30000, -65504]).half()],
-            "rounding",
-        ),
-        (
-            lambda x: x.cumprod(0),
-            lambda x: torch.stack([x[0], x[0] * x[1], x[0] * (x[1] * x[2])]),
-            [torch.tensor([1e-3, 300, 300]).half()],
-            "rounding",
-        ),
-        (
-            lambda x, y: torch.addcdiv(x, x, y, value=INF),
-            lambda x, y: x + x / y * INF,  # its gradient does not square y
-            [torch.tensor([350.0]), torch.tensor([4e23], requires_grad=True)],
-            "rounding",
-        ),
-        (
-            lambda x, w: (F.group_norm(x.exp(), 1, w, w * 0 + 1).double() / 0.16612).floor(),
-            lambda x, w: torch.tensor(
-                [[[-38.0], [33]]]
-            ).double(),  # its mean is of unrounded values
-            [
-                torch.tensor([[[0.84375], [1.5547]]]).bfloat16(),
-                torch.tensor([7.125, 4.6]).bfloat16(),
-            ],
-            "rounding",
-        ),
-        (
-            lambda x: F.celu(x, 32767),
-            torch.zeros_like,  # its expm1 has flushed the subnormal quotient
-            [torch.tensor([-2.2e-34])],
-            "rounding",
-        ),
-        (
-            lambda x: F.hardswish(x) * NAN,
-            lambda x: x * (x > -3) * NAN,
-            [torch.tensor([-5.0], requires_grad=True)],
-            "rounding",
-        ),
-        (
-            lambda x: (1 / x.clamp_max(0.0)).sum(),
-            lambda x: torch.tensor(INF),  # its zeros all have one sign
-            [torch.tensor([1.0, -0.0] * 20)],
-            "rounding",
-        ),
-        (
-            lambda x: F.soft_margin_loss(x, -torch.ones(1)),
-            lambda x: F.softplus(x).mean(),  # its gradient is the limit, 1, and eager's is NaN
-            [torch.tensor([INF], requires_grad=True)],
-            "rounding",
-        ),
-        (
-            F.hardtanh,
-            lambda x: x * 1,  # it passes the gradient on, as eager's scalar loop does
-            [torch.full((32,), NAN, requires_grad=True)],
-            "rounding",
-        ),
-        (
-            lambda x: x.log1p().bool(),
-            lambda x: x.bool(),
-            [torch.full((32,), 5e-324, dtype=torch.float64)],
-            "rounding",
-        ),
-        (
-            lambda x: F.interpolate(x, 2, mode="bilinear"),
-            lambda x: x.lerp(x, 0.25).expand(1, 1, 2, 2),
-            [torch.full((1, 1, 1, 1), INF)],
-            "rounding",
-        ),
-        (
-            F.hardsigmoid,
-            lambda x: (x + 3) / 6,  # eager's gradient is 1/6 in fp32
-            [torch.tensor([1.0], dtype=torch.float64, requires_grad=True)],
-            "rounding",
-        ),
-        (
-            lambda x: (x * 0.0142, x * 1, x * -1),
-            lambda x: (x * -1, x * 1, x * 0.0142)[::-1],  # the gradients add up the other way
-            [torch.ones(4, dtype=torch.bfloat16, requires_grad=True)],
-            "rounding",
-        ),
-        (
-            lambda x, w: F.conv1d(x, w, padding=1),
-            lambda x, w: torch.full((1, 2), INF),  # it skips the padding, where 0 * inf is NaN
-            [torch.ones(1, 1), torch.full((1, 1, 2), INF)],
-            "rounding",
-        ),
-        (
-            lambda x: x.sinc().argsort(stable=True).cummax(0).values,
-            lambda x: x.double().sinc().argsort(stable=True).cummax(0).values,
-            [torch.arange(1.0, 15)],  # every sinc is a zero, up to its last bits
-            "rounding",
-        ),
-        (
-            lambda x: torch.special.modified_bessel_i0(x) == 1,
-            lambda x: torch.special.modified_bessel_i0(x.double()).float() == 1,
-            [torch.linspace(1e-5, 3e-4, 64)],
-            "rounding",
-        ),
         (cancelling, in_fp32(cancelling), [BF16], "rounding"),
         (floored, in_fp32(floored), [BF16], "rounding"),
         (
@@ -182,83 +41,8 @@ def floored(x):
             "undefined",
         ),
         (torch.argmax, lambda x: torch.tensor(2), [torch.tensor([5.0, 1, 5])], "undefined"),
-        (torch.ldexp, lambda x, n: x * 2 ** n.double(), [FP32.double(), FP32], "rounding"),
-        (
-            torch.addcdiv,
-            lambda a, b, c: a + b / c * 4,
-            [FP32.double() * 1e-322] * 2 + [FP32.double()],
-            "rounding",
-        ),
-        (
-            lambda a, b, c: torch.addcmul(a, b, c, value=2**32),
-            lambda a, b, c: a + b * c * 2**32,  # b * c underflows
-            [torch.zeros(2), torch.full((2,), 5e-20), torch.full((2,), 7e-28)],
-            "rounding",
-        ),
-        (
-            lambda x: F.elu(x, INF),
-            lambda x: torch.where(x > 0, x, x.expm1() * INF),
-            [torch.zeros(32)],
-            "rounding",
-        ),
-        (
-            lambda x: (F.glu(x, 0).float() - 1).square(),
-            lambda x: (x[0].float() * x[1].sigmoid() - 1).square()[None],  # it stores the sigmoid
-            [torch.tensor([-1.75, 0.80859375]).bfloat16()],
-            "rounding",
-        ),
-        (
-            F.soft_margin_loss,
-            lambda x, y: F.softplus(-x * y).mean(),
-            [torch.tensor([-1632.0, 1], requires_grad=True), torch.ones(2)],
-            "rounding",
-        ),
-        (
-            lambda x: torch.linalg.vector_norm(x, 3),
-            lambda x: torch.tensor(1.8e-13),  # its root has taken the subnormal sum for 2**-127
-            [torch.full((32,), 1.5e-15)],
-            "rounding",
-        ),
-        (
-            lambda x: torch.dist(x, -x, 3),
-            lambda x: torch.dist(x.double(), -x.double(), 3).float(),  # its cubes do not overflow
-            [torch.full((32,), 1e13)],
-            "rounding",
-        ),
-        (
-            lambda x: F.layer_norm((x % 1).float(), (5,)),
-            mixed_layer_norm,
-            [torch.tensor([39, -4e-4, 9e-5, -1.1e-4, 2.5e-4]).bfloat16()],
-            "rounding",
-        ),
-        (
-            torch.ldexp,  # eager takes the power in bf16
-            lambda x, n: x * 2 ** n.float(),
-            [torch.ones(32), torch.tensor(-2.59375).bfloat16()],
-            "rounding",
-        ),
-        (
-            lambda x: x.cumprod(0),
-            lambda x: torch.stack(list(accumulate(x, torch.mul))),  # each partial is in fp16
-            [torch.full((33,), 1.0752).half()],
-            "rounding",
-        ),
-        (
-            lambda x: F.glu(x, 0),
-            lambda x: x[:1] * x[1:].sigmoid(),  # it stores the sigmoid, which underflows
-            [torch.tensor([-INF, -43]).half()],
-            "rounding",
-        ),
-        (
-            lambda x, y: F.smooth_l1_loss(x, y, beta=1e39, reduction="none"),
-            lambda x, y: (x - y).square() * (0.5 / 1e39),
-            [torch.tensor([0.75, 1e6]), torch.ones(2)],
-            "rounding",
-        ),
         (torch.relu, torch.abs, [torch.tensor([-0.0, 1])], "undefined"),
         (torch.signbit, lambda x: ~x.signbit(), [torch.tensor([NAN])], "undefined"),
-        (lambda x: torch.special.airy_ai(x), torch.sin, [FP32], "unjudged"),
-        (lambda x: x * (x + 1).tolist()[3], torch.sin, [FP32], "unjudged"),
     ],
 )
 def test_what_is_not_a_bug(fn, compiled, args, verdict):
@@ -299,6 +83,37 @@ def test_what_is_not_a_bug(fn, compiled, args, verdict):
             [BF16],
             "value",
         ),
+        (torch.std, lambda x: x.sum() * NAN, [torch.tensor([2e25, -3e25, 7e25])], "special-value"),
+        (torch.std, lambda x: x.sum() * 0, [torch.tensor([2e25, -3e25, 7e25])], "value"),
+        (torch.std, lambda x: x.sum() * 0, [torch.tensor([2e-25, -3e-25, 7e-25])], "accuracy"),
+        (
+            lambda x, w: torch.addmm(x, w, w, beta=0),
+            lambda x, w: x * 0 + w @ w,
+            [torch.full((4, 4), NAN), normal(4, 4)],
+            "special-value",
+        ),
+        (
+            lambda g, x: torch.ops.aten.threshold_backward(g, x, 0),
+            lambda g, x: g * (x > 0),
+            [torch.tensor([INF, 1]), torch.tensor([-1.0, 1])],
+            "special-value",
+        ),
+        (
+            lambda x: torch.where(x > 0, x, torch.empty_like(x))[:2],
+            torch.neg,
+            [FP32[:2]],
+            "value",
+        ),
+        (
+            lambda x: (x * 1.5).sum() - 1,  # within its error of zero, yet no draw gives NaN
+            lambda x: x.sum() * NAN,
+            [torch.tensor([2.0**20, 1, -(2.0**20)])],
+            "special-value",
+        ),
+        (torch.sum, lambda x: x.sum() * 0, [normal(20011)], "value"),
+        (torch.sum, lambda x: x.sum() * 1.02, [normal(20011)], "value"),
+        (torch.special.log_ndtr, torch.zeros_like, [torch.tensor([6.0, 9])], "accuracy"),
+        (torch.special.i1, torch.zeros_like, [torch.tensor([1e-7])], "accuracy"),
         (F.silu, lambda x: x * NAN, [torch.tensor([INF])], "special-value"),
         (F.mse_loss, lambda x, y: x.mean(), [FP32, FP32 > 4], "value"),
         (
@@ -324,27 +139,6 @@ def test_what_is_a_bug(fn, compiled, args, kind):
     assert (judgement.kind, judgement.blame) == (kind, "compiled")
 
 
-@pytest.mark.parametrize(
-    ("fn", "flushing", "args"),
-    [
-        (
-            lambda x, y: torch.atan2(x.nextafter(y), y),
-            lambda x, y: torch.atan2(y, y),
-            (0.0, torch.finfo(torch.float32).tiny),
-        ),
-        (torch.ldexp, lambda x, n: x * 0, (-INF, -128.0)),
-        (lambda x, y: F.mish(x), lambda x, y: x * 0, (-89.5, 1.0)),
-        (torch.ldexp, lambda x, n: x * 0, (1e30, -128.0)),
-    ],
-)
-def test_only_an_accelerator_may_do_without_subnormals(monkeypatch, fn, flushing, args):
-    tensors = [torch.full((4,), value) for value in args]
-    assert judged(fn, flushing, *tensors).is_bug
-    monkeypatch.setattr(Tape, "on_accelerator", True)
-    assert judged(fn, flushing, *tensors).verdict == "rounding"
-    assert judged(fn, lambda x, y: x * 0, torch.ones(4), torch.full((4,), 2.0)).is_bug
-
-
 @pytest.mark.parametrize(("made", "is_bug"), [(torch.mul, False), (torch.maximum, True)])
 @pytest.mark.parametrize(
     ("cancel", "power"),
@@ -362,7 +156,7 @@ def test_an_accelerator_may_fuse_one_use_of_a_product(monkeypatch, cancel, power
         return (x.double() * y - x * y).float() ** power
 
     assert judged(cancelled, fused, FP32, FP32.flip(0)).is_bug
-    monkeypatch.setattr(Tape, "on_accelerator", True)
+    on_accelerator(monkeypatch)
     assert judged(cancelled, fused, FP32, FP32.flip(0)).is_bug == is_bug
 
 
@@ -370,7 +164,7 @@ def test_an_accelerator_may_fuse_one_use_of_a_product(monkeypatch, cancel, power
     ("fn", "x"), [(lambda x: (t := x * x) // t, FP32), (torch.sigmoid, torch.tensor([INF]))]
 )
 def test_fusing_and_flushing_do_not_turn_one_into_zero(monkeypatch, fn, x):
-    monkeypatch.setattr(Tape, "on_accelerator", True)
+    on_accelerator(monkeypatch)
     assert judged(fn, torch.zeros_like, x).is_bug
 
 
@@ -397,6 +191,24 @@ def test_a_compiler_may_accept_devices_and_dtypes_that_eager_does_not(message):
         raise RuntimeError(message)
 
     assert not judged(refusing, torch.neg, FP32).is_bug
+
+
+def test_two_errors_are_no_match():
+    def broken(x):
+        raise RuntimeError("Unable to handle autograd's threading")
+
+    subject = Subject(broken, lambda n: (FP32,))
+    runs = run_sets(broken, subject, [0])
+    found = rule(subject, runs, runs, explain).overall
+    assert (found.verdict, "autograd's threading" in found.reason) == ("unjudged", True)
+
+
+def test_a_random_incoming_gradient_is_no_random_op():
+    def steeper(x):
+        return x.sin() * 1.001 - (x.sin() * 1.001 - x.sin()).detach()
+
+    found = judged(torch.sin, steeper, FP32.clone().requires_grad_(), random_incoming_grad=True)
+    assert found.evidence.part is Part.GRADIENT
 
 
 def test_evidence_names_the_element_and_its_three_values():
@@ -450,6 +262,69 @@ def test_a_scalar_is_filed_under_the_kernel_that_takes_it(fn):
 
 def test_emulating_casts_takes_the_choice_to_skip_a_rounding_away():
     assert judged(cancelling, in_fp32(cancelling), BF16, emulates_casts=True).verdict == "bug"
+
+
+def test_emulating_casts_holds_in_a_backward_pass_too():
+    def gradient_by(formula):
+        class Function(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.save_for_backward(x)
+                return x.clone()
+
+            @staticmethod
+            def backward(ctx, incoming):
+                return formula(*ctx.saved_tensors) * incoming
+
+        return Function.apply
+
+    def squares(x):
+        return (x * x - x).floor()
+
+    sides = gradient_by(squares), gradient_by(in_fp32(squares)), (BF16 * 9).requires_grad_()
+    assert judged(*sides).verdict == "rounding"
+    assert judged(*sides, emulates_casts=True).evidence.part is Part.GRADIENT
+
+
+def test_16_bit_intermediates_are_the_reason_only_where_there_are_some():
+    def by_parts(x, w):
+        return sum(F.conv1d(x[:, [n]], w[:, [n]]) for n in range(8))
+
+    x, w = normal(2, 8, 20), normal(4, 8, 5)
+    assert judged(F.conv1d, by_parts, x, w).reason.startswith("another order of operations")
+    assert judged(cancelling, in_fp32(cancelling), BF16).reason.startswith("16-bit intermediates")
+
+
+def test_a_blamed_result_that_equals_fp64_is_explained():
+    def remainder(x):
+        return x % 1.7
+
+    x = torch.tensor([1.7]).bfloat16()
+    assert "eager is the contract" in judged(remainder, in_fp32(remainder), x).reason
+    assert "eager is the contract" not in judged(remainder, torch.neg, x).reason
+
+
+def test_no_verdict_where_rounding_could_hide_a_gross_error():
+    def chaotic(x):
+        return (x * x * 300).sin()
+
+    assert judged(chaotic, in_fp32(chaotic), BF16).verdict == "rounding"
+    found = judged(lambda x: (x.exp() * 300).sin(), torch.cos, BF16.abs() + 1)
+    assert found.verdict == "unjudged"
+    assert "would not be seen" in found.reason
+
+
+@pytest.mark.parametrize("x", [FP32, FP32.bfloat16()])
+def test_an_error_of_twice_the_resolution_is_seen(x):
+    def softly(x):
+        return (x.exp() + x).log1p().sum(0, keepdim=True) / x
+
+    def off_by(error):
+        return lambda x: (softly(x.double()) * (1 + error)).to(x.dtype)
+
+    resolution = judged(softly, off_by(0), x).resolution
+    assert judged(softly, off_by(2 * resolution), x).is_bug
+    assert not judged(softly, off_by(resolution / 4), x).is_bug
 
 
 def test_eager_is_blamed_when_it_alone_disagrees_with_fp64():

@@ -1,7 +1,7 @@
 import torch
 
 from dtfuzz.capture.observe import Subject
-from dtfuzz.oracle.tape import record
+from dtfuzz.oracle.record import record
 
 
 def test_divisions_are_named_for_the_kernel_that_does_them():

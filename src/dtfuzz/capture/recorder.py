@@ -24,7 +24,7 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from dtfuzz.capture.loading import current_line
 
@@ -57,9 +57,12 @@ class AtenCall:
 @contextmanager
 def recording(
     listener: Callable[[AtenCall], Any],
-    on_read: Callable[[torch.Tensor], None] = lambda tensor: None,
+    on_read: Callable[[torch.Tensor], torch.Tensor | None] = lambda tensor: None,
 ) -> Iterator[None]:
-    """`on_read` gets each tensor that Python reads with no ATen call, as `tolist` does."""
+    """`on_read` gets each tensor that Python reads with no ATen call, as `tolist` does.
+
+    If it returns a tensor, Python reads that one instead.
+    """
     lines = _UserCalls(on_read)
     # Eager `cond` calls torch.compile, which would mark each frame that it met here as one to skip.
     with torch.compiler.set_stance("force_eager"), lines, _AtenCalls(listener, lines):
@@ -85,7 +88,7 @@ _CONTROL_FLOW: dict[Any, Callable[..., Any]] = {
 class _UserCalls(TorchFunctionMode):
     """Sits above autograd, where the user's own torch calls are still whole."""
 
-    def __init__(self, on_read: Callable[[torch.Tensor], None]) -> None:
+    def __init__(self, on_read: Callable[[torch.Tensor], torch.Tensor | None]) -> None:
         super().__init__()
         self.line: str | None = None
         self.line_of_node: dict[int, str | None] = {}  # by autograd's sequence number
@@ -100,7 +103,9 @@ class _UserCalls(TorchFunctionMode):
             with self:
                 return _CONTROL_FLOW[func](*args, **(kwargs or {}))
         if func in _UNDISPATCHED_READS:
-            self._on_read(args[0])
+            with _disable_current_modes():
+                other = self._on_read(args[0])
+            args = args if other is None else (other, *args[1:])
         result = func(*args, **(kwargs or {}))
         made = range(self._next_node, torch.autograd._get_sequence_nr())
         self.line_of_node.update(dict.fromkeys(made, self.line))

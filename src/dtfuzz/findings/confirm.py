@@ -14,14 +14,17 @@ from dtfuzz.program.graph import Program
 from dtfuzz.results.finding import Case, Replay
 from dtfuzz.results.outcome import Resolution
 from dtfuzz.results.target import INDUCTOR, TargetName
-from dtfuzz.results.verdict import Blame, Judgement, Verdict
+from dtfuzz.results.verdict import EAGER_REFUSES, Blame, Judgement, Kind, Verdict
 
 _HALF = re.compile(r"BFloat16|bfloat16|\b[Hh]alf\b|Float8")
 
 
 def replay_of(case: Case, outcome: Outcome) -> Replay:
     if outcome.result is None or outcome.result.verdict is Verdict.UNJUDGED:
-        return Replay.SKIPPED
+        reason = outcome.result.reason if outcome.result else None
+        both_raise = (reason or "").startswith(EAGER_REFUSES)
+        is_mended = both_raise and case.judgement.kind is Kind.MISSING_ERROR
+        return Replay.PASSES if is_mended else Replay.SKIPPED
     return Replay.FAILS if _failures_like(case, outcome) else Replay.PASSES
 
 

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from dtfuzz.inputs.dtypes import HALVES
+from dtfuzz.oracle.batch import map_stacked
 from dtfuzz.oracle.bounds import BASIC_ULPS, INNER_ULPS
 from dtfuzz.oracle.cases import Effect, Site, SpecialCase
-from dtfuzz.oracle.plan import half_eps
+from dtfuzz.oracle.library import PRODUCTS
+from dtfuzz.oracle.plan import Plan, half_eps
 from dtfuzz.oracle.rules import RARE
 
 FP32_TINY = torch.finfo(torch.float32).tiny
@@ -22,7 +24,6 @@ _EAGER_INNER_SLACK = 4  # on the 16-bit roundings inside a compound kernel, like
 def _relative_error(at: Site, growth: float) -> float:
     """The op's bound, as a share of the size of a result. `growth` is what its many terms add."""
     plan, bound = at.plan, at.plan.bound
-    growth *= bound.accumulates
     limits = torch.finfo(torch.float32) if bound.fp32_constants else plan.limits
     error = (bound.ulps + growth) * limits.eps
     if not at.rules.judging_eager:
@@ -35,14 +36,22 @@ def _relative_error(at: Site, growth: float) -> float:
 
 
 def _own_error(at: Site) -> Tensor:
-    error = at.size * _relative_error(at, at.plan.length / 2)
+    """A chain of n equal terms rounds the same way each time, and so drifts by n / 2 ulps.
+
+    Where terms cancel, their roundings do too, and add up only as the root of n does. Long runs of
+    equal terms that cancel at the end lie between the two.
+    """
+    chain = at.plan.chain
+    scatter = min(chain / 2, max(2 * math.sqrt(chain), chain / 32))
+    error = at.value.abs() * _relative_error(at, chain / 2)
+    error = error + at.terms * _relative_error(at, scatter)
     is_ieee = at.plan.bound.ulps <= BASIC_ULPS and at.plan.dtype is not torch.float64
     return error * (at.value.float() != at.value) if is_ieee else error
 
 
 def _underflow(at: Site) -> Tensor:
     plan, bound = at.plan, at.plan.bound
-    floor: float = plan.limits.tiny ** (1 / (bound.power or 1))
+    floor: float = plan.limits.tiny
     if (
         bound.compound and bound.pointwise
     ):  # its scalars scale the step up, as in `a * expm1(x / a)`
@@ -50,6 +59,42 @@ def _underflow(at: Site) -> Tensor:
         floor *= max([1.0, *sizes, *(1 / size for size in sizes)])
     # In fp64 there is no wider reference to say that a zero has underflowed.
     return ((at.size != 0) | (bound.compound and plan.dtype is torch.float64)).double() * floor
+
+
+def _tiny_powers(at: Site) -> Tensor:
+    """A norm whose powers cannot be held at all is lost, which only eager's own loss excuses."""
+    limits, root = at.plan.limits, 1 / at.plan.bound.power
+    least = 0 if at.plan.may_flush else (limits.tiny * limits.eps) ** root
+    floor: float = limits.tiny**root
+    return (at.size > least).double() * floor
+
+
+def _cut_short(at: Site) -> Tensor:
+    """A move of +1 is what truncation does; rounding to nearest does less."""
+    dropped = 52 - (at.plan.step.precision.operand_bits or 0)
+    cut = (at.value.view(torch.int64) >> dropped << dropped).view(torch.float64)
+    return at.value + (cut - at.value).nan_to_num(0, 0, 0) * at.moves()
+
+
+def _stored_sums(at: Site) -> Tensor:
+    """The roundings of partial sums add up as squares do, and so do the terms in those sums."""
+    squares = map_stacked(at.args, lambda t: t.double().nan_to_num(0, 0, 0).square())
+    scales = {name: at.args[name] ** 2 for name in ("alpha", "beta") if name in at.args}
+    size = at.evaluate(squares | scales)[at.plan.step.outs.index(at.window)].sqrt()
+    # A tensor core adds 16 terms at once to an accumulator.
+    roundings = at.plan.length / 16 if at.plan.step.precision.accumulator else 1
+    return size * half_eps(at.plan.dtype) * math.sqrt(max(1, roundings)) / 2
+
+
+def _stores_sums(op: Plan) -> bool:
+    has_addend = op.args.get("bias") is not None or op.name.startswith(("add", "badd"))
+    allowed = op.step.precision.partial_sums or op.step.precision.accumulator
+    return op.name in PRODUCTS and op.dtype in HALVES and (has_addend or allowed)
+
+
+def _stored_step(at: Site) -> Tensor:
+    size = at.size if at.plan.bound.stores_terms else at.value.abs()
+    return size * _STORED_STEP * half_eps(at.plan.dtype)
 
 
 def _read_again(at: Site) -> Tensor | None:
@@ -115,7 +160,14 @@ ALLOWANCES = (
         "Near a zero or a pole, a good formula is right only for an input a few ulps away.",
         Effect.OPERAND,
         lambda op: op.bound.conditioned,
-        lambda at: at.value * (1 + _relative_error(at, at.plan.length**0.5) * at.moves()),
+        lambda at: at.value * (1 + _relative_error(at, at.plan.chain**0.5) * at.moves()),
+    ),
+    SpecialCase(
+        "TF32",
+        "Where the user's flags allow it, a product sees only the first bits of fp32 operands.",
+        Effect.OPERAND,
+        lambda op: op.step.precision.operand_bits,
+        _cut_short,
     ),
     SpecialCase(
         "own error",
@@ -129,14 +181,28 @@ ALLOWANCES = (
         "Scans and atomic adds keep each partial result in the result's own dtype.",
         Effect.ERROR,
         lambda op: op.bound.rounds_inside and op.dtype in HALVES,
-        lambda at: at.size * half_eps(at.plan.dtype) * (INNER_ULPS + at.plan.chain**0.5),
+        lambda at: at.size * half_eps(at.plan.dtype) * (INNER_ULPS + (at.plan.chain / 2) ** 0.5),
     ),
     SpecialCase(
         "stored step",
         "A compiler may store a step of a 16-bit formula, such as the sigmoid of `glu`.",
         Effect.ERROR,
         lambda op: op.bound.ulps and op.bound.compound and op.dtype in HALVES,
-        lambda at: at.value.abs() * _STORED_STEP * half_eps(at.plan.dtype),
+        _stored_step,
+    ),
+    SpecialCase(
+        "stored sums",
+        "A 16-bit product may be stored before its bias is added or, if flags allow, in parts.",
+        Effect.ERROR,
+        _stores_sums,
+        _stored_sums,
+    ),
+    SpecialCase(
+        "tiny powers",
+        "The powers in a norm may be subnormal, and so have few bits left.",
+        Effect.ERROR,
+        lambda op: op.bound.power,
+        _tiny_powers,
     ),
     SpecialCase(
         "mixed mean",

@@ -53,8 +53,14 @@ def apply(
             pass  # no batching rule for these arguments
         finally:
             torch._C._functorch._set_vmap_fallback_warning_enabled(True)  # type: ignore[attr-defined]
-    by_row = [on(*row) for row in zip(*(tensor.unbind() for tensor in tensors), strict=True)]
-    return [torch.stack(column) for column in zip(*by_row, strict=True)]
+    return by_rows(fn, args, rows)
+
+
+def by_rows(fn: Callable[[Args], list[Tensor]], args: Args, rows: int) -> list[Tensor]:
+    def row(n: int) -> Args:
+        return {k: map_items(v, Stacked, lambda s: s.rows[n]) for k, v in args.items()}
+
+    return [torch.stack(column) for column in zip(*(fn(row(n)) for n in range(rows)), strict=True)]
 
 
 def aligned(rows: Tensor, rank: int) -> Tensor:

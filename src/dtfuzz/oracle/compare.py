@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from dtfuzz.inputs.dtypes import DTYPES, identical
+from dtfuzz.inputs.dtypes import identical
 
 # (rtol, atol) of torch.testing.assert_close, by which maintainers judge a report.
 _TOLERANCES = {
@@ -13,6 +13,20 @@ _TOLERANCES = {
     torch.float32: (1.3e-6, 1e-5),
     torch.float64: (1e-7, 1e-7),
 }
+GROSS = 0.1
+
+
+def is_fp8(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point and dtype.itemsize == 1
+
+
+def comparable(tensor: torch.Tensor) -> torch.Tensor:
+    """The same values in a dtype that torch can compare. One step of fp8 is no last bit."""
+    if tensor.is_complex():
+        return torch.view_as_real(tensor.resolve_conj())
+    if tensor.dtype in (torch.uint16, torch.uint32, torch.uint64):
+        return tensor.long()
+    return tensor.float() if is_fp8(tensor.dtype) else tensor
 
 
 def opposite_zeros(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
@@ -21,7 +35,7 @@ def opposite_zeros(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
 
 def close(a: torch.Tensor, b: torch.Tensor, signed_zeros: bool = True) -> torch.Tensor:
     """Identical or, for floats, neighbours."""
-    if not a.is_floating_point() or a.dtype not in DTYPES:
+    if not a.is_floating_point():
         return identical(a, b)
     near = (torch.nextafter(a, b) == b) | (a.isnan() & b.isnan())
     return near & ~opposite_zeros(a, b) if signed_zeros else near
@@ -37,3 +51,11 @@ def tolerated(expected: torch.Tensor, actual: torch.Tensor) -> torch.Tensor:
         return expected == actual
     rtol, atol = _TOLERANCES[expected.dtype]
     return torch.isclose(actual.double(), expected.double(), rtol, atol)
+
+
+def gross(expected: torch.Tensor, actual: torch.Tensor) -> torch.Tensor:
+    """Off by a tenth of the element, and of a typical one in its row of the first dimension."""
+    size = expected.double().abs().nan_to_num(0, 0, 0)
+    typical = size.reshape(len(size), -1).square().mean(1).sqrt().nan_to_num(0, 0, 0)
+    allowed = GROSS * torch.maximum(size, typical.view(-1, *[1] * (size.dim() - 1)))
+    return ~((actual.double() - expected.double()).abs() <= allowed) & ~close(expected, actual)

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from dtfuzz.capture.observe import Key
-from dtfuzz.inputs.dtypes import DTYPES
 from dtfuzz.oracle.compare import special, tolerated
 from dtfuzz.oracle.envelope import Envelope
 from dtfuzz.results.verdict import Evidence, Kind
@@ -29,7 +28,13 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def describe(
-    key: Key, eager: Tensor, compiled: Tensor, fp64: Tensor, envelope: Envelope, levels: Tensor
+    key: Key,
+    dtype: torch.dtype,
+    eager: Tensor,
+    compiled: Tensor,
+    fp64: Tensor,
+    envelope: Envelope,
+    levels: Tensor,
 ) -> Evidence:
     """The most telling element of one input set: the most serious, and then the furthest off."""
     a, b = eager.double(), compiled.double()
@@ -43,10 +48,10 @@ def describe(
     low, high = at(envelope.low), at(envelope.high)
     ulps = None
     if math.isfinite(at(eager)) and math.isfinite(at(compiled)):
-        ulps = abs(at(eager) - at(compiled)) / DTYPES[eager.dtype].spacing(at(eager))
+        ulps = abs(at(eager) - at(compiled)) / _spacing(at(eager), dtype)
     return Evidence(
         *key,
-        dtype=dtype_name(eager.dtype),
+        dtype=dtype_name(dtype),
         shape=tuple(eager.shape[1:]),
         index=index[: eager.dim() - 1],
         eager=at(eager),
@@ -58,3 +63,17 @@ def describe(
         ulps=ulps if ulps is None or math.isfinite(ulps) else None,
         differing=int((levels > 0).sum()),
     )
+
+
+def sides_with_fp64(shown: Evidence) -> bool:
+    """Whether the compiled value is the fp64 one, rounded to the result's dtype."""
+    if shown.fp64 is None or shown.compiled is None or shown.eager == shown.compiled:
+        return False
+    return abs(shown.compiled - shown.fp64) < _spacing(shown.fp64, getattr(torch, shown.dtype))
+
+
+def _spacing(value: float, dtype: torch.dtype) -> float:
+    if not dtype.is_floating_point:
+        return 1
+    limits = torch.finfo(dtype)
+    return math.ldexp(limits.eps, math.frexp(max(abs(value), limits.tiny))[1] - 1)

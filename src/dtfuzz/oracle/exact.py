@@ -16,7 +16,7 @@ from torch import Tensor
 from dtfuzz.capture.observe import Key, Results, Subject
 from dtfuzz.errors import first_line
 from dtfuzz.inputs.overlap import overlap, same_storage, significant_strides
-from dtfuzz.oracle.judge import Ruling, _structural_mismatch
+from dtfuzz.oracle.judge import Ruling, structural_mismatch
 from dtfuzz.oracle.runs import Runs, run_sets
 from dtfuzz.results.verdict import Evidence, Judgement, Kind, Part, Verdict, bug, unjudged
 
@@ -55,7 +55,7 @@ def rule(
 
 def difference(eager: Results, compiled: Results) -> Judgement | None:
     """The most serious way in which two calls differ."""
-    found = _structural_mismatch(eager, compiled) or _values(eager, compiled)
+    found = structural_mismatch(eager, compiled) or _values(eager, compiled)
     return found or layout_difference(eager, compiled)
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from dtfuzz.oracle import positions
 from dtfuzz.oracle.allowances import FP32_TINY
 from dtfuzz.oracle.cases import Effect, Site, SpecialCase
+from dtfuzz.oracle.library import Attention
 
 _SCATTERED_INTEGER = 16  # samples this far apart cannot be trusted to hit every value between
 _SCATTERED_FLOAT = 0.1  # likewise, as a share of the value
@@ -20,9 +21,18 @@ def _not_finite(values: Tensor) -> Tensor:
     return ~values.isfinite()
 
 
-def _huge_power(at: Site) -> Tensor:
-    safe = (at.plan.limits.max / at.plan.length) ** (1 / at.plan.bound.power) / 2
-    return at.reached_by(lambda values: values.double().abs() > safe)
+def _without_derivative(at: Site) -> Tensor:
+    """A pointwise op that merely selects from its incoming gradient must ignore the rest of it."""
+    names = at.plan.operand_names
+    if at.plan.bound.pointwise:
+        names = [name for name in names if name != "grad_output"]
+    return at.reached_by(_not_finite, *names)
+
+
+def _attends_to_infinity(at: Site) -> Tensor:
+    """Minus infinity in a mask is what masks are made of."""
+    operands = [name for name in at.plan.operand_names if not name.startswith("attn_")]
+    return at.reached_by(_not_finite, *operands) | at.reached_by(lambda t: ~(t < torch.inf))
 
 
 def _flushed_inside(at: Site) -> Tensor:
@@ -60,8 +70,8 @@ EXEMPTIONS = (
         "no derivative",
         "NaN and infinity have no derivative: eager's own vector and scalar loops disagree there.",
         Effect.WIDE,
-        lambda op: op.name.endswith("_backward") and not op.bound.local,
-        lambda at: at.reached_by(_not_finite),
+        lambda op: op.name.endswith("_backward") and not (op.bound.local or op.bound.reference),
+        _without_derivative,
     ),
     SpecialCase(
         "masked gradient",
@@ -122,11 +132,18 @@ EXEMPTIONS = (
         lambda at: at.unrounded.isfinite() & at.value.isinf(),
     ),
     SpecialCase(
-        "huge powers",
-        "Whether the powers in a norm leave the range depends on the algorithm.",
+        "infinite statistic",
+        "With an infinity among its values, a running mean gives NaN where two passes need not.",
         Effect.WIDE,
         lambda op: op.is_float and op.bound.power,
-        _huge_power,
+        lambda at: at.reached_by(torch.isinf),
+    ),
+    SpecialCase(
+        "attention on infinity",
+        "One attention kernel multiplies NaN and infinity by a weight of zero, another skips them.",
+        Effect.WIDE,
+        lambda op: isinstance(op.bound.reference, Attention),
+        _attends_to_infinity,
     ),
     SpecialCase(
         "next to zero",
@@ -188,7 +205,7 @@ EXEMPTIONS = (
         "uninitialised",
         "The contents of an `empty` tensor are whatever its memory held.",
         Effect.UNDEFINED,
-        lambda op: "empty" in op.name,
+        lambda op: op.step.leaves_uninitialised,
         lambda at: torch.tensor(True),
     ),
     SpecialCase(

@@ -17,8 +17,9 @@ class Mask(IntEnum):
 
     NONE = 0
     WIDE = 1  # rounding can take it anywhere
-    UNDEFINED = 2
-    NO_BOUND = 3
+    RANDOM = 2  # it rests on a random draw
+    UNDEFINED = 3
+    NO_BOUND = 4
 
 
 def marked(where: Tensor | None, reason: Mask) -> Tensor | None:
@@ -35,6 +36,8 @@ def worst_in_row(masks: list[Tensor]) -> Tensor:
 
 
 def out_of_range(values: Tensor, dtype: torch.dtype) -> Tensor:
-    """Where C++ leaves the conversion of a float to this integer type undefined."""
+    """Where a float's conversion is open: C++ says so of integers, and fp8 may saturate."""
+    if dtype.is_floating_point:
+        return values.abs() > torch.finfo(dtype).max
     limits, whole = torch.iinfo(dtype), values.trunc()
     return ~((whole >= float(limits.min)) & (whole < float(limits.max + 1)))

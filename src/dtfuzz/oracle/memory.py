@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from dtfuzz.inputs.dtypes import HALVES
-from dtfuzz.oracle.masks import Mask, worst_in_row
+from dtfuzz.oracle.compare import is_fp8
+from dtfuzz.oracle.masks import Mask, marked, merged, out_of_range, worst_in_row
 from dtfuzz.oracle.plan import Plan
 from dtfuzz.oracle.rules import per_row
 from dtfuzz.oracle.tape import Tape, Window
@@ -59,6 +60,9 @@ class Memory:
             self._unsettled[window.storage] = window.dtype
         elif source := writer.step.cast_source:
             self._unsettled[window.storage] = self.unsettled_dtype(source)
+        if is_fp8(window.dtype):  # a cast to fp8 is a quantisation, which no compiler may skip
+            mask = merged(mask, marked(out_of_range(values, window.dtype), Mask.UNDEFINED))
+            values = values.to(window.dtype).double()
         if self.is_bit_cast(window):
             self._masks[window.storage] = self._filled(length, Mask.NO_BOUND)
             return

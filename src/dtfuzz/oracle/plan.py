@@ -10,13 +10,19 @@ from typing import Any
 import torch
 
 from dtfuzz.inputs.dtypes import DTYPES, HALVES, identical
-from dtfuzz.oracle.bounds import DIVIDE_ULPS, PARTIAL_GRADIENT, UNBOUNDED, Bound, bound_of
+from dtfuzz.oracle.black_box import BlackBox
+from dtfuzz.oracle.bounds import DIVIDE_ULPS, PARTIAL_GRADIENT, Bound, bound_of
+from dtfuzz.oracle.compare import is_fp8
 from dtfuzz.oracle.tape import Args, Step, Tape, Window, map_items, windows
 from dtfuzz.program.dtypes import DType
 
 # Arguments that select elements, and are never converted to the op's dtype.
 _SELECTORS = frozenset({"condition", "mask", "index", "indices", "target", "sorter", "repeats"})
 _NUMBER_TYPES = ("number", "float", "Tensor")
+_LONGEST_CHAIN = 4096  # of fp32 additions: Inductor's CPU loops cascade beyond it, GPUs far sooner
+# What attention's backward kernels are given to save them work, each in a layout of its own.
+_SAVED = ("logsumexp", "cum_seq_q", "cum_seq_k", "philox_seed", "philox_offset")
+_ADD_TO_SELF = ("addmm", "baddbmm", "addbmm", "addmv", "addr")
 _PROBE_SIZE = 512
 _PROBE_AGREEMENT = 0.98  # below it, eager's kernel is more than one rounding of the exact result
 
@@ -61,8 +67,19 @@ class Plan:
         return self.name.startswith("convolution") and (any(args["padding"]) or args["transposed"])
 
     @property
-    def chain(self) -> float:
-        return self.length / 2 if self.bound.accumulates else 0
+    def op(self) -> Any:
+        return self.bound.reference or self.step.op
+
+    @property
+    def is_black_box(self) -> bool:
+        return isinstance(self.step.op, BlackBox)
+
+    @property
+    def chain(self) -> int:
+        """How many terms a kernel may add up one after another."""
+        is_unlimited = self.bound.rounds_inside or self.dtype is torch.float64
+        longest = self.length if is_unlimited else min(self.length, _LONGEST_CHAIN)
+        return longest if self.bound.accumulates else 0
 
     @property
     def numbers(self) -> list[float]:
@@ -110,7 +127,7 @@ def plans(tape: Tape) -> list[Plan]:
 
 def opmath(dtype: torch.dtype) -> torch.dtype:
     """The dtype that a kernel computes in."""
-    return torch.float32 if dtype in HALVES else dtype
+    return torch.float32 if dtype in HALVES or is_fp8(dtype) else dtype
 
 
 def half_eps(*dtypes: torch.dtype | None) -> float:
@@ -119,12 +136,13 @@ def half_eps(*dtypes: torch.dtype | None) -> float:
 
 
 def _plan(step: Step, bound: Bound, tape: Tape) -> Plan:
-    args = _value_arguments(step)
+    args = _value_arguments(step, bound)
     dtype = _working_dtype(step, args, bound)
     converts = bound.pointwise or bound.promotes or "dtype" in args
     scalars, as_eager = _scalar_roundings(step, args, dtype, bound, tape.device)
     operands = [w for value in args.values() for w in windows(value)]
-    results = max((math.prod(out.shape) for out in step.outs[-1:] if out), default=1)
+    outs = step.outs[:1] if bound.reference else step.outs[-1:]
+    results = max((math.prod(out.shape) for out in outs if out), default=1)
     sizes = [n for w in operands for n in (*w.shape, math.prod(w.shape) // max(results, 1))]
     place = tape.device, tape.on_accelerator
     return Plan(step, bound, *place, dtype, args, converts, scalars, as_eager, max([1, *sizes]))
@@ -134,13 +152,16 @@ def is_selector(name: str, window: Window) -> bool:
     return name in _SELECTORS and not window.dtype.is_floating_point
 
 
-def _value_arguments(step: Step) -> Args:
-    args = {k: v for k, v in step.args.items() if k not in ("device", "pin_memory")}
+def _value_arguments(step: Step, bound: Bound) -> Args:
+    dropped = ("device", "pin_memory", *(_SAVED if bound.reference else ()))
+    args = {k: v for k, v in step.args.items() if k not in dropped}
     if args.get("dtype") is None:
         args.pop("dtype", None)
-    out = step.outs[0]
+    out = next(iter(step.outs), None)
     shape_only = step.name.endswith("_like") or step.name.startswith("new_")
-    if out and (shape_only or step.name in ("fill", "zero")):
+    # With a beta of zero, `addmm` and its kin promise to ignore `self`, even a NaN in it.
+    ignored = step.name in ("fill", "zero") or (args.get("beta") == 0 and step.name in _ADD_TO_SELF)
+    if out and "self" in args and (shape_only or ignored):
         args["self"] = torch.zeros(args["self"].shape, dtype=out.dtype)
     if step.name == "nan_to_num" and out and out.dtype.is_floating_point:
         # The defaults are the limits of its own dtype, whatever dtype it is replayed in.
@@ -174,7 +195,7 @@ def _stand_in(window: Window) -> torch.Tensor:
 def _scalar_roundings(
     step: Step, args: Args, dtype: torch.dtype | None, bound: Bound, device: torch.device
 ) -> tuple[tuple[Args, ...], int]:
-    if bound is UNBOUNDED or dtype not in (torch.float32, *HALVES):
+    if isinstance(step.op, BlackBox) or dtype not in (torch.float32, *HALVES):
         return ({},), 1
     options: dict[str, list[Any]] = {}
     for parameter in step.op._schema.arguments:

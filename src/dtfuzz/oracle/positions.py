@@ -19,6 +19,8 @@ _CHOOSERS = {
     **dict.fromkeys(("argmin", "min", "cummin"), False),
     **dict.fromkeys(("argmax", "max", "cummax", "sort", "topk", "kthvalue", "median"), True),
     **dict.fromkeys(("nanmedian", "max_pool2d_with_indices", "adaptive_max_pool2d"), True),
+    **dict.fromkeys(("max_pool3d_with_indices", "adaptive_max_pool3d"), True),
+    **dict.fromkeys(("fractional_max_pool2d", "fractional_max_pool3d"), True),
 }
 # Each scatter's twin that adds, with the name of what it writes.
 _ADDING_TWINS: dict[str, tuple[str, Callable[[Args], Tensor]]] = {
@@ -53,7 +55,7 @@ def ties(at: Site) -> Tensor | None:
     step = at.plan.step
     if at.window is not step.outs[-1] or (at.is_claimed and can_follow_claim(step)):
         return None
-    (values,) = stacked_in(at.args)
+    values = at.args["self"].rows
     # Dense ranks order as the values do, exactly, and leave room to break ties either way.
     is_nan = values != values
     ranks = values.masked_fill(is_nan, 0).unique(return_inverse=True)[1].double()

@@ -7,25 +7,29 @@ whether to round, since a compiler may store it for one reader and fuse it into 
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from dtfuzz.inputs.dtypes import HALVES
-from dtfuzz.oracle import masks, positions
+from dtfuzz.oracle import masks, positions, terms
 from dtfuzz.oracle.allowances import ALLOWANCES
-from dtfuzz.oracle.batch import Stacked, aligned, apply, map_stacked
-from dtfuzz.oracle.bounds import UNBOUNDED
+from dtfuzz.oracle.batch import Stacked, aligned, apply, by_rows, map_stacked
+from dtfuzz.oracle.black_box import laid_out
+from dtfuzz.oracle.bounds import PARTIAL_GRADIENT, UNBOUNDED
 from dtfuzz.oracle.cases import Effect, Site, SpecialCase
 from dtfuzz.oracle.exemptions import EXEMPTIONS
 from dtfuzz.oracle.masks import Mask, marked, merged
 from dtfuzz.oracle.memory import Memory, widened
 from dtfuzz.oracle.plan import Plan, is_selector, opmath
-from dtfuzz.oracle.rules import RARE, Rows, Rules, by_row, per_row
+from dtfuzz.oracle.rules import RARE, Draws, Rows, Rules, by_row, per_row
 from dtfuzz.oracle.tape import Args, Step, Window, map_items, windows
 
 SPECIAL_CASES = (*ALLOWANCES, *EXEMPTIONS)
@@ -33,7 +37,7 @@ Cases = dict[Effect, list[SpecialCase]]
 Masked = tuple[Tensor, Tensor | None]
 _MASKS = {Effect.WIDE: Mask.WIDE, Effect.UNDEFINED: Mask.UNDEFINED}
 _NO_CASES: Cases = {effect: [] for effect in Effect}
-_OP_ERRORS = (RuntimeError, IndexError, TypeError, ValueError)
+_OP_ERRORS = (RuntimeError, IndexError, TypeError, ValueError, AssertionError)
 _ZERO = torch.zeros((), dtype=torch.float64)
 
 
@@ -75,17 +79,17 @@ class Simulation:
                         self.unbounded.append("a write through a view of another dtype")
                     self.memory.write(out, values, mask, plan)
         except _OP_ERRORS:
-            self.unbounded.append(step.name)
+            self.unbounded.append(step.kernel_name)
             for out in filter(None, step.outs):
-                reason = torch.tensor(int(Mask.NO_BOUND), dtype=torch.uint8)
-                self.memory.write(out, widened(torch.zeros((), dtype=out.dtype)), reason, plan)
+                blank = widened(torch.zeros((), dtype=out.dtype))
+                self.memory.write(out, blank, _everywhere(Mask.NO_BOUND), plan)
 
     def _use(self, window: Window, dtype: torch.dtype | None) -> Masked:
         """One use of a value, converted to `dtype` if there is one."""
         values, mask = self.memory.read(window), self.memory.mask(window)
         writer = self.memory.writer.get(window.storage)
         if window.dtype in HALVES and writer:
-            promised = self._rules.emulates_casts and _is_rounded_when_emulating(writer.step)
+            promised = self._rules.emulates_casts and _is_rounded_when_emulating(writer)
             values = self._maybe_rounded(values, window.dtype, always=promised)
         if dtype is None or dtype == window.dtype:
             return values, mask
@@ -122,6 +126,9 @@ class Simulation:
             if self._rules.judging_eager:
                 # Eager's kernels disagree among themselves about NaN and infinity.
                 mask = merged(mask, marked(~values.isfinite(), Mask.WIDE))
+            writer = self.memory.writer.get(window.storage)
+            if plan.is_black_box and writer and writer.step.leaves_uninitialised:
+                mask = None  # it is there to be written
             if values.is_floating_point():
                 at.value, at.window = values, window
                 at.earlier.append(values := _changed(at, cases[Effect.OPERAND]))
@@ -134,16 +141,20 @@ class Simulation:
 
         args = at.args = {k: map_items(v, Window, partial(use, k)) for k, v in plan.args.items()}
         rounds = plan.is_float and not self._rules.exact
-        results = self._each_way(plan, args) if rounds else evaluate(_in(args, torch.float64))
+        results = self._results(plan, args)
         found: list[Tensor | None] = [None] * len(results)
         if known:
             found = self._spread(plan, args, known, results)
-        terms = self._terms(plan, args, results) if rounds else [_ZERO] * len(results)
+        sizes = self._terms(plan, args, results) if rounds else [_ZERO] * len(results)
+        if plan.bound.reference:
+            results, sizes, found = _as_returned(plan.step, results, sizes, found)
+        if plan.is_black_box and plan.op.drew_from and self._rules.draws is Draws.MASKED:
+            found = [merged(mask, _everywhere(Mask.RANDOM)) for mask in found]
         for n, out in enumerate(plan.step.outs):
             if out is None or not results[n].numel():
                 continue
             at.value = at.unrounded = results[n]
-            at.window, at.terms, at.is_claimed = out, terms[n], out in self._claims
+            at.window, at.terms, at.is_claimed = out, sizes[n], out in self._claims
             if rounds and at.value.is_floating_point():
                 _perturb(at, cases)
             for effect, reason in _MASKS.items():
@@ -170,8 +181,29 @@ class Simulation:
         at_once = plan.bound.pointwise and not (self._careful and plan.bound.compound)
         if plan.bound.on_device:
             args = map_stacked(args, lambda rows: rows.to(plan.device))
-        results = self._apply(lambda row: _listed(plan.step.op(**row)), args, at_once)
+        results = self._apply(lambda row: _listed(plan.op(**row)), args, at_once)
         return [widened(result.cpu()) for result in results]
+
+    def _results(self, plan: Plan, args: Args) -> list[Tensor]:
+        if not plan.is_black_box:
+            with contextlib.suppress(*_OP_ERRORS):  # the op may have no kernel for wider operands
+                if plan.is_float and not self._rules.exact:
+                    return self._each_way(plan, args)
+                return self._evaluate(plan, _in(args, torch.float64))
+        return self._as_called(plan, args)
+
+    def _as_called(self, plan: Plan, args: Args) -> list[Tensor]:
+        """The op's own kernel, on operands just like those that it was recorded with."""
+        is_fresh = plan.is_black_box and self._rules.draws is Draws.FRESH
+
+        def call(row: Args) -> list[Tensor]:
+            like = iter(plan.operands)
+            for name in plan.operand_names:
+                row[name] = map_items(row[name], Tensor, partial(_next_laid_out, like))
+            seed = {"seed": self._rows.seed()} if is_fresh else {}
+            return [widened(result.cpu()) for result in _listed(plan.step.op(**row, **seed))]
+
+        return by_rows(call, args, self._rows.count)
 
     def _each_way(self, plan: Plan, args: Args) -> list[Tensor]:
         """Each row takes one rounding of the scalars, and one kernel: fp64, fp32 or eager's."""
@@ -192,7 +224,8 @@ class Simulation:
             picks = picks.masked_fill(rows.as_eager, plan.as_eager - 1)
         for n, (way, dtype) in enumerate(others, 1):
             self._overlay(results, picks == n, plan, _in(args | way, dtype))
-        if bound.compound and (plan.has_narrow_operand or plan.on_accelerator):
+        differs = plan.has_narrow_operand or plan.on_accelerator
+        if bound.compound and differs and not bound.reference:
             own = self._as_recorded(plan, args)
             self._overlay(results, rows.as_eager | rows.chance(2 * RARE), plan, own)
         return results
@@ -214,18 +247,24 @@ class Simulation:
         return map_stacked(args, lambda rows: rows.to(device, next(dtypes)))
 
     def _terms(self, plan: Plan, args: Args, results: list[Tensor]) -> list[Tensor]:
-        if (terms := plan.bound.terms) is None or not self._rows.any_random:
+        if plan.bound.terms is None or not self._rows.any_random:
             return [_ZERO] * len(results)
 
-        def sizes(row: Args) -> list[Tensor]:
+        def sizes(terms_of: terms.Terms, row: Args) -> list[Tensor]:
             outs = row.pop("results")
-            found = terms(plan.step.op, row, outs)
-            each = _listed(found) if isinstance(found, list | tuple) else [found] * len(outs)
+            found = terms_of(plan.op, row, outs)
+            each = list(found) if isinstance(found, list | tuple) else [found] * len(outs)
+            each = [0.0 if size is None else size for size in each]
             return [torch.zeros_like(o) + abs(size) for o, size in zip(outs, each, strict=True)]
 
         both = _in(args, torch.float64) | {"results": [Stacked(r) for r in results]}
         finite = map_stacked(both, lambda t: t.nan_to_num(0, 0, 0))
-        found = self._apply(sizes, finite, plan.bound.pointwise)
+        if "attention" in plan.name:  # minus infinity in a mask takes terms away
+            finite |= {name: both[name] for name in both if name.startswith("attn_")}
+        try:
+            found = self._apply(partial(sizes, plan.bound.terms), finite, plan.bound.pointwise)
+        except _OP_ERRORS:
+            found = self._apply(partial(sizes, terms.largest_of_all), finite, pointwise=False)
         return [size.nan_to_num(0, torch.inf) for size in found]
 
     def _spread(
@@ -233,9 +272,13 @@ class Simulation:
     ) -> list[Tensor | None]:
         """The masks of a step's results, from those of its operands."""
         if plan.bound.pointwise:
-            mask = None
-            for operand_mask in known.values():
-                mask = merged(mask, aligned(operand_mask, results[0].dim()))
+            mask, rank = None, results[0].dim()
+            for name, operand in args.items():
+                if (its := known.get(id(operand))) is not None:
+                    its = aligned(its, rank)
+                    if plan.name == "where" and name != "condition":  # it ignores one of the two
+                        its = its * (aligned(args["condition"].rows, rank) == (name == "self"))
+                    mask = merged(mask, its)
             return [mask] * len(results)
         worst = masks.worst_in_row(list(known.values()))
         selectors = [n for n, v in plan.args.items() if any(is_selector(n, w) for w in windows(v))]
@@ -258,6 +301,30 @@ class Simulation:
         return [per_row(worst, result) for result in results]
 
 
+def _next_laid_out(like: Iterator[Window], values: Tensor) -> Tensor:
+    return laid_out(values, next(like))
+
+
+def _everywhere(reason: Mask) -> Tensor:
+    return torch.tensor(int(reason), dtype=torch.uint8)
+
+
+def _as_returned(
+    step: Step, results: list[Tensor], sizes: list[Tensor], found: list[Tensor | None]
+) -> tuple[list[Tensor], list[Tensor], list[Tensor | None]]:
+    """Match a reference's results to its kernel's, which may return padding, seeds and offsets."""
+    fitted: list[tuple[Tensor, Tensor, Tensor | None]] = []
+    for out, result, size, mask in zip_longest(step.outs, results, sizes, found):
+        shape = (len(results[0]), *(out.shape if out else ()))
+        if out and result is not None and result.numel() == math.prod(shape):
+            mask = None if mask is None else mask.expand(result.shape).reshape(shape)
+            fitted.append((result.reshape(shape), size.expand(result.shape).reshape(shape), mask))
+        else:
+            blank = widened(torch.zeros(shape, dtype=out.dtype if out else None))
+            fitted.append((blank, _ZERO, _everywhere(Mask.UNDEFINED)))
+    return [f[0] for f in fitted], [f[1] for f in fitted], [f[2] for f in fitted]
+
+
 def _changed(at: Site, cases: list[SpecialCase]) -> Tensor:
     for case in cases:
         if (value := case.gives(at)) is not None:
@@ -276,9 +343,10 @@ def _perturb(at: Site, cases: Cases) -> None:
     _changed(at, cases[Effect.RESULT])
 
 
-def _is_rounded_when_emulating(writer: Step) -> bool:
-    """emulate_precision_casts promises the roundings of forward pointwise ops, and no others."""
-    return not writer.backward and writer.op is not None and torch.Tag.pointwise in writer.op.tags
+def _is_rounded_when_emulating(writer: Plan) -> bool:
+    """emulate_precision_casts promises the roundings of pointwise ops, and no others."""
+    is_pointwise = not writer.is_black_box and torch.Tag.pointwise in writer.step.op.tags
+    return is_pointwise and writer.bound is not PARTIAL_GRADIENT
 
 
 def _in(args: Args, dtype: torch.dtype) -> Args:
@@ -295,5 +363,5 @@ def _in(args: Args, dtype: torch.dtype) -> Args:
 
 def _listed(result: Any) -> list[Tensor]:
     """A result that is absent, as an unwanted gradient is, becomes an empty one."""
-    items = result if isinstance(result, list | tuple) else [result]
-    return [torch.zeros(0) if item is None else item for item in items]
+    items = [result] if isinstance(result, Tensor) else tree_leaves(result)
+    return [item if isinstance(item, Tensor) else torch.zeros(0) for item in items]

@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import Enum, auto
 
 import torch
 from torch import Tensor
 
 from dtfuzz.oracle.tape import Step
+
+
+class Draws(Enum):
+    """What a replay does at a random op."""
+
+    RECORDED = auto()  # it draws what the recorded call drew
+    MASKED = auto()  # it masks whatever rests on a draw
+    FRESH = auto()  # each row draws its own
 
 
 @dataclass(frozen=True)
@@ -18,6 +27,7 @@ class Rules:
     judging_eager: bool = False
     free_scalars: frozenset[Step] = frozenset()  # may round their Python scalars unlike eager
     exact: bool = False  # no choices at all: the fp64 baseline
+    draws: Draws = Draws.RECORDED
 
 
 FIXED_SAMPLES = 2  # every envelope starts with these: all in fp32, then as eager
@@ -49,6 +59,9 @@ class Rows:
     def pick(self, options: int) -> Tensor:
         """An option for each row; the fixed samples take the first."""
         return torch.randint(options, (self.count,), generator=self._generator) * self.random
+
+    def seed(self) -> int:
+        return int(torch.randint(2**62, (), generator=self._generator))
 
     def chance(self, probability: float | Tensor) -> Tensor:
         return (torch.rand(self.count, generator=self._generator) < probability) & self.random

@@ -11,7 +11,7 @@ from typing import Any
 from dtfuzz.capture.observe import Results, Subject, observe
 from dtfuzz.errors import first_line
 from dtfuzz.oracle.judge import FILING_SAMPLES, Ruling, judge
-from dtfuzz.results.verdict import Judgement, Kind, Verdict, bug
+from dtfuzz.results.verdict import EAGER_REFUSES, Judgement, Kind, Verdict, bug, unjudged
 
 _ABOUT_SUPPORT = re.compile(r"device|\bCPU\b|ScalarType")
 
@@ -53,7 +53,7 @@ def rule(
 ) -> Ruling:
     """`explain` gives the verdict on an error that only the compiled side raised."""
     both = {n: results for n, results in compiled.results.items() if n in eager.results}
-    ruling = Ruling(Judgement(Verdict.MATCH))
+    ruling = Ruling(Judgement(Verdict.MATCH) if eager.results else never_ran(eager))
     if both:
         ruling = judge(subject, eager.results, both, emulates_casts=emulates_casts, samples=samples)
     found = list(ruling.bugs)
@@ -68,6 +68,12 @@ def rule(
     counts = ruling.overall.elements, ruling.overall.too_wide
     overall = replace((bugs or found)[0][1], elements=counts[0], too_wide=counts[1])
     return Ruling(overall, tuple(bugs))
+
+
+def never_ran(eager: Runs) -> Judgement:
+    """Two errors are no match: the machine may be the cause of both."""
+    errors = [first_line(error) for error in eager.errors.values()]
+    return unjudged(": ".join([EAGER_REFUSES, *errors[:1]]))
 
 
 def refusals(eager: Runs) -> list[int]:

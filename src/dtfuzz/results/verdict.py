@@ -7,6 +7,8 @@ from enum import StrEnum
 
 from dtfuzz.program.dtypes import Number
 
+EAGER_REFUSES = "eager refuses every input"  # the reason for `unjudged` where neither side ran
+
 
 class Verdict(StrEnum):
     MATCH = "match"

@@ -19,7 +19,7 @@ from dtfuzz.capture.recording import Recording
 from dtfuzz.errors import first_line
 from dtfuzz.oracle import exact
 from dtfuzz.oracle.depth.judge import DeepCall, judge_at_depth
-from dtfuzz.oracle.judge import Ruling, _structural_mismatch
+from dtfuzz.oracle.judge import Ruling, structural_mismatch
 from dtfuzz.oracle.runs import Runs, rule, run_sets
 from dtfuzz.program.graph import Program
 from dtfuzz.results.verdict import Judgement, Kind, Verdict, unjudged
@@ -59,7 +59,7 @@ class ModelCall:
             return explain(error)
         sides = eager.results[0], compiled.results[0]
         call = DeepCall(self.subject, 0, *sides, recording, self._traced, is_random)
-        found = _structural_mismatch(*sides) or self._by_value(call)
+        found = structural_mismatch(*sides) or self._by_value(call)
         found = found if found.is_bug else exact.layout_difference(*sides) or found
         elements = sum(value.numel() for value in sides[0].values() if torch.is_tensor(value))
         return replace(found, elements=elements)

@@ -25,8 +25,9 @@ from dtfuzz.inputs.runnable import Values
 from dtfuzz.kernels.features import features
 from dtfuzz.oracle import exact, exactness
 from dtfuzz.oracle.judge import FILING_SAMPLES, SEARCH_SAMPLES, Ruling
+from dtfuzz.oracle.record import record
 from dtfuzz.oracle.runs import Runs, rule, run_sets
-from dtfuzz.oracle.tape import Untraceable, record
+from dtfuzz.oracle.tape import Untraceable
 from dtfuzz.program import edit
 from dtfuzz.program.graph import Genre, Program
 from dtfuzz.reduce.failure import Failure

@@ -1,0 +1,243 @@
+"""Build the tape of one eager call, by listening to the ATen recorder."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from dtfuzz.capture.observe import Subject, observe
+from dtfuzz.capture.recorder import AtenCall, recording
+from dtfuzz.inputs.dtypes import identical
+from dtfuzz.oracle.black_box import BlackBox, RandomState, as_real
+from dtfuzz.oracle.compare import comparable
+from dtfuzz.oracle.library import precision_now
+from dtfuzz.oracle.tape import (
+    Args,
+    Step,
+    Tape,
+    Untraceable,
+    Window,
+    contents,
+    map_items,
+    storage_length,
+)
+
+aten = torch.ops.aten
+COPY = aten.copy.default
+Outs = list[Tensor | None]
+_COMPUTE_IN_OUT_DTYPE = frozenset({"sum", "nansum", "mean", "prod", "cumsum", "cumprod"})
+
+
+def record(subject: Subject, input_set: int, answers: Sequence[Tensor] = ()) -> Tape:
+    """Python reads `answers`, one after another, in place of the values that the call computes."""
+    args = subject.arguments(input_set)
+    builder = _TapeBuilder(answers)
+    tape = builder.tape
+    for position, arg in enumerate(tree_leaves(args)):
+        if isinstance(arg, Tensor):
+            tape.inputs.setdefault(builder.window(arg, known=True).storage, position)
+    with recording(builder.on_call, builder.on_read):
+        tape.values = observe(subject.fn, args, subject.random_incoming_grad)
+    for key, value in tape.values.items():
+        if isinstance(value, Tensor):
+            tape.results[key] = builder.window(value)
+            # Detached, since the subject may reuse the object for its next set.
+            tape.values[key] = comparable(value.detach())
+    tape.storages = [(t.dtype, storage_length(t)) for t in builder.owners]
+    return tape
+
+
+class _TapeBuilder:
+    def __init__(self, answers: Sequence[Tensor]) -> None:
+        self.tape = Tape()
+        self.owners: list[Tensor] = []  # kept alive, so that no address is used twice
+        self._answers = iter(answers)
+        self._source: str | None = None
+        self._backward = False
+        self._storages: dict[int, int] = {}
+        self._computed: set[int] = set()
+
+    def window(self, tensor: Tensor, known: bool = False) -> Window:
+        """A storage seen for the first time is a constant, unless it is `known` to be written."""
+        if tensor.layout != torch.strided or tensor.is_neg() or tensor.is_quantized:
+            raise Untraceable(f"no error bounds for a {tensor.layout} tensor of {tensor.dtype}")
+        if tensor._is_zerotensor():
+            tensor = torch.zeros(tensor.shape, dtype=tensor.dtype)
+        tensor = as_real(tensor)
+        if tensor.device.type != "cpu":
+            self.tape.device = tensor.device
+        address = tensor.untyped_storage()._cdata
+        if address not in self._storages:
+            self._storages[address] = len(self.owners)
+            if not known:
+                self.tape.constants[len(self.owners)] = contents(tensor).to("cpu", copy=True)
+            self.owners.append(tensor)
+        geometry = tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset())
+        return Window(self._storages[address], tensor.dtype, *geometry, tensor.device)
+
+    def on_read(self, tensor: Tensor) -> Tensor:
+        self.tape.set_specific = True
+        if self._storages.get(tensor.untyped_storage()._cdata) not in self._computed:
+            return tensor
+        copy = as_real(tensor).detach().clone()  # the tensor may be written again later
+        self._add(COPY, {"self": self.window(copy, known=True), "src": self.window(tensor)}, [copy])
+        self.tape.reads.append(self.window(copy))
+        answer = next(self._answers, tensor)
+        return answer.to(tensor) if answer.shape == tensor.shape else tensor
+
+    def on_call(self, call: AtenCall) -> Any:
+        self._source, self._backward, func = call.source, call.backward, call.func
+        if call.is_higher_order:
+            return self._black_box(call, [])
+        tensors = _tensors((call.args, call.kwargs))
+        # Ops on autograd's symbolic zeros work out their result's shape on meta tensors.
+        on_meta = any(t.is_meta for t in tensors) or "meta" in str(call.kwargs.get("device"))
+        if on_meta or func.is_view or torch.Tag.inplace_view in func.tags:
+            return call.run()
+        named = call.named
+        names = [a.name for a in func._schema.arguments if a.alias_info and a.alias_info.is_write]
+        written = _tensors([named.get(name) for name in names])
+        if not written and not any("Tensor" in str(r.type) for r in func._schema.returns):
+            args, kwargs = tree_map_only(Tensor, self.on_read, (call.args, call.kwargs))
+            return func(*args, **kwargs)
+        if call.kwargs.get("generator") and not tensors:
+            return call.run()  # a constant: compiled code too has to draw from that generator
+        if func.namespace != "aten" or any(t.is_complex() for t in tensors) or _may_draw(call):
+            return self._black_box(call, written)
+        if func is aten.native_batch_norm.default and named["training"]:
+            statistics = [named["running_mean"], named["running_var"]]
+            if all(tensor is not None for tensor in statistics):
+                return self._batch_norm(call, statistics)
+        if func is aten.rrelu_with_noise.default:
+            written = []  # out of training, it leaves its noise alone
+        if written:
+            return self._mutation(call, written)
+        operands, result = self._operands(named), call.run()
+        if any(out.is_complex() for out in _tensors(result)):
+            return self._black_box(call, [])
+        if not all(map(self._is_known, _tensors(result))):
+            self._add(func, operands, _outs(result))
+        return result
+
+    def _mutation(self, call: AtenCall, written: list[Tensor]) -> Any:
+        named = call.named
+        if call.func is aten.copy_.default:
+            self._add(COPY, self._operands(named), [*written])
+            return call.run()
+        twin = _functional_twin(call.func, named)
+        if twin is None:
+            return self._black_box(call, written)
+        operands, expected = self._operands(twin[1]), _tensors(twin[0](**twin[1]))
+        result = self._black_box(call, written)
+        if _agree(expected, written):
+            self.tape.steps.pop()
+            self._add(twin[0], operands, [*expected])
+            for out, value in zip(written, expected, strict=True):
+                self._add(COPY, self._operands({"self": out, "src": value}), [out])
+        return result
+
+    def _black_box(self, call: AtenCall, written: list[Tensor]) -> Any:
+        box, tensors = BlackBox(call, written), _tensors((call.args, call.kwargs))
+        operands = self._operands({"operands": tensors})
+        is_aten = call.func.namespace == "aten"
+        state = RandomState(call) if not is_aten or _may_draw(call) else None
+        result = call.run()
+        if state and state.has_moved():
+            box.drew_from = state
+            self.tape.draws = self.tape.set_specific = True
+        name = call.func.name() if call.is_higher_order else call.func.overloadpacket.__name__
+        self._step(box, f"{call.func.namespace}::{name}", operands, box.outs(tensors, result))
+        return result
+
+    def _batch_norm(self, call: AtenCall, statistics: list[Tensor]) -> Any:
+        """It updates the running statistics, although its schema does not say so."""
+        functional = aten._native_batch_norm_legit_functional.default
+        *results, mean, variance = self.on_call(replace(call, func=functional))
+        for pair in zip(statistics, (mean, variance), strict=True):
+            self.on_call(replace(call, func=aten.copy_.default, args=pair))
+        return tuple(results)
+
+    def _is_known(self, tensor: Tensor) -> bool:
+        return tensor._is_zerotensor() or tensor.untyped_storage()._cdata in self._storages
+
+    def _operands(self, named: Args) -> Args:
+        return {name: map_items(value, Tensor, self.window) for name, value in named.items()}
+
+    def _add(self, op: Any, args: Args, outs: Outs) -> None:
+        for single, its_args, its_outs in list(_one_by_one(op, args, outs)) or [(op, args, outs)]:
+            self._step(single, single.overloadpacket.__name__, its_args, its_outs)
+
+    def _step(self, op: Any, name: str, args: Args, outs: Outs) -> None:
+        written = tuple(None if out is None else self.window(out, known=True) for out in outs)
+        self._computed.update(out.storage for out in written if out)
+        step = Step(op, name, args, written, self._source, self._backward)
+        precision = precision_now(step, self.tape.on_accelerator)
+        self.tape.steps.append(replace(step, precision=precision) if precision else step)
+
+
+def _tensors(value: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
+
+
+def _outs(result: Any) -> Outs:
+    return [leaf if isinstance(leaf, Tensor) else None for leaf in tree_leaves(result)]
+
+
+def _may_draw(call: AtenCall) -> bool:
+    """torch tags an op as seeded if any call of it can draw, as attention can for its dropout."""
+    if torch.Tag.nondeterministic_seeded not in call.func.tags:
+        return False
+    given = {a.name: a.default_value for a in call.func._schema.arguments} | call.named
+    return all(given.get(name) not in (0, False) for name in ("dropout_p", "training", "train"))
+
+
+def _overloads(name: str) -> list[Any]:
+    """The functional ones of an ATen op."""
+    packet = getattr(aten, name, None)
+    overloads = [getattr(packet, overload) for overload in packet.overloads()] if packet else []
+    return [overload for overload in overloads if not overload._schema.is_mutable]
+
+
+def _functional_twin(func: Any, named: Args) -> tuple[Any, Args] | None:
+    """The overload that returns what `func` writes in place or to `out=`, with its arguments."""
+    name = func.overloadpacket.__name__
+    name = name.replace("__i", "__", 1) if name.startswith("__i") else name.removesuffix("_")
+    wanted = [(a.name, str(a.type)) for a in func._schema.arguments if not a.is_out]
+    for overload in _overloads(name):
+        if [(a.name, str(a.type)) for a in overload._schema.arguments] == wanted:
+            args = {name: named[name] for name, _ in wanted if name in named}
+            if name in _COMPUTE_IN_OUT_DTYPE and "out" in named and args.get("dtype") is None:
+                args["dtype"] = named["out"].dtype
+            return overload, args
+    return None
+
+
+def _one_by_one(op: Any, args: Args, outs: Outs) -> Iterator[tuple[Any, Args, Outs]]:
+    """A foreach op as the plain op on each of its tensors, if ATen has one that takes the same."""
+    name = op.overloadpacket.__name__
+    if not name.startswith("_foreach_") or not outs:
+        return
+    given = [args.get(a.name, a.default_value) for a in op._schema.arguments]
+    given = [value for value in given if value is not None]
+    calls = [[v[n] if isinstance(v, list) else v for v in given] for n in range(len(outs))]
+    kinds = ["Tensor" if isinstance(value, Window) else "number" for value in calls[0]]
+    for single in _overloads(name.removeprefix("_foreach_")):
+        parameters = single._schema.arguments
+        taken, left = parameters[: len(kinds)], parameters[len(kinds) :]
+        if [str(p.type) for p in taken] == kinds and all(p.has_default_value() for p in left):
+            for values, out in zip(calls, outs, strict=True):
+                yield single, {p.name: v for p, v in zip(taken, values, strict=True)}, [out]
+            return
+
+
+def _agree(expected: list[Tensor], outs: list[Tensor]) -> bool:
+    """An `out=` of another dtype can change what is computed, not only how it is stored."""
+    return len(expected) == len(outs) and all(
+        a.shape == b.shape and identical(comparable(a.to(b.dtype)), comparable(b)).all()
+        for a, b in zip(expected, outs, strict=True)
+    )
