@@ -72,7 +72,10 @@ class Filer:
             return result
         cases = [case for case, _ in filed]
         case = next((c for c in cases if _is_like(c.judgement.kind, result)), cases[0])
-        result = replace(result, op=result.op or case.judgement.op)
+        result = replace(result, op=result.op or case.judgement.op, upstream=case.upstream)
+        if found := case.diagnosis:
+            result = replace(result, culprit=found.culprit, culprit_source=found.source)
+            result = replace(result, workaround=found.workaround)
         if self.db:
             result = self._stored(result, case, filed, environment)
         if self.out:
