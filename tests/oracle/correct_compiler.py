@@ -1,13 +1,16 @@
 """A correct compiler made for testing the oracle: any bug reported against it is a false alarm.
 
 It runs eager's own ops, but keeps 16-bit intermediates in fp32 as Inductor does, and adds up sums
-and matrix products in reverse order. It shares no code with the oracle, and stays clear of Dynamo
-and AOTAutograd, which have real bugs of their own.
+and matrix products in reverse order. It rounds a Python scalar to 16 bits just where eager does.
+It shares no code with the oracle, and stays clear of Dynamo and AOTAutograd, which have real bugs
+of their own.
 """
+
+from itertools import product
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
 from dtfuzz.generate.guide import Guide
 from dtfuzz.generate.order import Order, graph_seed
@@ -44,7 +47,9 @@ class Widening(TorchDispatchMode):
             self.unrounded.clear()
         if not isinstance(own, torch.Tensor) or not can_widen(op, own, tree_leaves((args, kwargs))):
             return own
-        wide = reordered(op, *tree_map(self.widened, (args, kwargs)))
+        if (operands := with_eagers_scalars(op, own, (args, kwargs))) is None:
+            return own
+        wide = reordered(op, *tree_map(self.widened, operands))
         if own.dtype in HALVES:
             self.unrounded[id(own)] = own, wide
         return own.copy_(wide)
@@ -64,12 +69,45 @@ def can_widen(op, result, operands):
     )
     if shares or result._is_zerotensor() or "empty" in op.__name__:
         return False
-    # A Python or 0-d scalar must be rounded as eager rounds it, so such an op stays as it is.
-    numbers = [n for n in operands if isinstance(n, int | float)]
-    inexact = any(torch.tensor(float(n), dtype=h).item() != n for n in numbers for h in HALVES)
+    # A 0-d tensor takes no part in promotion, which widening the others would change.
     mixes_0d = len({t.dtype for t in tensors}) > 1 and any(t.dim() == 0 for t in tensors)
-    has_half = any(t.dtype in HALVES for t in (*tensors, result))
-    return not (has_half and (inexact or mixes_0d))
+    return not (mixes_0d and any(t.dtype in HALVES for t in (*tensors, result)))
+
+
+def with_eagers_scalars(op, result, operands):
+    """Each scalar rounded or not, as it takes to get eager's bits. None if no one way does."""
+    leaves, structure = tree_flatten(operands)
+    tensors = [leaf for leaf in leaves if torch.is_tensor(leaf)]
+    half = next((t.dtype for t in (result, *tensors) if t.dtype in HALVES), None)
+    if half is None:
+        return operands
+    ways = list(product(*(roundings(leaf, half) for leaf in leaves)))
+    if len(ways) == 1:
+        return operands
+    if torch.Tag.pointwise not in op.tags or any(t.dtype != half for t in tensors):
+        return None
+    everything = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(half)
+
+    def on_every_value(way, dtype):
+        filled = (
+            everything.roll(97 * n).to(dtype) if torch.is_tensor(leaf) else leaf
+            for n, leaf in enumerate(way)
+        )
+        args, kwargs = tree_unflatten(filled, structure)
+        return op(*args, **kwargs).to(result.dtype).double().nan_to_num()
+
+    try:
+        eager = on_every_value(leaves, half)
+        fitting = [way for way in ways if torch.equal(on_every_value(way, torch.float32), eager)]
+    except RuntimeError:
+        return None
+    return tree_unflatten(fitting[0], structure) if len(fitting) == 1 else None
+
+
+def roundings(leaf, dtype):
+    if isinstance(leaf, int | float) and leaf == leaf:
+        return list(dict.fromkeys([leaf, torch.tensor(float(leaf), dtype=dtype).item()]))
+    return [leaf]
 
 
 def reordered(op, args, kwargs):

@@ -8,7 +8,7 @@ from dtfuzz.capture.observe import Subject
 from dtfuzz.oracle.runs import rule, run_sets
 from dtfuzz.results.verdict import Part
 from dtfuzz.targets.dynamo import explain
-from tests.oracle.correct_compiler import judge_graph
+from tests.oracle.correct_compiler import Widening, judge_graph
 from tests.oracle.judging import BF16, FP32, INF, NAN, in_fp32, judged, normal, on_accelerator
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -349,3 +349,34 @@ def test_a_correct_compiler_raises_no_alarm():
     assert not [ruling.reason for ruling in rulings if ruling.is_bug]
     assert sum(ruling.verdict == "rounding" for ruling in rulings) >= 5
     assert sum(r.too_wide for r in rulings) < 0.05 * sum(r.elements for r in rulings)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: (x * x + 1.7) - x * x,
+        lambda x: (x * x * 0.3 * 90).floor(),
+        lambda x: (1.69 - x * x).relu() * x,
+        lambda x: (x * x) % 1.7,
+        lambda x: (x * x / 0.7).clamp(0.1, 3.3) - x,
+        lambda x: F.leaky_relu(x * x - x, 0.3) * 257 - x,
+    ],
+)
+def test_nor_does_it_with_scalars_that_16_bits_cannot_hold(fn, dtype):
+    def compiled(x):
+        with Widening():
+            return fn(x)
+
+    x = torch.linspace(-3, 3, 997).to(dtype)
+    assert judged(fn, compiled, x, samples=64).verdict == "rounding"
+
+
+def test_a_lowering_that_gives_up_is_a_compile_error(monkeypatch):
+    from torch._inductor.lowering import lowerings
+
+    def refusing(x):
+        raise NotImplementedError("not for this dtype")
+
+    monkeypatch.setitem(lowerings, torch.ops.aten.atan.default, refusing)
+    assert judged(torch.atan, torch.compile(lambda x: x.atan()), FP32).kind == "compile-error"

@@ -77,11 +77,6 @@ _UNLISTED = replace(_UNLISTED, stores_terms=True, on_device=True)
 # Both sides call the same kernel, so only its operands and its order of adding can differ.
 _CUSTOM = Bound(FORMULA_ULPS, terms.largest_result, compound=True, accumulates=True)
 
-
-def _attention(formula: library.Attention) -> Bound:
-    return replace(_STATISTIC, terms=formula.terms, stores_terms=True, reference=formula)
-
-
 _TABLE: dict[str, Bound] = {
     """abs neg sign sgn ceil floor round trunc frac copysign signbit isnan isinf isposinf isneginf
     eq ne lt le gt ge logical_and logical_or logical_xor logical_not bitwise_and bitwise_or
@@ -188,15 +183,7 @@ _TABLE: dict[str, Bound] = {
     """soft_margin_loss soft_margin_loss_backward binary_cross_entropy
     binary_cross_entropy_with_logits multi_margin_loss multi_margin_loss_backward""": _LOSS,
     "binary_cross_entropy_backward": replace(_LOSS, fp32_constants=True),
-    """_scaled_dot_product_flash_attention_for_cpu
-    _scaled_dot_product_flash_attention_for_cpu_backward
-    _scaled_dot_product_efficient_attention _scaled_dot_product_efficient_attention_backward
-    _scaled_dot_product_cudnn_attention _scaled_dot_product_cudnn_attention_backward
-    _scaled_dot_product_fused_attention_overrideable
-    _scaled_dot_product_fused_attention_overrideable_backward""": _attention(library.Attention()),
-    "_scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_backward": _attention(
-        library.Attention(causal_from_the_end=True)
-    ),
+    "attention": replace(_STATISTIC, stores_terms=True),  # in all its kernels
     "_scaled_mm": replace(_LINEAR, ulps=FP8_ULPS, local=False, reference=library.scaled_mm),
     "linalg_inv_ex _linalg_solve_ex": replace(_STATISTIC, terms=terms.condition_number),
 }
@@ -276,6 +263,9 @@ SPECIAL_BOUNDS = (
 def bound_of(step: Step) -> Bound:
     if isinstance(step.op, BlackBox):
         return _black_box_bound(step.op)
+    if library.is_attention(step.name):
+        formula = library.Attention.of(step.name)
+        return replace(BOUNDS["attention"], terms=formula.terms, reference=formula)
     is_binary = step.name in ("max", "min") and "other" in step.args
     unlisted = _SPECIAL if torch.Tag.pointwise in step.op.tags else _UNLISTED
     bound = BOUNDS.get("maximum" if is_binary else step.name, unlisted)

@@ -19,21 +19,34 @@ PRODUCTS = frozenset({*_MATMULS, "convolution", "convolution_backward"})
 _FRACTION_BITS = {"tf32": 10, "bf16": 7}
 
 
+def is_attention(name: str) -> bool:
+    return name.startswith("_scaled_dot_product_") and "math" not in name
+
+
+def operand_bits(name: str, on_accelerator: bool) -> int | None:
+    """How much of an fp32 operand's fraction the user's flags let this op keep. None: all."""
+    is_convolution = "convolution" in name or "rnn" in name
+    if not (is_convolution or name in PRODUCTS or "attention" in name or name.endswith("linear")):
+        return None
+    backends: Any = torch.backends
+    # A compiler may turn a convolution into a matrix product.
+    flags = [backends.cuda.matmul if on_accelerator else backends.mkldnn.matmul]
+    if is_convolution:
+        flags.append(backends.cudnn.conv if on_accelerator else backends.mkldnn.conv)
+    return min(filter(None, (_FRACTION_BITS.get(f.fp32_precision) for f in flags)), default=None)
+
+
 def precision_now(step: Step, on_accelerator: bool) -> Precision | None:
     """Asked while the op is recorded, since a function may set these flags for a part of itself."""
     out = next(filter(None, step.outs), None)
-    if out is None or not (step.name in PRODUCTS or step.name.startswith("_scaled_dot_product")):
+    if out is None:
         return None
-    backends: Any = torch.backends
-    matmul = backends.cuda.matmul if on_accelerator else backends.mkldnn.matmul
     if out.dtype is torch.float32:
-        flags = [matmul]  # a compiler may turn a convolution into a matrix product
-        if step.name.startswith("convolution"):
-            flags.append(backends.cudnn.conv if on_accelerator else backends.mkldnn.conv)
-        bits = filter(None, (_FRACTION_BITS.get(flag.fp32_precision) for flag in flags))
-        return Precision(operand_bits=min(bits, default=None))
+        bits = operand_bits(step.name, on_accelerator)
+        return Precision(operand_bits=bits) if bits else None
     if not on_accelerator or step.name not in PRODUCTS:
         return None
+    matmul: Any = torch.backends.cuda.matmul
     if out.dtype is torch.float16:
         splits = matmul.allow_fp16_reduced_precision_reduction
         return Precision(partial_sums=splits, accumulator=matmul.allow_fp16_accumulation)
@@ -54,15 +67,24 @@ class Attention:
     """One kernel's forward or backward pass. They differ in how they line up a causal mask."""
 
     causal_from_the_end: bool = False
+    kept: float = 1.0  # what dropout makes of a weight of 1, where all elements get the same draw
+
+    @classmethod
+    def of(cls, name: str, kept: float = 1.0) -> Attention:
+        return cls(name.removesuffix("_backward").endswith("flash_attention"), kept)
 
     def __call__(self, **args: Any) -> list[Tensor]:
         scores, query, key, value = self._scores(args)
         weights = _softmax(scores)
         if "out" not in args:
-            return [weights @ value, scores.logsumexp(-1)]
-        incoming, slopes = _slopes(args, weights, value)
+            return [weights * self.kept @ value, scores.logsumexp(-1)]
+        incoming, slopes = _slopes(args, weights, value * self.kept)
         scale = _scale(args)
-        products = slopes @ key * scale, slopes.mT @ query * scale, weights.mT @ incoming
+        products = (
+            slopes @ key * scale,
+            slopes.mT @ query * scale,
+            weights.mT @ incoming * self.kept,
+        )
         return _as_gradients(args, *products, slopes)
 
     def terms(self, op: Any, args: Args, results: list[Tensor]) -> list[Any]:
@@ -91,7 +113,7 @@ class Attention:
             scores = scores + bias
         if args.get("is_causal"):
             rows, columns = scores.shape[-2:]
-            later = torch.ones(rows, columns, dtype=torch.bool)
+            later = torch.ones(rows, columns, dtype=torch.bool, device=scores.device)
             later = later.triu(1 + (columns - rows if self.causal_from_the_end else 0))
             scores = scores.masked_fill(later, -torch.inf)
         return scores, query, key, value
@@ -112,7 +134,7 @@ def _softmax(scores: Tensor) -> Tensor:
 
 
 def _slopes(args: Args, weights: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-    """The incoming gradient, and the gradient of the scores."""
+    """The incoming gradient, and that of the scores: from the saved output, as in the kernels."""
     incoming = args["grad_out" if "grad_out" in args else "grad_out_"]
     return incoming, weights * (incoming @ value.mT - (incoming * args["out"]).sum(-1, True))
 

@@ -235,10 +235,9 @@ class _Executor:
     def _run(self, graphs: Sequence[Trial], request: Request) -> bool:
         """False if a graph has left the device unusable."""
         options = self._options
-        strict = bool(options.get("emulate_precision_casts")) or options.get("numerics") == "strict"
         for graph in graphs:
             try:
-                outcome = graph.run(self._marker, strict)
+                outcome = graph.run(self._marker, options)
             except (MachineFault, MemoryError):
                 raise
             except Exception as error:

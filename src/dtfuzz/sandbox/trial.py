@@ -26,7 +26,7 @@ from dtfuzz.kernels.features import features
 from dtfuzz.oracle import exact, exactness
 from dtfuzz.oracle.judge import FILING_SAMPLES, SEARCH_SAMPLES, Ruling
 from dtfuzz.oracle.record import record
-from dtfuzz.oracle.runs import Runs, rule, run_sets
+from dtfuzz.oracle.runs import Runs, never_ran, rule, run_sets
 from dtfuzz.oracle.tape import Untraceable
 from dtfuzz.program import edit
 from dtfuzz.program.graph import Genre, Program
@@ -34,11 +34,11 @@ from dtfuzz.reduce.failure import Failure
 from dtfuzz.results import triggers
 from dtfuzz.results.finding import Hit
 from dtfuzz.results.outcome import Features, GraphResult
-from dtfuzz.results.verdict import Judgement, Kind, Verdict, bug, unjudged
+from dtfuzz.results.verdict import Judgement, Kind, bug, unjudged
 from dtfuzz.sandbox import deep, screening
 from dtfuzz.sandbox.child import FAULTS, describe_exit
 from dtfuzz.sandbox.protocol import Death, Marker, Request, Stage
-from dtfuzz.targets import registry
+from dtfuzz.targets import registry, watch
 from dtfuzz.targets.base import CompileFailure, Function, Lowered, Target, Unit, Unsupported
 from dtfuzz.targets.decompose import after_dynamo, decomposed_calls
 from dtfuzz.targets.dynamo import explain
@@ -88,7 +88,7 @@ class Trial:
         arguments = [call[: len(program.arguments)] for call in calls]
         return Unit(fn, arguments, program.dynamic, options, program, program.fullgraph)
 
-    def run(self, marker: Marker, emulates_casts: bool) -> Outcome:
+    def run(self, marker: Marker, options: Mapping[str, Any]) -> Outcome:
         marker.move(self.number, Stage.EAGER)
         sets = self._input_sets()
         if isinstance(self.failure, Unsupported) and self.program.genre is not Genre.OPS:
@@ -114,13 +114,13 @@ class Trial:
             compiled_fn = self._compiled()
         except (CompileFailure, Unsupported) as failure:
             # A program that eager refuses may be refused at compile time too.
-            judgement = explain(failure) if eager.results else Judgement(Verdict.MATCH)
+            judgement = explain(failure) if eager.results else never_ran(eager)
             shown = len(sets) - 1 if self._is_exact else min(eager.results, default=0)
             return self._outcome(
                 Ruling(judgement, ((shown, judgement),) if judgement.is_bug else ()), sets, 0
             )
         compiled, watched = Runs({}, {}), partial(self._watched, marker)
-        emulates_casts |= self.program.emulate_casts
+        emulates_casts = watch.emulates_casts(self.program.options | dict(options))
         compiled_fn = compiled_fn and runnable.caller(self.program, compiled_fn)
         if compiled_fn is not None and self.program.genre is Genre.BLOCKS:
             call = deep.ModelCall(self.program, self.target, subject, compiled_fn, emulates_casts)

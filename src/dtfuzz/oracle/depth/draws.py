@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dtfuzz.oracle.library import Attention
+
 _UNIFORM = 0.0314159  # low, so that dropout keeps everything; odd, so that nothing else equals it
 _NORMAL = 0.7
 
@@ -36,6 +38,13 @@ def fixed_results(name: str, args: dict[str, Any], like: Tensor) -> list[Tensor]
             kept = ones * is_kept(1 - args["p"])
             return [args["input"] * kept / (1 - args["p"]), kept.bool()]
     return None
+
+
+def attention(name: str, args: dict[str, Any]) -> list[Tensor]:
+    """The leading results of a fused kernel: its output, or the gradients of its operands."""
+    chance = 1 - args.get("dropout_p", 0)
+    results = Attention.of(name, 1 / chance if is_kept(chance) else 0)(**args)
+    return results if name.endswith("_backward") else results[:1]
 
 
 def as_chance(name: str, args: dict[str, Any]) -> Tensor | None:

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
+from dtfuzz.oracle.library import operand_bits
+
 # An fp32 or fp64 op gets this many roundings: maths libraries are good to a few ulps, and
 # compilers rearrange formulas. A sum or a product of many terms gets the second number.
 _LIBRARY_ROUNDINGS = 16
 _SUMMED_ROUNDINGS = 128
-_REDUCED = {"tf32": 2.0**-10, "bf16": 2.0**-8}  # TF32 may truncate, which costs a whole ulp
-_PRODUCTS = frozenset({"mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot"})
 # These only pick and place elements. An op that is missing here costs resolution, nothing more.
 _MOVES = frozenset(
     {"cat", "stack", "clone", "copy", "where", "masked_fill", "index", "_unsafe_index", "gather"}
@@ -37,7 +37,8 @@ def inner_rounding(op: Any, name: str, operand: torch.Tensor) -> float:
     limits = torch.finfo(operand.dtype)
     if limits.bits < 32:
         return min(limits.eps, torch.finfo(torch.bfloat16).eps) / 2  # fp8 is multiplied in more
-    reduced = _REDUCED.get(_allowed(name, operand), 0.0) if limits.bits == 32 else 0.0
+    bits = operand_bits(name, not operand.is_cpu) if limits.bits == 32 else None
+    reduced = 2.0**-bits if bits else 0.0  # TF32 may truncate, which costs a whole ulp
     return max(reduced, limits.eps / 2 * _SUMMED_ROUNDINGS)
 
 
@@ -51,14 +52,3 @@ def only_moves(name: str) -> bool:
 
 def is_running_sum(name: str, args: dict[str, Any]) -> bool:
     return name in _RUNNING_SUMS or bool(args.get("accumulate"))
-
-
-def _allowed(name: str, operand: torch.Tensor) -> str:
-    backends: Any = torch.backends
-    if "conv" in name or "rnn" in name:
-        flags = backends.mkldnn.conv if operand.is_cpu else backends.cudnn.conv
-    elif name in _PRODUCTS or "attention" in name or "linear" in name:
-        flags = backends.mkldnn.matmul if operand.is_cpu else backends.cuda.matmul
-    else:
-        return "ieee"
-    return str(flags.fp32_precision)

@@ -24,7 +24,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from dtfuzz.capture.copies import is_plain, tensors_in
 from dtfuzz.oracle.depth import draws, precision
-from dtfuzz.oracle.depth.attention import attention, is_attention
+from dtfuzz.oracle.library import is_attention
 
 Args = dict[str, Any]
 # Noise is this many times a rounding, so that a few runs cross every threshold that rounding can.
@@ -133,7 +133,7 @@ class Shadow(TorchDispatchMode):
         result = func(*args, **kwargs)
         outs = tree_leaves(result)
         if is_attention(name):
-            wide_result = attention(name, wide)
+            wide_result = draws.attention(name, wide)
         elif is_random:
             wide_result = draws.fixed_results(name, wide, outs[0])
             self.drew_freely |= wide_result is None and "seed" not in name
