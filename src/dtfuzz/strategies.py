@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -21,7 +21,6 @@ from dtfuzz.program.graph import Genre, Program
 from dtfuzz.program.scope import make_scope
 
 __all__ = ["Graph", "graphs"]
-_SHORT = 4
 
 
 @dataclass(frozen=True)
@@ -67,25 +66,21 @@ def graphs(
     skip_ops: Iterable[str] = (),
     dtypes: Iterable[str] = (),
     modes: Iterable[str] = ("forward",),
-    max_ops: int | None = None,
+    max_ops: int = 4,
     device: str = "cpu",
     programs: Iterable[str] = ("ops",),
 ) -> st.SearchStrategy[Graph]:
-    """Graphs of up to `max_ops` ops, narrowed as by the flags of `dtfuzz run`.
-
-    `max_ops` is 4 by default where only `ops` programs are asked for, and otherwise 40.
-    """
-    if max_ops is not None and max_ops < 1:
+    """Graphs narrowed as by the flags of `dtfuzz run`. `max_ops` limits `ops` programs only."""
+    if max_ops < 1:
         raise ValueError("max_ops must be at least 1")
-    scope = make_scope(ops, skip_ops, dtypes, modes, programs)
-    most = max_ops or (_SHORT if scope.genres == (Genre.OPS,) else None)
+    scope = replace(make_scope(ops, skip_ops, dtypes, modes, programs), draws_settings=False)
     guide = Guide(scope, None)
 
     @st.composite
     def drawn(draw: st.DrawFn) -> Graph:
         choices = _Drawn(draw)
         with warnings.catch_warnings(action="ignore"), torch.enable_grad():
-            program = orders.draw(choices, scope, guide, most)
+            program = orders.draw(choices, scope, guide, max_ops)
             assume(program is not None)
             assert program is not None
             if program.genre is not Genre.OPS:

@@ -78,3 +78,14 @@ def test_the_kernels_after_a_graph_break_join_the_same_batch():
     with torch.compiler.set_stance("fail_on_recompile"):
         torch.testing.assert_close(lowered.load()(x), fn(x))
     target.reset()
+
+
+def test_a_kernel_is_built_for_the_vectors_that_it_was_written_for(monkeypatch):
+    widths = []
+    monkeypatch.setattr(
+        cpp_batch, "_build", lambda *_: widths.append(torch._inductor.config.cpp.simdlen)
+    )
+    with torch._inductor.config.patch({"cpp.simdlen": 256}):
+        narrow = cpp_batch.Kernel([], "")
+    cpp_batch.build([cpp_batch.Kernel([], ""), narrow])
+    assert widths == [None, 256]

@@ -6,6 +6,7 @@ import contextlib
 import signal
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -42,6 +43,9 @@ def run(
     modes: narrowing.Modes = None,
     programs: narrowing.Programs = None,
     inductor: options.InductorSettings = None,
+    default_settings: Annotated[
+        bool, typer.Option("--default-settings", help="Draw no compiler settings.")
+    ] = False,
     setup: options.SetupFile = None,
     blind: Annotated[bool, typer.Option("--blind", help="No feedback and no mutation.")] = False,
     no_seeds: Annotated[bool, typer.Option("--no-seeds", help="No seed corpus.")] = False,
@@ -79,12 +83,14 @@ def run(
     if baseline and no_reduce:
         raise UserError("--baseline replays reduced cases, so it cannot go with --no-reduce")
     scope = narrowing.scope_from(ops, skip_ops, dtypes, modes, programs)
+    settings = options.parse_settings(inductor)
+    scope = replace(scope, settings=settings, draws_settings=not default_settings)
     config = WorkerConfig(
         tuple(target or ()),
         scope,
         str(scratch) if scratch else None,
         options.read_setup(setup) if setup else None,
-        options.parse_settings(inductor),
+        settings,
         blind=blind,
     )
     plan = RunOptions(

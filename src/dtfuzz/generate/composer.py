@@ -111,7 +111,7 @@ class Composer:
     def attempt(self, move: Callable[[], object]) -> bool:
         """Make the move, or leave no trace of it."""
         nodes, values, inputs = len(self.nodes), len(self.values), len(self._inputs[0])
-        self._has_written = False
+        had_written, self._has_written = self._has_written, False
         try:
             move()
         except (Refused, IndexError, ValueError):  # the last two: nothing to choose from
@@ -121,6 +121,8 @@ class Composer:
             if self._has_written:
                 self._replay()
             return False
+        finally:
+            self._has_written |= had_written  # for the move that this one is a part of
         return True
 
     def declare(self, variants: Sequence[Input], usable: bool = True) -> Value:

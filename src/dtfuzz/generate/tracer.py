@@ -219,7 +219,8 @@ def _name_of(func: Any) -> str | None:
     if isinstance(func, torch._ops.OpOverload):
         return str(func) if is_known(str(func)) else None
     if isinstance(func, torch._ops.OpOverloadPacket):
-        return f"torch.{func.__name__}" if is_known(f"torch.{func.__name__}") else None
+        only = [f"{func}.default"] if "default" in func.overloads() else []
+        return next(filter(is_known, (f"torch.{func.__name__}", *only)), None)
     # `special.i0e` is called "special_i0e", and `F.logsigmoid` "log_sigmoid".
     words = (func.__name__, func.__name__.partition("_")[2], func.__name__.replace("_", ""))
     names = (

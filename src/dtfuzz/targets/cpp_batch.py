@@ -25,6 +25,8 @@ _INCLUDE = re.compile(r"^\s*#include .*$", re.MULTILINE)
 _CULPRIT = re.compile(r"dtfuzz_kernel_(\d+):\d+(?::\d+)?: +(?:error|required from here)")
 _WORD = "int64_t"
 QUICK_LEVEL = "O0"
+# The settings that reach the C++ compiler's command line, which a batch has only one of.
+_FLAGS = ("simdlen", "enable_unsafe_math_opt_flag", "enable_floating_point_contract_flag")
 
 
 class Kernel:
@@ -32,6 +34,7 @@ class Kernel:
 
     def __init__(self, argtypes: Sequence[str], source: str) -> None:
         self.argtypes, self.source = tuple(argtypes), source
+        self.flags = tuple((f"cpp.{k}", getattr(torch._inductor.config.cpp, k)) for k in _FLAGS)
         self.failure: CompileFailure | Unsupported | None = None
         self._entry: Callable[[int, int], None] | None = None
         self._number = 0
@@ -79,10 +82,12 @@ def can_batch(argtypes: Sequence[str], source: str) -> bool:
 
 def build(kernels: Sequence[Kernel], optimised: bool = True) -> None:
     """Bind each kernel to its code, or give it its `failure`. `optimised`: at shipping flags."""
-    groups: dict[tuple[tuple[str, ...], str], list[Kernel]] = {}
-    for kernel in kernels:
-        groups.setdefault((kernel.argtypes, kernel.source), []).append(kernel)
-    _build(list(groups.values()), optimised)
+    for flags in dict.fromkeys(kernel.flags for kernel in kernels):
+        groups: dict[tuple[tuple[str, ...], str], list[Kernel]] = {}
+        for kernel in (kernel for kernel in kernels if kernel.flags == flags):
+            groups.setdefault((kernel.argtypes, kernel.source), []).append(kernel)
+        with torch._inductor.config.patch(dict(flags)):
+            _build(list(groups.values()), optimised)
 
 
 def _build(groups: list[list[Kernel]], optimised: bool) -> None:

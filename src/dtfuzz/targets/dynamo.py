@@ -60,7 +60,9 @@ class DynamoTarget(Target):
 
     def narrow(self, scope: Scope) -> Scope:
         modes = tuple(mode for mode in scope.modes if mode is not Mode.EMULATE_CASTS)
-        return replace(narrow_to_device(scope, self.name.device_type), modes=modes)
+        return replace(
+            narrow_to_device(scope, self.name.device_type), modes=modes, draws_settings=False
+        )
 
     def lower(self, unit: Unit) -> Lowered:
         compiled = torch.compile(unit.fn, backend=self.name.backend, dynamic=unit.dynamic)

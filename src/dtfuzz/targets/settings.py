@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import importlib
 import logging
 import os
 import platform
 import subprocess
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from unittest.mock import patch
 
@@ -22,6 +24,7 @@ from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 
 from dtfuzz.errors import UserError
 from dtfuzz.kernels.signature import digest
+from dtfuzz.program.graph import SWITCHBOARDS
 from dtfuzz.results.finding import Setting
 from dtfuzz.results.target import INDUCTOR
 from dtfuzz.targets.base import CompileFailure, MachineFault, Target, Unit
@@ -70,6 +73,19 @@ def checked_options(settings: Iterable[Setting]) -> dict[str, object]:
     except RuntimeError as error:
         raise UserError(f"--inductor: {str(error).partition(', known options')[0]}") from error
     return options
+
+
+@cache
+def can_set(key: str, devices: tuple[str, ...]) -> bool:
+    """Whether this build has a program's setting, and this machine what the setting needs."""
+    if key == "cpp_wrapper" and devices != ("cpu",):
+        from torch.utils.cpp_extension import CUDA_HOME
+
+        return CUDA_HOME is not None and Path(CUDA_HOME, "include", "cuda_runtime.h").exists()
+    board, _, name = key.partition(".")
+    if board in SWITCHBOARDS:
+        return hasattr(importlib.import_module(SWITCHBOARDS[board]), name)
+    return key in torch._inductor.list_options()
 
 
 def compiler_version() -> str:

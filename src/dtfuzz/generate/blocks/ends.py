@@ -106,9 +106,12 @@ def decoding(n: Net, x: Tensor) -> Tensor:
     logits = logits / n.number(0.7, 1.0) + n.given(
         *logits.shape, low=0.0, high=4.0, dtype=torch.float32
     )
-    match n.choices.below(4):
+    match n.choices.below(5):
         case 0:
             n.keep(logits.argmax(-1))
+        case 3:
+            draws = torch.empty_like(logits).exponential_(1)
+            n.keep(torch.argmax(F.softmax(logits, dim=-1) / draws, dim=-1, keepdim=True))
         case 1:
             least = torch.topk(logits, n.pick(1, 2, 5))[0][..., -1, None]
             logits = logits.masked_fill(logits < least, -math.inf)

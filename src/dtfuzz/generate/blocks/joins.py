@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -34,7 +35,8 @@ def _pieces(n: Net, x: Tensor, dim: int) -> list[Tensor]:
     x = x if size == count else x.unflatten(dim, (count, -1))
     match n.choices.below(4):
         case 0:
-            return [piece.squeeze(dim) for piece in torch.split(x, 1, dim)]
+            squeeze: Any = n.pick(torch.squeeze, Tensor.squeeze)
+            return [squeeze(piece, dim) for piece in torch.split(x, 1, dim)]
         case 1:
             return [x.select(dim, at) for at in range(count)]
     return list(torch.unbind(x, dim))
@@ -68,7 +70,8 @@ def _tower(n: Net, width: int) -> Layer:
     layers: tuple[Layer, ...] = (
         *[projection(n, width, n.width(width))] * 4,
         *[lambda x: F.layer_norm(n.fit(x), (width,), n.gain(width), n.weight(width))] * 2,
-        *(activation(n), torch.tanh, torch.sigmoid, torch.relu, torch.nan_to_num, torch.detach),
+        *(activation(n), torch.tanh, torch.sigmoid, torch.relu, F.relu, torch.nan_to_num),
+        *(torch.detach, Tensor.detach, lambda x: F.dropout(x, 0.1, training=False)),
         lambda x: F.layer_norm(x, (width,), eps=n.pick(1e-5, 1e-5, 1e-5, 0.1)),
         lambda x: torch.clamp(x, min=n.pick(-1.0, -1.0, -1.0, 0.0), max=1.0),
         lambda x: x * n.input(*x.shape),
@@ -84,19 +87,22 @@ def _as_features(y: Tensor) -> Tensor:
     return y.flatten(1, -2) if y.dim() > 3 else y[None] if y.dim() < 2 else y
 
 
-@block(Takes.FEATURES, 3)
+@block(Takes.FEATURES, 4)
 def split_and_join(n: Net, x: Tensor) -> Tensor:
     pieces = _pieces(n, x, dim := _dim(n, x))
     if n.chance(0.25):
         at = n.choices.below(len(pieces))
         pieces[at : at + 1] = torch.split(pieces[at], n.pick(1, 2, 3, 64), dim)[:6]
+    elif n.chance(0.2):
+        reshape: Any = n.pick(torch.reshape, Tensor.reshape)
+        pieces = [reshape(piece, (-1, piece.size(-1))) for piece in pieces]
     y = _joined(n, pieces, dim)
     if n.chance(0.25):
         y = _joined(n, _pieces(n, n.tap(y, 0.3), dim := _dim(n, y)), dim)
     return _as_features(n.pick(torch.tanh, activation(n))(y))
 
 
-@block(Takes.FEATURES, 3)
+@block(Takes.FEATURES, 4)
 def towers(n: Net, x: Tensor) -> Tensor:
     """The same kind of layer on each of several tensors, which the compiler may run as one."""
     x = x.flatten(0, -2) if n.chance(0.6) else x

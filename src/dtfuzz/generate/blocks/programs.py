@@ -18,17 +18,21 @@ from dtfuzz.generate.blocks import (  # noqa: F401  (they fill BLOCKS)
     experts,
     fragments,
     joins,
+    mutants,
     norms,
     optimisers,
     quantised,
 )
 from dtfuzz.generate.blocks.net import BLOCKS, Block, Net, Scale, Style, Takes
+from dtfuzz.generate.blocks.patterns import instance
 from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.composer import Refused, Value
 from dtfuzz.generate.memory import moves
+from dtfuzz.generate.settings import FREEZING
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Genre, GradMode, Mode, Program, Role
 from dtfuzz.program.scope import Scope
+from dtfuzz.targets.patterns import Pattern, patterns
 
 MAX_STATEMENTS = 120
 TRIES = 8
@@ -57,25 +61,52 @@ SCALES = {
 }  # fmt: skip
 _DEPTHS = {1: 4, 2: 3.5, 3: 1.5, 4: 1}
 _DTYPES = {DType.BF16: 5, DType.FP32: 3.5, DType.FP16: 2.5, DType.FP64: 0.2}
-_TRAINING_CHANCE, _CALLS_CHANCE, _AUTOCAST_CHANCE, _FROZEN_CHANCE = 0.33, 0.16, 0.18, 0.35
+_TRAINING_CHANCE, _CALLS_CHANCE, _AUTOCAST_CHANCE, _FROZEN_CHANCE = 0.33, 0.16, 0.18, 0.28
 _RESIDUAL_CHANCE, _CHECKPOINT_CHANCE = 0.25, 0.15
 _LARGEST = 1000.0  # of an activation: beyond it the next product would overflow in fp16
-_ATTEMPTS_PER_BLOCK = 6
-FREEZING = ("freezing", True)
+_PATTERN_CHANCE, _NEAR_MISS_CHANCE = 0.25, 0.4
+_ATTEMPTS_PER_BLOCK, _ATTEMPTS_PER_PATTERN = 6, 6
 
 
-def generate(
-    choices: Choices, scope: Scope, most: int = MAX_STATEMENTS, first: Block | None = None
-) -> Program | None:
+def generate(choices: Choices, scope: Scope, first: Block | None = None) -> Program | None:
     """None if the scope seems to allow no such program."""
     for _ in range(TRIES):
-        n = new_net(choices, scope)
-        if n and (program := _stacked(n, most, first)):
+        if not first and choices.chance(_PATTERN_CHANCE):
+            program = from_pattern(choices, scope, _draw_pattern(choices))
+        else:
+            n = new_net(choices, scope)
+            program = _stacked(n, first) if n else None
+        if program:
             return program
     return None
 
 
-def new_net(choices: Choices, scope: Scope, scale: Scale | None = None) -> Net | None:
+def from_pattern(choices: Choices, scope: Scope, pattern: Pattern) -> Program | None:
+    """One of the compiler's patterns, or a near miss of it."""
+    n = new_net(choices, scope, TOY, pattern.needs_freezing)
+    if n is None:
+        return None
+    for _ in range(_ATTEMPTS_PER_PATTERN):
+        if (result := extend(n, partial(instance, pattern, n))) is None:
+            continue
+        if not (program := finished(n, [n.value_of(result)])):
+            return None
+        if pattern.setting and scope.draws_settings:
+            program = replace(program, settings=(*program.settings, (pattern.setting, True)))
+        missed = choices.chance(_NEAR_MISS_CHANCE) and mutants.mutate(choices, scope, program)
+        return missed or program
+    return None
+
+
+def _draw_pattern(choices: Choices) -> Pattern:
+    """Variants count, but by less than their number."""
+    known = patterns()
+    return known[choices.weighted({n: len(each.forms) ** 0.5 for n, each in enumerate(known)})]
+
+
+def new_net(
+    choices: Choices, scope: Scope, scale: Scale | None = None, wants_freezing: bool = False
+) -> Net | None:
     dtypes = {dtype: weight for dtype, weight in _DTYPES.items() if dtype in scope.dtypes}
     if not dtypes:
         return None
@@ -86,7 +117,8 @@ def new_net(choices: Choices, scope: Scope, scale: Scale | None = None) -> Net |
     def on(mode: Mode, chance: float) -> bool:
         return mode is asked or (mode in modes and choices.chance(chance))
 
-    trains = on(Mode.BACKWARD, _TRAINING_CHANCE if Mode.FORWARD in modes else 1)
+    training_chance = 0 if wants_freezing else _TRAINING_CHANCE
+    trains = on(Mode.BACKWARD, training_chance if Mode.FORWARD in modes else 1)
     style = Style(scale, choices.weighted(dtypes), trains, channels_last=choices.chance(0.35))
     header = Program((), (), (), genre=Genre.BLOCKS, fullgraph=choices.chance(0.2))
     header = replace(
@@ -99,11 +131,11 @@ def new_net(choices: Choices, scope: Scope, scale: Scale | None = None) -> Net |
             header = replace(header, autocast=half)
         else:
             style = replace(style, autocast=half)
-    given = dict(scope.settings).get(FREEZING[0])
-    freezes = given or (given is None and scope.draws_settings and choices.chance(_FROZEN_CHANCE))
+    given, drawn = dict(scope.settings).get(FREEZING), choices.chance(_FROZEN_CHANCE)
+    freezes = given or (given is None and scope.draws_settings and (drawn or wants_freezing))
     if not trains and freezes:
         style = replace(style, is_frozen=True)
-        header = replace(header, settings=() if given else (FREEZING,))
+        header = replace(header, settings=() if given else ((FREEZING, True),))
     elif choices.chance(0.2):
         style = replace(style, role=Role.ARGUMENT)
     if not trains and (freezes or choices.chance(0.8)):
@@ -124,12 +156,12 @@ def varied(n: Net, sizes: tuple[int, ...], chance: float = 0.7) -> int:
     return n.argument([*earlier, last])
 
 
-def finished(n: Net, outputs: list[Value], most: int = MAX_STATEMENTS) -> Program | None:
+def finished(n: Net, outputs: list[Value]) -> Program | None:
     program = n.program([*outputs, *n.kept])
     if program.dynamic and n.chance(0.5):
         program = replace(program, earlier=())
     has_required = not n.scope.required or not set(program.ops).isdisjoint(n.scope.required)
-    fits = 0 < len(program.nodes) <= most and has_required and bool(program.tensors)
+    fits = 0 < len(program.nodes) <= MAX_STATEMENTS and has_required and bool(program.tensors)
     return program if fits and program.backward == n.trains else None
 
 
@@ -149,7 +181,7 @@ def extend(n: Net, code: Callable[[], Tensor]) -> Tensor | None:
     return None
 
 
-def _stacked(n: Net, most: int, first: Block | None) -> Program | None:
+def _stacked(n: Net, first: Block | None) -> Program | None:
     # Compiling takes twice as long with gradients, and again with each call.
     deepest = min(n.scale.depth, 4 - n.trains - (n.calls > 1) - (n.trains and n.calls > 1))
     depth = min(n.choices.weighted(_DEPTHS), deepest)
@@ -159,14 +191,14 @@ def _stacked(n: Net, most: int, first: Block | None) -> Program | None:
             chosen = first if first and not level else stack.next_block(level == depth - 1)
             if stack.add(chosen):
                 break
-        if stack.x is None or len(n.nodes) > most // 2:
+        if stack.x is None or len(n.nodes) > MAX_STATEMENTS // 2:
             break
     if stack.x is None:
         return None
     if n.scope.required:
         steps: list[Callable[[], object]] = [partial(moves.catalogue, n, n.pick(*n.scope.required))]
         stack.add(lambda n, x: fragments.spliced(n, x, steps))
-    return finished(n, [n.value_of(stack.x)], most)
+    return finished(n, [n.value_of(stack.x)])
 
 
 class _Stack:

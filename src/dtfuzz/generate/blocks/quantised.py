@@ -73,6 +73,17 @@ def fake_quantisation(n: Net, x: Tensor) -> Tensor:
     return x + ((steps - zero) * scale - x).detach()
 
 
+@block(Takes.FEATURES, 0.6)
+def observer(n: Net, x: Tensor) -> Tensor:
+    """The extreme of each channel and of the whole, of which the compiler may compute one."""
+    wide = n.input(n.pick(130, 260), n.pick(32, 33, 16)) if n.chance(0.6) else x
+    each, whole = n.pick(
+        *[(torch.amax, torch.max), (torch.amin, torch.min)] * 2, (torch.amax, torch.min)
+    )
+    n.keep(each(wide, n.pick(0, -1), n.chance(0.5)))
+    return x / (whole(wide).abs() + 1)
+
+
 @block(Takes.FEATURES, 1)
 def fp8(n: Net, x: Tensor) -> Tensor:
     dtype = n.pick(torch.float8_e4m3fn, torch.float8_e5m2)

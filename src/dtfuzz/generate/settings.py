@@ -1,0 +1,152 @@
+"""The compiler settings that people use, each drawn for the programs that it can affect.
+
+A row must leave results within the rounding of default settings, so fast maths, TF32 and settings
+that ask the user for a promise (`assume_32bit_indexing`) are not here.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from dtfuzz.generate.choices import Choices
+from dtfuzz.program.dtypes import Number
+from dtfuzz.program.graph import Genre, GradMode, Program, Setting
+from dtfuzz.program.scope import Scope
+from dtfuzz.targets.patterns import optional_passes
+from dtfuzz.targets.settings import can_set
+
+When = Callable[[Program], bool]
+FREEZING, THREADS = "freezing", "cpp.threads"
+THREADED_ELEMENTS = 8192  # Inductor threads a loop from 512 elements a thread; test some, not all
+# With these, kernels run while they are compiled, and no fork survives a pool of threads.
+_RUN_AT_ONCE = frozenset({"cpp_wrapper", "max_autotune", "max_autotune_gemm"})
+_OTHER_KINDS = 0.25  # of a row's chance, for a program that is not a model: it has fewer choices
+_ALWAYS = 1 / _OTHER_KINDS
+_PASS_CHANCE = 0.7  # for each pass of a family: one hides patterns from the next
+_SMALLEST_BATCH = 2  # calls that are run as one. The default of 5 takes a larger program.
+
+
+@dataclass(frozen=True)
+class Row:
+    values: Mapping[str, tuple[Number, ...]]  # set together, each to one of its values
+    chance: float
+    when: When = lambda program: True
+    device: str | None = None  # "cpu" or "gpu", if it means nothing on the other
+
+
+def _calls(*patterns: str) -> When:
+    """The program has an op for each of these regular expressions."""
+    return lambda program: all(re.search(each, " ".join(program.ops)) for each in patterns)
+
+
+def _repeats(pattern: str) -> When:
+    """It calls one such op three times or more."""
+    return lambda p: any(p.ops.count(op) > 2 for op in set(p.ops) if re.search(pattern, op))
+
+
+def _model(when: When = lambda program: True) -> When:
+    return lambda program: program.genre is Genre.BLOCKS and when(program)
+
+
+def _trains(program: Program) -> bool:
+    return program.backward
+
+
+def _is_threaded(program: Program) -> bool:
+    return max(tensor.numel for tensor in program.tensors) >= THREADED_ELEMENTS
+
+
+def _can_freeze(program: Program) -> bool:
+    has_weights = bool(program.captured) and not program.state
+    return has_weights and program.grad_mode is not GradMode.ENABLED
+
+
+def _frozen(when: When) -> When:
+    return lambda program: bool(dict(program.settings).get(FREEZING)) and when(program)
+
+
+ON, OFF = (True,), (False,)
+_PRODUCT, _CONVOLUTION = _calls("linear|mm|matmul|einsum"), _calls(r"conv(\d|_|ol)")
+_CUT_AND_JOINED = _calls("split|chunk|unbind|select", "cat|stack")
+TABLE = (
+    Row({FREEZING: ON}, 0.15, _can_freeze),  # more often, a model is built for it
+    # The modes of `torch.compile`. Tuning and a C++ wrapper each cost as much as twenty programs.
+    Row({"max_autotune": ON}, 0.02, _frozen(_PRODUCT), "cpu"),
+    Row({"max_autotune": ON}, 0.02, _model(), "gpu"),
+    Row({"coordinate_descent_tuning": ON}, 0.02, _model(), "gpu"),
+    Row({"triton.cudagraphs": ON}, 0.06, _model(), "gpu"),
+    Row({"cpp_wrapper": ON}, 0.006, _model()),
+    # Threads, which users have and workers do not. They change small loops' code too.
+    Row({THREADS: (2,)}, _ALWAYS, _is_threaded, "cpu"),
+    Row({THREADS: (2, 4, 3)}, 0.3, device="cpu"),
+    Row({THREADS: (2, 3), "cpp.min_chunk_size": (8,)}, 0.06, device="cpu"),
+    # The vectors of other people's processors.
+    Row({"cpp.simdlen": (256, 256, 1)}, 0.06, device="cpu"),
+    # Memory.
+    Row({"functorch.activation_memory_budget": (0.5, 0.0, 0.2, 0.8)}, 0.2, _trains),
+    Row({"functorch.aggressive_recomputation": ON}, 0.04, _trains),
+    Row({"functorch.recompute_views": ON}, 0.04, _trains),
+    Row({"memory_planning": ON}, 0.04, lambda program: program.grad_mode is not GradMode.ENABLED),
+    # Layouts and padding.
+    Row({"layout_optimization": OFF}, 0.08, _CONVOLUTION),
+    Row({"force_layout_optimization": ON}, 0.12, _CONVOLUTION),
+    Row({"conv_1x1_as_mm": ON}, 0.08, _CONVOLUTION),
+    Row({"force_shape_pad": ON}, 0.1, _PRODUCT, "gpu"),
+    Row({"padding_stride_threshold": (0,)}, 0.05, device="gpu"),
+    Row({"disable_padding_cpu": OFF, "padding_stride_threshold": (0, 1024)}, 0.04, device="cpu"),
+    Row({"pad_channels_last": ON}, 0.05, _CONVOLUTION, "gpu"),
+    # Fusion.
+    Row({"aggressive_fusion": ON}, 0.03),
+    Row({"force_pointwise_cat": ON}, 0.05, _calls("cat|stack")),
+    Row({"permute_fusion": ON}, 0.05, _PRODUCT, "gpu"),
+    Row({"b2b_gemm_pass": ON}, 0.005, _PRODUCT, "gpu"),
+    Row({"combo_kernels": ON, "combo_kernel_allow_mixed_sizes": (1, 2)}, 0.1, device="gpu"),
+    Row({"triton.multi_kernel": (1,)}, 0.02, device="gpu"),
+    Row({"triton.cooperative_reductions": ON}, 0.03, device="gpu"),
+    Row({"triton.prefer_nd_tiling": ON, "triton.use_block_ptr": (False, True)}, 0.04, device="gpu"),
+    Row({"efficient_conv_bn_eval_fx_passes": ON}, 0.3, _calls("conv|linear", "batch_norm")),
+    Row({"cpp.enable_concat_linear": ON}, 0.4, _frozen(_PRODUCT), "cpu"),
+    Row({"enable_linear_binary_folding": ON}, 0.3, _frozen(_PRODUCT)),
+    Row({"partitioned_scatter_enabled": ON}, 0.1, _calls("index_put|index_add|embedding"), "gpu"),
+    # What people turn on to chase a difference.
+    Row({"fallback_random": ON}, 0.3, _calls("dropout|rand")),
+    Row({"deterministic": ON}, 0.02, device="gpu"),
+)
+# The optional passes of recommendation models. Their names come from the compiler's registries.
+FAMILIES: dict[str, tuple[float, When]] = {
+    "split-cat": (0.6, _model(_CUT_AND_JOINED)),
+    "aten split-cat": (0.3, _model(_CUT_AND_JOINED)),
+    "batch": (0.5, _model(_repeats("linear|norm|tanh|sigmoid|relu|clamp|nan_to|detach|dropout"))),
+    "aten batch": (0.15, _model(_repeats("linear|mm|matmul|tanh|sigmoid|relu|add|sub|mul|div"))),
+}
+
+
+def settled(choices: Choices, scope: Scope, program: Program) -> Program:
+    """With settings drawn for it, on top of those that it was built for."""
+    if not scope.draws_settings:
+        return replace(program, settings=())
+    given, drawn = dict(scope.settings), dict(program.settings)
+    share = 1 if program.genre is Genre.BLOCKS else _OTHER_KINDS
+    devices = {None, *("cpu" if device == "cpu" else "gpu" for device in scope.devices)}
+    for row in TABLE:
+        so_far = replace(program, settings=tuple((drawn | given).items()))
+        if choices.chance(row.chance * share) and row.device in devices and row.when(so_far):
+            is_free = all(key not in given and can_set(key, scope.devices) for key in row.values)
+            drawn |= {key: choices.pick(values) for key, values in row.values.items() if is_free}
+    for family, (chance, when) in FAMILIES.items():
+        if choices.chance(chance) and when(program):
+            drawn |= _passes(choices, family)
+    if any(value for key, value in (drawn | given).items() if key in _RUN_AT_ONCE):
+        drawn.pop(THREADS, None)
+    if given.get(THREADS, 1) != 1:
+        drawn = {key: value for key, value in drawn.items() if key not in _RUN_AT_ONCE}
+    own = ((k, v) for k, v in drawn.items() if given.keys().isdisjoint((k, k.partition(".")[0])))
+    return replace(program, settings=tuple(own))
+
+
+def _passes(choices: Choices, family: str) -> Iterator[Setting]:
+    first, *others = optional_passes()[family]
+    for key in (first, *(key for key in others if choices.chance(_PASS_CHANCE))):
+        yield (f"{key}.min_fuse_set_size", _SMALLEST_BATCH) if "batch" in family else (key, True)

@@ -1,0 +1,193 @@
+"""The tested torch's own rewrite patterns and optional passes, read from its registries."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+from torch._inductor import pattern_matcher as matcher
+from torch._inductor.fx_passes import (
+    freezing_patterns,
+    group_batch_fusion,
+    joint_graph,
+    post_grad,
+    pre_grad,
+    split_cat,
+)
+
+_PASSES = "torch._inductor.fx_passes."
+_AFTER_FREEZING = ("mkldnn", "mkl")  # only freezing puts these libraries' ops in a graph
+
+
+@dataclass(frozen=True, eq=False)
+class Hole:
+    """Any operand. Holes of one name stand for one operand."""
+
+    name: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A call of one of these ops. An operand is a step, a hole, a constant or a list of them."""
+
+    ops: tuple[Any, ...]
+    args: tuple[Any, ...]
+    keywords: Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """The Python function that a pattern was traced from."""
+
+    function: Callable[..., Any]
+    arguments: Mapping[str, Any]  # tensors that hold no data, and numbers
+    trains: bool
+
+
+@dataclass(frozen=True)
+class Pattern:
+    name: str
+    forms: tuple[Example | tuple[Step, ...], ...]
+    needs_freezing: bool
+    setting: str | None  # that turns its pass on
+
+
+class _NotAten(Exception):
+    """The pattern matches something other than calls of overloads."""
+
+
+def optional_passes() -> dict[str, tuple[str, ...]]:
+    """The settings that turn on the passes of each family, in the order in which they must run."""
+    return {
+        "split-cat": _keys("pre", split_cat.PRE_GRAD_PATTERNS),
+        "aten split-cat": _keys("post", split_cat.POST_GRAD_PATTERNS),
+        "batch": _keys("pre", group_batch_fusion.PRE_GRAD_FUSIONS),
+        "aten batch": _keys(
+            "post", filter(_needs_no_library, group_batch_fusion.POST_GRAD_FUSIONS)
+        ),
+    }
+
+
+def entries() -> Iterator[tuple[str, Any, Any]]:
+    """Every registered pattern: its name, which its variants share, its entry and its pass."""
+    for module in (pre_grad, post_grad, freezing_patterns):
+        module.lazy_init()
+    if not matcher._known_precompiled_patterns:
+        joint_graph.lazy_init()
+    for registry in _registries():
+        for entry in {id(e): e for each in registry.patterns.values() for e in each}.values():
+            yield name_of(entry), entry, registry
+
+
+def name_of(entry: Any) -> str:
+    function = getattr(entry, "handler", None)
+    function = function or inspect.getclosurevars(entry.extra_check).nonlocals["search_fn"]
+    # One factory makes the handlers of many patterns, and calls them all `fn`.
+    factory = function.__qualname__.partition(".")[0]
+    return factory if function.__name__ == "fn" else str(function.__name__)
+
+
+@cache
+def patterns() -> tuple[Pattern, ...]:
+    """Those that can be written down, as Python or as ATen calls."""
+    forms: dict[str, list[Example | tuple[Step, ...]]] = defaultdict(list)
+    frozen, settings = set(), {}
+    after_freezing = (*freezing_patterns.pass_patterns, freezing_patterns.binary_folding_pass)
+    registered, traced = list(entries()), _examples()
+    for name, entry, registry in registered:
+        if registry in after_freezing:
+            frozen.add(name)
+        if registry in split_cat.POST_GRAD_PATTERNS.values():
+            (settings[name],) = _keys("post", [registry.pass_name])
+        made: dict[int, Step] = {}
+        try:
+            outputs = getattr(entry.pattern, "outputs", [entry.pattern])
+            steps = tuple(_translated(output, made) for output in outputs if output)
+        except _NotAten:
+            continue
+        if any(namespace(op) in _AFTER_FREEZING for step in made.values() for op in step.ops):
+            frozen.add(name)
+        forms[name].append(steps)
+    return tuple(
+        Pattern(name, tuple(each), name in frozen, settings.get(name))
+        for name, each in sorted({**forms, **traced}.items())
+    )
+
+
+def namespace(op: Any) -> str:
+    return str(getattr(op, "namespace", ""))
+
+
+def parameters(op: Any) -> list[tuple[str, str]]:
+    """The name and the type of each of an overload's arguments."""
+    return [(argument.name, str(argument.real_type)) for argument in op._schema.arguments]
+
+
+def _keys(stage: str, names: Any) -> tuple[str, ...]:
+    return tuple(f"{stage}_grad_fusion_options.{name}" for name in names)
+
+
+def _needs_no_library(name: str) -> bool:
+    fusion: Any = group_batch_fusion.POST_GRAD_FUSIONS[name]
+    return not issubclass(fusion, group_batch_fusion.GroupFusion)
+
+
+def _registries() -> list[Any]:
+    found: list[Any] = []
+    for name in sorted(name for name in sys.modules if name.startswith(_PASSES)):
+        for value in vars(sys.modules[name]).values():
+            held = value.values() if isinstance(value, dict) else value
+            is_many = isinstance(value, dict | list)
+            found += (i for i in (held if is_many else [value]) if _is_registry(i))
+    return list(dict.fromkeys(found))
+
+
+def _is_registry(item: object) -> bool:
+    return isinstance(item, matcher.PatternMatcherPass)
+
+
+def _examples() -> dict[str, list[Example | tuple[Step, ...]]]:
+    found: dict[str, dict[str, Example]] = defaultdict(dict)
+    for function, inputs, trace, numbers, *_ in matcher._known_precompiled_patterns:
+        names = [n for n in inspect.signature(function).parameters if n not in (numbers or {})]
+        arguments = dict(zip(names, inputs, strict=False)) | (numbers or {})
+        trains = trace is matcher.joint_fwd_bwd
+        # They are registered again for each device that is compiled for.
+        key = repr([(tuple(t.shape), t.dtype) for t in inputs if isinstance(t, torch.Tensor)])
+        found[function.__name__][f"{key}{trains}"] = Example(function, arguments, trains)
+    return {name: list(each.values()) for name, each in found.items()}
+
+
+def _translated(part: Any, made: dict[int, Step]) -> Any:
+    if isinstance(part, tuple | list):
+        return [_translated(item, made) for item in part]
+    if not isinstance(part, matcher.PatternExpr):
+        return part
+    if isinstance(part, matcher.KeywordArg | matcher.ExclusiveKeywordArg):
+        return Hole(part.name)
+    if isinstance(part, matcher.Arg | matcher.Ignored):
+        return Hole()
+    if not isinstance(part, matcher.CallFunction):
+        raise _NotAten
+    if id(part) not in made:
+        keywords = {key: _translated(value, made) for key, value in part.kwargs.items()}
+        args = tuple(_translated(part.args, made))
+        if not (ops := tuple(filter(_is_plain_op, part.fns))):
+            raise _NotAten
+        made[id(part)] = Step(ops, args, keywords)
+    return made[id(part)]
+
+
+def _is_plain_op(op: Any) -> bool:
+    if not isinstance(op, torch._ops.OpOverload):
+        return op is operator.getitem
+    takes_tensors = torch._C._dispatch_has_kernel(op.name())  # the rest are TorchScript's
+    is_torchs = op.namespace in ("aten", "prims", *_AFTER_FREEZING)
+    return is_torchs and takes_tensors and not op._schema.is_mutable

@@ -1,0 +1,66 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from torch._inductor import pattern_matcher as matcher
+from torch._inductor.fx_passes import post_grad
+
+from benchmarks.pattern_reach import counting, rewrite
+from dtfuzz.generate.blocks import mutants, programs
+from dtfuzz.generate.choices import Seeded
+from dtfuzz.program import codec
+from dtfuzz.program.scope import make_scope
+from dtfuzz.targets.patterns import patterns
+from dtfuzz.targets.watch import without_graph_caches
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+SCOPE = make_scope(dtypes=["fp32"], modes=["forward"], programs=["blocks"])
+aten = torch.ops.aten
+
+
+def pattern(name):
+    return next(each for each in patterns.__wrapped__() if each.name == name)
+
+
+def fires(wanted, scope=SCOPE):
+    fired = set()
+    with counting(fired, set()), without_graph_caches():
+        for seed in range(6):
+            if wanted.name not in fired:
+                rewrite(programs.from_pattern(Seeded(seed), scope, wanted), "cpu")
+    return wanted.name in fired
+
+
+def test_a_pattern_that_is_new_in_the_registry_gets_programs_that_fire_it(monkeypatch):
+    registry = matcher.PatternMatcherPass()
+    monkeypatch.setattr(post_grad, "pass_patterns", [*post_grad.pass_patterns, registry])
+    inner = matcher.CallFunction(aten.cumsum.default, matcher.KeywordArg("x"), matcher.Arg())
+    tree = matcher.CallFunction(aten.atan2.default, inner, matcher.KeywordArg("x"))
+
+    def novelty(match, *args, x):
+        match.replace_by_example(torch.sin, [x])
+
+    matcher.register_graph_pattern(tree, pass_dict=registry)(novelty)
+    assert fires(pattern("novelty"))
+
+
+def test_a_traced_pattern_fires():
+    assert fires(pattern("_sfdp_pattern_1"))
+
+
+def test_near_misses_differ_and_can_be_stored():
+    scope = make_scope(programs=["blocks"])
+    parent = programs.from_pattern(Seeded(0), SCOPE, pattern("_sfdp_pattern_1"))
+    made = [mutants.mutate(Seeded(seed), scope, parent) for seed in range(30)]
+    assert parent not in made and len(set(made)) > 20
+    assert all(codec.loads(codec.dumps(program)) == program for program in made)
+
+
+def test_a_mutant_can_keep_its_parents_dtypes_shapes_and_layouts():
+    def types(program):
+        return {(t.dtype, t.shape, t.layout) for t in program.tensors}
+
+    scope = replace(make_scope(), draws_settings=False)
+    parent = programs.from_pattern(Seeded(0), SCOPE, pattern("_sfdp_pattern_1"))
+    made = (mutants.mutate(Seeded(seed), scope, parent, keeps_types=True) for seed in range(20))
+    assert all(types(program) <= types(parent) for program in made)

@@ -1,0 +1,67 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from dtfuzz.generate import settings
+from dtfuzz.generate.blocks import programs
+from dtfuzz.generate.choices import Seeded
+from dtfuzz.program import codec
+from dtfuzz.program.scope import make_scope
+from dtfuzz.targets.settings import can_set
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+SCOPE = make_scope(programs=["blocks"])
+
+
+@pytest.fixture(scope="module")
+def models():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(programs, "SCALES", {programs.TOY: 1})
+        return [programs.generate(Seeded(seed), SCOPE) for seed in range(30)]
+
+
+def settled(models, **changes):
+    scope = replace(SCOPE, **changes)
+    return [settings.settled(Seeded(n), scope, model) for n, model in enumerate(models * 30)]
+
+
+def keys(drawn):
+    return {key for program in drawn for key, _ in program.settings}
+
+
+def test_torch_takes_what_is_drawn_and_a_store_keeps_it(models):
+    drawn = settled(models, devices=("cpu", "cuda"))
+    assert {"freezing", "cpp.threads", "cpp.simdlen", "triton.cudagraphs"} <= keys(drawn)
+    for program in {program.settings: program for program in drawn}.values():
+        torch._TorchCompileInductorWrapper(None, program.options, None)
+    assert all(codec.loads(codec.dumps(program)) == program for program in drawn[:30])
+
+
+def test_a_device_gets_only_its_own_settings(models):
+    assert not any(key.startswith("triton.") for key in keys(settled(models)))
+    assert not any(key.startswith("cpp.") for key in keys(settled(models, devices=("cuda",))))
+
+
+def test_a_given_setting_is_never_drawn_over(models):
+    given = (("cpp.threads", 1), ("freezing", False))
+    assert keys(settled(models, settings=given)).isdisjoint(dict(given))
+
+
+def test_default_settings_are_none(models):
+    assert not keys(settled(models, draws_settings=False))
+
+
+def test_a_setting_that_the_build_lacks_is_skipped(models, monkeypatch):
+    rows = (settings.Row({key: (True,)}, 1) for key in ("gone", "functorch.gone", "dce"))
+    monkeypatch.setattr(settings, "TABLE", tuple(rows))
+    assert keys(settled(models)) & {"gone", "functorch.gone", "dce"} == {"dce"}
+
+
+def test_nothing_is_threaded_that_runs_while_it_is_compiled(models):
+    assert "cpp.threads" not in keys(settled(models, settings=(("cpp_wrapper", True),)))
+
+
+@pytest.mark.skipif(not torch.__version__.startswith("2.13"), reason="settings come and go")
+def test_no_row_is_misspelt():
+    assert all(can_set(key, ("cpu",)) for row in settings.TABLE for key in row.values)
