@@ -14,6 +14,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from dtfuzz.capture import lifting
+from dtfuzz.capture.copies import tensors_in
 from dtfuzz.capture.files import BadFile
 from dtfuzz.capture.recorder import AtenCall, recording
 from dtfuzz.capture.tensors import Inputs, with_domains
@@ -64,7 +65,7 @@ def capture(
                 raise
             returned = None  # a compiler should refuse that last call too
         else:
-            returned = [*_tensors(result), *trace.gradients(_tensors(result))]
+            returned = [*tensors_in(result), *trace.gradients(tensors_in(result))]
     outputs = (trace.nodes[-1].name,) if returned is None else tuple(map(trace.name_of, returned))
     program = trace.program(tuple(dict.fromkeys(outputs)))
     pruned = edit.prune(program)
@@ -78,10 +79,6 @@ def capture(
     # Mutated arguments are written back in their order, so a bug may depend on it.
     named = pruned if keep_arguments else edit.tidy(pruned, keep_order=True)
     return replace(named, genre=Genre.OPS) if _is_chain(named) else named
-
-
-def _tensors(tree: object) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 def _is_chain(program: Program) -> bool:
@@ -115,7 +112,7 @@ class _Trace:
         if len(self.nodes) >= MAX_NODES:
             raise BadFile(f"it makes over {MAX_NODES:,} ATen calls")
         is_bookkeeping = call.func.namespace == "profiler" or call.func is aten.is_same_size.default
-        if is_bookkeeping or any(tensor.is_meta for tensor in _tensors(call.args)):
+        if is_bookkeeping or any(tensor.is_meta for tensor in tensors_in(call.args)):
             return call.run()
         if call.func is aten.detach.default and not call.args[0].requires_grad:
             # Factories end in one, when something holds on to their result as this listener does.
@@ -152,19 +149,19 @@ class _Trace:
         """None, unless the backward pass has to be part of the program."""
         leaves = self._inputs.learning
         if self._has_backward:
-            return _tensors([leaf.grad for leaf in leaves if leaf.is_leaf])
+            return tensors_in([leaf.grad for leaf in leaves if leaf.is_leaf])
         custom = torch.autograd.function.BackwardCFunction
         roots = [output for output in outputs if output.requires_grad]
-        if not roots or not any(isinstance(t.grad_fn, custom) for t in _tensors(self._computed)):
+        if not roots or not any(isinstance(t.grad_fn, custom) for t in tensors_in(self._computed)):
             return []
         ones = [torch.ones_like(root) for root in roots]
-        return _tensors(torch.autograd.grad(roots, leaves, ones, True, allow_unused=True))
+        return tensors_in(torch.autograd.grad(roots, leaves, ones, True, allow_unused=True))
 
     def name_of(self, tensor: torch.Tensor) -> str:
         if id(tensor) in self._names:
             return self._names[id(tensor)]
         # `.data` and autograd's saved results are new tensors that no ATen call has made.
-        bases = [t for t in _tensors(self._computed) if same_storage(t, tensor)]
+        bases = [t for t in tensors_in(self._computed) if same_storage(t, tensor)]
         base = next((t for t in bases if same_window(t, tensor)), None)
         if base is None:
             return self._inputs.add(tensor)

@@ -54,6 +54,20 @@ class AtenCall:
         return self.func(*self.args, **self.kwargs)
 
 
+def written_by(func: Any) -> list[str]:
+    """The names of the arguments that an op's schema says it writes to."""
+    schema = func._schema.arguments if hasattr(func, "_schema") else ()
+    return [a.name for a in schema if a.alias_info and a.alias_info.is_write]
+
+
+def may_draw(func: Any, named: dict[str, Any]) -> bool:
+    """torch tags an op as seeded if any call of it can draw, as attention can for its dropout."""
+    if torch.Tag.nondeterministic_seeded not in getattr(func, "tags", ()):
+        return False
+    given = {a.name: a.default_value for a in func._schema.arguments} | named
+    return all(given.get(name) != 0 for name in ("dropout_p", "training", "train"))
+
+
 @contextmanager
 def recording(
     listener: Callable[[AtenCall], Any],

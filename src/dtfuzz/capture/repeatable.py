@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from dtfuzz.capture.copies import Copier, is_plain, tensors_in
 from dtfuzz.capture.loading import current_line
-from dtfuzz.capture.state import State
+from dtfuzz.capture.state import SavedState
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -70,7 +70,7 @@ class RepeatableCall:
         self._outside: list[_Contents] = []  # what to put back when it is closed
         self._copier = Copier()
         self._roots = [fn, *tree_leaves(arguments), *arguments[0], *arguments[1].values()]
-        self._state = State(self._roots)
+        self._state = SavedState(self._roots)
         self.modules = self._state.modules
         cut: dict[int, Tensor] = {}
         self.arguments: Arguments = tree_map_only(
@@ -80,7 +80,7 @@ class RepeatableCall:
     @contextlib.contextmanager
     def open(self) -> Iterator[None]:
         """It can be opened again after the real call, if `outlive` was called before that."""
-        outside = State(self._roots) if self._start else self._state
+        outside = SavedState(self._roots) if self._start else self._state
         self._outside = [_Contents.of(start.tensor) for start in self._start.values()]
         try:
             for tensor in tensors_in(self.arguments):

@@ -20,7 +20,7 @@ _LONGEST = 10_000  # items; a longer container is a data set or a vocabulary, an
 _OURS = ("dtfuzz.", "torch._", "torch.fx", "torch.utils.data", "torch.distributed")
 
 
-class State:
+class SavedState:
     """The contents of each container and object under `roots`, and the random generators."""
 
     def __init__(self, roots: list[Any]) -> None:

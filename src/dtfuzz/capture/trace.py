@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from dtfuzz.capture.copies import Copier, is_plain, tensors_in
 from dtfuzz.capture.observe import Key, Subject, observe
 from dtfuzz.capture.places import Place, current_place
-from dtfuzz.capture.recorder import AtenCall, recording
+from dtfuzz.capture.recorder import AtenCall, may_draw, recording, written_by
 
 
 @dataclass(frozen=True, eq=False)
@@ -256,7 +256,7 @@ class _Listener:
         if func is torch.ops.aten.lift_fresh.default or not (tensors_in(result) or result is None):
             return result
         results = tree_map_only(Tensor, self._new_slot, result)
-        if not _drew(func, named):  # a draw is kept as an operand of whatever reads it
+        if not may_draw(func, named):  # a draw is kept as an operand of whatever reads it
             values |= {self.slot(tensor): self._hold(tensor) for tensor in tensors_in(result)}
             self.trace.steps.append(TracedOp(func, arguments, results, values, place, *roles))
         return result
@@ -272,8 +272,7 @@ class _Listener:
         return held
 
     def _save_from_writes(self, func: Any, named: dict[str, Any]) -> None:
-        schema = func._schema.arguments if hasattr(func, "_schema") else ()
-        written = [named.get(a.name) for a in schema if a.alias_info and a.alias_info.is_write]
+        written = [named.get(name) for name in written_by(func)]
         copy = Copier()
         for tensor in filter(is_plain, tensors_in(written)):
             for held in self._held.pop(tensor.untyped_storage(), ()):
@@ -284,8 +283,3 @@ def _named(func: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     schema = func._schema.arguments if hasattr(func, "_schema") else ()
     defaults = {a.name: a.default_value for a in schema if a.has_default_value()}
     return defaults | dict(zip((a.name for a in schema), args, strict=False)) | kwargs
-
-
-def _drew(func: Any, named: dict[str, Any]) -> bool:
-    is_seeded = torch.Tag.nondeterministic_seeded in getattr(func, "tags", ())
-    return is_seeded and bool(named.get("dropout_p", named.get("training", True)))

@@ -40,7 +40,7 @@ class _EndOfScript(BaseException):
 
 
 def run(source: Source, checker: Checker, autopsy: Activity | None) -> None:
-    listener = _Listener(checker, autopsy)
+    listener = _ScriptListener(checker, autopsy)
     problem = None
     try:
         with intercepting(listener):
@@ -64,7 +64,7 @@ def run(source: Source, checker: Checker, autopsy: Activity | None) -> None:
         checker.announce(unjudged(problem))
 
 
-class _Listener:
+class _ScriptListener:
     def __init__(self, checker: Checker, autopsy: Activity | None) -> None:
         self.calls = self.missed = 0
         self.last_error: Exception | None = None

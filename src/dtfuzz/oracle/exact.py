@@ -16,6 +16,7 @@ from torch import Tensor
 from dtfuzz.capture.observe import Key, Results, Subject
 from dtfuzz.errors import first_line
 from dtfuzz.inputs.overlap import overlap, same_storage, significant_strides
+from dtfuzz.oracle.evidence import dtype_name
 from dtfuzz.oracle.judge import Ruling, structural_mismatch
 from dtfuzz.oracle.runs import Runs, run_sets
 from dtfuzz.results.verdict import Evidence, Judgement, Kind, Part, Verdict, bug, unjudged
@@ -103,4 +104,4 @@ def _values(eager: Results, compiled: Results) -> Judgement | None:
 
 
 def _about(key: Key, tensor: Tensor) -> Evidence:
-    return Evidence(*key, str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape))
+    return Evidence(*key, dtype_name(tensor.dtype), tuple(tensor.shape))

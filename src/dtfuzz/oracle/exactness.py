@@ -14,9 +14,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
-from dtfuzz.capture.recorder import AtenCall, recording
+from dtfuzz.capture.copies import tensors_in
+from dtfuzz.capture.recorder import AtenCall, recording, written_by
 from dtfuzz.errors import first_line
 from dtfuzz.inputs import runnable
 from dtfuzz.inputs.dtypes import DTYPES
@@ -114,12 +115,7 @@ class _Watch:
             return result
         is_custom = call.func.namespace != "aten"  # both sides run the same code for it
         _require(is_custom or name in _MOVES | _ARITHMETIC | _SUMS, f"{name} may round")
-        written = [
-            tensor
-            for argument in call.func._schema.arguments
-            if argument.alias_info and argument.alias_info.is_write
-            for tensor in _tensors(named.get(argument.name))
-        ]
+        written = tensors_in([named.get(argument) for argument in written_by(call.func)])
         _check_writes(call, name, written)
         _check_operands(name, named)
         is_sum = name in _SUMS or bool(named.get("accumulate"))
@@ -127,7 +123,7 @@ class _Watch:
         wide = None if is_custom or is_plain_move else _in_fp64(call, written, lambda t: t)
         most = _in_fp64(call, written, torch.abs) if is_sum else None
         result = call.run()
-        for n, made in enumerate(written or _tensors(result)):
+        for n, made in enumerate(written or tensors_in(result)):
             if wide is not None:
                 _require(bool((made == wide[n]).all()), f"{name} rounds or overflows")
             if wide is not None or is_custom:
@@ -152,14 +148,10 @@ def _require(condition: bool, problem: str) -> None:
         raise Inexact(problem)
 
 
-def _tensors(tree: object) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
-
-
 def _converts(named: dict[str, Any]) -> bool:
     """Whether a value may meet another dtype than its own on the way."""
     values = [v for key, v in named.items() if key not in _POSITIONS and key != "condition"]
-    dtypes = {tensor.dtype for tensor in _tensors(values)} | {named.get("dtype")}
+    dtypes = {tensor.dtype for tensor in tensors_in(values)} | {named.get("dtype")}
     has_number = any(key in named for key in ("value", "fill_value", "s", "end"))
     return has_number or len(dtypes - {None}) > 1
 
@@ -183,7 +175,7 @@ def _in_fp64(call: AtenCall, written: list[Tensor], change: Any) -> list[Tensor]
         result = call.func(*values[: len(call.args)], **{key: named[key] for key in call.kwargs})
     except NotImplementedError as error:
         raise Inexact(f"{call.func} has no fp64 form") from error
-    return [copies[id(tensor)] for tensor in written] or _tensors(result)
+    return [copies[id(tensor)] for tensor in written] or tensors_in(result)
 
 
 def _check_values(name: str, made: Tensor) -> None:
@@ -200,7 +192,7 @@ def _check_sum(name: str, made: Tensor, most: Tensor, named: dict[str, Any]) -> 
         return
     room = dtype.highest
     if dtype.is_float:
-        fractions = sum(bool(t.frac().any()) for t in _tensors(named) if t.is_floating_point())
+        fractions = sum(bool(t.frac().any()) for t in tensors_in(named) if t.is_floating_point())
         bits = DType.FP32.precision if name in _SUMMED_IN_FP32 else dtype.precision
         room = 2**bits / _FINEST**fractions
     _require(bool(most.max() <= room), f"{name} may round or overflow on the way")
@@ -209,7 +201,7 @@ def _check_sum(name: str, made: Tensor, most: Tensor, named: dict[str, Any]) -> 
 def _check_writes(call: AtenCall, name: str, written: list[Tensor]) -> None:
     """An operand may share memory with the target only by being it, element for element."""
     _require(not any(map(overlaps_itself, written)), "it writes to one place twice")
-    operands = _tensors((call.args, call.kwargs))
+    operands = tensors_in((call.args, call.kwargs))
     is_pointwise = name in _ARITHMETIC or name in ("copy", "where", "masked_fill")
     is_foreach = len(written) > 1 and call.func.namespace == "aten"
     for n, target in enumerate(written):
@@ -224,7 +216,7 @@ def _check_writes(call: AtenCall, name: str, written: list[Tensor]) -> None:
 
 def _check_operands(name: str, named: dict[str, Any]) -> None:
     if name in ("floor_divide", "remainder"):
-        _require(not any(t.is_floating_point() for t in _tensors(named)), f"{name} may round")
+        _require(not any(t.is_floating_point() for t in tensors_in(named)), f"{name} may round")
     elif name == "div":  # a compiler may multiply by the reciprocal
         fraction = torch.as_tensor(named["other"]).double().frexp()[0]
         _require(bool((fraction.abs() == 0.5).all()), "div may round")

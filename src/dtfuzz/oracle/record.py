@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from dtfuzz.capture.copies import tensors_in
 from dtfuzz.capture.observe import Subject, observe
-from dtfuzz.capture.recorder import AtenCall, recording
+from dtfuzz.capture.recorder import AtenCall, may_draw, recording, written_by
 from dtfuzz.inputs.dtypes import identical
 from dtfuzz.oracle.black_box import BlackBox, RandomState, as_real
 from dtfuzz.oracle.compare import comparable
@@ -94,20 +95,23 @@ class _TapeBuilder:
         self._source, self._backward, func = call.source, call.backward, call.func
         if call.is_higher_order:
             return self._black_box(call, [])
-        tensors = _tensors((call.args, call.kwargs))
+        tensors = tensors_in((call.args, call.kwargs))
         # Ops on autograd's symbolic zeros work out their result's shape on meta tensors.
         on_meta = any(t.is_meta for t in tensors) or "meta" in str(call.kwargs.get("device"))
         if on_meta or func.is_view or torch.Tag.inplace_view in func.tags:
             return call.run()
         named = call.named
-        names = [a.name for a in func._schema.arguments if a.alias_info and a.alias_info.is_write]
-        written = _tensors([named.get(name) for name in names])
+        written = tensors_in([named.get(name) for name in written_by(func)])
         if not written and not any("Tensor" in str(r.type) for r in func._schema.returns):
             args, kwargs = tree_map_only(Tensor, self.on_read, (call.args, call.kwargs))
             return func(*args, **kwargs)
         if call.kwargs.get("generator") and not tensors:
             return call.run()  # a constant: compiled code too has to draw from that generator
-        if func.namespace != "aten" or any(t.is_complex() for t in tensors) or _may_draw(call):
+        if (
+            func.namespace != "aten"
+            or any(t.is_complex() for t in tensors)
+            or may_draw(call.func, call.named)
+        ):
             return self._black_box(call, written)
         if func is aten.native_batch_norm.default and named["training"]:
             statistics = [named["running_mean"], named["running_var"]]
@@ -118,9 +122,9 @@ class _TapeBuilder:
         if written:
             return self._mutation(call, written)
         operands, result = self._operands(named), call.run()
-        if any(out.is_complex() for out in _tensors(result)):
+        if any(out.is_complex() for out in tensors_in(result)):
             return self._black_box(call, [])
-        if not all(map(self._is_known, _tensors(result))):
+        if not all(map(self._is_known, tensors_in(result))):
             self._add(func, operands, _outs(result))
         return result
 
@@ -132,7 +136,7 @@ class _TapeBuilder:
         twin = _functional_twin(call.func, named)
         if twin is None:
             return self._black_box(call, written)
-        operands, expected = self._operands(twin[1]), _tensors(twin[0](**twin[1]))
+        operands, expected = self._operands(twin[1]), tensors_in(twin[0](**twin[1]))
         result = self._black_box(call, written)
         if _agree(expected, written):
             self.tape.steps.pop()
@@ -142,10 +146,10 @@ class _TapeBuilder:
         return result
 
     def _black_box(self, call: AtenCall, written: list[Tensor]) -> Any:
-        box, tensors = BlackBox(call, written), _tensors((call.args, call.kwargs))
+        box, tensors = BlackBox(call, written), tensors_in((call.args, call.kwargs))
         operands = self._operands({"operands": tensors})
         is_aten = call.func.namespace == "aten"
-        state = RandomState(call) if not is_aten or _may_draw(call) else None
+        state = RandomState(call) if not is_aten or may_draw(call.func, call.named) else None
         result = call.run()
         if state and state.has_moved():
             box.drew_from = state
@@ -180,20 +184,8 @@ class _TapeBuilder:
         self.tape.steps.append(replace(step, precision=precision) if precision else step)
 
 
-def _tensors(value: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
-
-
 def _outs(result: Any) -> Outs:
     return [leaf if isinstance(leaf, Tensor) else None for leaf in tree_leaves(result)]
-
-
-def _may_draw(call: AtenCall) -> bool:
-    """torch tags an op as seeded if any call of it can draw, as attention can for its dropout."""
-    if torch.Tag.nondeterministic_seeded not in call.func.tags:
-        return False
-    given = {a.name: a.default_value for a in call.func._schema.arguments} | call.named
-    return all(given.get(name) not in (0, False) for name in ("dropout_p", "training", "train"))
 
 
 def _overloads(name: str) -> list[Any]:

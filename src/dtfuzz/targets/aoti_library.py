@@ -41,8 +41,8 @@ class Model:
 
     name: str
     kernel_sources: tuple[str, ...]
-    wrapper: aoti_source.Part
-    kernels: aoti_source.Part
+    wrapper: aoti_source.CppSource
+    kernels: aoti_source.CppSource
     extern_calls: str | None  # JSON for the proxy executor, which runs ops that have no C shim
     constants: tuple[torch.Tensor, ...]
     outputs: pytree.TreeSpec

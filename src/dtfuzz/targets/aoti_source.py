@@ -44,7 +44,7 @@ class UnknownLayout(Exception):
 
 
 @dataclass(frozen=True)
-class Part:
+class CppSource:
     """One model's share of a source file."""
 
     includes: tuple[str, ...]
@@ -59,7 +59,7 @@ def kernel_sources(wrapper: str, kernels: str) -> tuple[str, ...]:
     )
 
 
-def parts(name: str, wrapper: str, kernels: str) -> tuple[Part, Part]:
+def parts(name: str, wrapper: str, kernels: str) -> tuple[CppSource, CppSource]:
     """The model's wrapper and kernels, with every symbol made its own by `name`."""
     interface, found, body = wrapper.partition(_END_OF_INTERFACE)
     counts = _COUNTS.search(body)
@@ -72,11 +72,11 @@ def parts(name: str, wrapper: str, kernels: str) -> tuple[Part, Part]:
     return _part(name, "".join(devices) + body, symbols), _part(name, kernels, symbols)
 
 
-def kernel_file(kernels: Sequence[Part]) -> str:
+def kernel_file(kernels: Sequence[CppSource]) -> str:
     return _joined(kernels, prelude="")
 
 
-def wrapper_file(names: Sequence[str], wrappers: Sequence[Part], interface_header: str) -> str:
+def wrapper_file(names: Sequence[str], wrappers: Sequence[CppSource], interface_header: str) -> str:
     """A file whose `dtfuzz::create(n)` makes the model of `names[n - 1]`."""
     # The runner refuses a library that lacks any function of the interface.
     declared = _INTERFACE_FUNCTION.findall(re.sub(r"//.*", "", interface_header))
@@ -92,7 +92,7 @@ def wrapper_file(names: Sequence[str], wrappers: Sequence[Part], interface_heade
     return "\n".join(lines) + "\n"
 
 
-def _part(name: str, source: str, symbols: Sequence[str]) -> Part:
+def _part(name: str, source: str, symbols: Sequence[str]) -> CppSource:
     # Kernels have C linkage, which no namespace sets apart. Macros keep diagnostics as they were.
     lines = [
         *(f"#define {symbol} {symbol}_{name}" for symbol in symbols),
@@ -102,9 +102,9 @@ def _part(name: str, source: str, symbols: Sequence[str]) -> Part:
         "}",
         *(f"#undef {symbol}" for symbol in symbols),
     ]
-    return Part(tuple(_INCLUDE.findall(source)), "\n".join(lines) + "\n")
+    return CppSource(tuple(_INCLUDE.findall(source)), "\n".join(lines) + "\n")
 
 
-def _joined(pieces: Sequence[Part], prelude: str) -> str:
+def _joined(pieces: Sequence[CppSource], prelude: str) -> str:
     includes = dict.fromkeys(line for piece in pieces for line in piece.includes)
     return "".join([*includes, prelude, *(piece.code for piece in pieces)])

@@ -38,7 +38,7 @@ _numbers = itertools.count()
 
 
 @dataclass(frozen=True)
-class _Source:
+class _GraphOrigin:
     """What a `CompiledFxGraph` was generated from."""
 
     graph: fx.GraphModule
@@ -50,7 +50,7 @@ class _Source:
 class _State:
     """Not per thread, since autograd runs a GPU's backward pass on a thread of its own."""
 
-    sources: dict[int, _Source] = field(default_factory=dict)
+    sources: dict[int, _GraphOrigin] = field(default_factory=dict)
     history: stages.History = field(default_factory=stages.History)
     module: fx.GraphModule | None = None  # that Inductor is compiling
     unreported: list[Any] = field(default_factory=list)  # buffers written since the last tap
@@ -173,7 +173,9 @@ def _generate_code(generate: Function) -> Function:
         if isinstance(code, CompiledFxGraph) and history.functional is not None:
             number = next(_numbers)
             replays = bool(config.triton.cudagraphs) and "cuda" in code.device_types
-            _state.sources[number] = _Source(history.functional, tuple(history.rewrites), replays)
+            _state.sources[number] = _GraphOrigin(
+                history.functional, tuple(history.rewrites), replays
+            )
             code.dtfuzz_source = number  # the caches keep it too
         history.rewrites.clear()
         return code

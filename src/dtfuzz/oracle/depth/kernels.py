@@ -26,6 +26,7 @@ from dtfuzz.oracle.depth.faults import Fault, Tally
 from dtfuzz.oracle.depth.noisy import Outlier, judge_by_noise
 from dtfuzz.oracle.depth.shadow import Shadow, generator_states
 from dtfuzz.oracle.depth.spread import is_same
+from dtfuzz.oracle.evidence import dtype_name
 from dtfuzz.results.verdict import Evidence, Judgement, Kind, Part, bug
 
 Claims = dict[fx.Node, Tensor]
@@ -213,7 +214,7 @@ def _check_draws(piece: _Piece, claims: Claims, eager: Claims) -> Fault | None:
 
 
 def _misshapen(piece: _Piece, node: fx.Node, claim: Tensor, eager: Tensor) -> Fault:
-    names = [str(tensor.dtype).removeprefix("torch.") for tensor in (eager, claim)]
+    names = [dtype_name(tensor.dtype) for tensor in (eager, claim)]
     kind = Kind.DTYPE if eager.dtype != claim.dtype else Kind.SHAPE
     sides = names if kind is Kind.DTYPE else [str(tuple(t.shape)) for t in (eager, claim)]
     evidence = Evidence(Part.INTERMEDIATE, 0, names[0], tuple(eager.shape))

@@ -23,6 +23,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from dtfuzz.capture.copies import is_plain, tensors_in
+from dtfuzz.capture.recorder import may_draw, written_by
 from dtfuzz.oracle.depth import draws, precision
 from dtfuzz.oracle.library import is_attention
 
@@ -109,7 +110,7 @@ class Shadow(TorchDispatchMode):
         names = (argument.name for argument in func._schema.arguments)
         named = dict(zip(names, args, strict=False)) | kwargs
         name = func.overloadpacket.__name__
-        is_random = torch.Tag.nondeterministic_seeded in func.tags and _may_draw(func, named)
+        is_random = may_draw(func, named)
         if func.namespace not in ("aten", "prims") or (is_random and not self._fixes_draws):
             return self._natively(func, args, kwargs)
         if self._noise and self._made_integers and not named.keys().isdisjoint(_INDICES):
@@ -120,8 +121,7 @@ class Shadow(TorchDispatchMode):
     def _twice(
         self, func: Any, name: str, named: Args, args: Any, kwargs: Args, is_random: bool
     ) -> Any:
-        schema = func._schema.arguments
-        written = [a.name for a in schema if a.alias_info and a.alias_info.is_write]
+        written = written_by(func)
         written += [key for key in _STATISTICS if key in named and "functional" not in name]
         floats = list(filter(_has_shadow, tensors_in(list(named.values()))))
         wide = self._operands(func, name, named, written)
@@ -386,8 +386,3 @@ def _dtype_defaults(name: str, named: Args) -> Args:
     else:
         return {"half_to_float": False} if "half_to_float" in named else {}
     return {key: value for key, value in defaults.items() if named.get(key) is None}
-
-
-def _may_draw(func: Any, named: Args) -> bool:
-    has_dropout = any(argument.name == "dropout_p" for argument in func._schema.arguments)
-    return bool(named.get("dropout_p")) or not has_dropout

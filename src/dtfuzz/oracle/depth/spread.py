@@ -9,6 +9,7 @@ from enum import StrEnum
 import torch
 from torch import Tensor
 
+from dtfuzz.oracle.evidence import dtype_name
 from dtfuzz.results.verdict import Evidence, Kind, Part
 
 FIRST_RUNS = 2  # noisy runs; more are made only while something is unexplained
@@ -121,7 +122,7 @@ class Spread:
         return Kind.VALUE if is_finite else Kind.SPECIAL_VALUE, Evidence(
             part,
             position,
-            str(self.dtype).removeprefix("torch."),
+            dtype_name(self.dtype),
             tuple(self.exact.shape),
             tuple(map(int, index))[: self.exact.dim()],
             eager,
