@@ -1,4 +1,4 @@
-"""Time the store's writer, and the commands that must be quick, on a large store.
+"""Time the store's writer, and the commands and pages that must be quick, on a large store.
 
 The store has 10,000 findings and a million hits. The hits are spread over 100 campaigns, one row
 for each, which is the most room that they can take.
@@ -6,21 +6,27 @@ for each, which is the most room that they can take.
 
 import argparse
 import random
+import resource
 import sqlite3
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import urllib.request
 from contextlib import closing
+from functools import partial
 from pathlib import Path
+
+import psutil
 
 from dtfuzz.ops import CATALOGUE
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Literal, Node, Program, Ref, Tensor
-from dtfuzz.results.finding import Case, Environment, Replay
+from dtfuzz.results.finding import Case, Diagnosis, Environment, Replay
+from dtfuzz.results.harm import Harm
 from dtfuzz.results.outcome import Features, GraphResult
-from dtfuzz.results.verdict import Kind, Verdict, bug
+from dtfuzz.results.verdict import Culprit, Kind, Verdict, bug
 from dtfuzz.store.filing import id_of
 from dtfuzz.store.writer import CampaignWriter
 
@@ -28,15 +34,19 @@ ENVIRONMENT = Environment("2.13.0", "", "3.11", "Linux", "AVX2", "g++")
 KERNEL = "auto tmp1 = tmp0 * tmp0;\n" * 100
 BATCH, BATCHES, CELLS_PER_GRAPH = 32, 300, 12
 RUNS = 5
+DTFUZZ = (sys.executable, "-m", "dtfuzz")
 COMMANDS = (
     "--help",
     "status",
     "triage",
+    "triage --new --by-culprit",
+    "triage --culprit lowering",
     "triage --json",
     "triage --limit 0",
     "triage --op remainder --dtype bf16",
     f"triage show {id_of('0')}",
 )
+PAGES = ("", "findings", "findings?by_culprit=1", "charts/findings.svg", "heatmap")
 
 
 def make_case(number, rng):
@@ -46,8 +56,20 @@ def make_case(number, rng):
     judgement = bug(rng.choice(list(Kind)), "differs")
     program = Program((x,), (node,), ("t0",))
     signatures = (str(number),)
+    culprit = Culprit(rng.choice(["lowering", "decomposition"]), f"aten.op{rng.randrange(300)}")
+    found = Diagnosis(culprit, "torch/_inductor/lowering.py:1", "on fp32", "a setting")
+    harm = rng.choice(list(Harm))
     return Case(
-        "cpu", program, judgement, title, rng.randrange(50), signatures, KERNEL, (), Replay.FAILS
+        "cpu",
+        program,
+        judgement,
+        title,
+        harm,
+        signatures,
+        KERNEL,
+        (),
+        Replay.FAILS,
+        diagnosis=found,
     )
 
 
@@ -85,11 +107,39 @@ def writing_rate(writer, rng):
     return BATCH * BATCHES / (time.perf_counter() - start)
 
 
-def seconds(command, folder):
-    start = time.perf_counter()
-    arguments = [sys.executable, "-m", "dtfuzz", *command.split()]
-    subprocess.run(arguments, cwd=folder, stdout=subprocess.DEVNULL, check=True)
-    return time.perf_counter() - start
+def cpu_of_children():
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def report(name, action, cpu):
+    """CPU time is what a user waits on an idle machine, and holds on a busy one too."""
+    times = []
+    for _ in range(RUNS):
+        start = time.perf_counter(), cpu()
+        action()
+        times.append((time.perf_counter() - start[0], cpu() - start[1]))
+    wall, used = map(statistics.median, zip(*times, strict=True))
+    print(f"{used:.2f} CPU-s, {wall:.2f} s (medians of {RUNS})  {name}")
+
+
+def time_commands(folder):
+    for command in COMMANDS:
+        arguments = [*DTFUZZ, *command.split()]
+        run = partial(subprocess.run, arguments, cwd=folder, stdout=subprocess.DEVNULL, check=True)
+        report(f"dtfuzz {command}", run, cpu_of_children)
+
+
+def time_pages(folder):
+    command = [*DTFUZZ, "serve", "--port", "0"]
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            url, process = server.stderr.readline().split()[-1], psutil.Process(server.pid)
+            for page in PAGES:
+                get = partial(lambda address: direct.open(address).read(), url + page)
+                report(f"GET /{page}", get, lambda: sum(process.cpu_times()[:2]))
+        finally:
+            server.terminate()
 
 
 def main():
@@ -100,9 +150,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         fill(Path(folder, "dtfuzz.db"), options.findings, options.campaigns)
         print(f"{options.findings:,} findings, {options.findings * options.campaigns:,} hits")
-        for command in COMMANDS:
-            times = [seconds(command, folder) for _ in range(RUNS)]
-            print(f"{statistics.median(times):.2f} s (median of {RUNS})  dtfuzz {command}")
+        time_commands(folder)
+        time_pages(folder)
 
 
 if __name__ == "__main__":

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Literal, Node, Program, Ref, Tensor
-from dtfuzz.results.finding import Case, Environment, Hit, Replay, Trigger
+from dtfuzz.results.finding import Case, Diagnosis, Environment, Hit, Replay, Trigger
 from dtfuzz.results.outcome import Features, GraphResult
-from dtfuzz.results.verdict import Blame, Evidence, Judgement, Kind, Part, Verdict
+from dtfuzz.results.verdict import Blame, Culprit, Evidence, Judgement, Kind, Part, Verdict
 from dtfuzz.store.connection import reading
 from dtfuzz.store.findings import Filter, list_findings, load_finding
 from dtfuzz.store.writer import CampaignWriter
@@ -48,6 +48,11 @@ def case(*signatures, **changes):
         (("aot_eager", Replay.PASSES), ("inductor", Replay.FAILS)),
     )
     return replace(plain, **changes)
+
+
+def diagnosis(stage, name):
+    workaround = 'torch.compile(fn, options={"cpp.simdlen": 1})'
+    return Diagnosis(Culprit(stage, name), "torch/_inductor/lowering.py:12", "on fp32", workaround)
 
 
 def hit(scalar=2.0, op="mul"):

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from dtfuzz.results.finding import Replay
+from dtfuzz.results.finding import Diagnosis, Replay
+from dtfuzz.results.verdict import Culprit
 from dtfuzz.store import schema
 from dtfuzz.store.filing import id_of
 from dtfuzz.store.writer import CampaignWriter
@@ -44,6 +45,7 @@ def test_odd_text_stays_text(setup):
     verdict = replace(judgement(dtype=ODD), op=ODD, reason=ODD, source=ODD)
     stages = ((ODD, Replay.FAILS),)
     odd = case(title=ODD, judgement=verdict, kernel=ODD, ablation=stages, elsewhere=stages)
+    odd = replace(odd, diagnosis=Diagnosis(Culprit(ODD, ODD), ODD, ODD, ODD))
     campaign(DB, odd, environment=replace(ENVIRONMENT, torch_version=ODD, cpu=ODD, setup=setup))
     with CampaignWriter(DB) as writer:
         writer.link_report(ID, ODD)
@@ -92,7 +94,7 @@ def test_no_spoilt_column_gets_a_traceback():
     with closing(sqlite3.connect("good.db")) as db:
         query = "SELECT name FROM pragma_table_info(?) WHERE NOT (pk AND type = 'INTEGER')"
         columns = [(t, c) for t in sorted(schema.TABLES) for (c,) in db.execute(query, [t])]
-    commands = [("triage", "show", ID), ("status",), ("merge", DB, "--db", "other.db")]
+    commands = [("triage",), ("triage", "show", ID), ("status",), ("merge", DB, "--db", "other.db")]
     refusals = 0
     for table, column in columns:
         shutil.copy("good.db", DB)

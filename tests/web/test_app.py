@@ -4,6 +4,7 @@ import re
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
+from html import unescape
 from itertools import cycle
 from urllib.parse import urlencode
 from xml.etree import ElementTree
@@ -15,11 +16,13 @@ from dtfuzz.cli import app
 from dtfuzz.ops import CATALOGUE, FAMILIES, STATEMENTS, op_of
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Node, Ref
+from dtfuzz.results.harm import Harm
 from dtfuzz.results.verdict import Kind, Verdict
 from dtfuzz.store import growth
 from dtfuzz.store.connection import reading
 from dtfuzz.store.findings import Status
 from dtfuzz.store.progress import WorkerHealth
+from dtfuzz.store.query import CLASSES
 from dtfuzz.store.writer import CampaignWriter
 from tests.cli.invoke import dtfuzz
 from tests.store import samples
@@ -112,9 +115,15 @@ def varied(tmp_path_factory):
             target=target,
             program=replace(samples.program(dtype=dtype), nodes=(Node("t0", op, (Ref("x0"),)),)),
             judgement=samples.judgement(kind),
+            severity=harm,
+            diagnosis=stage and samples.diagnosis(stage, f"aten.{op}"),
+            upstream="pytorch/pytorch#1" if len(op) % 2 else None,
         )
-        for op, dtype, kind, target in zip(
-            ops, cycle(DType), cycle(Kind), cycle(["cpu", "cuda", "aoti:cpu"]), strict=False
+        for op, dtype, kind, target, harm, stage in zip(
+            ops,
+            *map(cycle, (DType, Kind, ["cpu", "cuda", "aoti:cpu"], Harm)),
+            cycle(["lowering", None, "post-grad", "lowering"]),
+            strict=False,
         )
     ]
     samples.campaign(path, *cases[::2])
@@ -137,10 +146,14 @@ def test_the_dashboard_lists_what_triage_does_for_every_filter_and_op(varied, mo
         *([("dtype", name)] for dtype in DType for name in (dtype, f"torch.{dtype.torch_name}")),
         *([("target", target)] for target in ("CPU", "cuda:1", "aoti:cpu,cuda")),
         *([("since", when)] for when in ("last", "12h", "1 day ago", "2020-01-31", "1600000000")),
+        *([("culprit", name)] for name in ("lowering", "Post_Grad,none", "none, lowering")),
+        *([("class", name)] for name in (*CLASSES, "signed zeros,missing errors")),
+        [("new", 1)],
+        [("by_culprit", 1), ("dtype", "bf16")],
         [("kind", "value"), ("kind", "crash"), ("op", "unary,loss"), ("dtype", "half,BF16,long")],
     ]
     for pairs in filters:
-        flags = (f"--{name}={value}" for name, value in pairs)
+        flags = (f"--{n.replace('_', '-')}" if v == 1 else f"--{n}={v}" for n, v in pairs)
         listed = dtfuzz("triage", "--json", "--db", varied, *flags).json
         query = urlencode([*pairs, ("per_page", 1000)])
         assert listed and client.get(f"/api/findings?{query}").json["findings"] == listed, pairs
@@ -182,6 +195,21 @@ def test_coverage_is_shown_for_each_build(client, db):
     assert client.get("/heatmap?build=other").status_code == 404
 
 
+def test_the_overview_sets_the_latest_run_apart(client, db):
+    zeros = [samples.case(f"zero {n}", severity=Harm.SIGNED_ZERO) for n in range(2)]
+    known = samples.case("known", upstream="pytorch/pytorch#1")
+    cases = (samples.case("a"), samples.case("fresh"), known, *zeros)
+    _, fresh, *_ = samples.campaign(db, *cases, graphs=[samples.result()])
+    latest, whole = client.get("/").text.split('id="store"')
+    tiles = r"<strong>(\d+)</strong> (\w+)"
+    assert re.findall(tiles, latest)[:3] == [("3", "new"), ("1", "known"), ("1", "graphs")]
+    assert re.findall(tiles, whole)[:2] == [("6", "findings"), ("4", "graphs")]
+    assert set(re.findall('href="/findings/(\\w+)', latest)) == {fresh.finding_id}
+    (link,) = re.findall('href="([^"]+)">2 findings folded: signed zeros', latest)
+    assert client.get(f"/api{unescape(link)}").json["total"] == 2
+    assert 'href="https://github.com/pytorch/pytorch/issues/1"' in whole
+
+
 def test_pages_hold_each_finding_once(client, db):
     pages = [client.get(f"/api/findings?per_page=1&page={n}").json for n in (1, 2, 3)]
     assert [[f["id"] for f in page["findings"]] for page in pages] == [
@@ -197,6 +225,7 @@ def test_pages_hold_each_finding_once(client, db):
     "query",
     [
         *("kind=x", "status=x", "dtype=x", "target=a:b:c:d", "since=x", "per_page=1001"),
+        *("culprit=x", "class=x", "new=x"),
         *("page=0", "page=-1", "page=²", "page=" + "9" * 5000),
         *("op=' OR 1 --", "op=remaindr", "target=" + ",".join(f"d{n}" for n in range(2000))),
         "op=" + ",".join(map(str, range(2000))),

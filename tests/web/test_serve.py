@@ -9,7 +9,9 @@ from dataclasses import replace
 
 import pytest
 
-from dtfuzz.results.verdict import Kind, Verdict
+from dtfuzz.results.finding import Diagnosis
+from dtfuzz.results.verdict import Culprit, Kind, Verdict
+from dtfuzz.store.filing import id_of
 from dtfuzz.store.progress import WorkerHealth
 from dtfuzz.store.writer import CampaignWriter
 from tests.cli.invoke import dtfuzz
@@ -18,6 +20,8 @@ from tests.store import samples
 pytest.importorskip("dtfuzz.web.app", reason="needs the web extra")
 
 MARKUP = "\"'></pre></title><b id=planted>x</b><script>window.planted=1</script>{{7*7}}\u202e"
+REFRESH_MS = 15_000
+CRASH = id_of("crash 0")
 OFFLINE = (
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
@@ -33,10 +37,11 @@ def db(tmp_path_factory):
         title=MARKUP,
         kernel=samples.KERNEL + MARKUP,
         judgement=replace(samples.judgement(), reason=MARKUP, op=MARKUP),
+        diagnosis=Diagnosis(Culprit(MARKUP, MARKUP), MARKUP, MARKUP, MARKUP),
         ablation=((MARKUP, samples.Replay.FAILS),),
     )
     crashes = [
-        samples.case(f"crash {n}", severity=50, judgement=samples.judgement(Kind.CRASH))
+        samples.case(f"crash {n}", severity=50, judgement=samples.judgement(Kind.COMPILE_ERROR))
         for n in range(60)
     ]
     with CampaignWriter(path) as writer:
@@ -80,6 +85,7 @@ def page(browser, url):
     page.on("pageerror", complaints.append)
     yield page
     page.close()
+    complaints = [c for c in complaints if "status of 503" not in str(c)]
     assert [request for request in requests if not request.startswith(url)] == complaints == []
 
 
@@ -123,6 +129,100 @@ def test_from_the_heat_map_to_a_copied_reproducer(page):
     assert "torch.compile" in copied
     compile(copied, "copied.py", "exec")
     assert "tmp0 * tmp1" in "".join(page.locator("#kernel mark").all_inner_texts())
+
+
+def mark(db, status, *options):
+    assert dtfuzz("triage", "mark", CRASH, status, *options, "--db", db).code == 0
+
+
+def refresh_until(page, selector):
+    """The next refresh is only timed once the last has been answered."""
+    for _ in range(600):
+        page.clock.fast_forward(REFRESH_MS)
+        page.wait_for_timeout(200)
+        if page.locator(selector).count():
+            return
+    pytest.fail(f"{selector} never showed")
+
+
+def test_a_refresh_keeps_focus_and_typing_and_can_be_paused(page, db):
+    page.clock.install()
+    page.goto("/findings?per_page=3")
+    page.fill("[name=op]", "half typed")
+    page.focus(f"a.code[href$='{CRASH}']")
+    mark(db, "confirmed")
+    refresh_until(page, "[data-word=confirmed]")
+    assert page.evaluate("document.activeElement.textContent") == CRASH
+    assert page.input_value("[name=op]") == "half typed"
+    page.click("text=Pause refreshing")
+    mark(db, "open")
+    for _ in range(3):
+        page.clock.fast_forward(REFRESH_MS)
+        page.wait_for_timeout(200)
+    assert page.locator("[data-word=confirmed]").count() == 1
+    page.click("text=Resume refreshing")
+    page.wait_for_selector("[data-word=confirmed]", state="detached")
+
+
+def test_it_recovers_when_the_store_comes_back(page, db):
+    page.clock.install()
+    page.goto("/findings?per_page=3")
+    away = db.rename(db.with_name("away.db"))
+    try:
+        refresh_until(page, "#trouble:has-text('there is no store')")
+        assert page.locator(".findings a.code").count() == 3
+        away.rename(db)
+        refresh_until(page, "#trouble:empty")
+        db.rename(away)
+        assert page.reload().status == 503
+    finally:
+        if away.exists():
+            away.rename(db)
+    refresh_until(page, "form")
+    page.wait_for_selector(".findings a.code")
+
+
+def test_back_restores_the_form_with_the_list(page):
+    page.goto("/findings?kind=Value&dtype=float32")
+    tick(page, "kind", "compile-error")
+    page.fill("[name=culprit]", "none")
+    page.check("[name=by_culprit]")
+    page.click("button:text('Filter')")
+    page.wait_for_selector("h1:has-text('60 findings')")
+    assert page.locator(".heading").all_inner_texts() == ["no culprit found"]
+    page.go_back()
+    page.wait_for_selector("h1:has-text('1 finding ')")
+    filled = page.evaluate("[...new FormData(document.forms[0])].filter(([, value]) => value)")
+    assert filled == [["kind", "value"], ["dtype", "fp32"]]
+    assert page.inner_text("details:has([name=kind]) b") == "value"
+
+
+def test_a_finding_shows_its_note_in_lines_and_the_source_that_failed(page, db):
+    mark(db, "open", "--note", "first line\n  second line")
+    page.goto(f"/findings/{CRASH}")
+    assert page.inner_text(".note") == "first line\n  second line"
+    assert "tmp0 * tmp1" in page.inner_text("section:has-text('failed to compile') pre")
+
+
+def test_pages_fit_a_phone_and_meet_wcag_aa_by_day_and_night(page, db):
+    axe = pytest.importorskip("axe_playwright_python.sync_playwright").Axe()
+    page.set_viewport_size({"width": 360, "height": 740})
+    first = f"/findings/{samples.listed(db)[0].id}"
+    for path in ("/", "/findings?per_page=3", first, "/workers", "/heatmap"):
+        page.goto(path)
+        assert page.evaluate("document.documentElement.scrollWidth") == 360, path
+        for title in page.locator(".findings a.plain").all():
+            box = title.bounding_box()
+            assert box["x"] + box["width"] <= 360, path
+        # Thousands of squares would take axe a minute. One family has every sort of them.
+        page.evaluate(
+            "document.querySelectorAll('.heatmap section:not(#arithmetic)')"
+            ".forEach((family) => family.remove())"
+        )
+        for scheme, rules in (("light", ["wcag2a", "wcag2aa"]), ("dark", ["wcag2aa"])):
+            page.emulate_media(color_scheme=scheme)
+            found = axe.run(page, options={"runOnly": rules, "resultTypes": ["violations"]})
+            assert not found.violations_count, (path, scheme, found.generate_report())
 
 
 def test_refusals(db, tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from dtfuzz.cli.filters import DTypes, FoundOn, Kinds, Ops, Since, Statuses
+from dtfuzz.cli.filters import Classes, Culprits, DTypes, FoundOn, Kinds, New, Ops, Since, Statuses
 from dtfuzz.cli.options import DEFAULT_DB, Db, Exit, Json, print_json
 from dtfuzz.errors import UserError
 from dtfuzz.report import reproducer, suites
@@ -51,13 +51,18 @@ def export(
     op: Ops = None,
     dtype: DTypes = None,
     since: Since = None,
+    culprit: Culprits = None,
+    low_class: Classes = None,
+    new: New = False,
     db: Db = DEFAULT_DB,
     as_json: Json = False,
 ) -> None:
     """Write findings as scripts or tests that need only torch."""
     default = UNRESOLVED if form is Format.SCRIPT else (*UNRESOLVED, Status.FIXED)
     with reading(db) as store:
-        wanted = query.parse_filter(store, status, kind, target, op, dtype, since, default)
+        wanted = query.parse_filter(
+            store, status, kind, target, op, dtype, since, culprit, low_class, new, default
+        )
         ids = sorted(summary.id for summary in findings.list_findings(store, wanted))
         found = load_readable(store, ids)
     files = {folder / f"{f.summary.id}.py": reproducer.render_finding(f) for f in found}

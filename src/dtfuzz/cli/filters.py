@@ -8,7 +8,7 @@ import typer
 
 from dtfuzz.results.verdict import Kind
 from dtfuzz.store.findings import Status
-from dtfuzz.store.query import ALL, LAST
+from dtfuzz.store.query import ALL, CLASSES, LAST, NONE
 
 Statuses = Annotated[
     list[str] | None,
@@ -28,6 +28,18 @@ DTypes = Annotated[
     list[str] | None,
     typer.Option("--dtype", "--dtypes", metavar="A,B", help="Holds one of these dtypes."),
 ]
+Culprits = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--culprit",
+        metavar="A,B",
+        help=f"Its culprit has this stage (lowering) or name (aten.rsqrt); or {NONE}.",
+    ),
+]
+Classes = Annotated[
+    list[str] | None, typer.Option("--class", metavar="A,B", help=f"Any of {', '.join(CLASSES)}.")
+]
+New = Annotated[bool, typer.Option("--new", help="Leave out what is known or reported upstream.")]
 Since = Annotated[
     str | None,
     typer.Option(

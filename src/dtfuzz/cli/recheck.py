@@ -37,6 +37,7 @@ from dtfuzz.results.finding import Environment, Replay, Setting
 from dtfuzz.store import filing, findings, marks
 from dtfuzz.store.connection import editing, reading
 from dtfuzz.store.findings import UNRESOLVED, Filter, Finding, Status
+from dtfuzz.store.versions import version_of
 
 FLAKY_ATTEMPTS = 5  # before a finding that was flaky counts as passing
 COLUMNS_SHOWN = 3  # of versions; more would leave no room for titles
@@ -55,7 +56,7 @@ class Row:
         if Trend.REGRESSED in self.trends.values():
             return Trend.REGRESSED
         ran = [column for column, trend in self.trends.items() if trend is not Trend.SKIPPED]
-        return self.trends[max(reversed(ran), key=history.version_of)] if ran else Trend.SKIPPED
+        return self.trends[max(reversed(ran), key=version_of)] if ran else Trend.SKIPPED
 
     @property
     def versions(self) -> dict[str, Replay]:
@@ -168,7 +169,7 @@ def _json(row: Row) -> dict[str, object]:
 def _table(rows: list[Row], asked: list[str]) -> str:
     stored = Counter(column for row in rows for column in row.versions if column not in asked)
     others = [column for column, _ in stored.most_common(max(0, COLUMNS_SHOWN - len(asked)))]
-    columns = sorted([*others, *asked], key=history.version_of)
+    columns = sorted([*others, *asked], key=version_of)
     headings = [
         column if len(column) <= HEADING_WIDTH else f"({number})"
         for number, column in enumerate(columns, start=1)

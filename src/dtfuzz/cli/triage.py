@@ -10,16 +10,16 @@ from typing import Annotated
 import typer
 
 from dtfuzz import spelling
-from dtfuzz.cli.filters import DTypes, FoundOn, Kinds, Ops, Since, Statuses
+from dtfuzz.cli.filters import Classes, Culprits, DTypes, FoundOn, Kinds, New, Ops, Since, Statuses
 from dtfuzz.cli.options import DEFAULT_DB, Db, Json, print_json
 from dtfuzz.errors import UserError
 from dtfuzz.recheck.replay import find_python
 from dtfuzz.report import detail, draft
 from dtfuzz.report.table import table
-from dtfuzz.report.text import counted
-from dtfuzz.store import findings, marks, progress, query
+from dtfuzz.report.text import counted, one_line
+from dtfuzz.store import findings, marks, progress, query, splitting
 from dtfuzz.store.connection import editing, reading
-from dtfuzz.store.findings import Status, Summary
+from dtfuzz.store.findings import FirstScreen, Status, Summary
 from dtfuzz.store.progress import Topic
 
 DEFAULT_LIMIT = 100
@@ -38,6 +38,12 @@ def triage(
     op: Ops = None,
     dtype: DTypes = None,
     since: Since = None,
+    culprit: Culprits = None,
+    low_class: Classes = None,
+    new: New = False,
+    by_culprit: Annotated[
+        bool, typer.Option("--by-culprit", help="Group the findings under their culprits.")
+    ] = False,
     by_design: Annotated[
         bool, typer.Option("--by-design", help="List the differences that are no bugs, by cause.")
     ] = False,
@@ -46,36 +52,41 @@ def triage(
         typer.Option(
             min=0,
             metavar="N",
-            help=f"Rows to show; 0 for all. Default: {DEFAULT_LIMIT}, or all with --json.",
+            help=f"Rows to show; 0 for all. Default: {DEFAULT_LIMIT}, with slight findings folded "
+            "by class; or all with --json.",
         ),
     ] = None,
     db: Db = DEFAULT_DB,
     as_json: Json = False,
 ) -> None:
     """List the findings that are open, confirmed or reported, most serious first."""
-    filters = (status, kind, target, op, dtype, since)
-    if any(filters) and (by_design or context.invoked_subcommand):
+    filters = (status, kind, target, op, dtype, since, culprit, low_class, new)
+    if any((*filters, by_culprit)) and (by_design or context.invoked_subcommand):
         raise UserError("filters apply only to the list of findings")
     if context.invoked_subcommand:
         context.obj = (db, as_json)
     elif by_design:
         _list_by_design(db, as_json)
     else:
-        if limit is None and not as_json:
-            limit = DEFAULT_LIMIT
         with reading(db) as store:
             wanted = query.parse_filter(store, *filters)
-            total = findings.count_findings(store, wanted)
-            found = findings.list_findings(store, wanted, min(limit or total, total))
+            if limit is None and not as_json:
+                screen = findings.first_screen(store, wanted, DEFAULT_LIMIT, by_culprit)
+            else:
+                total = findings.count_findings(store, wanted)
+                listed = findings.list_findings(
+                    store, wanted, min(limit or total, total), by_culprit=by_culprit
+                )
+                screen = FirstScreen(listed, {}, total)
         if as_json:
-            print_json([detail.summary_json(summary) for summary in found])
+            print_json([detail.summary_json(summary) for summary in screen.listed])
         else:
-            _list(found, total)
+            _list(screen, by_culprit)
 
 
 @app.command()
 def show(context: typer.Context, finding: Id, db: Db = DEFAULT_DB, as_json: Json = False) -> None:
-    """Show a finding: reproducer, values, blame, ablation, variants, devices and kernel."""
+    """Show a finding: culprit, reproducer, values, ablation, variants, devices and kernel."""
     db, as_json = _inherited(context, db, as_json)
     with reading(db) as store:
         found = findings.load_finding(store, finding)
@@ -130,6 +141,23 @@ def dup(
 
 
 @app.command()
+def split(
+    context: typer.Context,
+    finding: Id,
+    variant: Annotated[int, typer.Argument(metavar="N", help="Its number in `triage show`.")],
+    db: Db = DEFAULT_DB,
+    as_json: Json = False,
+) -> None:
+    """Undo an automatic merge: make a variant a finding of its own. `dup` joins them again."""
+    db, as_json = _inherited(context, db, as_json)
+    with editing(db) as store:
+        found = findings.load_finding(store.conn, finding)
+        summary = findings.load_summary(store.conn, splitting.split(store, found, variant))
+    message = f"{summary.id} is now apart from {found.summary.id}: {one_line(summary.title)}"
+    _confirm(summary, message, as_json)
+
+
+@app.command()
 def report(
     context: typer.Context,
     finding: Id,
@@ -168,17 +196,27 @@ def _confirm(summary: Summary, message: str, as_json: bool) -> None:
         print(message)
 
 
-def _list(shown: list[Summary], total: int) -> None:
-    if not shown:
+def _list(screen: FirstScreen, by_culprit: bool) -> None:
+    if not screen.total:
         print("No findings match. `--status all` includes the fixed, expected and duplicate ones.")
         return
+    shown = screen.listed
+    folded = [
+        (f"{count:,}", f"folded: {name}", f"add --class {name.replace(' ', '-')}")
+        for name, count in screen.folded.items()
+    ]
     targets = {summary.target for summary in shown}
     footer = counted(len(shown), "finding")
     if len(targets) == 1:
         footer += f" on {min(targets)}"
-    if len(shown) < total:
-        footer += f"; --limit 0 lists all {total:,}"
-    print(f"{detail.listing(shown)}\n\n{footer}. Next: dtfuzz triage show ID")
+    if len(shown) < screen.total:
+        footer += f"; --limit 0 lists all {screen.total:,}"
+    parts = (
+        detail.listing(shown, by_culprit) if shown else "",
+        table(folded, numeric=[0]),
+        f"{footer}. Next: dtfuzz triage show ID",
+    )
+    print("\n\n".join(filter(None, parts)))
 
 
 def _list_by_design(db: Path, as_json: bool) -> None:

@@ -4,40 +4,73 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Sequence
+from itertools import groupby
 
 from dtfuzz.program.source import INDENT
 from dtfuzz.report import history, reproducer, suspects, witness
 from dtfuzz.report.harness import needs
 from dtfuzz.report.minimal import minimal_script
-from dtfuzz.report.table import clipped, table
+from dtfuzz.report.table import clipped, table, table_rows
 from dtfuzz.report.text import moment, one_line
 from dtfuzz.results.finding import Case
+from dtfuzz.results.verdict import Culprit
+from dtfuzz.store import splitting
 from dtfuzz.store.findings import Finding, Status, Summary
 
 TITLE_WIDTH = 120  # three lines of the table at most; `triage show` has the rest
 TARGET_WIDTH = 16
 
 
-def listing(findings: Sequence[Summary]) -> str:
-    """A column that says the same of every finding is left out, to make room for the titles."""
+def listing(findings: Sequence[Summary], by_culprit: bool = False) -> str:
+    """Under headings that give the reason for the rank, or the culprit.
+
+    A column that says the same of every finding is left out, to make room for the titles.
+    """
     columns = {
         "ID": [f.id for f in findings],
         "KIND": [str(f.kind) for f in findings],
         "TARGET": [clipped(f.target, TARGET_WIDTH) for f in findings],
         "STATUS": [_status(f) for f in findings],
         "HITS": [f"{f.hits:,}" for f in findings],
-        "TITLE": [" ".join([clipped(f.title, TITLE_WIDTH), *_tags(f)]) for f in findings],
+        "TITLE": [
+            " ".join([clipped(f.title, TITLE_WIDTH), *_tags(f, by_culprit)]) for f in findings
+        ],
     }
     if len(set(columns["TARGET"])) == 1:
         del columns["TARGET"]
     if set(columns["STATUS"]) == {Status.OPEN}:
         del columns["STATUS"]
     rows = [list(columns), *zip(*columns.values(), strict=True)]
-    return table(rows, numeric=[list(columns).index("HITS")])
+    header, *lines = table_rows(rows, numeric=[list(columns).index("HITS")])
+    parts = [header]
+    for name, group in groups(findings, by_culprit):
+        parts += [table([("--", name)]), *lines[: len(group)]]
+        del lines[: len(group)]
+    return "\n".join(parts)
+
+
+def groups(findings: Sequence[Summary], by_culprit: bool) -> list[tuple[str, list[Summary]]]:
+    """Each run of findings with one heading."""
+    runs = groupby(findings, lambda f: culprit_name(f.culprit) if by_culprit else f.why)
+    return [(heading, list(run)) for heading, run in runs]
+
+
+def culprit_name(culprit: Culprit | None) -> str:
+    return f"{culprit.stage} {culprit.name}" if culprit else "no culprit found"
 
 
 def summary_json(summary: Summary) -> dict[str, object]:
-    return vars(summary) | {"caveat": summary.caveat}
+    fields = dict(vars(summary))
+    diagnosis = fields.pop("diagnosis")
+    return fields | {
+        "caveat": summary.caveat,
+        "culprit": summary.culprit,
+        "culprit_source": diagnosis and diagnosis.source,
+        "culprit_change": diagnosis and diagnosis.change,
+        "workaround": diagnosis and diagnosis.workaround,
+        "why": summary.why,
+        "class": summary.low_class,
+    }
 
 
 def finding_json(finding: Finding) -> dict[str, object]:
@@ -50,8 +83,10 @@ def finding_json(finding: Finding) -> dict[str, object]:
         "versions": history.by_version(finding),
         "variants": [
             {"title": v.title, "kind": v.judgement.kind, "target": v.target, "ops": v.program.ops}
+            | {"culprit": v.diagnosis and v.diagnosis.culprit}
             for v in (variant.case for variant in finding.variants)
         ],
+        "separable": splitting.separable(finding),
         "signatures": finding.signatures,
         "duplicates": finding.duplicates,
         "kernel": case.kernel,
@@ -82,8 +117,8 @@ def values(case: Case) -> list[tuple[str, str]]:
 def in_full(finding: Finding) -> str:
     case = finding.case
     variants = [
-        (v.target, str(v.judgement.kind), " ".join(v.program.modes), v.title)
-        for v in (variant.case for variant in finding.variants[1:])
+        (str(n), v.target, str(v.judgement.kind), " ".join(v.program.modes), _variant_title(v))
+        for n, v in enumerate((variant.case for variant in finding.variants), 1)
     ]
     sections = {
         "Reproducer": textwrap.indent(minimal_script(finding, baseline=False).rstrip(), INDENT),
@@ -91,11 +126,35 @@ def in_full(finding: Finding) -> str:
         "Ablation": _indented(finding.ablation),
         "Devices": _indented(finding.devices),
         "Versions": _indented(list(history.by_version(finding).items())),
-        "Variants": _indented(variants),
+        "Variants": _indented(variants) if variants[1:] else "",
+        "Merged by a shared cause": _indented(merged(finding)),
         f"Kernel ({suspects.MARK.strip()} marks the suspect lines)": suspects.marked_kernel(case),
     }
     heading = f"{finding.summary.id}  {one_line(finding.summary.title)}\n\n{_facts(finding)}"
     return "\n\n".join([heading, *(f"{name}\n{text}" for name, text in sections.items() if text)])
+
+
+def merged(finding: Finding) -> list[tuple[str, str]]:
+    numbers = ", ".join(map(str, splitting.separable(finding)))
+    undo = f"dtfuzz triage split {finding.summary.id} N"
+    return [("variants", numbers), ("to undo", undo)] if numbers else []
+
+
+def diagnosis_rows(summary: Summary) -> list[tuple[str, str | None]]:
+    if not (diagnosis := summary.diagnosis):
+        return []
+    return [
+        ("culprit", culprit_name(diagnosis.culprit)),
+        ("defined at", diagnosis.source),
+        ("what it did", diagnosis.change),
+        ("workaround", diagnosis.workaround),
+    ]
+
+
+def _variant_title(case: Case) -> str:
+    return (
+        f"{case.title} [{culprit_name(case.diagnosis.culprit)}]" if case.diagnosis else case.title
+    )
 
 
 def _facts(finding: Finding) -> str:
@@ -103,6 +162,8 @@ def _facts(finding: Finding) -> str:
     seen = f"first {moment(summary.first_seen)}, last {moment(summary.last_seen)}"
     machine = ", ".join([build.cpu, *build.devices, build.compiler])
     rows = {
+        **dict(diagnosis_rows(summary)),
+        "rank": summary.why,
         "status": _status(summary),
         "repeats": summary.duplicate_of,
         "caveat": summary.caveat,
@@ -133,7 +194,9 @@ def _status(summary: Summary) -> str:
     return "regressed" if summary.regressed and summary.status is Status.OPEN else summary.status
 
 
-def _tags(summary: Summary) -> list[str]:
+def _tags(summary: Summary, by_culprit: bool) -> list[str]:
+    culprit = summary.culprit and clipped(culprit_name(summary.culprit), TITLE_WIDTH)
     known = summary.upstream and f"known: {clipped(summary.upstream, TITLE_WIDTH)}"
     original = summary.duplicate_of and f"of {summary.duplicate_of}"
-    return [f"[{tag}]" for tag in (summary.caveat, known, original) if tag]
+    tags = (summary.why if by_culprit else culprit, summary.caveat, known, original)
+    return [f"[{tag}]" for tag in tags if tag]

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from enum import StrEnum
 
-from packaging.version import Version
-
 from dtfuzz.report.harness import needs
 from dtfuzz.results.finding import Replay
 from dtfuzz.store.findings import Finding, Status
+from dtfuzz.store.versions import version_of
 
 
 class Trend(StrEnum):
@@ -23,13 +22,6 @@ class Trend(StrEnum):
 def label(torch_version: str, options: str = "") -> str:
     """A column of the table. A patched or configured torch gets a column of its own."""
     return f"{torch_version} {options}".strip()
-
-
-def version_of(column: str) -> Version:
-    try:
-        return Version(Version(column.partition(" ")[0]).public)
-    except ValueError:
-        return Version("0")
 
 
 def found_on(finding: Finding) -> list[str]:

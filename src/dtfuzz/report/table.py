@@ -17,6 +17,10 @@ MIN_LAST_COLUMN = 16  # narrower than this it cannot be read, so the line runs o
 
 def table(rows: Sequence[Sequence[str]], numeric: Sequence[int] = ()) -> str:
     """The last column wraps to fit the terminal. `numeric` columns are aligned right."""
+    return "\n".join(table_rows(rows, numeric))
+
+
+def table_rows(rows: Sequence[Sequence[str]], numeric: Sequence[int] = ()) -> list[str]:
     cells = [[one_line(cell) for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
     indent = sum(widths[:-1]) + len(GAP) * (len(widths) - 1)
@@ -28,7 +32,7 @@ def table(rows: Sequence[Sequence[str]], numeric: Sequence[int] = ()) -> str:
         padding = " " * (widths[column] - _width(cell))
         return padding + cell if column in numeric else cell + padding
 
-    return "\n".join(GAP.join(aligned(*pair) for pair in enumerate(row)).rstrip() for row in cells)
+    return [GAP.join(aligned(*pair) for pair in enumerate(row)).rstrip() for row in cells]
 
 
 def clipped(text: str, width: int) -> str:

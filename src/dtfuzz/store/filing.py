@@ -13,7 +13,7 @@ from dtfuzz.program.graph import Literal, Program
 from dtfuzz.results.finding import Case, Replay
 from dtfuzz.results.verdict import Blame, Kind
 from dtfuzz.store import records
-from dtfuzz.store.findings import CASE_COLUMNS, CASE_ORDER, Status
+from dtfuzz.store.findings import CASE_COLUMNS, CASE_ORDER, DIAGNOSIS, Status
 
 if TYPE_CHECKING:
     from sqlite_utils import Database
@@ -61,11 +61,15 @@ def add_signatures(db: Database, finding: str, signatures: Iterable[str]) -> Non
 
 def add_case(db: Database, finding: str, case: Case, campaign: str, now: float) -> None:
     digest = _key(db, finding, case)
+    if case.upstream:
+        link_report(db, finding, case.upstream)
     earlier = db.execute(
-        "SELECT confirmation FROM cases WHERE finding = ? AND target = ? AND digest = ?",
+        f"SELECT confirmation, {DIAGNOSIS} IS NOT NULL FROM cases"
+        " WHERE finding = ? AND target = ? AND digest = ?",
         [finding, case.target, digest],
     ).fetchone()
-    if earlier and _sureness(case.confirmation) <= _sureness(earlier[0]):
+    told = (_sureness(case.confirmation), case.diagnosis is not None)
+    if earlier and told <= (_sureness(earlier[0]), earlier[1]):
         return
     row = {
         "finding": finding,
@@ -81,13 +85,20 @@ def add_case(db: Database, finding: str, case: Case, campaign: str, now: float) 
         "ops": " ".join(case.program.ops),
         "dtypes": " ".join(_dtypes(case.program)),
         "confirmation": case.confirmation,
-        "details": records.dump(case, without=CASE_COLUMNS),
+        "details": records.dump(case, without=(*CASE_COLUMNS, "former_signatures")),
         "program": codec.dumps(case.program),
         "kernel": records.storable(case.kernel[:MAX_KERNEL_CHARACTERS]),
     }
     db.table("cases").insert(row, replace=True)
     _evict(db, finding)
-    _summarise(db, finding)
+    summarise(db, finding)
+
+
+def link_report(db: Database, finding: str, report: str) -> None:
+    db.execute(
+        "UPDATE findings SET upstream = coalesce(upstream, ?) WHERE id = ?",
+        [records.storable(report), finding],
+    )
 
 
 def add_hit(db: Database, finding: str, campaign: str, now: float) -> bool:
@@ -143,13 +154,16 @@ def _dtypes(program: Program) -> list[DType]:
 
 
 def _evict(db: Database, finding: str) -> None:
-    """Keep the best case, the best that has an ablation, and then a spread of the others."""
+    """Keep the best case, the best with a diagnosis or an ablation, and then a spread."""
     db.execute(
         f"""
         DELETE FROM cases WHERE rowid IN (
             SELECT id FROM (
                 SELECT rowid AS id,
                     row_number() OVER (ORDER BY {CASE_ORDER}) AS place,
+                    row_number() OVER (
+                        PARTITION BY {DIAGNOSIS} IS NULL ORDER BY {CASE_ORDER}
+                    ) AS explained,
                     row_number() OVER (PARTITION BY confirmation ORDER BY {CASE_ORDER}) AS checked,
                     row_number() OVER (PARTITION BY target ORDER BY {CASE_ORDER}) AS there,
                     row_number() OVER (
@@ -157,14 +171,15 @@ def _evict(db: Database, finding: str) -> None:
                     ) AS alike
                 FROM cases WHERE finding = ?
             )
-            ORDER BY place > 1, checked > 1, there > 1, alike, place LIMIT -1 OFFSET ?
+            ORDER BY place > 1, explained > 1, checked > 1, there > 1, alike, place
+            LIMIT -1 OFFSET ?
         )
         """,
         [finding, MAX_VARIANTS],
     )
 
 
-def _summarise(db: Database, finding: str) -> None:
+def summarise(db: Database, finding: str) -> None:
     db.execute(
         f"""
         UPDATE findings SET

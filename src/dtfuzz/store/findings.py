@@ -2,17 +2,20 @@
 
 import re
 import sqlite3
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Any
+from functools import cache
+from typing import Annotated, Any
 
 from dtfuzz.errors import UserError
 from dtfuzz.program import names
 from dtfuzz.program.dtypes import DType
-from dtfuzz.results.finding import Case, Environment, Replay
+from dtfuzz.results import harm
+from dtfuzz.results.finding import Case, Diagnosis, Environment, Replay
 from dtfuzz.results.target import TargetName
-from dtfuzz.results.verdict import Blame, Kind
-from dtfuzz.store import records
+from dtfuzz.results.verdict import Blame, Culprit, Kind
+from dtfuzz.store import records, versions
 from dtfuzz.store.records import Count, FindingId, Flag, StoredTarget, Time, Words
 
 # The first case in this order stands for its finding. Ties go to the CPU, which everyone has, and
@@ -23,6 +26,8 @@ CASE_ORDER = (
 )
 # These fields of a Case have columns. The rest are one JSON value, so a new one needs no migration.
 CASE_COLUMNS = ("target", "program", "title", "severity", "kernel", "confirmation")
+# Of a row of `cases`: its diagnosis as JSON, or null. Spoilt details must not spoil the whole list.
+DIAGNOSIS = "CASE WHEN json_valid(details) THEN json_extract(details, '$.diagnosis') END"
 _CANDIDATES_SHOWN = 5
 
 
@@ -48,6 +53,18 @@ class Filter:
     ops: tuple[str, ...] = ()  # any of an op's `names.spellings` finds it
     dtypes: tuple[DType, ...] = ()
     since: float | None = None  # first seen, or reopened, at or after this Unix time
+    culprits: tuple[Culprit | None, ...] = ()
+    classes: tuple[str | None, ...] = ()  # each a `harm.low_class`
+    new: bool = False  # only those that are not known upstream
+
+    @property
+    def is_broad(self) -> bool:
+        """It asks for no sort of bug in particular, so the slight sorts can be folded away."""
+        return not (self.kinds or self.ops or self.dtypes or self.culprits or self.classes)
+
+
+def _diagnosis(stored: object) -> Diagnosis | None:
+    return None if stored is None else records.load(Diagnosis, stored)
 
 
 @dataclass(frozen=True)
@@ -69,7 +86,23 @@ class Summary:
     duplicate_of: FindingId | None
     url: str | None  # where the user reported it
     note: str | None
-    upstream: str | None  # the report of a seed with the same cause
+    upstream: str | None  # a filed report with the same cause
+    diagnosis: Annotated[Diagnosis | None, _diagnosis]  # that of the best case that has one
+    passes_on: str | None  # the newest torch that it was tried on, if it is gone there
+
+    @property
+    def culprit(self) -> Culprit | None:
+        return self.diagnosis.culprit if self.diagnosis else None
+
+    @property
+    def why(self) -> str:
+        """Why it ranks where it does."""
+        gone = f"gone in torch {self.passes_on}; " if self.passes_on else ""
+        return gone + _why(self.severity)
+
+    @property
+    def low_class(self) -> str | None:
+        return _low_class(self.severity)
 
     @property
     def caveat(self) -> str | None:
@@ -79,6 +112,13 @@ class Summary:
         if self.confirmation is Replay.FAILS:
             return None
         return "flaky" if self.confirmation is Replay.FLAKY else "unconfirmed"
+
+
+@dataclass(frozen=True)
+class FirstScreen:
+    listed: list[Summary]
+    folded: dict[str, int]  # how many findings each low class has, the least slight class first
+    total: int
 
 
 @dataclass(frozen=True)
@@ -117,23 +157,70 @@ class Finding:
         return tuple((found | tried | found).items())
 
 
-_SUMMARIES = """
+_why, _low_class = cache(harm.why), cache(harm.low_class)
+_BEST_DIAGNOSIS = f"""(
+    SELECT {DIAGNOSIS} FROM cases WHERE finding = f.id AND {DIAGNOSIS} IS NOT NULL
+    ORDER BY {CASE_ORDER} LIMIT 1
+)"""
+_SUMMARIES = f"""
     SELECT id, title, kind, blame, target, signature, status,
         hits + (SELECT total(hits) FROM findings WHERE duplicate_of = f.id) AS hits,
         ops, severity, confirmation, first_seen, last_seen, regressed, duplicate_of, url, note,
-        upstream
+        upstream, {_BEST_DIAGNOSIS} AS diagnosis, passes_on(id) AS passes_on
     FROM findings f
 """
+_RANK = "passes_on(id) IS NOT NULL, severity, confirmation IS NOT 'fails', first_seen, id"
 
 
 def list_findings(
-    db: sqlite3.Connection, wanted: Filter | None = None, limit: int = -1, offset: int = 0
+    db: sqlite3.Connection,
+    wanted: Filter | None = None,
+    limit: int = -1,
+    offset: int = 0,
+    by_culprit: bool = False,
 ) -> list[Summary]:
-    """Most serious first; by default, the unresolved ones."""
+    """Most serious first; by default, the unresolved ones.
+
+    `by_culprit` brings each culprit's findings up to its most serious one, and puts last those
+    that have none.
+    """
     condition, values = _condition(db, wanted or Filter())
-    order = "severity, confirmation IS NOT 'fails', first_seen, id"
-    query = f"{_SUMMARIES} WHERE {condition} ORDER BY {order} LIMIT ? OFFSET ?"
-    return records.rows(Summary, db.execute(query, [*values, limit, offset]))
+    db.create_function("passes_on", 1, versions.gone(db).get)
+    ranked = f"SELECT id FROM findings f WHERE {condition} ORDER BY {_RANK} LIMIT ? OFFSET ?"
+    if by_culprit:
+        ranked = f"""
+            SELECT id FROM (
+                SELECT id, json_extract({_BEST_DIAGNOSIS}, '$.culprit') AS culprit,
+                    row_number() OVER (ORDER BY {_RANK}) AS place
+                FROM findings f WHERE {condition}
+            )
+            ORDER BY culprit IS NULL, min(place) OVER (PARTITION BY culprit), place LIMIT ? OFFSET ?
+        """
+    # Only the rows that are shown pay for a summary.
+    ids = [records.finding_id(found) for (found,) in db.execute(ranked, [*values, limit, offset])]
+    query = f"{_SUMMARIES} JOIN (SELECT key, value FROM json_each(?)) ON value = id ORDER BY key"
+    return records.rows(Summary, db.execute(query, [records.dump(ids)]))
+
+
+def first_screen(
+    db: sqlite3.Connection, wanted: Filter, limit: int, by_culprit: bool = False
+) -> FirstScreen:
+    """Like `list_findings`, but a low class with several findings is only counted."""
+    condition, values = _condition(db, wanted)
+    query = f"SELECT severity, count(*) FROM findings f WHERE {condition} GROUP BY 1 ORDER BY 1"
+    counts: Counter[str | None] = Counter()
+    for severity, count in db.execute(query, values):
+        counts[_low_class(records.whole(severity))] += count
+    folded = {name: n for name, n in counts.items() if name and n > 1 and wanted.is_broad}
+    if folded:
+        wanted = replace(wanted, classes=(None, *(counts.keys() - folded)))
+    return FirstScreen(list_findings(db, wanted, limit, 0, by_culprit), folded, counts.total())
+
+
+def culprits(db: sqlite3.Connection) -> list[Culprit]:
+    """Of any case in the store."""
+    rows = db.execute(f"SELECT DISTINCT json_extract({DIAGNOSIS}, '$.culprit') FROM cases")
+    return sorted((records.load(Culprit, stored) for (stored,) in rows if stored), key=repr)
 
 
 def count_findings(db: sqlite3.Connection, wanted: Filter) -> int:
@@ -169,6 +256,15 @@ def _condition(db: sqlite3.Connection, wanted: Filter) -> tuple[str, list[object
     if wanted.since is not None:
         tests.append("(first_seen >= ? OR regressed AND marked >= ?)")
         values += [wanted.since, wanted.since]
+    if wanted.new:
+        tests.append(f"upstream IS NULL AND status != '{Status.REPORTED}'")
+    if wanted.classes:
+        db.create_function("is_in_class", 1, lambda n: _low_class(n) in wanted.classes)
+        tests.append("is_in_class(severity)")
+    if wanted.culprits:
+        chosen = cache(lambda stored: (stored and records.load(Culprit, stored)) in wanted.culprits)
+        db.create_function("is_chosen", 1, chosen)
+        tests.append(f"is_chosen(json_extract({_BEST_DIAGNOSIS}, '$.culprit'))")
     return " AND ".join(tests), values
 
 
@@ -188,8 +284,9 @@ def resolve_id(db: sqlite3.Connection, prefix: str) -> str:
 
 
 def load_summary(db: sqlite3.Connection, prefix: str) -> Summary:
-    cursor = db.execute(f"{_SUMMARIES} WHERE id = ?", [resolve_id(db, prefix)])
-    return records.rows(Summary, cursor)[0]
+    finding = resolve_id(db, prefix)
+    db.create_function("passes_on", 1, versions.gone(db, finding).get)
+    return records.rows(Summary, db.execute(f"{_SUMMARIES} WHERE id = ?", [finding]))[0]
 
 
 def load_finding(db: sqlite3.Connection, prefix: str) -> Finding:

@@ -9,7 +9,7 @@ import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from dtfuzz.results.finding import Trigger
+from dtfuzz.results.finding import Case, Trigger
 from dtfuzz.results.verdict import Verdict
 from dtfuzz.store import backlog, filing, marks, progress, records
 from dtfuzz.store.corpus import Corpus, list_corpus
@@ -92,18 +92,30 @@ def _finding(db: Database, other: sqlite3.Connection, finding: Finding) -> str:
     signatures = (summary.signature, *finding.signatures)
     home = filing.owner(db, signatures) or filing.found(db, summary.signature, summary.first_seen)
     filing.add_signatures(db, home, signatures)
-    for variant in finding.variants:
-        filing.add_case(db, home, variant.case, variant.campaign, variant.found)
+    places = [_place(db, finding, variant.case) or home for variant in finding.variants]
+    for place, variant in zip(places, finding.variants, strict=True):
+        filing.add_case(db, place, variant.case, variant.campaign, variant.found)
     db.execute(
-        "UPDATE findings SET first_seen = min(first_seen, ?), last_seen = max(last_seen, ?),"
-        " upstream = coalesce(upstream, ?) WHERE id = ?",
-        [summary.first_seen, summary.last_seen, summary.upstream, home],
+        "UPDATE findings SET first_seen = min(first_seen, ?), last_seen = max(last_seen, ?)"
+        " WHERE id = ?",
+        [summary.first_seen, summary.last_seen, home],
     )
+    if summary.upstream and summary.upstream not in (v.case.upstream for v in finding.variants):
+        filing.link_report(db, home, summary.upstream)  # a case has brought its own
     query = "SELECT version, replayed FROM replays WHERE finding = ?"
     times = dict(other.execute(query, [summary.id]))
     for version, result in finding.replays:
         filing.add_replay(db, home, version, result, timestamp(times[version]))
     return home
+
+
+def _place(db: Database, finding: Finding, case: Case) -> str | None:
+    """The finding here that the case's own signature founded, as after `triage split`."""
+    query = "SELECT id FROM findings WHERE id = ?"
+    for own in set(case.signatures[:1]).intersection(finding.signatures):
+        for (found,) in db.execute(query, [filing.id_of(own)]).fetchall():
+            return text(found)
+    return None
 
 
 def _hits(db: Database, other: sqlite3.Connection, homes: Mapping[str, str]) -> None:

@@ -8,17 +8,26 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
+from difflib import get_close_matches
 
 from dtfuzz import spelling
 from dtfuzz.errors import UserError
 from dtfuzz.ops import FAMILIES, is_known, op_of
 from dtfuzz.program import names
+from dtfuzz.results import harm, switch
 from dtfuzz.results.target import TargetName
-from dtfuzz.results.verdict import Kind
-from dtfuzz.store import progress, records
+from dtfuzz.results.verdict import Culprit, Kind
+from dtfuzz.store import findings, progress, records
 from dtfuzz.store.findings import UNRESOLVED, Filter, Status
 
-ALL, LAST = "all", "last"
+ALL, LAST, NONE = "all", "last", "none"
+CLASSES = {name.replace(" ", "-"): name for name in map(harm.low_class, harm.Harm) if name}
+# A store may well have no culprit in one of these, and asking is no mistake.
+_STAGES = {
+    *(switch.PRE_GRAD, switch.JOINT, switch.POST_GRAD),
+    *(switch.PATTERN, switch.DECOMPOSITION, switch.LOWERING),
+}
+_NO_SUCH_CULPRIT = Culprit("", "")
 MAX_TARGETS = 100  # SQLite limits the depth of an expression
 Typed = Iterable[str] | None
 
@@ -31,6 +40,9 @@ def parse_filter(
     op: Typed = None,
     dtype: Typed = None,
     since: str | None = None,
+    culprit: Typed = None,
+    low_class: Typed = None,
+    new: bool = False,
     default: tuple[Status, ...] = UNRESOLVED,
 ) -> Filter:
     words = spelling.words
@@ -45,7 +57,47 @@ def parse_filter(
         ops=tuple(dict.fromkeys(_ops(db, words(op)))),
         dtypes=tuple(map(names.dtype_named, words(dtype))),
         since=_moment(db, since.strip()) if since and since.strip() else None,
+        culprits=tuple(dict.fromkeys(_culprits(db, culprit or ()))),
+        classes=tuple(map(_class, _phrases(low_class or ()))),
+        new=new,
     )
+
+
+def _phrases(values: Iterable[str]) -> list[str]:
+    """These names have spaces in them, so only commas part them."""
+    return [phrase.strip() for value in values for phrase in value.split(",") if phrase.strip()]
+
+
+def _plain(name: str) -> str:
+    return " ".join(re.split(r"[\s:,_-]+", name.lower().replace("::", "."))).strip()
+
+
+def _class(typed: str) -> str:
+    for name in CLASSES.values():
+        if _plain(typed).removesuffix("s") == name.removesuffix("s"):
+            return name
+    raise UserError(f"no class is called {typed!r:.80}; choose from {', '.join(CLASSES)}")
+
+
+def _culprits(db: sqlite3.Connection, values: Iterable[str]) -> Iterator[Culprit | None]:
+    """A stage, a name, or both as a listing or `check` prints them."""
+    if not (values := [value for value in values if value.strip(", ")]):
+        return
+    known: dict[str, list[Culprit | None]] = {_plain(s): [_NO_SUCH_CULPRIT] for s in _STAGES}
+    known[NONE] = [None]
+    for culprit in (held := findings.culprits(db)):
+        short = re.sub(r"^(?:aten|prims)\.(\w+).*", r"\1", culprit.name)
+        for name in {culprit.name, short, f"aten.{short}", ""}:
+            for spelt in filter(None, (name, f"{culprit.stage} {name}")):
+                known.setdefault(_plain(spelt), []).append(culprit)
+    for value in values:
+        for phrase in [value] if _plain(value) in known else _phrases([value]):
+            if _plain(phrase) not in known:
+                close = get_close_matches(phrase[:80], {culprit.name for culprit in held})
+                hint = "`dtfuzz triage --by-culprit` lists them"
+                hint = f"did you mean {', '.join(close)}?" if close else hint
+                raise UserError(f"no finding has the culprit {phrase!r:.80}; {hint}")
+            yield from known[_plain(phrase)]
 
 
 def _ops(db: sqlite3.Connection, words: Iterable[str]) -> Iterator[str]:

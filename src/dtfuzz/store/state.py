@@ -6,7 +6,7 @@ import sqlite3
 from dataclasses import dataclass
 
 from dtfuzz.store import findings, progress
-from dtfuzz.store.findings import Filter, Summary
+from dtfuzz.store.findings import Filter, FirstScreen
 from dtfuzz.store.progress import SIGNALS, Campaign, Topic, Totals, WorkerHealth
 
 _CPU = "cpu."
@@ -54,8 +54,8 @@ class LatestRun:
     campaign: Campaign
     graphs: int
     dropped: int
-    new: list[Summary]  # the unresolved findings first seen or reopened since it started
-    known: list[Summary]  # likewise, but reported upstream
+    new: FirstScreen  # the unresolved findings first seen or reopened since it started
+    known: int  # how many more of those there are that are known upstream
 
 
 def read(db: sqlite3.Connection) -> State:
@@ -84,12 +84,12 @@ def builds(db: sqlite3.Connection, campaigns: list[Campaign]) -> list[Build]:
     return found
 
 
-def latest_run(db: sqlite3.Connection, campaign: Campaign) -> LatestRun:
-    found = findings.list_findings(db, Filter(since=campaign.started))
+def latest_run(db: sqlite3.Connection, campaign: Campaign, limit: int) -> LatestRun:
+    new = findings.first_screen(db, Filter(since=campaign.started, new=True), limit)
     return LatestRun(
         campaign,
         int(sum(progress.tallies(db, Topic.GRAPHS, campaign.id).values())),
         progress.dropped(db, campaign.id),
-        [summary for summary in found if not summary.upstream],
-        [summary for summary in found if summary.upstream],
+        new,
+        findings.count_findings(db, Filter(since=campaign.started)) - new.total,
     )

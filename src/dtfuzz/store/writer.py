@@ -247,10 +247,8 @@ class CampaignWriter:
 
     def link_report(self, finding_id: str, report: str) -> None:
         """The finding has the same cause as a seed, which was reported there."""
-        self._write(
-            "UPDATE findings SET upstream = coalesce(upstream, ?) WHERE id = ?",
-            [(records.storable(report), finding_id)],
-        )
+        with self.transaction():
+            filing.link_report(self._db, finding_id, report)
 
     def upstream(self, finding_id: str) -> str | None:
         with connection.explained(self.path):

@@ -13,7 +13,7 @@ from markupsafe import Markup
 from werkzeug.exceptions import HTTPException, ServiceUnavailable
 
 from dtfuzz.errors import UserError
-from dtfuzz.report import text
+from dtfuzz.report import detail, text
 from dtfuzz.web import api, pages
 from dtfuzz.web.snapshot import STORE
 
@@ -37,7 +37,12 @@ def create_app(store: Path, host_names: Iterable[str] = ()) -> Flask:
     app.jinja_env.filters.update(
         moment=text.moment, length_of_time=text.length_of_time, number="{:,.0f}".format
     )
-    app.jinja_env.globals.update(store_name=store.name, counted=text.counted)
+    app.jinja_env.globals.update(
+        store_name=store.name,
+        counted=text.counted,
+        groups=detail.groups,
+        culprit_name=detail.culprit_name,
+    )
     app.register_blueprint(pages.blueprint)
     app.register_blueprint(api.blueprint)
     names = {"localhost", *(name.lower() for name in host_names)}

@@ -16,9 +16,9 @@ from dtfuzz.report.harness import needs
 from dtfuzz.report.minimal import minimal_script
 from dtfuzz.results.verdict import Kind, Verdict
 from dtfuzz.store import growth, progress, query, state
-from dtfuzz.store.findings import Status, list_findings
+from dtfuzz.store.findings import Filter, Status, culprits, first_screen
 from dtfuzz.web import charts, heatmap
-from dtfuzz.web.listing import LISTS, Page, read_page
+from dtfuzz.web.listing import FLAGS, LISTS, PHRASES, Page, read_page
 from dtfuzz.web.snapshot import read_finding, read_state, snapshot
 
 ROWS_SHOWN = 8  # of each list on the overview
@@ -42,8 +42,8 @@ def address(report: str) -> str | None:
 def overview() -> str:
     with snapshot() as db:
         now = state.read(db)
-        latest = state.latest_run(db, now.campaigns[-1]) if now.campaigns else None
-        top = list_findings(db, limit=ROWS_SHOWN)
+        latest = state.latest_run(db, now.campaigns[-1], ROWS_SHOWN) if now.campaigns else None
+        top = first_screen(db, Filter(), ROWS_SHOWN)
         cells = progress.op_by_dtype(db, latest.campaign.build) if latest else []
     return render_template(
         "overview.html",
@@ -61,7 +61,8 @@ def overview() -> str:
 def findings() -> tuple[str, int]:
     """A filter that cannot be used is explained under the form, where it can be mended."""
     chosen = {name: list(spelling.words(request.args.getlist(name))) for name in LISTS}
-    chosen |= {name: request.args.getlist(name)[:1] for name in ("since", "per_page")}
+    chosen |= {name: request.args.getlist(name)[:1] for name in ("since", "per_page", *FLAGS)}
+    chosen |= {name: request.args.getlist(name) for name in PHRASES}
     page: Page | str
     try:
         page, status = read_page(), 200
@@ -71,8 +72,11 @@ def findings() -> tuple[str, int]:
         wanted = page.wanted
         chosen.update(kind=[*wanted.kinds], target=[*wanted.targets], dtype=[*wanted.dtypes])
         chosen["status"] = [word.lower() for word in chosen["status"]]
+        chosen["class"] = [word for word, name in query.CLASSES.items() if name in wanted.classes]
+        chosen.update(new=["1"] * wanted.new, by_culprit=["1"] * page.by_culprit)
     with snapshot() as db:
         graphs = progress.tallies(db, progress.Topic.GRAPHS)
+        held = culprits(db)
     kept = {name: ",".join(values) for name, values in chosen.items() if any(values)}
     html = render_template(
         "findings.html",
@@ -82,6 +86,8 @@ def findings() -> tuple[str, int]:
         page_url=lambda number: url_for(".findings", **kept, page=number),  # type: ignore[arg-type]
         statuses=[query.ALL, *Status],
         kinds=list(Kind),
+        classes=list(query.CLASSES),
+        culprits=[*sorted({c.stage for c in held}), *map(detail.culprit_name, held), query.NONE],
         dtypes=list(DType),
         targets=sorted({name.partition("|")[0] for name in graphs}),
         ops=sorted({*CATALOGUE, *FAMILIES}),
@@ -96,6 +102,8 @@ def finding(prefix: str) -> str:
         "finding.html",
         finding=found,
         script=minimal_script(found, baseline=False).strip(),
+        diagnosis=detail.diagnosis_rows(found.summary),
+        merged=detail.merged(found),
         values=detail.values(found.case),
         versions=history.by_version(found),
         needs=needs(found.environment),
