@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dtfuzz.findings import culprit, signing
+from dtfuzz.findings import culprit, signing, upstream
 from dtfuzz.findings.culprit import DECOMPOSED, DYNAMO, Answer, Attempt, Examination
 from dtfuzz.findings.outcome import Outcome
 from dtfuzz.program.graph import Program
@@ -57,12 +57,18 @@ class Confirmer:
         }
 
         def updated(resolution: Resolution) -> Resolution:
-            cases = [(examined.get(id(case), case), found) for case, found in resolution.cases]
+            cases = [
+                (self._labelled(examined.get(id(c), c)), found) for c, found in resolution.cases
+            ]
             kept = tuple(item for item in cases if refuted.isdisjoint(item[0].signatures))
             why = "it does not reproduce through the public API" if len(kept) < len(cases) else None
             return replace(resolution, cases=kept, dropped=resolution.dropped or why)
 
         return list(map(updated, resolved))
+
+    def _labelled(self, case: Case) -> Case:
+        """Under a --setup file, what looks like a known bug may be the patch's own."""
+        return case if self.setup_digest else replace(case, upstream=upstream.report_of(case))
 
     def _examine(self, cases: list[Case]) -> list[Case]:
         if not cases:

@@ -36,11 +36,9 @@ def draft(finding: Finding, versions: str | None) -> str:
     """`versions` is what collect_env printed."""
     summary, case = finding.summary, finding.case
     backend = TargetName.parse(summary.target).backend
-    labels = "`oncall: pt2`" if _within_tolerance(finding) else "`oncall: pt2`, `topic: fuzzer`"
     reason = case.judgement.reason
     parts = [
         f"# {code_span(f'[{backend}] {summary.title}')}",
-        f"Labels: {labels}",
         *(f"> Before filing: {warning}" for warning in warnings(finding, versions)),
         "### Describe the bug",
         _description(finding),
@@ -48,6 +46,7 @@ def draft(finding: Finding, versions: str | None) -> str:
         _table("At the wrong element", "Value", detail.values(case)),
         _method(finding),
         "### Ablation",
+        _cause(finding),
         _table("Stage or setting", "Result", finding.ablation) or "None was run.",
         _table("Target", "Result", finding.devices),
         _table("torch", "Result", history.by_version(finding).items()),
@@ -65,8 +64,9 @@ def warnings(finding: Finding, versions: str | None) -> list[str]:
     summary, found_with = finding.summary, finding.environment.torch_version
     known, needed = history.by_version(finding), needs(finding.environment)
     newest = list(known)[-1]
+    report = summary.upstream
     checks = (
-        (summary.upstream, f"it has the same cause as {code_span(summary.upstream or '')}."),
+        (report, f"it looks like a duplicate of {code_span(report or '')}; read that first."),
         (summary.url, f"it is already reported, at {code_span(summary.url or '')}."),
         (
             summary.status in (Status.EXPECTED, Status.FIXED, Status.DUPLICATE),
@@ -78,7 +78,7 @@ def warnings(finding: Finding, versions: str | None) -> list[str]:
         (
             _within_tolerance(finding),
             "`assert_close` passes it at default tolerances, so it does not meet PyTorch's rules "
-            "for the `topic: fuzzer` label.",
+            "for a fuzzer's report.",
         ),
         (
             versions and f"PyTorch version: {found_with}\n" not in versions,
@@ -126,6 +126,19 @@ def _description(finding: Finding) -> str:
     if op:
         text += f" The first op that goes wrong is {code_span(op)}."
     return text + " Found and reduced by the dtfuzz fuzzer."
+
+
+def _cause(finding: Finding) -> str:
+    found = next(filter(None, (variant.case.diagnosis for variant in finding.variants)), None)
+    if found is None:
+        return ""
+    facts = {
+        "Narrowest part at fault": f"{found.culprit.stage}: {found.culprit.name}",
+        "Its code": found.source,
+        "What it does here": found.change,
+        "Seen to pass with": found.workaround,
+    }
+    return "\n".join(f"- {name}: {code_span(fact)}" for name, fact in facts.items() if fact)
 
 
 def _method(finding: Finding) -> str:

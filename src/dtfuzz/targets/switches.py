@@ -88,7 +88,10 @@ _OPTIMISATIONS: dict[Switch, tuple[Setting, str]] = {
 _PATTERN_KINDS = ("GraphPatternEntry", "LoweringPatternEntry", "ReplacementPatternEntry")
 _CLONED_OPERANDS = "only_clone_these_tensors"  # all that reinplacing changes in a custom op
 _OPERAND_PRIMITIVES = {"load", "constant"}  # they tell only how an operand arrives
-_FALLBACK = "torch._inductor.lowering.make_fallback(torch.ops.{}, override_decomp=True)"
+_FALLBACK = (  # the caches' keys do not cover it, so they would serve the wrong code again
+    "from torch._inductor import config, lowering; config.force_disable_caches = True; "
+    "lowering.make_fallback(torch.ops.{}, override_decomp=True)"
+)
 Function = Callable[..., Any]
 
 
@@ -318,9 +321,9 @@ def _types(values: Iterable[Any]) -> tuple[str, ...]:
     """Without the sign or the format: int8 and uint8 take the same paths, as do bf16 and fp16."""
     dtypes = {value.dtype for value in tree_leaves(list(values)) if isinstance(value, torch.Tensor)}
     return tuple(
-        "bool"
+        "bools"
         if d is torch.bool
-        else f"{'float' if d.is_floating_point else 'int'}{8 * d.itemsize}"
+        else f"{8 * d.itemsize}-bit {'floats' if d.is_floating_point else 'ints'}"
         for d in dtypes
     )
 

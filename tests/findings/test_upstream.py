@@ -1,0 +1,47 @@
+import re
+from dataclasses import replace
+
+import pytest
+
+from dtfuzz.findings.naming import make_case
+from dtfuzz.findings.upstream import KnownBug, known_bugs, report_of
+from dtfuzz.ops import op_of
+from dtfuzz.program.dtypes import DType
+from dtfuzz.results.finding import Diagnosis
+from dtfuzz.results.verdict import Culprit, Kind, bug
+from tests.findings.test_naming import failure_of
+
+
+def test_every_entry_is_spelt_as_cases_are():
+    for entry in known_bugs():
+        assert re.fullmatch(r"pytorch/\w+#\d+", entry.report)
+        assert all(Kind(kind) for kind in entry.kinds.split())
+        assert all(DType(dtype) for dtype in entry.dtypes.split())
+        assert all(op_of(op).same_as is None for op in entry.ops.split())
+        assert re.compile(entry.culprit) and re.compile(entry.shows)
+
+
+def test_an_ops_name_is_not_enough_for_an_entry():
+    with pytest.raises(ValueError, match="more of its case"):
+        KnownBug("pytorch/pytorch#1", "`sum` is wrong.", "value", ops="sum")
+
+
+def test_another_bug_of_a_reported_op_is_new():
+    def report(*more, dtype=DType.UINT8, kind=Kind.DTYPE, target="cpu"):
+        failure = failure_of(("any", 0, False), *more, dtype=dtype, judgement=bug(kind, "wrong"))
+        return report_of(make_case(target, failure, None))
+
+    assert report() == report(("neg",)) == "pytorch/pytorch#198081"
+    others = report(dtype=DType.INT8), report(kind=Kind.VALUE), report(("abs",))
+    assert set(others) == {report(target="helion:cuda")} == {None}
+
+
+def test_a_pass_is_known_by_what_it_changed_whatever_ops_led_to_it():
+    case = make_case("cpu", failure_of(("exp",)), None)
+
+    def report(change):
+        found = Diagnosis(Culprit("joint", "remove_noop_ops"), change=change)
+        return report_of(replace(case, diagnosis=found))
+
+    assert report("on aten.copy") == "pytorch/pytorch#198131"
+    assert report("on aten.pow") is report_of(case) is None
