@@ -33,7 +33,7 @@ JOB = 10  # hits
 TABLE = """
 int64_through_double | lowering aten.abs | int64 x.abs() | int64 (x + y).abs()
 four_ulps_in_bf16 | lowering aten.atan | bfloat16 x.atan() | bfloat16 x.t().atan() * 2
-wrong_tail_lane | lowering aten.asin | float32 x[:, :11].asin() | float64 x[0, :13].asin()
+wrong_tail_lane | lowering aten.asin | float32 x[:, :11].asin() | float64 (x[:, :13] / 5).asin()
 stays_fp32 | lowering aten.log10 | bfloat16 x.log10() | float16 x.log10()
 segfault | lowering aten.lgamma | float32 x.lgamma() | int64 x.lgamma()
 bad_cpp | lowering aten.acos | float32 x.acos() | float64 (x * y).acos()

@@ -4,7 +4,7 @@ from dataclasses import astuple
 
 import pytest
 
-from dtfuzz.findings.culprit import Answer, diagnose
+from dtfuzz.findings.culprit import EMULATED, SCALAR, Answer, examine, run_in_step
 from dtfuzz.results.finding import Replay
 from dtfuzz.results.switch import DECOMPOSITION, LOWERING, PATTERN, POST_GRAD, Switch, Use
 
@@ -27,7 +27,9 @@ def diagnosed(cures, uses=USES, settings=(), failing=("inductor",), asked=None):
         fails = attempt.backend in failing and changed.isdisjoint(cures)
         return Answer(Replay.FAILS if fails else Replay.PASSES, uses)
 
-    return diagnose(answer, "cpu", settings)
+    search = examine("inductor", settings, [EMULATED, SCALAR])
+    (found,) = run_in_step([search], lambda round_: [answer(attempt) for _, attempt in round_])
+    return found.cure and found.cure.diagnosis
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ from itertools import combinations
 
 import pytest
 
-from dtfuzz.findings.naming import make_case
-from dtfuzz.findings.resolve import Resolver
+from dtfuzz.findings.naming import make_case, make_trigger
+from dtfuzz.findings.resolve import Resolver, known_in
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Form, Literal, Node, Program, Ref, Scalar, Tensor
 from dtfuzz.reduce.failure import Failure
@@ -134,3 +134,20 @@ def test_a_bug_in_an_inner_op_does_not_take_in_the_bugs_of_the_outer_one():
 def test_a_title_never_shows_a_fraction_as_a_whole_number(eager, compiled, text):
     failure = failure_of(("exp",), judgement=showing(eager, compiled, Kind.VALUE))
     assert make_case("cpu", failure, None).title == f"exp(fp32): {text}, at 1.0"
+
+
+def test_a_hit_is_put_down_to_the_trigger_that_fits_it_best():
+    def minimum(value, shape):
+        x, y = Tensor("x0", DType.FP32, (2, 4), (value,)), Tensor("x1", DType.FP32, shape, (1.0,))
+        program = Program((x, y), (Node("t0", "minimum", (Ref("x0"), Ref("x1"))),), ("t0",))
+        return Failure(program, WRONG, {"x0": x, "x1": y, "t0": replace(x, name="t0")})
+
+    bugs = {
+        "nan": minimum(float("nan"), (2, 4)),
+        "broadcast": minimum(2.0, (4,)),
+        "any": minimum(2.0, (2, 4)),
+    }
+    known = tuple((make_trigger("cpu", use, use), name) for name, use in bugs.items())
+    for name, failure in bugs.items():
+        assert known_in("cpu", Knowledge(triggers=known), failure) == {"t0": name}
+    assert not known_in("cpu", Knowledge(triggers=known[:2]), bugs["any"])

@@ -60,15 +60,6 @@ class Examination:
 Experiments = Generator[list[Attempt], list[Answer], T]
 
 
-def diagnose(
-    answer: Callable[[Attempt], Answer], device_type: str = "cpu", settings: Sequence[str] = ()
-) -> Diagnosis | None:
-    """For a case that fails under Inductor. `settings` names the options that it is given."""
-    search = examine(INDUCTOR, settings, [EMULATED, SCALAR] if device_type == "cpu" else [EMULATED])
-    (found,) = run_in_step([search], lambda asked: [answer(attempt) for _, attempt in asked])
-    return found.cure.diagnosis if found.cure else None
-
-
 def run_in_step(
     searches: Sequence[Experiments[T]], run: Callable[[list[tuple[int, Attempt]]], list[Answer]]
 ) -> list[T]:

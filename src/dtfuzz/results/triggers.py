@@ -79,6 +79,10 @@ def traits(program: Program, node: Node, types: Types) -> frozenset[str]:
             found |= {"aliased"} if item.alias_of else set()
     shapes = [types[name][1] for name in node.refs if name in types]
     found |= {"empty" for shape in shapes if 0 in shape}
+    pairs = zip(op_of(node.op).slots, node.args, strict=False)
+    operands = (arg for slot, arg in pairs if isinstance(slot, _OPERAND_SLOTS))
+    sizes = {types[arg.name][1] for arg in operands if isinstance(arg, Ref) and arg.name in types}
+    found |= {"operands of two shapes"} if len(sizes) > 1 else set()
     found |= {"same operand twice"} if len(set(node.refs)) < len(node.refs) else set()
     return frozenset(map(str, found))
 
@@ -110,8 +114,9 @@ def matching(
 def suspects(
     triggers: Iterable[Trigger], target: str, kind: Kind, program: Program, tensors: Tensors
 ) -> dict[str, Trigger]:
-    """The nodes that meet a trigger in full, by name."""
+    """The nodes that meet a trigger in full, by name. Of several, the one that asks most."""
     relevant = [t for t in triggers if t.target == target and t.kind is kind.family]
+    relevant.sort(key=lambda trigger: len(trigger.values) + len(trigger.traits))
     types, found = types_of(tensors), {}
     for node in program.nodes:
         for trigger in matching(relevant, program, node, types, program.backward):
