@@ -4,7 +4,7 @@ from contextlib import closing
 
 from dtfuzz.generate.order import Order
 from dtfuzz.program.dtypes import DType
-from dtfuzz.program.graph import Draw, Genre, Literal, Node, Program, Recipe, Ref, Tensor
+from dtfuzz.program.graph import Draw, Genre, Literal, Node, Program, Recipe, Ref, Role, Tensor
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.finding import Replay, Setup
 from dtfuzz.sandbox.protocol import WorkerConfig
@@ -25,7 +25,8 @@ lowerings[torch.ops.aten.tanh.default] = lambda x: mul(right(x), 1.04)
 
 def layers(first):
     inputs = tuple(
-        Tensor(f"x{n}", DType.BF16, (24, 24), recipe=Recipe(Draw.NORMAL, 0, 0.4, n)) for n in (0, 1)
+        Tensor(f"x{n}", DType.BF16, (24, 24), role=role, recipe=Recipe(Draw.NORMAL, 0, 0.4, n))
+        for n, role in enumerate((Role.ARGUMENT, Role.PARAMETER))
     )
     calls = [
         ("aten.mm.default", "x0", "x1"),

@@ -121,7 +121,8 @@ class Trial:
             )
         compiled, watched = Runs({}, {}), partial(self._watched, marker)
         emulates_casts = watch.emulates_casts(self.program.options | dict(options))
-        compiled_fn = compiled_fn and runnable.caller(self.program, compiled_fn)
+        if compiled_fn is not None:  # a compiled module has no truth value
+            compiled_fn = runnable.caller(self.program, compiled_fn)
         if compiled_fn is not None and self.program.genre is Genre.BLOCKS:
             call = deep.ModelCall(self.program, self.target, subject, compiled_fn, emulates_casts)
             return self._outcome(call.rule(watched), sets, 1)
