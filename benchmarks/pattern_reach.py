@@ -1,26 +1,28 @@
-"""The share of Inductor's patterns and passes that change a graph in a blind default campaign.
+"""The share of Inductor's patterns and passes that change a graph in a campaign.
 
 The patterns and the batch fusions are counted from torch's registries, a pattern's variants as one.
-The other passes have no registry: those count that the compiler ran. Each graph is compiled only as
-far as its last rewrite, so no kernel is built.
+The other passes have no registry: those count that the compiler ran. By default a blind campaign's
+programs are compiled only as far as their last rewrite, so no kernel is built. For a real campaign,
+pass it the file that --write-setup makes, and come back with --score-only.
 """
 
 import argparse
 import contextlib
 import gc
+import inspect
 import re
 import sys
 import time
 import warnings
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 from unittest.mock import patch
 
 import torch
-from torch._inductor import compile_fx, pattern_matcher
+from torch._inductor import compile_fx
 from torch._inductor.fx_passes import group_batch_fusion
 from torch._inductor.graph import GraphLowering
-from torch.fx.passes.graph_transform_observer import GraphTransformObserver
 
 from dtfuzz.generate.guide import Guide
 from dtfuzz.generate.order import Order, graph_seed
@@ -50,55 +52,84 @@ CANNOT_FIRE = {
         r"woq_int8|int8_woq_fusion_pattern|_sfdp_pattern_(16|2[0-4])": "CPU only",
     },
 }
-_HOLDS_OTHERS = re.compile(r"pass_pattern_\d|group_batch_fusion\w*|post_grad_custom\w+|\w+_pass")
 
 
 class Stop(BaseException):
     pass
 
 
-def form(graph):
-    return [(node.name, str(node.target), str(node.args), str(node.kwargs)) for node in graph.nodes]
+def setup_text(log):
+    """A --setup file that notes in `log` which passes run, and which change a graph."""
+    return f"\n{inspect.getsource(watch)}\nwatch({str(Path(log).absolute())!r})\n"
 
 
-@contextlib.contextmanager
-def counting(fired, ran):
-    def watched(function, describe):
-        def hook(*args, **kwargs):
+def watch(log):
+    import re
+
+    from torch._inductor import pattern_matcher
+    from torch._inductor.fx_passes import group_batch_fusion as batching
+    from torch.fx.passes.graph_transform_observer import GraphTransformObserver
+
+    from dtfuzz.targets.patterns import name_of
+
+    holders = r"pass_pattern_\d|group_batch_fusion\w*|\w+_custom_\w*pass\w*|\w+_pass"
+    noted = set()
+
+    def note(line):
+        if line not in noted:
+            noted.add(line)
+            with open(log, "a") as file:
+                print(line, file=file)
+
+    def parts(graph):
+        return [part for n in graph.nodes for part in (n, n.target, n.args, n.kwargs)]
+
+    def differ(before, after):
+        pairs = zip(before, after, strict=True)
+        return len(before) != len(after) or any(a is not b and str(a) != str(b) for a, b in pairs)
+
+    def hook(owner, method, describe):
+        sound = getattr(owner, method)
+
+        def watched(*args, **kwargs):
             name, graph = describe(*args)
-            before = form(graph)
-            result = function(*args, **kwargs)
-            if name:
-                ran.add(name)
-                fired.update([name] if form(graph) != before else [])
+            if not name or f"fired {name}" in noted:
+                return sound(*args, **kwargs)
+            before, result = parts(graph), sound(*args, **kwargs)
+            note(f"{'fired' if differ(before, parts(graph)) else 'ran'} {name}")
             return result
 
-        return hook
+        setattr(owner, method, watched)
 
-    def of_entry(entry, match, graph, node):
-        return patterns.name_of(entry), graph
-
-    def of_observer(observer, _):
-        name = observer.passname
-        return not _HOLDS_OTHERS.fullmatch(name) and name, observer.gm.graph
+    def of_observer(observer, *_):
+        return not re.fullmatch(holders, observer.passname) and observer.passname, observer.gm.graph
 
     def of_fusion(graph, rule):
-        return next(name for name, kind in fusions().items() if type(rule) is kind), graph
+        fusions = batching.PRE_GRAD_FUSIONS | batching.POST_GRAD_FUSIONS
+        return next(name for name, kind in fusions.items() if type(rule) is kind), graph
 
-    entries = ("LoweringPatternEntry", "GraphPatternEntry", "ReplacementPatternEntry")
-    hooks = [(getattr(pattern_matcher, name), "apply", of_entry) for name in entries]
-    hooks += [
-        (GraphTransformObserver, f"apply_{kind}_pass", of_observer) for kind in ("gm", "graph")
-    ]
-    hooks += [(group_batch_fusion, "apply_group_batch_fusion", of_fusion)]
-    with contextlib.ExitStack() as stack:
-        for owner, name, describe in hooks:
-            stack.enter_context(patch.object(owner, name, watched(getattr(owner, name), describe)))
-        yield
+    for kind in ("Lowering", "Graph", "Replacement"):
+        entry = getattr(pattern_matcher, f"{kind}PatternEntry")
+        hook(entry, "apply", lambda entry, match, graph, node: (name_of(entry), graph))
+    for kind in ("gm", "graph"):
+        hook(GraphTransformObserver, f"apply_{kind}_pass", of_observer)
+    hook(batching, "apply_group_batch_fusion", of_fusion)
 
 
-def fusions():
-    return group_batch_fusion.PRE_GRAD_FUSIONS | group_batch_fusion.POST_GRAD_FUSIONS
+def report(log, device):
+    """Print the share that fired. True if it falls short."""
+    lines = [line.split(" ", 1) for line in Path(log).read_text().splitlines()]
+    fired = {name for how, name in lines if how == "fired"}
+    known = {name for name, _, _ in patterns.entries()} | {name for _, name in lines}
+    known |= {*group_batch_fusion.PRE_GRAD_FUSIONS, *group_batch_fusion.POST_GRAD_FUSIONS}
+    barred = re.compile("|".join(CANNOT_FIRE[device]))
+    possible = {name for name in known if name in fired or not barred.fullmatch(name)}
+    print("missed:", ", ".join(sorted(possible - fired)))
+    print(
+        f"{len(fired)} of the {len(possible)} passes and patterns that can fire on {device} did: "
+        f"{len(fired) / len(possible):.0%} ({len(known)} in all)"
+    )
+    return len(fired) < TARGET * len(possible)
 
 
 def stop(*_, **__):
@@ -126,6 +157,27 @@ def rewrite(program, device):
                 compiled(*args[: len(program.arguments)])
 
 
+def draw_and_rewrite(args):
+    settings.configure(None)
+    watch(args.log)
+    scope = replace(make_scope(programs=args.programs), devices=(args.device,))
+    guide, errors, count = Guide(scope, None), Counter(), 0
+    gc.freeze()
+    with shortcuts.taken():
+        while count < args.count and time.process_time() < args.seconds:
+            program = realise(Order(graph_seed(args.seed, count)), scope, guide)
+            count += 1
+            try:
+                rewrite(program, args.device)
+            except Exception as error:
+                errors[str(failure_from(error))] += 1
+            if count % 50 == 0:
+                torch.compiler.reset()
+    for error, times in errors.most_common():
+        print(f"{times} failed to compile: {error}")
+    print(f"{count} programs rewritten in {time.process_time():.0f} CPU-s")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=3000, help="about 30 minutes of two workers")
@@ -133,38 +185,19 @@ def main():
     parser.add_argument("--device", default="cpu", choices=CANNOT_FIRE)
     parser.add_argument("--programs", nargs="*", default=(), help="draw only these kinds")
     parser.add_argument("--seconds", type=float, default=1800, help="of CPU time, at most")
+    parser.add_argument("--log", type=Path, default=Path("results/reach.txt"))
+    parser.add_argument("--write-setup", type=Path, help="for `dtfuzz run --setup`, to fill --log")
+    parser.add_argument("--score-only", action="store_true", help="read --log as it is")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
-    settings.configure(None)
-    scope = replace(make_scope(programs=args.programs), devices=(args.device,))
-    guide, fired, ran, errors, compiled = Guide(scope, None), Counter(), set(), Counter(), 0
-    gc.freeze()
-    with counting(fired, ran), shortcuts.taken():
-        for index in range(args.count):
-            program = realise(Order(graph_seed(args.seed, index)), scope, guide)
-            if time.process_time() > args.seconds:
-                break
-            compiled += 1
-            try:
-                rewrite(program, args.device)
-            except Exception as error:
-                errors[str(failure_from(error))] += 1
-            if compiled % 50 == 0:
-                torch.compiler.reset()
-                print(f"{compiled} programs: {len(fired)} have fired", flush=True)
-    known = {name for name, _, _ in patterns.entries()} | set(fusions()) | ran
-    barred = re.compile("|".join(CANNOT_FIRE[args.device]))
-    possible = {name for name in known if name in fired or not barred.fullmatch(name)}
-    for error, count in errors.most_common():
-        print(f"{count} failed to compile: {error}")
-    print("fired:", ", ".join(f"{name} {count}" for name, count in sorted(fired.items())))
-    print("missed:", ", ".join(sorted(possible - set(fired))))
-    print(f"{compiled} of {args.count} programs compiled, in {time.process_time():.0f} CPU-s")
-    print(
-        f"{len(fired)} of the {len(possible)} that can fire on {args.device} did: "
-        f"{len(fired) / len(possible):.0%} ({len(known)} in all)"
-    )
-    return len(fired) < TARGET * len(possible)
+    if not args.score_only:
+        args.log.parent.mkdir(parents=True, exist_ok=True)
+        args.log.write_text("")
+        if args.write_setup:
+            args.write_setup.write_text(setup_text(args.log))
+            return False
+        draw_and_rewrite(args)
+    return report(args.log, args.device)
 
 
 if __name__ == "__main__":
