@@ -186,7 +186,8 @@ def test_seeds_get_a_fifth_of_a_short_run_and_their_findings_are_set_apart(
     progress, spent, plan = seeded_campaign(tmp_path / "a.db", budget=240)
     assert 0.1 < spent[True] / spent.total() <= 0.2
     assert 0 < len(progress.known) < len(progress.new) - len(progress.known)
-    Screen(plan).summarise(progress)
+    with CampaignWriter(tmp_path / "a.db") as writer:
+        Screen(plan).summarise(progress, writer.ranked(progress.new))
     known, new = capsys.readouterr().err.split(", new:")
     assert all((finding in known) == (finding in progress.known) for finding in progress.new)
     assert all((finding in new) != (finding in progress.known) for finding in progress.new)

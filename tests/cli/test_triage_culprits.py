@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from dtfuzz.campaign.coordinator import Progress, RunOptions
+from dtfuzz.cli.screen import Screen
+from dtfuzz.program.scope import make_scope
 from dtfuzz.results.finding import Replay
 from dtfuzz.results.harm import Harm
 from dtfuzz.store import filing
@@ -81,6 +84,19 @@ def test_new_leaves_out_what_is_known_or_reported():
     dtfuzz("triage", "mark", D, "reported", "--url", REPORT)
     assert ids("--new") == [A, B]
     assert dtfuzz("export", "out", "--new", "--json").json["findings"] == sorted([A, B])
+
+
+def test_a_run_ends_with_its_own_findings_as_the_store_ranks_them(capsys):
+    campaign(DB, case("d", severity=Harm.EVERYDAY, title="worse", program=program("add")))
+    with CampaignWriter(DB) as writer:
+        Screen(RunOptions(1, make_scope())).summarise(Progress(), writer.ranked([B, C, D]))
+    assert capsys.readouterr().err.splitlines()[:5] == [
+        "1 finding, known upstream:",
+        f"  {C}  {case().title} [lowering aten.rsqrt] [known: {REPORT}]",
+        "2 findings, new:",
+        f"  {D}  worse [memory buffer reuse]",
+        f"  {B}  {case().title}",
+    ]
 
 
 def test_a_diagnosis_outlasts_better_cases_and_comes_to_a_case_that_had_none():

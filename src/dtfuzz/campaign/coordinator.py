@@ -66,7 +66,6 @@ class Progress:
     hit: set[str] = field(default_factory=set)  # the findings that this run has reduced a case of
     new: list[str] = field(default_factory=list)  # to the store, or reopened
     known: dict[str, str] = field(default_factory=dict)  # those of `new` with an upstream report
-    titles: dict[str, str] = field(default_factory=dict)  # of `new`
     last_new: float | None = None
     backlog: int = 0  # hits to reduce, in the whole store
     dropped: int = 0  # hits given up without being reduced or attributed
@@ -337,9 +336,8 @@ class Coordinator:
             progress.hit.add(recorded.finding_id)
             if is_news := recorded.new or recorded.reopened:
                 progress.new.append(recorded.finding_id)
-                progress.titles[recorded.finding_id] = case.title
                 progress.last_new = time.monotonic()
-            if recorded.finding_id in progress.titles and (
+            if recorded.finding_id in progress.new and (
                 upstream := writer.upstream(recorded.finding_id)
             ):
                 progress.known[recorded.finding_id] = upstream

@@ -109,6 +109,7 @@ def run(
         coordinator = Coordinator(plan, writer, _pool(config, workers, ray), screen, load_seeds)
         with _stopping_on_signals(coordinator.stop):
             progress = coordinator.run()
+        ranked = writer.ranked(progress.new)
     new, unchecked = progress.new, _unchecked(plan, progress)
     if replayer:
         with replayer:
@@ -117,7 +118,7 @@ def run(
         screen.notice(
             f"{len(new)} of {len(screen.cases)} findings pass on the baseline: {' '.join(new)}"
         )
-    screen.summarise(progress)
+    screen.summarise(progress, ranked)
     if unchecked:
         screen.notice(f"nothing was checked for {', '.join(unchecked)}")
     if json:

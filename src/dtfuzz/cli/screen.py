@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from typing import Self
 
 from rich.console import Console
@@ -10,10 +11,10 @@ from rich.live import Live
 from rich.text import Text
 
 from dtfuzz.campaign.coordinator import Observer, Progress, RunOptions
-from dtfuzz.report.detail import TITLE_WIDTH
-from dtfuzz.report.table import clipped
+from dtfuzz.report.detail import tagged_title
 from dtfuzz.report.text import counted, length_of_time, one_line
 from dtfuzz.results.finding import Case
+from dtfuzz.store.findings import Summary
 
 PLAIN_SECONDS = 30  # between status lines in a log
 _LIVE_SECONDS = 0.5
@@ -95,21 +96,17 @@ class Screen(Observer):
             "hits": f"{progress.backlog} to reduce, {progress.dropped} dropped",
         }
 
-    def summarise(self, progress: Progress) -> None:
+    def summarise(self, progress: Progress, ranked: Sequence[Summary]) -> None:
         """What this run found, with what is known upstream set apart, then its counts."""
         groups = {
-            "known upstream": [f for f in progress.new if f in progress.known],
-            "new": [f for f in progress.new if f not in progress.known],
+            "known upstream": [finding for finding in ranked if finding.upstream],
+            "new": [finding for finding in ranked if not finding.upstream],
         }
         for heading, findings in groups.items():
             if findings:
                 self.notice(f"{counted(len(findings), 'finding')}, {heading}:")
             for finding in findings[:_LISTED]:
-                title = clipped(progress.titles[finding], TITLE_WIDTH)
-                report = (
-                    f" [{one_line(progress.known[finding])}]" if finding in progress.known else ""
-                )
-                self._console.print(f"  {finding}  {title}{report}", soft_wrap=True)
+                self._console.print(f"  {finding.id}  {tagged_title(finding)}", soft_wrap=True)
             if len(findings) > _LISTED:
                 self.notice("`dtfuzz triage --since last` lists them all")
         for name, text in self.rows(progress).items():

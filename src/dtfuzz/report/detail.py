@@ -32,9 +32,7 @@ def listing(findings: Sequence[Summary], by_culprit: bool = False) -> str:
         "TARGET": [clipped(f.target, TARGET_WIDTH) for f in findings],
         "STATUS": [_status(f) for f in findings],
         "HITS": [f"{f.hits:,}" for f in findings],
-        "TITLE": [
-            " ".join([clipped(f.title, TITLE_WIDTH), *_tags(f, by_culprit)]) for f in findings
-        ],
+        "TITLE": [tagged_title(f, by_culprit) for f in findings],
     }
     if len(set(columns["TARGET"])) == 1:
         del columns["TARGET"]
@@ -194,9 +192,9 @@ def _status(summary: Summary) -> str:
     return "regressed" if summary.regressed and summary.status is Status.OPEN else summary.status
 
 
-def _tags(summary: Summary, by_culprit: bool) -> list[str]:
+def tagged_title(summary: Summary, by_culprit: bool = False) -> str:
     culprit = summary.culprit and clipped(culprit_name(summary.culprit), TITLE_WIDTH)
     known = summary.upstream and f"known: {clipped(summary.upstream, TITLE_WIDTH)}"
     original = summary.duplicate_of and f"of {summary.duplicate_of}"
     tags = (summary.why if by_culprit else culprit, summary.caveat, known, original)
-    return [f"[{tag}]" for tag in tags if tag]
+    return " ".join([clipped(summary.title, TITLE_WIDTH), *(f"[{tag}]" for tag in tags if tag)])

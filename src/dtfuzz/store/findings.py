@@ -56,6 +56,7 @@ class Filter:
     culprits: tuple[Culprit | None, ...] = ()
     classes: tuple[str | None, ...] = ()  # each a `harm.low_class`
     new: bool = False  # only those that are not known upstream
+    ids: tuple[str, ...] = ()
 
     @property
     def is_broad(self) -> bool:
@@ -256,6 +257,9 @@ def _condition(db: sqlite3.Connection, wanted: Filter) -> tuple[str, list[object
     if wanted.since is not None:
         tests.append("(first_seen >= ? OR regressed AND marked >= ?)")
         values += [wanted.since, wanted.since]
+    if wanted.ids:
+        tests.append("id IN (SELECT value FROM json_each(?))")
+        values.append(records.dump(wanted.ids))
     if wanted.new:
         tests.append(f"upstream IS NULL AND status != '{Status.REPORTED}'")
     if wanted.classes:

@@ -21,7 +21,7 @@ from dtfuzz.results.outcome import GraphResult
 from dtfuzz.results.verdict import Verdict
 from dtfuzz.store import backlog, connection, filing, lock, progress, records
 from dtfuzz.store.corpus import CAMPAIGN, Corpus, CorpusEntry, list_corpus
-from dtfuzz.store.findings import Status, load_summary
+from dtfuzz.store.findings import Filter, Status, Summary, list_findings, load_summary
 from dtfuzz.store.progress import DROPPED, SIGNALS, Topic, WorkerHealth
 
 MAX_NAMES = 200  # distinct reasons or counters in one topic of one campaign; the rest are OTHER
@@ -253,6 +253,13 @@ class CampaignWriter:
     def upstream(self, finding_id: str) -> str | None:
         with connection.explained(self.path):
             return load_summary(self._db.conn, finding_id).upstream
+
+    def ranked(self, finding_ids: Iterable[str]) -> list[Summary]:
+        """As they stand now, most serious first."""
+        if not (ids := tuple(finding_ids)):
+            return []
+        with connection.explained(self.path):
+            return list_findings(self._db.conn, Filter(statuses=(), ids=ids))
 
     def finding_count(self) -> int:
         return self._number("SELECT count(*) FROM findings WHERE duplicate_of IS NULL")
