@@ -96,6 +96,59 @@ class _UNet(nn.Module):
         return {"loss": nn.functional.cross_entropy(logits.mean((2, 3)), labels), "logits": logits}
 
 
+class _Recurrent(nn.Module):
+    def __init__(self, layers):
+        super().__init__()
+        self.table, self.last = nn.Embedding(WORDS, WIDTH), nn.Linear(WIDTH, WORDS)
+        self.lstm = nn.LSTM(WIDTH, WIDTH, layers, batch_first=True)
+
+    def forward(self, input_ids, labels):
+        logits = self.last(nn.functional.gelu(self.lstm(self.table(input_ids) * 0.3)[0]))
+        return {"loss": nn.functional.cross_entropy(logits.mT, labels), "logits": logits}
+
+
+def _whisper(layers):
+    sizes = {"d_model": WIDTH, "num_mel_bins": 16, "max_source_positions": LENGTH}
+    for side in ("encoder", "decoder"):
+        sizes |= {f"{side}_layers": layers // 2, f"{side}_attention_heads": 4}
+        sizes[f"{side}_ffn_dim"] = 2 * WIDTH
+    tokens = {f"{name}_token_id": 0 for name in ("pad", "bos", "eos", "decoder_start")}
+    config = hf.WhisperConfig(vocab_size=WORDS, **sizes, **tokens)
+    model, inputs = _text(hf.WhisperForConditionalGeneration(config))
+    return model, {"input_features": torch.randn(2, 16, 2 * LENGTH), "labels": inputs["labels"]}
+
+
+def _wav2vec2(layers):
+    front = {"conv_dim": (16, 16), "conv_stride": (5, 2), "conv_kernel": (10, 3)}
+    sizes = {"num_conv_pos_embeddings": 16, "num_conv_pos_embedding_groups": 4}
+    config = hf.Wav2Vec2Config(
+        num_hidden_layers=layers, num_labels=CLASSES, mask_time_prob=0, **front, **sizes, **_ENCODER
+    )
+    inputs = {"input_values": torch.randn(4, 400), "labels": torch.arange(4)}
+    return hf.Wav2Vec2ForSequenceClassification(config), inputs
+
+
+def _deberta(layers):
+    relative = {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "position_buckets": 8}
+    config = hf.DebertaV2Config(vocab_size=WORDS, num_hidden_layers=layers, **relative, **_ENCODER)
+    return _text(hf.DebertaV2ForMaskedLM(config))
+
+
+def _mamba(layers):
+    config = hf.MambaConfig(WORDS, WIDTH // 2, state_size=4, num_hidden_layers=layers)
+    model, inputs = _text(hf.MambaForCausalLM(config))
+    return model, {key: ids[:, :6] for key, ids in inputs.items()}
+
+
+def _classifier(name, **extra):
+    def build(layers):
+        sizes = {key: [layers // 2] * 2 if value is None else value for key, value in extra.items()}
+        config = hf.AutoConfig.for_model(name, num_labels=CLASSES, **sizes)
+        return _images(hf.AutoModelForImageClassification.from_config(config))
+
+    return build
+
+
 ARCHITECTURES = {
     "llama": _decoder("llama"),
     "gpt2": _gpt2,
@@ -110,11 +163,26 @@ ARCHITECTURES = {
     "swin": _swin,
     "qwen3": _decoder("qwen3"),
 }
+OTHERS = {
+    "mamba": _mamba,
+    "whisper": _whisper,
+    "wav2vec2": _wav2vec2,
+    "deberta": _deberta,
+    "lstm": lambda layers: _text(_Recurrent(layers)),
+    "bloom": lambda layers: _text(hf.BloomForCausalLM(hf.BloomConfig(WORDS, WIDTH, layers, 4))),
+    "gpt_oss": _decoder("gpt_oss", num_local_experts=4, num_experts_per_tok=2, sliding_window=16),
+    "regnet": _classifier(
+        "regnet", embedding_size=16, hidden_sizes=[16, 32], groups_width=8, depths=None
+    ),
+    "segformer": _classifier(
+        "segformer", num_encoder_blocks=2, hidden_sizes=[16, 32], sr_ratios=[2, 1], depths=None
+    ),
+}
 
 
 def build(name, layers=2, device="cpu", dtype=torch.float32):
     """The model, and its keyword arguments."""
     torch.manual_seed(0)
-    model, inputs = ARCHITECTURES[name](layers)
+    model, inputs = (ARCHITECTURES | OTHERS)[name](layers)
     inputs = {k: v.to(device, dtype if v.is_floating_point() else None) for k, v in inputs.items()}
     return model.to(device, dtype), inputs

@@ -1,21 +1,25 @@
 """`dtfuzz.check` on healthy models: none may be a bug, and none may go unjudged.
 
 python benchmarks/healthy_models.py [--device cuda] [--jobs N] [ARCHITECTURE[:MODE] | FEATURE ...]
+
+The architectures of `OTHERS` run only when they are named, or with `--others`.
 """
 
 import argparse
 import multiprocessing
+import os
 import sys
-import time
 from unittest.mock import patch
 
 import torch
 import transformers
-from architectures import ARCHITECTURES, build
+from architectures import ARCHITECTURES, OTHERS, build
 from features import FEATURES
+from torch._inductor.async_compile import AsyncCompile
 
 import dtfuzz
 from dtfuzz.checking import comparison
+from dtfuzz.targets import cpp_batch
 
 MODES = ("bf16-inference", "fp16-inference", "bf16-training", "fp16-training")
 PRETRAINED = "distilbert/distilgpt2"
@@ -65,11 +69,28 @@ def check_feature(name, device):
         torch.set_float32_matmul_precision("highest")
 
 
-def judge(job):
-    name, mode, device = job
+def start_worker():
+    """A graph's C++ kernels are built in one call, at the shipping flags, to save time."""
     transformers.logging.set_verbosity_error()
     torch._inductor.config.compile_threads = 1
-    start = time.monotonic()
+    waiting, build_alone = [], AsyncCompile.cpp_pybinding
+
+    def build_later(compiler, *source):
+        if not cpp_batch.can_batch(*source):
+            return build_alone(compiler, *source)
+        waiting.append(cpp_batch.Kernel(*source))
+        return waiting[-1]
+
+    def wait(compiler, scope, wait_for_others=AsyncCompile.wait):
+        cpp_batch.build([waiting.pop() for _ in range(len(waiting))])
+        wait_for_others(compiler, scope)
+
+    AsyncCompile.cpp_pybinding, AsyncCompile.wait = build_later, wait
+
+
+def judge(job):
+    name, mode, device = job
+    start = sum(os.times()[:4])
     try:
         result = dtfuzz.check(*subject(name, mode, device)) if mode else check_feature(name, device)
     except Exception as error:  # such as a model that cannot be downloaded
@@ -77,7 +98,7 @@ def judge(job):
         return False
     is_right = result.verdict in ("match", "rounding")
     about = f"resolution {result.resolution} {' '.join(result.remarks)}" if is_right else result
-    print(f"{name} {mode} {time.monotonic() - start:4.0f} s  {result.verdict}: {about}")
+    print(f"{name} {mode} {sum(os.times()[:4]) - start:4.0f} CPU-s  {result.verdict}: {about}")
     sys.stdout.flush()
     return is_right
 
@@ -89,13 +110,14 @@ def main():
     )
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--others", action="store_true")
     options = parser.parse_args()
+    options.names += OTHERS if options.others else ()
     chosen = [name.partition(":") for name in options.names if name not in FEATURES]
     jobs = [(n, mode, options.device) for n, _, part in chosen for mode in MODES if part in mode]
-    jobs.sort(key=lambda job: "training" not in job[1])  # the longest first
     features = (name for name in options.names if name in FEATURES)
     jobs += [(n, "", options.device) for n in features if FEATURES[n][1] in (None, options.device)]
-    with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
+    with multiprocessing.get_context("spawn").Pool(options.jobs, start_worker) as pool:
         right = list(pool.imap_unordered(judge, jobs))
     print(f"{sum(right)} of {len(right)} healthy models were judged to be so")
     return 0 if all(right) else 1

@@ -61,6 +61,21 @@ class TracedOp:
     def computes(self) -> bool:
         return self.is_users and not self.is_view and "empty" not in self.name
 
+    def spelling(self, result: Slot) -> str:
+        """How it makes one of its results, but for the values of its tensors."""
+        return repr((self.func, self.arguments, slots_in(self.results).index(result)))
+
+    def operands_at(self, index: tuple[int, ...]) -> tuple[Any, ...]:
+        """Of a pointwise op, at one element of its result."""
+        shape = slots_in(self.results)[0].shape
+        args, kwargs = self.arguments
+        leaves = tree_leaves((args, {key: value for key, value in kwargs.items() if key != "out"}))
+        return tuple(
+            self.values[leaf].tensor.expand(shape)[index].item() if slots_in(leaf) else leaf
+            for leaf in leaves
+            if slots_in(leaf) or type(leaf) in (int, float)
+        )
+
 
 @dataclass(frozen=True)
 class Piece:

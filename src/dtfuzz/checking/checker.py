@@ -179,7 +179,12 @@ class Checker:
         if not verdict.judgement.is_bug:
             if call.compiled.results:
                 self._passed = _Passed(pair, call.compiled.results[ONLY_SET], compiler)
-            return self.announce(verdict.judgement, remarks=verdict.remarks)
+            result = self.announce(verdict.judgement, remarks=verdict.remarks)
+            if result.verdict is Verdict.ROUNDING and self.locates and not pair.is_short:
+                with if_possible():
+                    scalars = locate.rounded_scalars(_trace(pair), self._prober(compiler))
+                    result = self.announce(verdict.judgement, remarks=(*result.remarks, *scalars))
+            return result
         return self._located(call, verdict, compiler)
 
     def _in_pieces(
@@ -263,7 +268,9 @@ class Checker:
             if alone and verdict.is_inside:
                 judgement, where, module = alone.judgement, alone.where, alone.module
             elif not verdict.is_inside:
-                judgement, module = _first_wrong(_trace(pair), judgement, alone or fault, prober)
+                judgement, step = _first_wrong(_trace(pair), judgement, alone or fault, prober)
+                module = step.module
+                fault = fault if fault and fault.trace and not fault.in_kernels else step
             result = self.announce(judgement, where, module=module, remarks=verdict.remarks)
             fault = alone or fault
         self.enter(Phase.JUDGING)
@@ -293,8 +300,8 @@ class Checker:
 
 def _first_wrong(
     line: Trace, judgement: Judgement, fault: Fault | None, prober: locate.Prober
-) -> tuple[Judgement, str | None]:
-    """The judgement of a wrong result with its op, and that op's module."""
+) -> tuple[Judgement, Fault]:
+    """The judgement of a wrong result with its op, and where in `line` that op is."""
     inner = fault.judgement if fault else judgement
     judgement = replace(judgement, culprit=inner.culprit)
     # A rewrite has named its op already, and may need the whole call to happen at all.
@@ -303,8 +310,10 @@ def _first_wrong(
     if found is None:
         source = judgement.source or inner.source or locate.only_source(line)
         found = replace(judgement, op=judgement.op or inner.op, source=source)
-    steps = (step for step in line.steps if (step.name, step.source) == (found.op, found.source))
-    return found, next((step.place.module for step in steps), None)
+    for n, step in enumerate(line.steps):
+        if (step.name, step.source) == (found.op, found.source):
+            return found, Fault(found, module=step.place.module, trace=line, position=n)
+    return found, fault or Fault(found)
 
 
 def _trace(pair: CallPair) -> Trace:

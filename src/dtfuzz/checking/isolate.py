@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from dtfuzz.capture.copies import Copier, tensors_in
-from dtfuzz.capture.trace import Piece, Trace, TracedOp, slots_in
+from dtfuzz.capture.trace import Piece, TracedOp, slots_in
 from dtfuzz.checking.locate import Prober
 from dtfuzz.checking.result import Phase
 from dtfuzz.oracle.depth.faults import Fault
@@ -28,9 +28,7 @@ def isolated(fault: Fault, prober: Prober) -> Fault | None:
     assert trace
     near = fault.position is not None and not fault.in_kernels
     positions = trace.around(fault.position, 2) if near else range(len(trace.steps))  # type: ignore[arg-type]
-    positions = [
-        n for n in positions if trace.steps[n].computes and slots_in(trace.steps[n].results)
-    ]
+    positions = [n for n in positions if _stands_alone(trace.steps[n])]
     if len(positions) > MAX_OPS:
         positions = sorted({_form(trace.steps[n]): n for n in reversed(positions)}.values())
     for start in range(0, len(positions), MAX_OPS):
@@ -43,6 +41,10 @@ def isolated(fault: Fault, prober: Prober) -> Fault | None:
             if judgement := _judge(trace.piece([n], apart=True), claims):
                 return _blamed(fault, n, judgement)
     return None
+
+
+def _stands_alone(step: TracedOp) -> bool:
+    return step.computes and bool(slots_in(step.results)) and hasattr(step.func, "_schema")
 
 
 def _form(step: TracedOp) -> str:
@@ -83,23 +85,11 @@ def _blamed(fault: Fault, position: int, judgement: Judgement) -> Fault:
     culprit = fault.judgement.culprit
     if culprit is None and fault.position is not None:
         culprit = Culprit("lowering" if fault.in_kernels else "decomposition", name)
-    evidence = replace(evidence, operands=operands(trace, position, evidence.index))
+    if torch.Tag.pointwise in step.func.tags:
+        evidence = replace(evidence, operands=step.operands_at(evidence.index))
     judgement = replace(
         judgement, op=step.name, source=step.source, culprit=culprit, evidence=evidence
     )
     is_backward = step.is_backward or "backward pass" in (fault.where or "")
     where = f"the result of {step.name}{' in the backward pass' if is_backward else ''}"
     return Fault(judgement, where, step.place.module, trace, position, fault.in_kernels, True)
-
-
-def operands(trace: Trace, position: int, index: tuple[int, ...]) -> tuple[Any, ...]:
-    """Of a pointwise op, at one element of its result."""
-    step = trace.steps[position]
-    if torch.Tag.pointwise not in step.func.tags:
-        return ()
-    shape = slots_in(step.results)[0].shape
-    return tuple(
-        step.values[leaf].tensor.expand(shape)[index].item() if slots_in(leaf) else leaf
-        for leaf in tree_leaves(step.arguments)
-        if slots_in(leaf) or type(leaf) in (int, float)
-    )

@@ -40,8 +40,8 @@ def leads_for(
     dynamic, options = compiler.dynamic, {**settings, **compiler.options}
     makers = [partial(_of_piece, piece) for piece in _pieces(fault)]
     programs: list[Program] = []
-    obstacle = None
     for make in (*makers, partial(_of_call, pair, compiler.earlier_calls)):
+        obstacle = None  # the last, which is the whole call's, is the one to tell
         try:
             program = make()
             # With one call, automatic dynamic shapes are static ones.

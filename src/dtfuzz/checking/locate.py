@@ -16,13 +16,13 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from dtfuzz.capture.copies import Copier
 from dtfuzz.capture.modes import Modes
 from dtfuzz.capture.repeatable import RepeatableCall
-from dtfuzz.capture.trace import Slot, Trace, TracedOp, slots_in
+from dtfuzz.capture.trace import Piece, Slot, Trace, TracedOp, slots_in
 from dtfuzz.checking.comparison import CallPair, prepare
 from dtfuzz.checking.result import Phase, Suspect
 from dtfuzz.oracle.bounds import BOUNDS
+from dtfuzz.oracle.depth.spread import is_same
 from dtfuzz.oracle.runs import rule
 from dtfuzz.oracle.tape import kernel_of
-from dtfuzz.program.dtypes import Number
 from dtfuzz.results.verdict import Evidence, Judgement, Kind, Part
 from dtfuzz.targets import watch
 from dtfuzz.targets.base import CompileFailure, Lowered, Target, Unit, Unsupported
@@ -87,8 +87,31 @@ def suspects(line: Trace, prober: Prober) -> Iterator[Suspect]:
         return
     for end in ends[:MAX_FATAL_STEPS]:
         yield _suspect(line, end)
-        list(_probe(line, [end], prober))
+        list(_probe([line.piece(range(end))], prober))
     yield Suspect(None, only_source(line))
+
+
+def rounded_scalars(line: Trace, prober: Prober) -> Iterator[str]:
+    """Remarks on the Python numbers that eager rounds to 16 bits, and compiled code does not."""
+    steps = {(s.name, s.source): n for n, s in enumerate(line.steps) if _rounds_a_scalar(s)}
+    if not (chosen := list(steps.items())[:ROUND]):
+        return
+    pieces = [line.piece([n]) for _, n in chosen]
+    for ((op, source), _), bugs in zip(chosen, _probe(pieces, prober), strict=True):
+        yield from (f"{op} at {source}: {b.reason}" for b in bugs if b.kind is Kind.SCALAR_ROUNDING)
+
+
+def _rounds_a_scalar(step: TracedOp) -> bool:
+    """Whether eager's result is not that of the same op in fp32, rounded once."""
+    has_number = any(type(leaf) is float for leaf in tree_leaves(step.arguments))
+    if not (has_number and isinstance(step.results, Slot) and _is_pointwise(step)):
+        return False
+    operands = [step.values[slot].tensor for slot in slots_in(step.arguments)]
+    if not all(t.is_floating_point() and t.itemsize == 2 for t in operands):
+        return False
+    args, kwargs = tree_map_only(Slot, lambda s: step.values[s].tensor.float(), step.arguments)
+    result = step.values[step.results].tensor
+    return not is_same(step.func(*args, **kwargs).to(result.dtype), result)
 
 
 def only_source(line: Trace) -> str | None:
@@ -130,7 +153,8 @@ def _search(
     while ends:
         count = min(ROUND, len(ends))
         tried = [ends[len(ends) * (n + 1) // count - 1] for n in range(count)]
-        for end, verdicts in zip(tried, _probe(line, tried, prober), strict=True):
+        prefixes = [line.piece(range(end)) for end in tried]
+        for end, verdicts in zip(tried, _probe(prefixes, prober), strict=True):
             if wrong := next((v for v in verdicts if v.kind in kinds), None):
                 first, ends = (line.steps[end - 1], wrong), [e for e in ends if e < end]
                 break
@@ -138,14 +162,13 @@ def _search(
     return first
 
 
-def _probe(line: Trace, ends: Sequence[int], prober: Prober) -> Iterator[list[Judgement]]:
-    """The bugs of each prefix. All are built at once, and each is run when it is asked for."""
+def _probe(pieces: Sequence[Piece], prober: Prober) -> Iterator[list[Judgement]]:
+    """The bugs of each piece. All are built at once, and each is run when it is asked for."""
     target = prober.target()
     prober.enter(Phase.COMPILING)
     built: list[tuple[Any, tuple[Any, ...], Lowered | Exception]] = []
-    for end in ends:
-        prefix = line.piece(range(end))
-        fn, args = prefix.fn, prefix.arguments
+    for piece in pieces:
+        fn, args = piece.fn, piece.arguments
         repeatable = RepeatableCall(fn, (args, {}), backward=False)
         with repeatable.open():
             repeatable.explore(CallPair(repeatable, Modes(), Modes()).subject.fn)
@@ -197,20 +220,7 @@ def _with_operands(
         index = evidence.index
     else:
         return judgement
-    operands = _operands(line, position, shape, index)
+    operands = step.operands_at(index)
     is_special = judgement.kind is Kind.VALUE and not all(map(math.isfinite, operands))
     kind = Kind.SPECIAL_VALUE if is_special else judgement.kind
     return replace(judgement, kind=kind, evidence=replace(evidence, operands=operands))
-
-
-def _operands(
-    line: Trace, position: int, shape: tuple[int, ...], index: tuple[int, ...]
-) -> tuple[Number, ...]:
-    step = line.steps[position]
-    args, kwargs = step.arguments
-    leaves = tree_leaves((args, {name: value for name, value in kwargs.items() if name != "out"}))
-    return tuple(
-        step.values[leaf].tensor.expand(shape)[index].item() if isinstance(leaf, Slot) else leaf
-        for leaf in leaves
-        if isinstance(leaf, Slot) or type(leaf) in (int, float)
-    )

@@ -56,7 +56,7 @@ class Leads:
     target: TargetName
     programs: tuple[Program, ...]
     prelude: str  # Python that they need first: the user's custom ops, and some settings
-    obstacle: str | None  # why a piece, or the whole call, is not among them
+    obstacle: str | None  # why the whole call is not among them
 
 
 class Phase(Enum):

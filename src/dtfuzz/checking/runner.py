@@ -40,8 +40,8 @@ def survey(connection: Any, setup: Setup | None, targets: tuple[str, ...] | None
         connection.send(error)
 
 
-def check(connection: Any, source: Source, request: CheckRequest) -> None:
-    """Send progress and verdicts, then None."""
+def check(connection: Any, source: Source, request: CheckRequest, scratch: str) -> None:
+    """Send progress and verdicts, then None. The parent removes `scratch`, however this ends."""
     _start(request.setup)
     process = os.getpid()
 
@@ -50,7 +50,7 @@ def check(connection: Any, source: Source, request: CheckRequest) -> None:
             connection.send(message)
 
     checker = Checker(send, request.reduces)
-    with watching(checker.watch), tapping():
+    with watching(checker.watch), tapping(scratch), settings.remembering_vector_extensions():
         if request.target is None:
             scripts.run(source, checker, request.autopsy)
         else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -167,7 +168,12 @@ class _Supervisor:
         self, source: Source, request: CheckRequest
     ) -> tuple[_Transcript, Judgement | None]:
         """What a child said, and the verdict on its end unless that was the proper one."""
-        with self._child("check", source, request) as child:
+        with (
+            tempfile.TemporaryDirectory(
+                prefix="dtfuzz-check-", ignore_cleanup_errors=True
+            ) as scratch,
+            self._child("check", source, request, scratch) as child,
+        ):
             story, start = _Transcript(), time.monotonic()
             deadline, next_line = start + self._timeout, start + PROGRESS_EVERY
             try:

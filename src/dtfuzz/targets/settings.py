@@ -9,6 +9,7 @@ import platform
 import subprocess
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 from unittest.mock import patch
@@ -120,7 +121,7 @@ def warm_up(target: Target) -> None:
         ) from error
 
 
-def _find_vector_extensions() -> None:
+def remembering_vector_extensions() -> AbstractContextManager[object]:
     """Inductor builds and loads test programs for this in every process: keep what passes."""
     folder = Path(default_cache_dir(), "dtfuzz-isa")
     folder.mkdir(parents=True, exist_ok=True)
@@ -133,9 +134,13 @@ def _find_vector_extensions() -> None:
                 passed.touch()
         return passed.exists()
 
+    return patch.object(VecISA, "check_build", remembering)
+
+
+def _find_vector_extensions() -> None:
     flags = set(getattr(cpu_vec_isa, "x86_isa_checker", list)())
     known = getattr(cpu_vec_isa, "supported_vec_isa_list", ())
-    with patch.object(VecISA, "check_build", remembering), ThreadPoolExecutor() as threads:
+    with remembering_vector_extensions(), ThreadPoolExecutor() as threads:
         # Each takes seconds, and on a new machine every worker waits for them.
         list(threads.map(bool, (isa for isa in known if flags.issuperset(str(isa).split()))))
         cpu_vec_isa.valid_vec_isa_list()

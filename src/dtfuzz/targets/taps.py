@@ -68,17 +68,17 @@ _state = _State()
 
 
 @contextlib.contextmanager
-def tapping() -> Iterator[None]:
+def tapping(scratch: str | None = None) -> Iterator[None]:
     """Whatever is compiled inside this context can be recorded, inside this context.
 
-    The graph caches stay on or off, as their own bugs should show. They get an empty folder: being
-    keyed by torch's files, they would otherwise hide a compiler that was patched in memory.
+    The graph caches stay on or off, as their own bugs should show. They get an empty folder under
+    `scratch`: being keyed by torch's files, they would hide a compiler that was patched in memory.
     """
     with contextlib.ExitStack() as stack:
         stack.callback(forget)
         stack.enter_context(hooked())
         for cache in (FxGraphCache, AOTAutogradCache):
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="dtfuzz-graphs-"))
+            folder = stack.enter_context(tempfile.TemporaryDirectory("", "graphs-", scratch))
             stack.enter_context(patch.object(cache, "_get_tmp_dir", staticmethod(folder.__str__)))
         yield
 

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from dtfuzz.capture.trace import Trace
 from dtfuzz.results.verdict import Judgement
 
+GROSS = 0.5  # a check that could not have seen this relative error has judged nothing
+
 
 @dataclass(frozen=True)
 class Fault:

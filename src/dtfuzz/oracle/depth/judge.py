@@ -18,7 +18,7 @@ from dtfuzz.capture.modes import Modes
 from dtfuzz.capture.observe import Key, Results, Subject, observe
 from dtfuzz.capture.recording import Recording
 from dtfuzz.errors import first_line
-from dtfuzz.oracle.depth.faults import Fault, Tally
+from dtfuzz.oracle.depth.faults import GROSS, Fault, Tally
 from dtfuzz.oracle.depth.kernels import check_kernels
 from dtfuzz.oracle.depth.noisy import judge_by_noise
 from dtfuzz.oracle.depth.rewrites import check_rewrites
@@ -26,7 +26,6 @@ from dtfuzz.oracle.depth.shadow import Shadow
 from dtfuzz.oracle.depth.spread import is_same
 from dtfuzz.results.verdict import Culprit, Judgement, Verdict, bug, unjudged
 
-GROSS = 0.5  # a check that could not have seen this relative error has judged nothing
 _COARSEST = 0.9  # the resolution is met by this share of the values; some are zero but for rounding
 
 

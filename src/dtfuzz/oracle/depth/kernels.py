@@ -240,11 +240,13 @@ def _fault(piece: _Piece, root: fx.Node, judgement: Judgement) -> Fault:
     )
     ops.scalars.clear()
     computing = [n for n, step in enumerate(ops.steps) if step.computes]
-    place = place_of(last)
+    # Every other op can be tried alone later, so one that cannot is the best guess until then.
+    op = next(filter(_is_opaque, reversed(piece.nodes)), last)
+    place = place_of(op)
     if len(names := list(dict.fromkeys(ops.steps[n].name for n in computing))) > 1:
         judgement = replace(judgement, reason=f"{judgement.reason}; it comes of {', '.join(names)}")
     return Fault(
-        replace(judgement, op=_name(last), source=place.source),
+        replace(judgement, op=_name(op), source=place.source),
         f"the result of {_name(last)}{' in the backward pass' if piece.run.is_backward else ''}",
         place.module,
         ops,
@@ -254,8 +256,14 @@ def _fault(piece: _Piece, root: fx.Node, judgement: Judgement) -> Fault:
 
 
 def _name(node: fx.Node) -> str:
-    target = getattr(node.target, "overloadpacket", node.target)
+    wraps = "auto_functionalized" in str(node.target)  # a custom op that writes to its operands
+    target = node.args[0] if wraps else node.target
+    target = getattr(target, "overloadpacket", target)
     return str(getattr(target, "__name__", target))
+
+
+def _is_opaque(node: fx.Node) -> bool:
+    return getattr(node.target, "namespace", None) == "higher_order"
 
 
 def _is_view(node: fx.Node) -> bool:

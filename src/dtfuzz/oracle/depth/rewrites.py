@@ -27,7 +27,7 @@ from dtfuzz.capture.observe import Key, Subject, observe
 from dtfuzz.capture.places import interpret
 from dtfuzz.capture.recording import GraphRun, Rewrite
 from dtfuzz.capture.trace import Trace, slots_in, trace
-from dtfuzz.oracle.depth.faults import Fault, Tally, if_possible
+from dtfuzz.oracle.depth.faults import GROSS, Fault, Tally, if_possible
 from dtfuzz.oracle.depth.noisy import Outlier
 from dtfuzz.oracle.depth.shadow import Noise, RewriteNoise, Shadow
 from dtfuzz.oracle.depth.spread import FIRST_RUNS, MOST_RUNS, Spread, is_same
@@ -52,10 +52,13 @@ class _Form:
             results = observe(self._call, arguments, random_incoming_grad=True)
         return shadow, {k: shadow.value(v) for k, v in results.items() if isinstance(v, Tensor)}
 
-    def traced(self) -> tuple[Trace, dict[int, list[tuple[int, Print]]]]:
-        """With the size and the print of each step's float results."""
+    def traced(self) -> tuple[Shadow, Trace]:
         with self._shadowed(None) as (shadow, arguments):
-            ops = trace(Subject(self._call, lambda _: (), True), arguments)
+            return shadow, trace(Subject(self._call, lambda _: (), True), arguments)
+
+    def printed(self) -> tuple[Trace, dict[int, list[tuple[int, Print]]]]:
+        """With the size and the print of each step's float results."""
+        shadow, ops = self.traced()
         prints = {}
         for n, step in enumerate(ops.steps):
             results = [step.values[slot].tensor for slot in slots_in(step.results)]
@@ -86,7 +89,11 @@ def check_rewrites(run: GraphRun, tally: Tally) -> Fault | None:
     backward = any(kernels.is_backward for kernels in run.kernel_runs)
     original = _Form(partial(interpret, run.graph), run.inputs, run.modes, backward)
     rewritten = replace(original, fn=run.compiled, context=run.without_kernels)
+    coarsest = tally.coarsest
     outlier = _compare(original, rewritten, tally)
+    with if_possible():
+        if (outlier or tally.coarsest > GROSS) and _only_amplifies(original, rewritten):
+            outlier, tally.coarsest = None, coarsest
     if outlier is None:
         return None
     part, position = outlier.key
@@ -143,6 +150,32 @@ def _compare(original: _Form, rewritten: _Form, tally: Tally) -> Outlier[Key] | 
     return next((Outlier(key, pending[key], excess) for key, excess in excesses.items()), None)
 
 
+def _only_amplifies(original: _Form, rewritten: _Form) -> bool:
+    """Whether both end in the very same ops, on operands that agree.
+
+    The inverse of a singular matrix, for one, makes anything of the last bits of its operand.
+    """
+    (before, ours), (after, theirs) = original.traced(), rewritten.traced()
+    edge = [(slot, theirs.outputs[key]) for key, slot in ours.outputs.items()]
+    held = {s: h.tensor for step in (*ours.steps, *theirs.steps) for s, h in step.values.items()}
+    for a, b in edge:  # which grows
+        if a not in held and b not in held:
+            continue  # an input that no op reads
+        x, y = before.value(held[a]), after.value(held[b])
+        if x.shape != y.shape:
+            return False
+        if not x.numel() or not Spread(y, x, dtype=torch.float32).excess(is_smooth=False):
+            continue
+        if a not in ours.makers or b not in theirs.makers:
+            return False
+        steps = ours.steps[ours.makers[a]], theirs.steps[theirs.makers[b]]
+        if steps[0].spelling(a) != steps[1].spelling(b):
+            return False
+        operands = zip(*(slots_in(step.arguments) for step in steps), strict=True)
+        edge += [pair for pair in operands if pair not in edge]
+    return bool(edge)
+
+
 def _describe(graph: fx.GraphModule, part: Part, position: int) -> str:
     if part is Part.OUTPUT:
         return f"output {position} of a traced graph"
@@ -187,9 +220,9 @@ def _first_lost(original: _Form, rewritten: _Form, outlier: Outlier[Key]) -> tup
 
     A value that is merely fused away is vouched for by the later values that do agree.
     """
-    ops, prints = original.traced()
+    ops, prints = original.printed()
     held: dict[int, list[Print]] = defaultdict(list)
-    for size, found in itertools.chain(*rewritten.traced()[1].values()):
+    for size, found in itertools.chain(*rewritten.printed()[1].values()):
         held[size].append(found)
     at_end = _gap(_print(outlier.spread.claimed), _print(outlier.spread.exact))
     tolerance = max(_FP64_NOISE, min(at_end, 1e-3) / 1000)

@@ -18,6 +18,7 @@ _ELEMENT_LIMIT = 1.5  # times the furthest noisy run, each of which is already a
 # Rounding errors average out and a fault does not, so many elements together get less room.
 _ROW_LIMIT, _WHOLE_LIMIT = 0.45, 0.3
 _FAR = 30  # times an element's room
+_COLLAPSE = 16  # times smaller
 _GROUP = 32  # the fewest elements that are judged together
 _FLOOR = 2.0**-17  # of a tensor's ordinary elements: some maths functions bound only this error
 _PROBE = 4096  # elements that are enough to tell a median
@@ -49,6 +50,7 @@ class Spread:
         self.claimed, self.exact = _numbers(claimed), _numbers(exact)
         self.eager = None if eager is None else _numbers(eager)
         self.reach = torch.zeros_like(self.exact, dtype=torch.float64)
+        self.singular: Tensor | None = None  # elements that any noise at all makes far smaller
         self.error = distance(self.claimed, self.exact)
         self.floor: Tensor | float = 0.0
         if self.is_float:
@@ -64,6 +66,9 @@ class Spread:
     def add(self, noisy: Tensor, around: Tensor | None = None) -> None:
         centre = self.exact if around is None else _numbers(around)
         self.reach = torch.maximum(self.reach, distance(_numbers(noisy), centre))
+        if self.is_float:
+            collapsed = (_numbers(noisy).abs() * _COLLAPSE < centre.abs()) & centre.isfinite()
+            self.singular = collapsed if self.singular is None else self.singular & collapsed
 
     @property
     def room(self) -> Tensor:
@@ -72,6 +77,8 @@ class Spread:
             return torch.where(self.reach > 0, torch.inf, 0.0)
         stored = self.exact.abs().nan_to_num(0, 0, 0) * torch.finfo(self.dtype).eps / 2
         room = torch.maximum(_ELEMENT_LIMIT * self.reach, stored) + self.floor
+        if self.singular is not None:  # as the inverse of a singular matrix is: rounding alone
+            room = room.masked_fill(self.singular, torch.inf)
         return room if self.eager is None else room + 2 * distance(self.eager, self.exact)
 
     def excess(self, is_smooth: bool) -> Excess | None:

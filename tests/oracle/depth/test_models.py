@@ -1,0 +1,58 @@
+"""A bf16 model that is too deep to judge end to end, under the real compiler."""
+
+import torch
+from torch import nn
+from torch._inductor import config, lowering
+
+import dtfuzz
+
+
+class Norm(nn.Module):
+    def forward(self, x):
+        wide = x.float()
+        return (wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + 1e-6)).to(x.dtype)
+
+
+class Shifted(nn.Module):
+    def forward(self, x):
+        return x + 1.7
+
+
+def checked(*last):
+    torch.manual_seed(0)
+    layers = (nn.Sequential(nn.Linear(64, 64), Norm(), nn.ReLU()) for _ in range(5))
+    model = nn.Sequential(*layers, *last).bfloat16()
+    with torch.no_grad():
+        return dtfuzz.check(model, torch.randn(32, 64).bfloat16())
+
+
+def test_a_healthy_model_is_rounding_and_an_unrounded_scalar_only_a_remark():
+    result = checked(nn.GELU(), Norm(), Shifted())
+    assert result.verdict == "rounding", result
+    assert 0 < result.resolution < 0.02
+    if torch.__version__.startswith("2.13."):
+        (remark,) = result.remarks
+        assert remark.startswith(f"add at {__file__}:")
+
+
+def test_a_lowering_that_is_two_percent_off_is_named_with_its_module(monkeypatch):
+    op = torch.ops.aten.rsqrt.default
+    sound = lowering.lowerings[op]
+    monkeypatch.setitem(lowering.lowerings, op, lambda x: lowering.mul(sound(x), 1.02))
+    result = checked()
+    assert (result.verdict, result.op, result.module) == ("bug", "rsqrt", "0.1"), result
+    assert (result.culprit.stage, result.culprit.name) == ("lowering", "aten.rsqrt")
+
+
+def test_a_pass_that_changes_the_meaning_is_named():
+    def rewrite(graph):
+        for node in graph.find_nodes(op="call_function", target=torch.ops.aten.add.Tensor):
+            node.args = (node.args[0], 1e-3)
+
+    with config.patch(post_grad_custom_post_pass=rewrite):
+        result = checked()
+    assert (result.verdict, result.op) == ("bug", "add"), result
+    assert (result.culprit.stage, result.culprit.name) == (
+        "post-grad",
+        "post_grad_custom_post_pass",
+    )
