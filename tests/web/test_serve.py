@@ -116,7 +116,7 @@ def test_from_the_heat_map_to_a_copied_reproducer(page):
     page.click("td.broke a:text-is('61')")
     page.click("text=Next")
     page.wait_for_selector("text=Page 2 of 2")
-    assert page.locator(".findings tbody tr").count() == 11
+    assert page.locator(".findings a.code").count() == 11
     tick(page, "kind", "value")
     page.click("button:text('Filter')")
     page.wait_for_selector("h1:has-text('1 finding ') >> nth=0")
