@@ -67,10 +67,10 @@ returned_clone_is_removed | joint remove_noop_ops | float32 t = x * 2; t, t.clon
 reinplacing_ignores_later_readers | post-grad reinplace_inplaceable_ops_core
     | float32 t = x * 2; t.index_put((torch.arange(2),), y[:2]), t
     | float32 t = x @ y; t.slice_scatter(y[:1], 0, 0, 1), t
-a_reader_fuses_whatever_its_index | scheduler fusion | float32 t = x.exp(); t + t.t()
-    | float64 t = (x * y).tanh(); t * t.t()
+a_reader_fuses_whatever_its_index | scheduler fusion | float32 t = x.exp(); t, t.flip(0, 1) + x
+    | float64 t = (x * y).tanh(); t, t.flip(0, 1) * y
 a_buffer_is_updated_in_place_whatever_its_index | memory in-place buffers
-    | float32 y + (x @ y).t() | float32 (x @ y).flip(0) * 2
+    | float32 (x @ y).flip(0, 1) * 2 | float64 y + (y @ x).flip(0, 1)
 """
 CASE = """
 import torch
