@@ -4,6 +4,8 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 VENV ?= .venv
 TIME ?= 2m
+EVALS ?= false_alarms memory_false_alarms planted_faults structural_faults rediscovery \
+	silent_results guidance
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 
@@ -27,7 +29,7 @@ bench: $(VENV)/.development
 		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 eval: $(VENV)/.development
-	@status=0; for name in false_alarms planted_faults rediscovery guidance; do \
+	@status=0; for name in $(EVALS); do \
 		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 soak: $(VENV)/.development

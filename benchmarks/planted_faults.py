@@ -48,6 +48,7 @@ def main():
         setup.write_text(setup_text(*FAULTS))
         flags = {
             "--ops": ",".join(fault.op for fault in FAULTS.values()),
+            "--programs": "ops",
             "--setup": setup,
             "--db": db,
         }

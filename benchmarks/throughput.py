@@ -13,7 +13,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-TARGETS = {"forward": 3.5, "default mix": 2.5}
+TARGETS = {"forward ops": 3.5, "default mix": 2.5}
+FLAGS = {"forward ops": ["--programs", "ops", "--modes", "forward"], "default mix": []}
 
 
 def dtfuzz(*args):
@@ -31,10 +32,15 @@ def plain_loop(files):
         case = runpy.run_path(path)
         settings = {"dynamic": case.get("DYNAMIC", False), "options": case.get("OPTIONS")}
         with contextlib.suppress(Exception):
-            expected = observe(case["fn"], case["make_inputs"]("cpu"), False)
-            actual = observe(
-                torch.compile(case["fn"], **settings), case["make_inputs"]("cpu"), False
-            )
+            compiled = torch.compile(case["fn"], **settings)
+            earlier = case.get("make_earlier_calls", lambda _: [])("cpu")
+            if "make_earlier_inputs" in case:
+                earlier = [case["make_earlier_inputs"]("cpu")]
+            with getattr(torch, case.get("GRAD_MODE", "enable_grad"))():
+                for args in earlier:
+                    observe(compiled, args, False)
+                expected = observe(case["fn"], case["make_inputs"]("cpu"), False)
+                actual = observe(compiled, case["make_inputs"]("cpu"), False)
             torch.testing.assert_close(actual, expected, equal_nan=True)
 
     torch.set_num_threads(1)
@@ -46,7 +52,7 @@ def plain_loop(files):
 
 
 def measure(name, count, seed, folder):
-    flags = ["--seed", seed] + (["--modes", "forward"] if name == "forward" else [])
+    flags = ["--seed", seed, *FLAGS[name]]
     files = dtfuzz("generate", folder / "graphs", "--count", count, *flags)["files"]
     # Builds stay in this process's children, where they are counted, and no kernel is cached.
     environ = {

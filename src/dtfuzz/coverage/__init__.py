@@ -1,1 +1,1 @@
-"""Collect the coverage signals, and say what a feature earns."""
+"""Say what a program reached."""

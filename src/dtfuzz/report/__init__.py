@@ -1,1 +1,1 @@
-"""Rank findings; render reproducers, drafts and regression suites."""
+"""Render findings: as text, reproducers, drafts or regression suites."""
