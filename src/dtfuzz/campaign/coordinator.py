@@ -14,6 +14,7 @@ from dtfuzz.campaign.backlog import Backlog, Queue
 from dtfuzz.campaign.ration import SeedRation
 from dtfuzz.campaign.schedule import Schedule
 from dtfuzz.campaign.seeds import Seed
+from dtfuzz.campaign.steering import Steering
 from dtfuzz.coverage.energy import Coverage
 from dtfuzz.program.scope import Scope
 from dtfuzz.results.finding import Case, Environment, Hit
@@ -69,6 +70,7 @@ class Progress:
     last_new: float | None = None
     backlog: int = 0  # hits to reduce, in the whole store
     dropped: int = 0  # hits given up without being reduced or attributed
+    steering: Steering | None = None  # with --aim
     workers: dict[str, WorkerHealth] = field(default_factory=dict)
     cpu: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
 
@@ -189,8 +191,14 @@ class Coordinator:
         progress.findings, self._batch_size = writer.finding_count(), greeting.batch_size
         self._fuzzed_before = writer.seconds_fuzzed()
         self._coverage = Coverage(writer.features())
+        steering = progress.steering = greeting.sights and Steering(greeting.sights, plan.seed)
         self._schedule = Schedule(
-            plan.seed, writer.next_index(plan.seed), plan.scope, self._coverage, plan.blind
+            plan.seed,
+            writer.next_index(plan.seed),
+            plan.scope,
+            self._coverage,
+            plan.blind,
+            steering,
         )
         if not self._coverage.known["cells"]:
             writer.retry_files()
@@ -201,7 +209,7 @@ class Coordinator:
             if plan.use_seeds or entry.origin == CAMPAIGN:
                 self._schedule.add(entry.program, entry.features, entry.origin)
         self._backlog.learn(trigger for trigger, _ in writer.knowledge()[1])
-        for hit_id, hit in writer.backlog() if plan.reduce else ():
+        for hit_id, hit in writer.backlog() if plan.reduce and not steering else ():
             if hit.target in greeting.targets:
                 self._enqueue(hit_id, hit)
 
@@ -319,8 +327,11 @@ class Coordinator:
         elif added and not self._plan.blind and self._schedule.wants(graph):
             writer.add_to_corpus(graph.program, added, CAMPAIGN)
             self._schedule.add(graph.program, added)
+        is_wanted = not progress.steering or progress.steering.note(order, graph.features.aimed)
         for hit in graph.hits:
-            self._enqueue(writer.push_hit(hit), hit)
+            hit_id = writer.push_hit(hit)
+            if is_wanted:
+                self._enqueue(hit_id, hit)
 
     def _record_resolution(self, resolution: Resolution) -> None:
         progress, writer = self.progress, self._writer

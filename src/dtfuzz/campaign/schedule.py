@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from dtfuzz.campaign.ration import SEED_SHARE
+from dtfuzz.campaign.steering import Steering
 from dtfuzz.coverage.energy import Coverage
 from dtfuzz.generate.order import Order, graph_seed
 from dtfuzz.program.graph import Program
@@ -30,8 +31,15 @@ class Parent:
 
 class Schedule:
     def __init__(
-        self, seed: int, index: int, scope: Scope, coverage: Coverage, blind: bool
+        self,
+        seed: int,
+        index: int,
+        scope: Scope,
+        coverage: Coverage,
+        blind: bool,
+        steering: Steering | None = None,
     ) -> None:
+        self._steering = steering
         self.index = index  # of the next graph
         self._seed, self._scope, self._coverage, self._blind = seed, scope, coverage, blind
         self._random = random.Random(graph_seed(seed, -1 - index))
@@ -67,6 +75,8 @@ class Schedule:
         self.index += 1
         if self._untried_files:
             return Order(seed, self._untried_files.popleft(), verbatim=True)
+        if self._steering:
+            return self._steering.order(seed)
         self._since_seed += 1
         if with_seeds and self._untried_seeds and self._since_seed * SEED_SHARE >= 1:
             self._since_seed = 0

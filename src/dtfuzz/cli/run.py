@@ -47,6 +47,14 @@ def run(
         bool, typer.Option("--default-settings", help="Draw no compiler settings.")
     ] = False,
     setup: options.SetupFile = None,
+    aim: Annotated[
+        str | None,
+        typer.Option(
+            "--aim",
+            metavar="WHAT",
+            help="Steer towards a diff against torch, a Python file, or a dotted name.",
+        ),
+    ] = None,
     blind: Annotated[bool, typer.Option("--blind", help="No feedback and no mutation.")] = False,
     no_seeds: Annotated[bool, typer.Option("--no-seeds", help="No seed corpus.")] = False,
     no_reduce: Annotated[
@@ -77,11 +85,14 @@ def run(
     from dtfuzz.campaign.coordinator import Coordinator, RunOptions
     from dtfuzz.campaign.seeds import load_seeds
     from dtfuzz.cli.screen import Screen
+    from dtfuzz.coverage.aim import read_aim
     from dtfuzz.recheck.baseline import compare, open_baseline
     from dtfuzz.store.writer import CampaignWriter
 
     if baseline and no_reduce:
         raise UserError("--baseline replays reduced cases, so it cannot go with --no-reduce")
+    if aim and blind:
+        raise UserError("--aim steers by feedback, so it cannot go with --blind")
     scope = narrowing.scope_from(ops, skip_ops, dtypes, modes, programs)
     settings = options.parse_settings(inductor)
     scope = replace(scope, settings=settings, draws_settings=not default_settings)
@@ -92,6 +103,7 @@ def run(
         options.read_setup(setup) if setup else None,
         settings,
         blind=blind,
+        aim=read_aim(aim) if aim else None,
     )
     plan = RunOptions(
         narrowing.seed_or_drawn(seed),
@@ -111,6 +123,8 @@ def run(
             progress = coordinator.run()
         ranked = writer.ranked(progress.new)
     new, unchecked = progress.new, _unchecked(plan, progress)
+    if progress.steering and not progress.steering.reached:
+        unchecked.append(f"--aim {aim}")
     if replayer:
         with replayer:
             comparison = compare(replayer, config, screen.cases)
@@ -172,6 +186,8 @@ def _summary(plan: RunOptions, progress: Progress) -> dict[str, object]:
         "known": progress.known,
         "backlog": progress.backlog,
         "dropped": progress.dropped,
+        "aim": progress.steering
+        and {"reached": progress.steering.reached, "unreached": progress.steering.unreached},
         "seed": plan.seed,
         "elements": progress.elements,
         "too_wide": progress.too_wide,

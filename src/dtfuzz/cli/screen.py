@@ -82,7 +82,7 @@ class Screen(Observer):
         goal = (
             f" of {self._plan.graphs}" if self._plan.graphs and len(progress.targets) == 1 else ""
         )
-        return {
+        rows = {
             "testing": f"torch {progress.environment.torch_version} on {targets}, "
             f"{len(progress.workers)} workers, seed {self._plan.seed}",
             "time": clock,
@@ -95,6 +95,11 @@ class Screen(Observer):
             f"{len(progress.known)} known upstream{last or ''})",
             "hits": f"{progress.backlog} to reduce, {progress.dropped} dropped",
         }
+        if steering := progress.steering:
+            rows["aim"] = (
+                f"{len(steering.reached)} statements reached, {len(steering.unreached)} not"
+            )
+        return rows
 
     def summarise(self, progress: Progress, ranked: Sequence[Summary]) -> None:
         """What this run found, with what is known upstream set apart, then its counts."""
@@ -109,5 +114,8 @@ class Screen(Observer):
                 self._console.print(f"  {finding.id}  {tagged_title(finding)}", soft_wrap=True)
             if len(findings) > _LISTED:
                 self.notice("`dtfuzz triage --since last` lists them all")
+        if missed := progress.steering and progress.steering.unreached:
+            rest = f" and {len(missed) - _LISTED} more" if len(missed) > _LISTED else ""
+            self.notice(f"never reached: {' '.join(missed[:_LISTED])}{rest}")
         for name, text in self.rows(progress).items():
             self._console.print(f"{name:<10}{one_line(text)}", soft_wrap=True)

@@ -21,6 +21,8 @@ class Order:
     parent: Program | None = None
     donor: Program | None = None
     verbatim: bool = False
+    tweaks: tuple[int, ...] | None = None  # seeds of changes to its choices; None if none may come
+    focus: str | None = None  # an op that it must hold
 
     def redraws(self, count: int) -> list[Order]:
         """This order, then others to take its place if its program proves of no use."""

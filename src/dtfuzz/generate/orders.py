@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import replace
 
 from dtfuzz.generate import graphs
 from dtfuzz.generate.blocks import mutants
 from dtfuzz.generate.blocks import programs as blocks
-from dtfuzz.generate.choices import Choices, Seeded
+from dtfuzz.generate.choices import Choices, Seeded, Tweaked
 from dtfuzz.generate.guide import Guide
 from dtfuzz.generate.memory import programs as memory
 from dtfuzz.generate.mutate import mutate
@@ -26,7 +27,9 @@ def realise(order: Order, scope: Scope, guide: Guide, screen: bool = True) -> Pr
     if order.verbatim:
         fits = order.parent and (not screen or admits(scope, order.parent))
         return order.parent if fits else None
-    choices = Seeded(order.seed)
+    choices = Seeded(order.seed) if order.tweaks is None else Tweaked(order.seed, order.tweaks)
+    if order.focus in scope.ops and not scope.required:
+        scope = replace(scope, required=(order.focus,))
     with warnings.catch_warnings(action="ignore"):
         program = _mutant(choices, scope, guide, order) or draw(choices, scope, guide)
     if program and program.genre is Genre.OPS:

@@ -15,7 +15,6 @@ class Knowledge:
 
     signatures: frozenset[str] = frozenset()  # of every stored finding
     triggers: tuple[tuple[Trigger, str], ...] = ()  # each with its finding's signature
-    weights: tuple[tuple[str, float], ...] = ()  # factors on the ops' chances of being drawn
     cells: frozenset[str] = frozenset()  # those that have been tried
 
 
@@ -24,6 +23,7 @@ class Features:
     code: frozenset[str] = frozenset()  # only lines that this process had not reached before
     kernel: frozenset[str] = frozenset()
     cells: frozenset[str] = frozenset()  # "op|dtype|operand kind"
+    aimed: frozenset[str] = frozenset()  # statements of the functions that the run is aimed at
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,6 @@ class GraphResult:
     features: Features = Features()
     hits: tuple[Hit, ...] = ()
     order: int = 0  # its position in the job
-    cpu_seconds: float = 0.0  # to lower, run and judge it; its share of a build is left out
 
 
 @dataclass(frozen=True)

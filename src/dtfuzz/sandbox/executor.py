@@ -8,7 +8,6 @@ import os
 import platform
 import signal
 import sys
-import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +17,7 @@ from typing import Any
 import torch
 
 from dtfuzz.capture.loading import apply_setup
-from dtfuzz.coverage import lines
+from dtfuzz.coverage import lines, probes
 from dtfuzz.errors import UserError, first_line
 from dtfuzz.findings.outcome import Outcome
 from dtfuzz.generate.guide import Guide
@@ -105,6 +104,8 @@ class _Executor:
         if names:
             settings.warm_up(self._target(str(names[0])))
             warm_up_oracle()
+        aim = config.aim if fast else None
+        self._sights = aim and probes.install(aim, settings.watched_code()[0], config.setup)
         if fast and config.coverage:
             self._new_lines = lines.watch(*settings.watched_code())
         if fast:
@@ -132,6 +133,7 @@ class _Executor:
             names,
             max((t.batch_size for t in self._targets.values()), default=1),
             _cpu_seconds(),
+            self._sights,
         )
 
     def answer(self, request: Request) -> Done:
@@ -166,7 +168,7 @@ class _Executor:
         """The graphs to compile. Trials that need no compiler are answered here."""
         devices = {TargetName.parse(name).device_type for name in request.steering}
         scope = target.narrow(replace(self._config.scope, devices=tuple(sorted(devices))))
-        knowledge = None if self._config.blind else request.knowledge
+        knowledge = None if self._config.blind or self._config.aim else request.knowledge
         guide = Guide(scope, knowledge, request.steering)
         graphs = []
         for trial in request.trials:
@@ -200,7 +202,7 @@ class _Executor:
         off = {trial.number: trial.off for trial in request.trials}
         for graph in graphs:
             self._marker.move(graph.number, Stage.LOWER)
-            started = time.process_time()
+            probes.take()
             program = codec.digest(graph.program.without_values())
             key: tuple[object, ...] = (request.target, program)
             hooks: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
@@ -224,7 +226,7 @@ class _Executor:
             graph.lowered, graph.failure = (
                 (made, None) if isinstance(made, Lowered) else (None, made)
             )
-            graph.cpu_seconds = time.process_time() - started
+            graph.aimed = probes.take()
             if self._new_lines and request.fuzzing:
                 graph.code = self._new_lines()
         self._marker.move(0, Stage.LINK)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
 from typing import Any
 
+from dtfuzz.coverage.aim import Aim, Sights
 from dtfuzz.generate.order import Order
 from dtfuzz.program.scope import Scope
 from dtfuzz.results.finding import Environment, Setting, Setup
@@ -86,6 +87,7 @@ class Ready:
     targets: tuple[str, ...]
     batch_size: int
     cpu_seconds: float
+    sights: Sights | None = None
 
 
 @dataclass(frozen=True)
@@ -110,3 +112,4 @@ class WorkerConfig:
     settings: tuple[Setting, ...] = ()
     coverage: bool = True
     blind: bool = False  # the generator ignores what the campaign has learnt
+    aim: Aim | None = None

@@ -13,6 +13,7 @@ import psutil
 import torch
 
 from dtfuzz.capture.observe import Subject, observe
+from dtfuzz.coverage import probes
 from dtfuzz.coverage.cells import cells
 from dtfuzz.findings.outcome import Outcome
 from dtfuzz.findings.resolve import known_in
@@ -64,7 +65,7 @@ class Trial:
     lowered: Lowered | None = None
     failure: CompileFailure | Unsupported | None = None
     code: frozenset[str] = frozenset()
-    cpu_seconds: float = 0.0
+    aimed: frozenset[str] = frozenset()  # reached while it was compiled
     _deadly: set[int] = field(default_factory=set, init=False)
     _tensors: triggers.Tensors | None = field(default=None, init=False)
 
@@ -279,7 +280,7 @@ class Trial:
         if self.request.fuzzing:
             is_chain = self.program.genre is Genre.OPS  # only those try an op on many values
             tried = cells(self.program, triggers.types_of(self.tensors()) if is_chain else {})
-            reached = Features(self.code, features(kernels), tried)
+            reached = Features(self.code, features(kernels), tried, self.aimed | probes.take())
             return Outcome(self.number, replace(result, features=reached))
         if not hits:
             return Outcome(self.number, result)

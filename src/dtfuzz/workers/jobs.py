@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from dtfuzz.coverage.aim import Sights
 from dtfuzz.generate.order import Order
 from dtfuzz.results.finding import Environment, Hit
 from dtfuzz.results.outcome import GraphResult, Knowledge, Resolution
@@ -39,6 +40,7 @@ class Greeting:
     environment: Environment
     targets: tuple[str, ...]  # as resolved, without device indices
     batch_size: int
+    sights: Sights | None = None
 
 
 Job = FuzzJob | ReduceJob

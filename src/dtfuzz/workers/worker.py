@@ -49,7 +49,8 @@ class Worker:
         environment = replace(answers[0].environment, devices=devices)
         self._setup_digest = environment.setup_digest
         self._charge("start")
-        return Greeting(environment, tuple(self._targets), max(r.batch_size for r in answers))
+        batch_size = max(ready.batch_size for ready in answers)
+        return Greeting(environment, tuple(self._targets), batch_size, answers[0].sights)
 
     def run(self, job: Job) -> JobResult:
         """Raises Stopped after `stop`, and UserError if the machine cannot go on."""
