@@ -9,7 +9,7 @@ from dtfuzz.inputs import runnable
 from dtfuzz.oracle import exactness
 from dtfuzz.program import edit
 from dtfuzz.program.dtypes import DType
-from dtfuzz.program.graph import Draw, Genre, Literal, Node, Program, Recipe, Ref, Tensor
+from dtfuzz.program.graph import Draw, Form, Genre, Literal, Node, Program, Recipe, Ref, Tensor
 from dtfuzz.program.scope import make_scope
 from dtfuzz.program.validate import validate
 from dtfuzz.reduce import long
@@ -49,6 +49,24 @@ def test_long_programs_come_down_to_the_two_statements_and_one_plain_write():
         assert len(small.nodes) == 2
         assert [(t.dtype, t.recipe) for t in small.tensors] == [(DType.FP32, None)]
         assert (small.earlier, small.settings, small.modes) == ((), (), ("forward",))
+
+
+def test_edits_that_clash_make_no_invalid_program():
+    x, y, z = (Tensor(f"x{n}", DType.FP32, (2,), (1.0, 2.0)) for n in range(3))
+    nodes = (
+        Node("t0", "clone", (Ref("x0"),)),
+        Node("n0", "index_copy", (Ref("x0"), Literal(0), Ref("x1"), Ref("x2")), Form.IN_PLACE, ()),
+    )
+    program = Program((x, y, z), nodes, ("t0",), genre=Genre.MEMORY)
+
+    def failure(p):
+        is_kept = len(validate(p).nodes) == 2
+        tensors = {t.name: t for t in p.tensors}
+        return Failure(p, bug(Kind.VALUE, "made up"), tensors) if is_kept else None
+
+    search = long.shrink(failure(program), lambda _: True)
+    (small,) = run_together([search], lambda batch: list(map(failure, batch)))
+    assert small.program.nodes[1].args == (Ref("x0"), Literal(1))
 
 
 def test_sizes_are_halved_until_a_threshold_shows_and_a_needed_setting_stays():

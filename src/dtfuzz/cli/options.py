@@ -14,7 +14,8 @@ import typer
 
 from dtfuzz import spelling
 from dtfuzz.errors import UserError
-from dtfuzz.report.text import SETTING_KEY, strict_json
+from dtfuzz.program.validate import SETTING_KEY
+from dtfuzz.report.text import strict_json
 from dtfuzz.results.finding import Setting, Setup
 from dtfuzz.results.target import TargetName
 

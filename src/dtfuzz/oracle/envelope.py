@@ -47,6 +47,8 @@ class Envelope:
         inside = (values > self.low) & (values < self.high)
         inside |= close(values, self.low, self.signed_zeros)
         inside |= close(values, self.high, self.signed_zeros)
+        if self.low.is_floating_point():  # a range from -0.0 up, or up to 0.0, has both zeros
+            inside |= (values == 0) & self.low.signbit() & ~self.high.signbit()
         return inside | (self.nan & (values != values))
 
     def admits(self, values: Tensor) -> Tensor:

@@ -74,6 +74,14 @@ def validate(program: Program) -> Program:
     return program
 
 
+def is_valid(program: Program) -> bool:
+    try:
+        validate(program)
+    except InvalidProgram:
+        return False
+    return True
+
+
 def _check_inputs(inputs: tuple[Input, ...], most: int) -> None:
     viewable: set[str] = set()
     for tensor in (item for item in inputs if isinstance(item, Tensor)):

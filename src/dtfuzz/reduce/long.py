@@ -33,6 +33,7 @@ from dtfuzz.program.graph import (
     Span,
     Tensor,
 )
+from dtfuzz.program.validate import is_valid
 from dtfuzz.reduce import simplify, structure
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.search import Same, Search
@@ -99,7 +100,8 @@ def _apply(current: Failure, propose: Pass, same: Same) -> Search[Failure]:
 
     def tried(groups: list[list[Edit]]) -> Search[list[tuple[list[Edit], Failure]]]:
         made = ((g, edit.prune(reduce(lambda p, change: change(p), g, start))) for g in groups)
-        usable = [(g, p) for g, p in made if _is_whole(p) and complexity(p) < bar]
+        # Edits that are each sound can clash, and the store takes only valid programs.
+        usable = [(g, p) for g, p in made if is_valid(p) and complexity(p) < bar]
         outcomes = yield [edit.tidy(program, keep_order=True) for _, program in usable]
         failed = ((g, f) for (g, _), f in zip(usable, outcomes, strict=True) if f and same(f))
         # A wrong value that has reached a result must stay in one.
@@ -112,16 +114,6 @@ def _apply(current: Failure, propose: Pass, same: Same) -> Search[Failure]:
         counts = {len(edits), max(2, len(edits) // 2), 2}
         kept += yield from tried([edits[:count] for count in sorted(counts)])
     return min((f for _, f in kept), key=lambda f: complexity(f.program), default=current)
-
-
-def _is_whole(program: Program) -> bool:
-    defined = {item.name for item in (*program.arguments, *program.captured)}
-    for node in program.nodes:
-        if not defined.issuperset(node.refs):
-            return False
-        defined.update(node.results)
-    has_tensor = any(tensor.role is not Role.STORAGE for tensor in program.tensors)
-    return bool(program.nodes) and has_tensor and defined.issuperset(program.outputs)
 
 
 # Fewer statements

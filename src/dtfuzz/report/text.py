@@ -6,8 +6,6 @@ import json
 import re
 from datetime import UTC, datetime
 
-SETTING_KEY = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*", re.ASCII)
-
 
 def one_line(text: str) -> str:
     """Without line breaks, and with control and direction characters spelt out."""

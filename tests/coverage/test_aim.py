@@ -1,0 +1,92 @@
+"""What `--aim` names, and which of its statements count as reached."""
+
+import difflib
+import importlib
+import os
+
+import pytest
+
+from dtfuzz.campaign.steering import Steering
+from dtfuzz.coverage import probes
+from dtfuzz.coverage.aim import Sights, read_aim
+from dtfuzz.errors import UserError
+from dtfuzz.generate.choices import Tweaked
+
+BEFORE = """\
+def lower(n):
+    if n > 100:
+        return aten.erf
+    return 0
+
+
+def other():
+    return 1
+"""
+AFTER = BEFORE.replace("return aten.erf", "return [aten.erf] if n else None")
+
+
+@pytest.fixture
+def patched(tmp_path, monkeypatch):
+    """A module under torch with the patch applied, its folder, and the diff."""
+    torch = pytest.importorskip("torch")
+    name = f"aimed_{tmp_path.name}"
+    (tmp_path / f"{name}.py").write_text(
+        f"# moved by a line\n{AFTER}aten = type('A', (), dict(erf=2))"
+    )
+    monkeypatch.setattr(torch, "__path__", [*torch.__path__, str(tmp_path)])
+    sides = BEFORE.splitlines(True), AFTER.splitlines(True)
+    diff = difflib.unified_diff(*sides, f"a/torch/{name}.py", f"b/torch/{name}.py")
+    (tmp_path / "fix.diff").write_text("".join(diff))
+    return importlib.import_module(f"torch.{name}"), f"{tmp_path}{os.sep}", tmp_path / "fix.diff"
+
+
+@pytest.mark.parametrize(
+    "saved", [lambda b: b, lambda b: b"\xef\xbb\xbf" + b.replace(b"\n", b"\r\n")]
+)
+def test_a_diff_aims_at_its_changed_statements_wherever_they_now_stand(patched, saved):
+    module, root, diff = patched
+    diff.write_bytes(saved(diff.read_bytes()))
+    sights = probes.install(read_aim(str(diff)), root, None)
+    (line,) = sights.lines
+    assert line.endswith(".py:4") and sights.ops == ("erf",)
+    assert (module.lower(1), module.other()) == (0, 1)
+    near = probes.take()
+    assert len(near) == 2 and line not in near
+    assert module.lower(101) == [2] and line in probes.take()
+
+
+def test_a_diff_that_is_not_applied_is_refused(patched):
+    _, root, diff = patched
+    diff.write_text(diff.read_text().replace("else None", "else 0"))
+    with pytest.raises(UserError, match="is not applied to the torch under test"):
+        probes.install(read_aim(str(diff)), root, None)
+
+
+@pytest.mark.parametrize(
+    ("what", "cause"),
+    [("absent.diff", "No such file"), ("README.md", "is no diff"), ("torch.nonsense", "nonsense")],
+)
+def test_an_aim_that_names_nothing_is_refused(what, cause):
+    with pytest.raises(UserError, match=cause):
+        probes.install(read_aim(what), "", None)
+
+
+def test_the_program_that_reached_a_rare_statement_is_varied_most():
+    steering = Steering(Sights(("f:2", "f:3")), seed=1)
+    for seed in range(20):
+        order = steering.order(seed)
+        is_met = steering.note(order, frozenset({"f:1", "f:2"} if seed == 0 else {"f:1"}))
+        assert is_met == (seed == 0)
+    assert (steering.reached, steering.unreached) == ({"f:2": 1}, ["f:3"])
+    assert sum(steering.order(seed).seed == 0 for seed in range(100, 200)) > 60
+
+
+def test_a_tweak_changes_some_choices_and_leaves_the_others():
+    def draws(*tweaks):
+        choices = Tweaked(1, tweaks)
+        first = choices.below(10**9)
+        second = choices.below(10**9)
+        return first, second
+
+    kept = {tuple(a == b for a, b in zip(draws(), draws(n), strict=True)) for n in range(2, 60)}
+    assert kept >= {(True, False), (False, True)}
