@@ -25,6 +25,7 @@ def dtfuzz(folder, *args):
         ("--time soon", "not a duration"),
         ("--target a:b:c", "not a target"),
         ("--baseline no-setup", "so it needs one"),
+        ("--aim a.b --blind", "cannot go with --blind"),
         ("--setup absent.py", "cannot read --setup"),
         ("--workers 1 --target nonsense:cpu", "no back end is called 'nonsense'"),
     ],

@@ -156,7 +156,7 @@ def test_the_baseline_gate_fails_on_a_planted_fault_and_its_reproducer_needs_the
 
     (tmp_path / "patch.py").write_text(setup_text("xor_is_or_in_int64"))
     flags = "--ops bitwise_xor --dtypes int64 --modes forward --graphs 3 --seed 1"
-    flags += " --workers 1 --target cpu --no-seeds"
+    flags += " --workers 1 --target cpu --no-seeds --programs ops --aim patch.py"
     run = dtfuzz(
         "run",
         *flags.split(),
@@ -170,6 +170,7 @@ def test_the_baseline_gate_fails_on_a_planted_fault_and_its_reproducer_needs_the
     assert run.returncode == 1, run.stderr
     summary = json.loads(run.stdout)
     assert summary["graphs"] == 3 and min(summary["coverage"].values()) > 0
+    assert max(summary["aim"]["reached"].values()) == 3 and summary["aim"]["unreached"]
     new = [f for f in json.loads(dtfuzz("triage", "--json").stdout) if f["id"] in summary["new"]]
     assert [finding["ops"] for finding in new] == [["bitwise_xor"]]
     assert dtfuzz("export", "out").returncode == 0
