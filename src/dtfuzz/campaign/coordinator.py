@@ -191,7 +191,8 @@ class Coordinator:
         progress.findings, self._batch_size = writer.finding_count(), greeting.batch_size
         self._fuzzed_before = writer.seconds_fuzzed()
         self._coverage = Coverage(writer.features())
-        steering = progress.steering = greeting.sights and Steering(greeting.sights, plan.seed)
+        steering = Steering(greeting.sights, plan.seed) if greeting.sights else None
+        progress.steering = steering
         self._schedule = Schedule(
             plan.seed,
             writer.next_index(plan.seed),

@@ -104,8 +104,9 @@ class _Executor:
         if names:
             settings.warm_up(self._target(str(names[0])))
             warm_up_oracle()
-        aim = config.aim if fast else None
-        self._sights = aim and probes.install(aim, settings.watched_code()[0], config.setup)
+        self._sights = None
+        if fast and config.aim:
+            self._sights = probes.install(config.aim, settings.watched_code()[0], config.setup)
         if fast and config.coverage:
             self._new_lines = lines.watch(*settings.watched_code())
         if fast:
