@@ -146,7 +146,10 @@ class Tracer(Composer):
             return self.record(_SPECIAL[name], args[::-1] if swapped else args, {})
         op = f"Tensor.{name}" if name in functions.PROPERTIES else _name_of(func)
         if op is None:
-            result = func(*args, **keywords)
+            try:
+                result = func(*args, **keywords)
+            except (RuntimeError, TypeError) as error:
+                raise Refused from error
             if any(isinstance(leaf, torch.Tensor) for leaf in tree_leaves(result)):
                 raise Refused
             return result  # a question, such as `x.dtype`

@@ -19,7 +19,7 @@ from dtfuzz.generate.composer import Refused, Value
 from dtfuzz.generate.tracer import Tracer
 from dtfuzz.inputs.dtypes import DTYPES, TORCH_DTYPES
 from dtfuzz.program import graph
-from dtfuzz.program.dtypes import ARITHMETIC, DType
+from dtfuzz.program.dtypes import ARITHMETIC, DType, Number
 from dtfuzz.program.graph import Domain, Draw, Layout, Program, Recipe, Role, Scalar
 from dtfuzz.program.scope import Scope
 
@@ -172,6 +172,22 @@ class Net(Tracer):
     ) -> Tensor:
         """An argument that takes no gradient, such as a target or a mask."""
         return self._tensor(shape, dtype, _between(low, high), Role.ARGUMENT)
+
+    def ranged(self, *shape: int, low: float, high: float, learns: bool) -> Tensor:
+        """An argument in any layout, with values that an op is defined on."""
+        layout, drawn = self._layout(len(shape), 0.2), (Draw.UNIFORM, low, high)
+        return self._tensor(shape, None, drawn, Role.ARGUMENT, layout, learns and self.trains)
+
+    def listed(self, *shape: int, values: Sequence[Number], dtype: torch.dtype) -> Tensor:
+        """An argument that must hold just these values. Mutation and reduction leave them be."""
+        own = DTYPES[dtype]
+        if own not in self.scope.dtypes and own is not DType.INT64:
+            raise Refused
+        item = graph.Tensor("", own, shape, tuple(values), domain=Domain.INDEX)
+        item = replace(item, limit=int(max(0, *values)) + 1 if own is DType.INT64 else 0)
+        with self.paused():
+            value = self.declare([item] * self.calls, usable=False)
+        return self.stand_in(value)  # type: ignore[no-any-return]
 
     def indices(self, *shape: int, limit: int, dtype: torch.dtype = torch.int64) -> Tensor:
         drawn = (Draw.WHOLE, 0, min(self.in_each_call(limit)) - 1)

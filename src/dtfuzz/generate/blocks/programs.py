@@ -25,6 +25,7 @@ from dtfuzz.generate.blocks import (  # noqa: F401  (they fill BLOCKS)
 )
 from dtfuzz.generate.blocks.net import BLOCKS, Block, Net, Scale, Style, Takes
 from dtfuzz.generate.blocks.patterns import instance
+from dtfuzz.generate.blocks.samples import Sample, called, samples
 from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.composer import Refused, Value
 from dtfuzz.generate.memory import moves
@@ -65,7 +66,8 @@ _TRAINING_CHANCE, _CALLS_CHANCE, _AUTOCAST_CHANCE, _FROZEN_CHANCE = 0.33, 0.16, 
 _RESIDUAL_CHANCE, _CHECKPOINT_CHANCE = 0.25, 0.15
 _LARGEST = 1000.0  # of an activation: beyond it the next product would overflow in fp16
 _PATTERN_CHANCE, _NEAR_MISS_CHANCE = 0.25, 0.4
-_ATTEMPTS_PER_BLOCK, _ATTEMPTS_PER_PATTERN = 6, 6
+_SAMPLE_CHANCE = 0.15
+_ATTEMPTS_PER_BLOCK, _ATTEMPTS_PER_PATTERN, _ATTEMPTS_PER_SAMPLE = 6, 6, 4
 
 
 def generate(choices: Choices, scope: Scope, first: Block | None = None) -> Program | None:
@@ -73,6 +75,8 @@ def generate(choices: Choices, scope: Scope, first: Block | None = None) -> Prog
     for _ in range(TRIES):
         if not first and choices.chance(_PATTERN_CHANCE):
             program = from_pattern(choices, scope, _draw_pattern(choices))
+        elif not first and choices.chance(_SAMPLE_CHANCE):
+            program = from_sample(choices, scope, choices.pick(choices.pick([*samples().values()])))
         else:
             n = new_net(choices, scope)
             program = _stacked(n, first) if n else None
@@ -95,6 +99,16 @@ def from_pattern(choices: Choices, scope: Scope, pattern: Pattern) -> Program | 
             program = replace(program, settings=(*program.settings, (pattern.setting, True)))
         missed = choices.chance(_NEAR_MISS_CHANCE) and mutants.mutate(choices, scope, program)
         return missed or program
+    return None
+
+
+def from_sample(choices: Choices, scope: Scope, sample: Sample) -> Program | None:
+    """One op that the catalogue lacks."""
+    n = new_net(choices, scope, TOY)
+    for _ in range(_ATTEMPTS_PER_SAMPLE if n else 0):
+        assert n
+        if (result := extend(n, partial(called, sample, n))) is not None:
+            return finished(n, [n.value_of(result)])
     return None
 
 
