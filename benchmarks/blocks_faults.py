@@ -65,6 +65,7 @@ def examples():
     torch.manual_seed(0)
     layer, half, frozen = nn.Linear(8, 8), nn.Linear(8, 8).bfloat16(), (("freezing", True),)
     grouped = nn.Conv2d(4, 4, 3, groups=2)
+    fixed = nn.Conv2d(4, 4, 3).requires_grad_(False)
     heads, last = [(1, 2, 5, 8)] * 3, randn(2, 6, 6, 4).permute(0, 3, 1, 2)
     recomputed = of(lambda x: layer(x).sin(), (4, 8), trains=True)
     made = [
@@ -72,8 +73,8 @@ def examples():
         of(lambda x: torch.sub(*layer(x).chunk(2, -1)), (4, 8)),
         of(nn.Conv2d(4, 4, 3, 2), (2, 4, 7, 7), trains=True),
         replace(recomputed, nodes=tuple(replace(n, checkpoint=True) for n in recomputed.nodes)),
-        of(lambda x: grouped(x).relu(), (2, 4, 6, 6), settings=frozen),
-        of(half, randn(4, 8).bfloat16(), settings=frozen),
+        of(lambda x: fixed(x).relu(), (2, 4, 6, 6), settings=frozen),
+        of(half.requires_grad_(False), randn(4, 8).bfloat16(), settings=frozen),
         of(torch.sum, (20000,), settings=(("cpp.threads", 2),)),
         of(lambda x: x.softmax(-1), (4, 32), settings=(("cpp.simdlen", 256),)),
         of(nn.Linear(768, 8), (4, 768)),
@@ -87,8 +88,8 @@ def examples():
     return dict(zip(NEEDS, made, strict=True))
 
 
-def try_examples(bench):
-    programs = examples()
+def try_examples(bench, names):
+    programs = {name: each for name, each in examples().items() if name in (names or NEEDS)}
     sound, _ = bench.ask(list(programs.values()), [])
     faulty, acted = bench.ask(list(programs.values()), NEEDS)
     shown = 0
@@ -96,8 +97,8 @@ def try_examples(bench):
         shown += name in acted and not before.result.hits and bool(after.result.hits)
         verdicts = f"{before.result.verdict}, then {after.result.verdict}: {after.result.reason}"
         print(f"{name} {'acts' if name in acted else 'DOES NOT ACT'}: {verdicts}")
-    print(f"{shown} of {len(NEEDS)} faults show in their examples")
-    return shown < len(NEEDS)
+    print(f"{shown} of {len(programs)} faults show in their examples")
+    return shown < len(programs)
 
 
 def findings_by_fault(bench, db):
@@ -122,12 +123,12 @@ def main():
     parser.add_argument("--workers", default="2")
     parser.add_argument("--seed", default="1")
     parser.add_argument("--out", type=Path, default=Path("results"))
-    parser.add_argument("--examples", action="store_true", help="only see that each fault shows")
+    parser.add_argument("--examples", nargs="*", help="only see that these faults, or all, show")
     parser.add_argument("--score-only", action="store_true", help="score the last campaign again")
     args = parser.parse_args()
     folder = args.out / f"blocks_faults_{args.seed}"
     db, acted, reach = folder / "store.db", folder / "acted.txt", folder / "reach.txt"
-    if not (args.examples or args.score_only):
+    if args.examples is None and not args.score_only:
         folder.mkdir(parents=True, exist_ok=True)
         for path in (db, acted, reach):
             path.unlink(missing_ok=True)
@@ -139,8 +140,8 @@ def main():
         with (folder / "run.json").open("w") as summary:
             subprocess.run([sys.executable, "-m", "dtfuzz", "run", *flags], stdout=summary)
     with closing(Bench(folder / "replays")) as bench:
-        if args.examples:
-            return try_examples(bench)
+        if args.examples is not None:
+            return try_examples(bench, args.examples)
         owners = findings_by_fault(bench, db)
     acts = Counter(acted.read_text().split())
     for name, what in NEEDS.items():

@@ -34,7 +34,9 @@ _CALLED = {name for op in CATALOGUE.values() for name in re.findall(r"(\w+)\(", 
 
 def is_in_catalogue(info):
     names = (info.name, *(alias.name for alias in info.aliases or ()))
-    return not _CALLED.isdisjoint(name.rpartition(".")[2] for name in names)
+    return not info.name.startswith("masked.") and not _CALLED.isdisjoint(
+        name.rpartition(".")[2] for name in names
+    )
 
 
 def program_of(entry, choices):

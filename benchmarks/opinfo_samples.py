@@ -77,6 +77,10 @@ def sample_of(info, given):
     func, args, keywords = calls.seen[-1]
     path = resolve_name(func) or f"torch.{func.__name__}"
     path = path.removeprefix("torch.") if path.startswith("torch.") else f"ops.{path}"
+    if info.name.startswith("masked."):  # plain Python, of which the mode sees only the parts
+        path, args, keywords = info.name, (given.input, *given.args), given.kwargs
+    elif info.name == "rand_like":  # its entry calls `randn_like`
+        path = info.name
     stores = STORES.search(info.name)
     keywords = {k: encoded(v, stores) for k, v in keywords.items() if k != "requires_grad"}
     line = json.dumps([info.full_name, path, encoded(args, stores), keywords])

@@ -6,6 +6,7 @@ import torch
 from dtfuzz.generate import graphs, orders
 from dtfuzz.generate.blocks import programs
 from dtfuzz.generate.blocks.net import BLOCKS
+from dtfuzz.generate.blocks.samples import samples
 from dtfuzz.generate.choices import Seeded
 from dtfuzz.inputs import runnable
 from dtfuzz.program import codec, edit, source
@@ -25,6 +26,15 @@ def toy_sizes(monkeypatch):
 def test_every_block_gives_a_program_that_can_be_stored_and_run(first):
     program = programs.generate(Seeded(len(first.__name__)), SCOPE, first=first)
     assert program.genre is Genre.BLOCKS
+    assert codec.loads(codec.dumps(program)) == program
+    assert graphs.eager_accepts(program, as_it_is=True)
+
+
+@pytest.mark.parametrize("entry", ["index_reduce.mean", "masked.sum", "mT", "randn", "unbind"])
+def test_an_opinfo_sample_gives_a_program_that_calls_its_op(entry):
+    program = programs.from_sample(Seeded(1), SCOPE, samples()[entry][0])
+    word = entry.removesuffix(".mean")
+    assert any(op.endswith(word) for op in program.ops)
     assert codec.loads(codec.dumps(program)) == program
     assert graphs.eager_accepts(program, as_it_is=True)
 

@@ -3,10 +3,13 @@ from dataclasses import replace
 import pytest
 import torch
 
+from dtfuzz.capture.program import capture
 from dtfuzz.generate import settings
 from dtfuzz.generate.blocks import programs
 from dtfuzz.generate.choices import Seeded
-from dtfuzz.program import codec
+from dtfuzz.inputs import runnable
+from dtfuzz.program import codec, source
+from dtfuzz.program.graph import Genre
 from dtfuzz.program.scope import make_scope
 from dtfuzz.targets.settings import can_set
 
@@ -50,6 +53,23 @@ def test_a_given_setting_is_never_drawn_over(models):
 
 def test_default_settings_are_none(models):
     assert not keys(settled(models, draws_settings=False))
+
+
+@pytest.mark.parametrize("draws", [True, False])
+def test_freezing_turns_weights_into_constants(draws):
+    scope = replace(SCOPE, settings=(("freezing", True),), draws_settings=draws)
+    layer, graphs = torch.nn.Linear(4, 4).requires_grad_(False), []
+    with torch.no_grad():
+        program = settings.settled(
+            Seeded(0), scope, replace(capture(layer, (torch.ones(2, 4),)), genre=Genre.BLOCKS)
+        )
+    compiled = torch.compile(
+        runnable.load(program, "cpu"), backend=lambda g, _: graphs.append(g) or g
+    )
+    with runnable.grad_mode(program):
+        compiled(*runnable.arguments(program, "cpu"))
+    assert len(graphs[0].graph.find_nodes(op="placeholder")) == 1
+    assert "torch._inductor.config.freezing = True" in source.case_file(program)
 
 
 def test_a_setting_that_the_build_lacks_is_skipped(models, monkeypatch):

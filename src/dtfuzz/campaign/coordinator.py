@@ -11,11 +11,13 @@ from operator import countOf
 
 from dtfuzz.campaign import backlog
 from dtfuzz.campaign.backlog import Backlog, Queue
+from dtfuzz.campaign.likeness import Likeness
 from dtfuzz.campaign.ration import SeedRation
 from dtfuzz.campaign.schedule import Schedule
 from dtfuzz.campaign.seeds import Seed
 from dtfuzz.campaign.steering import Steering
 from dtfuzz.coverage.energy import Coverage
+from dtfuzz.program.graph import Program
 from dtfuzz.program.scope import Scope
 from dtfuzz.results.finding import Case, Environment, Hit
 from dtfuzz.results.outcome import GraphResult, Knowledge, Resolution
@@ -47,6 +49,7 @@ class RunOptions:
     use_seeds: bool = True
     attribute: bool = True  # False reduces every hit, so that each can be replayed elsewhere
     arguments: dict[str, object] = field(default_factory=dict)  # recorded, never read back
+    like: tuple[Program, ...] = ()  # pieces of a user's model, to try in place of all else
 
 
 @dataclass
@@ -98,6 +101,7 @@ class Coordinator:
         self._plan, self._writer, self._pool, self._observer = plan, writer, pool, observer
         self._load_seeds = load_seeds
         self._backlog = Backlog(plan.seed)
+        self._likeness = Likeness(plan.like) if plan.like else None
         self._jobs: dict[str, Job | None] = {}  # by worker; None while it is idle
         self._batch_size = self._ordered = self._barren = 0
         self._order_seconds = 0.0  # on all targets, with a margin
@@ -261,6 +265,8 @@ class Coordinator:
             # A job that is in hand when the time runs out is lost whole.
             size = max(1, int(min(size, self._seconds_left() / self._order_seconds)))
         orders = self._schedule.orders(size, self._ration.allows_more)
+        if self._likeness:
+            orders = tuple(self._likeness.order(order.seed) for order in orders)
         self._ordered += size
         self._writer.reserve(self._schedule.index)
         return FuzzJob(orders, self._current_knowledge())
@@ -323,7 +329,9 @@ class Coordinator:
                 writer.add_features(signal, names)
         added = frozenset(name for names in new.values() for name in names)
         seed = order.parent if order.verbatim else None
-        if seed:
+        if self._likeness:
+            self._likeness.note(order, graph)  # and the user's model stays out of the corpus
+        elif seed:
             writer.add_to_corpus(seed, graph.features.cells, CAMPAIGN)
         elif added and not self._plan.blind and self._schedule.wants(graph):
             writer.add_to_corpus(graph.program, added, CAMPAIGN)

@@ -17,6 +17,8 @@ from dtfuzz import spelling
 from dtfuzz.cli import narrowing, options
 from dtfuzz.cli.options import Exit
 from dtfuzz.errors import UserError
+from dtfuzz.program.scope import admits
+from dtfuzz.report.text import counted, one_line
 from dtfuzz.sandbox.protocol import WorkerConfig
 
 if TYPE_CHECKING:
@@ -42,6 +44,12 @@ def run(
     dtypes: narrowing.DTypes = None,
     modes: narrowing.Modes = None,
     programs: narrowing.Programs = None,
+    like: Annotated[
+        Path | None,
+        typer.Option(
+            "--like", metavar="PATH", help="Fuzz the pieces of this script's or case file's model."
+        ),
+    ] = None,
     inductor: options.InductorSettings = None,
     default_settings: Annotated[
         bool, typer.Option("--default-settings", help="Draw no compiler settings.")
@@ -91,6 +99,8 @@ def run(
 
     if baseline and no_reduce:
         raise UserError("--baseline replays reduced cases, so it cannot go with --no-reduce")
+    if aim and like:
+        raise UserError("--aim and --like each choose the programs, so only one can be given")
     if aim and blind:
         raise UserError("--aim steers by feedback, so it cannot go with --blind")
     scope = narrowing.scope_from(ops, skip_ops, dtypes, modes, programs)
@@ -112,10 +122,14 @@ def run(
         graphs,
         blind,
         reduce=not no_reduce,
-        use_seeds=not no_seeds,
+        use_seeds=not (no_seeds or like),
         attribute=baseline is None,
         arguments={"argv": sys.argv[1:]},
     )
+    if like and baseline == "no-setup" and not setup:
+        raise UserError("--baseline no-setup compares with --setup, so it needs one")
+    if like:
+        config, plan = _like(like, config, plan)
     replayer = open_baseline(baseline, config) if baseline else None
     with CampaignWriter(db) as writer, Screen(plan) as screen:
         coordinator = Coordinator(plan, writer, _pool(config, workers, ray), screen, load_seeds)
@@ -140,6 +154,23 @@ def run(
     raise typer.Exit(
         Exit.BUG if fail_on_new and new else Exit.UNCHECKED if unchecked else Exit.DONE
     )
+
+
+def _like(path: Path, config: WorkerConfig, plan: RunOptions) -> tuple[WorkerConfig, RunOptions]:
+    from dtfuzz.campaign.likeness import pieces_of
+
+    def notice(message: str) -> None:
+        print(one_line(message), file=sys.stderr)
+
+    pieces, setup = pieces_of(path, config.setup, notice)
+    if not (admitted := tuple(piece for piece in pieces if admits(plan.scope, piece))):
+        raise UserError(
+            f"--programs, --ops, --dtypes and --modes leave none of the {len(pieces)} pieces of "
+            f"{path}, which count as `blocks` programs"
+        )
+    ops = {op for piece in admitted for op in piece.ops}
+    notice(f"{path}: {counted(len(admitted), 'piece')}, with {counted(len(ops), 'distinct op')}")
+    return replace(config, setup=setup), replace(plan, like=admitted)
 
 
 def _pool(config: WorkerConfig, workers: int | None, ray: str | None) -> Pool:

@@ -23,6 +23,7 @@ class Order:
     verbatim: bool = False
     tweaks: tuple[int, ...] | None = None  # seeds of changes to its choices; None if none may come
     focus: str | None = None  # an op that it must hold
+    is_users: bool = False  # `parent` keeps its dtypes, shapes, layouts and settings
 
     def redraws(self, count: int) -> list[Order]:
         """This order, then others to take its place if its program proves of no use."""

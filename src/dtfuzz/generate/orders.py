@@ -31,6 +31,8 @@ def realise(order: Order, scope: Scope, guide: Guide, screen: bool = True) -> Pr
     if order.focus in scope.ops and not scope.required:
         scope = replace(scope, required=(order.focus,))
     with warnings.catch_warnings(action="ignore"):
+        if order.is_users and order.parent:
+            return mutants.mutate(choices, scope, order.parent, keeps_types=True)
         program = _mutant(choices, scope, guide, order) or draw(choices, scope, guide)
     if program and program.genre is Genre.OPS:
         program = graphs.sometimes_rejected(choices, program)

@@ -125,9 +125,11 @@ FAMILIES: dict[str, tuple[float, When]] = {
 
 def settled(choices: Choices, scope: Scope, program: Program) -> Program:
     """With settings drawn for it, on top of those that it was built for."""
-    if not scope.draws_settings:
-        return replace(program, settings=())
     given, drawn = dict(scope.settings), dict(program.settings)
+    # Freezing acts only as one of the program's own settings: see `Program.switches`.
+    frozen = ((FREEZING, True),) if given.get(FREEZING) and _can_freeze(program) else ()
+    if not scope.draws_settings:
+        return replace(program, settings=frozen)
     share = 1 if program.genre is Genre.BLOCKS else _OTHER_KINDS
     devices = {None, *("cpu" if device == "cpu" else "gpu" for device in scope.devices)}
     for row in TABLE:
@@ -143,7 +145,7 @@ def settled(choices: Choices, scope: Scope, program: Program) -> Program:
     if given.get(THREADS, 1) != 1:
         drawn = {key: value for key, value in drawn.items() if key not in _RUN_AT_ONCE}
     own = ((k, v) for k, v in drawn.items() if given.keys().isdisjoint((k, k.partition(".")[0])))
-    return replace(program, settings=tuple(own))
+    return replace(program, settings=(*own, *frozen))
 
 
 def _passes(choices: Choices, family: str) -> Iterator[Setting]:

@@ -109,8 +109,9 @@ def own_values(tensor: Tensor, device: str = "cpu") -> torch.Tensor:
     """A fresh contiguous tensor."""
     if tensor.recipe:
         return eval(source.contents(tensor), {"torch": torch, "device": device})  # type: ignore[no-any-return]
-    dtype = tensor.dtype
-    fitted = [dtype.fit(value) for value in tensor.values[: tensor.numel] or (0,)]
+    dtype, given = tensor.dtype, tensor.values[: tensor.numel] or (0,)
+    is_captured = dtype.is_float and len(given) >= LARGE  # so it fits, and fitting it is slow
+    fitted = given if is_captured else [dtype.fit(value) for value in given]
     pattern = torch.tensor(fitted, dtype=TORCH_DTYPES[dtype], device=device)
     tiled = pattern.repeat(math.ceil(tensor.numel / len(pattern)))
     return tiled[: tensor.numel].reshape(tensor.shape)

@@ -282,9 +282,14 @@ class Program:
 
     @property
     def switches(self) -> tuple[tuple[str, str, Number | str | None], ...]:
-        """The settings that `torch.compile` does not take: a module, its attribute and a value."""
-        keys = ((*key.partition("."), value) for key, value in self.settings)
-        return tuple((SWITCHBOARDS[a], b, value) for a, _, b, value in keys if a in SWITCHBOARDS)
+        """The settings that must hold around each call: a module, its attribute and a value.
+
+        `torch.compile` takes none but freezing, and that too late for Dynamo to hand weights over.
+        """
+        keys = [(*key.partition("."), value) for key, value in self.settings]
+        early = (("torch._inductor.config", a, value) for a, _, _, value in keys if a == "freezing")
+        others = ((SWITCHBOARDS[a], b, value) for a, _, b, value in keys if a in SWITCHBOARDS)
+        return (*early, *others)
 
     @property
     def backward(self) -> bool:

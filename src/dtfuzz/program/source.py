@@ -49,7 +49,7 @@ _CAPTURES = {
 }
 _IMPORTS = {"F.": "import torch.nn.functional as F\n", "@triton.": "import triton\n"}
 _IMPORTS |= {" tl.": "import triton.language as tl\n"}
-_IMPORTS |= {f"{module}.": f"import {module}\n" for module in SWITCHBOARDS.values()}
+_IMPORTS |= {f"{m}.": f"import {m}\n" for m in (*SWITCHBOARDS.values(), "torch._inductor.config")}
 _IMPORTS |= {" checkpoint(": "from torch.utils.checkpoint import checkpoint\n"}
 
 

@@ -89,7 +89,8 @@ def is_ordinary(program: Program) -> bool:
 @mutator(3)
 def other_values(choices: Choices, program: Program) -> Program:
     """Drawn again, and one input larger or smaller: trained models have outliers."""
-    scaled, factor = choices.pick(_floats(program)).name, choices.pick((1, 4, 16, 0.05, 0.001))
+    scaled = choices.pick([tensor.name for tensor in program.tensors if tensor.recipe])
+    factor = choices.pick((1, 4, 16, 0.05, 0.001))
 
     def drawn(tensor: Tensor) -> Tensor:
         if not (recipe := tensor.recipe):

@@ -54,10 +54,12 @@ def called(sample: Sample, n: Net) -> Tensor:
         raise Refused from error
     args = [_operand(n, arg, is_whole) for arg in sample.args]
     keywords = {key: _operand(n, value, is_whole) for key, value in sample.keywords.items()}
+    if sample.function.startswith("masked."):  # tracing would take it apart
+        function = lambda *args, **keywords: n.record(sample.function, args, keywords)  # noqa: E731
     first, *others = tree_leaves(function(*args, **keywords))
     n.keep(*(result for result in others if isinstance(result, Tensor)))
     if not isinstance(first, Tensor):
-        return n.input(3) * first
+        return n.input(3) * first  # type: ignore[no-any-return]
     if first.is_floating_point() and n.inputs and n.chance(0.5):
         return first
     return n.tap(first, 0.5) + n.input(*first.shape)
