@@ -16,11 +16,12 @@ from dtfuzz.store.connection import editing
 from dtfuzz.store.filing import id_of
 from dtfuzz.store.writer import CampaignWriter
 from tests.cli.invoke import dtfuzz
-from tests.store.samples import ENVIRONMENT, campaign, case, diagnosis, finding, program
+from tests.store.samples import ENVIRONMENT, campaign, case, diagnosis, finding, judgement, program
 
 DB, REPORT = Path("dtfuzz.db"), "https://example.org/issues/1"
 A, B, C, D, E = map(id_of, "abcde")
 RSQRT, REUSE = diagnosis("lowering", "aten.rsqrt"), diagnosis("memory", "buffer reuse")
+NOT_FINITE = judgement(eager=float("nan"), compiled=float("-inf"))
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +31,7 @@ def db(tmp_path, monkeypatch):
         DB,
         case("a", "cure", severity=Harm.EVERYDAY, diagnosis=REUSE),
         case("b", severity=Harm.ORDINARY),
-        case("c", severity=Harm.METADATA, diagnosis=RSQRT, upstream=REPORT),
+        case("c", severity=Harm.METADATA, diagnosis=RSQRT, upstream=REPORT, judgement=NOT_FINITE),
         case("d", severity=Harm.CRASH, diagnosis=REUSE),
     )
 

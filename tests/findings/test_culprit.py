@@ -49,8 +49,10 @@ def test_a_switch_that_cures_by_accident_is_not_blamed(cures, culprit):
     assert astuple(diagnosed(cures, settings=["freezing"]).culprit) == culprit
 
 
-def test_what_nothing_cures_has_no_culprit():
-    assert diagnosed([]) is None
+def test_what_no_switch_cures_is_put_down_to_the_whole_back_end():
+    found = diagnosed([])
+    assert astuple(found.culprit) == ("inductor", "as a whole")
+    assert found.workaround == 'torch.compile(fn, backend="aot_eager")'
 
 
 def test_a_bug_before_inductor_is_put_down_to_the_first_stage_that_shows_it():

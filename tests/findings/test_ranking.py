@@ -13,14 +13,17 @@ def test_what_would_harm_a_model_comes_first_and_the_low_classes_are_named():
         plain,
         failure_of(("mul", 2), dtype=DType.INT8),
         replace(plain, program=replace(plain.program, settings=(("freezing", True),))),
+        failure_of(("mul", 2.0), judgement=bug(Kind.ALIAS, "shares memory")),
         failure_of(("mul", 2.0), judgement=crash),
         failure_of(("digamma",), judgement=crash),
         failure_of(("mul", 1e30)),
         failure_of(("mul", 1e30), judgement=crash),
+        failure_of(("mul", 2.0), judgement=bug(Kind.STRIDE, "other strides")),
         failure_of(("mul", 0.3), judgement=bug(Kind.SCALAR_ROUNDING, "eager rounds")),
         failure_of(("mul", float("inf"))),
         failure_of(("mul", 2.0), judgement=bug(Kind.MISSING_ERROR, "eager raises")),
         failure_of(("mul", 2.0), judgement=showing(-0.0, 0.0)),
+        failure_of(("mul", 2.0), judgement=showing(0.3, 0.3000001, Kind.VALUE)),
     ]
     ranks = [make_case("cpu", failure, None).severity for failure in failures]
     assert ranks == sorted(set(ranks))

@@ -100,7 +100,7 @@ def examine(
         cure = _broad(backend, "export or runtime")
     elif DYNAMO in failing:
         cure = _broad("dynamo", "tracing")
-    elif {AOT_AUTOGRAD, DECOMPOSED} <= failing:
+    elif AOT_AUTOGRAD in failing and DECOMPOSED not in cured:
         cure = _broad("aot-autograd", "tracing")
     elif INDUCTOR in cured:  # the hooks turn the graph caches off
         cure = yield from _in_settings(settings)
@@ -108,6 +108,8 @@ def examine(
         cure = yield from _in_inductor(answers[INDUCTOR].uses, settings, SCALAR in cured)
     if cure is None and DECOMPOSED in failing:
         cure = _broad("aot-autograd", "decomposition or partitioning")
+    if cure is None and INDUCTOR in failing and DECOMPOSED in cured:
+        cure = _broad(INDUCTOR, "as a whole")
     if cure is None:
         return Examination(ablation)
     # The flag is meant for users, so it comes before a private call or another back end.

@@ -6,6 +6,8 @@ setting, a rare op or dtype.
 
 from __future__ import annotations
 
+import math
+
 from dtfuzz.ops import op_of, spec
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Genre, Literal, Node, Program, Scalar
@@ -18,8 +20,8 @@ from dtfuzz.results.verdict import Kind, Part
 _BY_KIND = {
     Kind.DTYPE: Harm.METADATA,
     Kind.SHAPE: Harm.METADATA,
-    Kind.ALIAS: Harm.METADATA,
-    Kind.STRIDE: Harm.METADATA,
+    Kind.ALIAS: Harm.ALIASING,
+    Kind.STRIDE: Harm.STRIDES,
     Kind.CRASH: Harm.CRASH,
     Kind.TIMEOUT: Harm.CRASH,
     Kind.COMPILE_ERROR: Harm.COMPILE_ERROR,
@@ -28,6 +30,7 @@ _BY_KIND = {
     Kind.MISSING_ERROR: Harm.MISSING_ERROR,
     Kind.ACCURACY: Harm.ACCURACY,
 }
+_SLIGHT = 1e-5  # relative; far below what TF32 or a 16-bit dtype costs a model
 _COMMON_DTYPES = {DType.FP32, DType.BF16, DType.FP16, DType.INT64, DType.INT32, DType.BOOL}
 # In these families most ops are seldom used, so the common ones are named. In the others, the rare.
 _MOSTLY_RARE = {"activation", "arithmetic", "bitwise", "division", "loss", "sorting", "unary"}
@@ -60,6 +63,9 @@ def harm_of(failure: Failure) -> Harm:
         is_discrete = not isinstance(evidence.eager, float) or evidence.part is Part.GRADIENT
         if judgement.kind is Kind.SCALAR_ROUNDING and is_discrete:
             return Harm.FLIPPED_BRANCH
+        is_close = math.isclose(evidence.eager, evidence.compiled, rel_tol=_SLIGHT)
+        if judgement.kind is Kind.VALUE and isinstance(evidence.eager, float) and is_close:
+            return Harm.ACCURACY
     is_ordinary = _value_classes(failure).isdisjoint({HUGE, TINY, *SPECIAL})
     if judgement.kind is Kind.VALUE:
         if not is_ordinary:

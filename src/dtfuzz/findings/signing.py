@@ -19,6 +19,7 @@ from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.order import OBSERVER
 from dtfuzz.results import triggers
 from dtfuzz.results.finding import Case
+from dtfuzz.results.switch import DECOMPOSITION, LOWERING
 from dtfuzz.results.target import INDUCTOR, TargetName
 from dtfuzz.results.verdict import Blame, Judgement, Kind
 
@@ -90,6 +91,8 @@ def cure_signature(
     assert judgement.kind
     is_error = judgement.kind in (Kind.CRASH, Kind.COMPILE_ERROR, Kind.MISSING_ERROR)
     symptom = _message(judgement) if is_error else judgement.is_signed_zero
+    if judgement.kind is Kind.DTYPE and mark[0] in (DECOMPOSITION, LOWERING):
+        mark = mark[:2]  # an op has one promotion rule, whatever its dtypes and options
     # A patched compiler gets its own, so that a new fault is not taken for an old one.
     return digest("cure", place, judgement.kind.family, symptom, *mark, setup_digest)
 

@@ -214,6 +214,9 @@ def _operands(failure: Failure) -> Iterator[Edit]:
         elif lead and node.parts is None:
             yield partial(_replaced, Node(node.name, "clone", (lead,)))
             yield partial(_replaced, Node(node.name, "add_operator", (lead, Literal(1))))
+            if len(node.refs) == 2 and set(node.refs) <= failure.tensors.keys():
+                both = tuple(map(Ref, node.refs))
+                yield partial(_replaced, Node(node.name, "add_operator", both))
         for keyword in node.keywords:
             yield partial(_without_keyword, node.name, keyword[0])
         for n, arg in enumerate(node.args):

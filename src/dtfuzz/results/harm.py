@@ -12,6 +12,7 @@ class Harm(IntEnum):
     EVERYDAY = 5
     ORDINARY = 10
     UNDER_A_SETTING = 12
+    ALIASING = 14
     EVERYDAY_FAILURE = 15
     FLIPPED_BRANCH = 20
     METADATA = 30
@@ -19,6 +20,7 @@ class Harm(IntEnum):
     EXTREME_VALUES = 35
     CRASH = 40
     COMPILE_ERROR = 50
+    STRIDES = 55
     SCALAR_ROUNDING = 60
     SPECIAL_VALUES = 70
     MISSING_ERROR = 80
@@ -30,18 +32,20 @@ _WHY = {
     Harm.EVERYDAY: "silent, ordinary values, common ops, default settings",
     Harm.ORDINARY: "silent, ordinary values",
     Harm.UNDER_A_SETTING: "silent, ordinary values, needs a setting",
+    Harm.ALIASING: "silent, results share memory unlike eager's",
     Harm.EVERYDAY_FAILURE: "loud, ordinary values, common ops, default settings",
     Harm.FLIPPED_BRANCH: "silent, a rounded scalar flips a result",
-    Harm.METADATA: "wrong dtype, shape, strides or aliasing",
+    Harm.METADATA: "silent, a wrong dtype or shape",
     Harm.ORDINARY_FAILURE: "loud, ordinary values",
     Harm.EXTREME_VALUES: "silent, but needs extreme values",
     Harm.CRASH: "loud: a crash or a hang",
     Harm.COMPILE_ERROR: "loud: it does not compile",
+    Harm.STRIDES: "right values, other strides",
     Harm.SCALAR_ROUNDING: "only a scalar's rounding",
     Harm.SPECIAL_VALUES: "silent, only with NaN or infinity",
     Harm.MISSING_ERROR: "only where eager raises",
     Harm.SIGNED_ZERO: "only the sign of a zero",
-    Harm.ACCURACY: "only the last digits",
+    Harm.ACCURACY: "only a slight error",
 }
 _LOW_CLASSES = {
     Harm.SCALAR_ROUNDING: "scalar rounding",

@@ -27,7 +27,9 @@ CASE_ORDER = (
 # These fields of a Case have columns. The rest are one JSON value, so a new one needs no migration.
 CASE_COLUMNS = ("target", "program", "title", "severity", "kernel", "confirmation")
 # Of a row of `cases`: its diagnosis as JSON, or null. Spoilt details must not spoil the whole list.
-DIAGNOSIS = "CASE WHEN json_valid(details) THEN json_extract(details, '$.diagnosis') END"
+# The fields before it are cut off, since they may hold NaN, which is not JSON to SQLite.
+_LAST_FIELDS = """'{' || substr(details, instr(details, '"diagnosis":'))"""
+DIAGNOSIS = f"iif(json_valid({_LAST_FIELDS}), json_extract({_LAST_FIELDS}, '$.diagnosis'), NULL)"
 _CANDIDATES_SHOWN = 5
 
 
@@ -308,9 +310,13 @@ def load_finding(db: sqlite3.Connection, prefix: str) -> Finding:
     signatures = rows("SELECT signature FROM signatures WHERE finding = ? ORDER BY rowid")
     duplicates = rows("SELECT id FROM findings WHERE duplicate_of = ? ORDER BY id")
     replays = rows("SELECT version, result FROM replays WHERE finding = ? ORDER BY replayed")
+    try:
+        variants = tuple(_variant(*row) for row in cases)
+    except records.Damaged as error:
+        raise records.Damaged(f"in finding {summary.id}: {error}") from error
     return Finding(
         summary,
-        tuple(_variant(*row) for row in cases),
+        variants,
         tuple(records.text(signature) for (signature,) in signatures),
         tuple(records.finding_id(duplicate) for (duplicate,) in duplicates),
         tuple(records.build(tuple[str, Replay], pair) for pair in replays),

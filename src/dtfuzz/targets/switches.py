@@ -318,14 +318,16 @@ def _parts(graph: fx.Graph) -> list[object]:
 
 
 def _types(values: Iterable[Any]) -> tuple[str, ...]:
-    """Without the sign or the format: int8 and uint8 take the same paths, as do bf16 and fp16."""
+    """Only narrow types take paths of their own, and bf16 the same as fp16, int8 as uint8."""
     dtypes = {value.dtype for value in tree_leaves(list(values)) if isinstance(value, torch.Tensor)}
-    return tuple(
-        "bools"
-        if d is torch.bool
-        else f"{8 * d.itemsize}-bit {'floats' if d.is_floating_point else 'ints'}"
-        for d in dtypes
-    )
+    return tuple(map(_type_class, dtypes))
+
+
+def _type_class(dtype: torch.dtype) -> str:
+    if dtype is torch.bool:
+        return "bools"
+    name = "floats" if dtype.is_floating_point else "ints"
+    return f"{8 * dtype.itemsize}-bit {name}" if dtype.itemsize < torch.int32.itemsize else name
 
 
 def _primitives(values: Iterable[Any]) -> set[str]:
