@@ -4,11 +4,15 @@ import io
 import json
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from functools import cache
 from unittest import mock
 
 import pytest
+from typer.main import get_command
 
 from dtfuzz.cli import main
+
+_command = cache(get_command)  # building it is most of a quick command's cost
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Outcome:
 def dtfuzz(*arguments):
     with (
         mock.patch("sys.argv", ["dtfuzz", *map(str, arguments)]),
+        mock.patch("typer.main.get_command", _command),
         mock.patch.dict("os.environ", COLUMNS="80"),
         redirect_stdout(io.StringIO()) as out,
         redirect_stderr(io.StringIO()) as err,

@@ -10,7 +10,7 @@ from dtfuzz.findings.outcome import Outcome
 from dtfuzz.program.dtypes import DType
 from dtfuzz.results.finding import Hit, Replay
 from dtfuzz.results.outcome import GraphResult, Resolution
-from dtfuzz.results.verdict import Kind, Verdict, bug
+from dtfuzz.results.verdict import Culprit, Kind, Verdict, bug
 from tests.findings.test_naming import failure_of, showing
 
 
@@ -73,3 +73,22 @@ def test_another_back_end_shares_nothing():
     wrong = failure_of(("exp",), judgement=showing(1.0, 2.0))
     failures = {"cuda": wrong, "helion:cuda": wrong}
     assert not is_one_finding(*(confirmed(target, failures) for target in failures))
+
+
+def test_each_experiment_keeps_the_settings_that_it_does_not_try():
+    needed = ("functorch.recompute_views", True)
+    failure = failure_of(("exp",), judgement=showing(1.0, 2.0))
+    program = replace(failure.program, settings=(needed, ("pre_grad_fusion_options.a", True)))
+    hits = (Hit("cpu", program, failure.judgement),)
+
+    def ask(kind, programs, backend="inductor", **_):
+        match = GraphResult(kind, program, Verdict.MATCH)
+        wrong = replace(match, verdict=Verdict.BUG, hits=hits)
+        fail = (backend == "inductor" and needed in p.settings for p in programs)
+        return [Outcome(0, wrong if fails else match) for fails in fail]
+
+    found = Resolution(0, ((make_case("cpu", replace(failure, program=program), None), ()),))
+    (resolution,) = Confirmer("cpu", [], ask, None).confirmed([found], frozenset())
+    case = resolution.cases[0][0]
+    assert dict(case.ablation)["inductor"] is Replay.FAILS
+    assert case.diagnosis.culprit == Culprit("setting", needed[0])

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -10,6 +11,7 @@ from dtfuzz.errors import UserError
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Literal, Node, Program, Ref, Role, Scalar, Tensor
 from dtfuzz.recheck.replay import Replayer
+from dtfuzz.report.runner import Runner
 from dtfuzz.results.finding import Replay, Setup
 from dtfuzz.results.verdict import Blame, Kind, Part, bug
 from tests.report.planted import PLANTED
@@ -52,6 +54,18 @@ FAULTS = {
 def replayer():
     with Replayer(setup=PLANTED) as replayer:
         yield replayer
+
+
+def test_a_scripts_settings_do_not_reach_the_next(tmp_path):
+    config, lines = "torch._dynamo.config", ["import torch._dynamo.config"]
+    scripts = {
+        "sets": [*lines, f"{config}.specialize_int = True", "def main(): pass"],
+        "reads": [*lines, f"def main(): assert not {config}.specialize_int"],
+    }
+    with closing(Runner()) as runner:
+        for name, script in scripts.items():
+            (tmp_path / name).write_text("\n".join(script))
+            assert runner.run(tmp_path / name)[0] == 0
 
 
 def replay(replayer, backend, graph, verdict):

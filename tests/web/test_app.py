@@ -10,9 +10,7 @@ from urllib.parse import urlencode
 from xml.etree import ElementTree
 
 import pytest
-import typer
 
-from dtfuzz.cli import app
 from dtfuzz.ops import CATALOGUE, FAMILIES, STATEMENTS, op_of
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Node, Ref
@@ -134,9 +132,7 @@ def varied(tmp_path_factory):
     return path
 
 
-def test_the_dashboard_lists_what_triage_does_for_every_filter_and_op(varied, monkeypatch):
-    command = typer.main.get_command(app)  # building it is most of a call's cost
-    monkeypatch.setattr(typer.main, "get_command", lambda _: command)
+def test_the_dashboard_lists_what_triage_does_for_every_filter_and_op(varied):
     client = create_app(varied).test_client()
     ops = (*CATALOGUE, *FAMILIES, *STATEMENTS, *OVERLOADS, "aten.add", "torch.add", "mylib::scale")
     filters = [

@@ -95,7 +95,7 @@ class Confirmer:
             searches = [
                 culprit.examine(
                     self._backend,
-                    list(case.program.options),
+                    list(_settings(case.program)),
                     self._flags(case),
                     seek=case.judgement.blame is not Blame.EAGER,
                 )
@@ -170,8 +170,12 @@ class Confirmer:
         return list(map(replay_of, cases, self.ask(self.kind, programs, **how)))
 
 
+def _settings(program: Program) -> dict[str, Any]:
+    return dict(program.settings) | ({culprit.EMULATED: True} if program.emulate_casts else {})
+
+
 def _as_attempted(program: Program, attempt: Attempt) -> Program:
-    options = {name: value for name, value in program.options.items() if name not in attempt.unset}
+    options = {key: value for key, value in _settings(program).items() if key not in attempt.unset}
     options |= dict(attempt.settings)
     emulates = bool(options.pop(culprit.EMULATED, False))  # the oracle has to know of this one
     return replace(program, settings=tuple(options.items()), emulate_casts=emulates)

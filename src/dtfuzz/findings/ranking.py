@@ -67,14 +67,15 @@ def harm_of(failure: Failure) -> Harm:
         if judgement.kind is Kind.VALUE and isinstance(evidence.eager, float) and is_close:
             return Harm.ACCURACY
     is_ordinary = _value_classes(failure).isdisjoint({HUGE, TINY, *SPECIAL})
+    is_default = not (program.settings or program.emulate_casts)
     if judgement.kind is Kind.VALUE:
         if not is_ordinary:
             return Harm.EXTREME_VALUES
-        if program.options:
+        if not is_default:
             return Harm.UNDER_A_SETTING
         return Harm.EVERYDAY if _is_common(program) else Harm.ORDINARY
     harm = _BY_KIND[judgement.kind]
-    if harm in (Harm.CRASH, Harm.COMPILE_ERROR) and is_ordinary and not program.options:
+    if harm in (Harm.CRASH, Harm.COMPILE_ERROR) and is_ordinary and is_default:
         return Harm.EVERYDAY_FAILURE if _is_common(program) else Harm.ORDINARY_FAILURE
     return harm
 

@@ -8,19 +8,22 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import importlib
 import os
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 import traceback
 import types
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 GONE, PRESENT, CANNOT_RUN = 0, 1, 125  # as `git bisect run` reads them
 TIMEOUT = 300  # seconds; a first compile on a cold, busy machine can take over a minute
 _LOG_BYTES = 8000  # enough for a traceback
+_ASSIGNMENT = re.compile(r"^(torch\.\w+\.config)\.(\w+) = ", re.MULTILINE)
 _SETTINGS = {
     # Graph caches would hide a patched compiler.
     "TORCHINDUCTOR_FX_GRAPH_CACHE": "0",
@@ -132,12 +135,23 @@ def _load(path: str) -> types.ModuleType:
     return module
 
 
+@contextlib.contextmanager
+def _keeping_settings(path: str) -> Iterator[None]:
+    """What one script sets must not reach the next."""
+    with contextlib.ExitStack() as stack:
+        for module, key in _ASSIGNMENT.findall(Path(path).read_text("utf-8")):
+            config = importlib.import_module(module)
+            stack.callback(setattr, config, key, getattr(config, key))
+        yield
+
+
 def _run_script(path: str) -> int:
     import torch
 
     torch.compiler.reset()
     try:
-        _load(path).main()
+        with _keeping_settings(path):
+            _load(path).main()
     except SystemExit as stop:
         return stop.code if stop.code in (GONE, CANNOT_RUN) else PRESENT
     except Exception:

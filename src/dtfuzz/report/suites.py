@@ -110,7 +110,9 @@ def _method(finding: Finding) -> str:
         *_checks(case, parts),
     ]
     method = suite(f"def test_{words}_{summary.id}(self):", lines)
-    return "\n".join([*_decorators(finding, parts.device), method])
+    # Its body makes these settings. The decorators take them back.
+    patches = (f"@{m}.patch({key}={source.literal(v)})" for m, key, v in case.program.switches)
+    return "\n".join([*_decorators(finding, parts.device), *patches, method])
 
 
 def _decorators(finding: Finding, device: str) -> list[str]:
