@@ -5,8 +5,9 @@ import pytest
 
 from dtfuzz.findings.naming import make_case, make_trigger
 from dtfuzz.findings.resolve import Resolver, known_in
+from dtfuzz.findings.signing import front_end_signature
 from dtfuzz.program.dtypes import DType
-from dtfuzz.program.graph import Form, Literal, Node, Program, Ref, Scalar, Tensor
+from dtfuzz.program.graph import Form, Genre, Layout, Literal, Node, Program, Ref, Scalar, Tensor
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.search import run_together
 from dtfuzz.results.outcome import Knowledge
@@ -151,3 +152,12 @@ def test_a_hit_is_put_down_to_the_trigger_that_fits_it_best():
     for name, failure in bugs.items():
         assert known_in("cpu", Knowledge(triggers=known), failure) == {"t0": name}
     assert not known_in("cpu", Knowledge(triggers=known[:2]), bugs["any"])
+
+
+def test_long_programs_that_fail_in_tracing_are_told_apart_by_what_they_need():
+    case = make_case("cpu", failure_of(("add", 1)), None)
+    plain = replace(case.program, genre=Genre.MEMORY)
+    expanded = replace(plain, inputs=(replace(plain.inputs[0], layout=Layout.EXPANDED),))
+    programs = (plain, expanded, replace(plain, dynamic=True))
+    signatures = {front_end_signature(replace(case, program=p), False, None) for p in programs}
+    assert len(signatures) == len(programs)

@@ -130,7 +130,15 @@ def front_end_signature(case: Case, in_dynamo: bool, setup_digest: str | None) -
         # Dynamo's own back end runs eager's ops, so it is the scalar that arrives wrong.
         classes = sorted({(type(v).__name__, class_of(v, DType.FP64) or "") for v in scalars})
         return digest(kind.family, classes, setup_digest)
-    return digest(kind.family, case.aten_ops or program.ops, setup_digest)
+    # A long program ends up with the same plain ops, whatever its bug.
+    needs = () if program.genre is Genre.OPS else _circumstances(program)
+    return digest(kind.family, case.aten_ops or program.ops, *needs, setup_digest)
+
+
+def _circumstances(program: Program) -> tuple[object, ...]:
+    inputs = {"aliased" if t.alias_of else t.layout.value for t in program.tensors}
+    settings = sorted(dict(program.settings))
+    return sorted(inputs), program.modes, program.grad_mode, settings, bool(program.earlier)
 
 
 def _has_switches(target: str, judgement: Judgement) -> bool:
