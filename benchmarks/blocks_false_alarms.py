@@ -34,7 +34,7 @@ SCOPE = make_scope(programs=["blocks"])
 
 
 def against_correct(seed, count):
-    target = SimpleNamespace(fast=False, device="cpu")
+    target = SimpleNamespace(fast=False, device="cpu", keeps_layouts=True)
     for index in range(count):
         program = blind_case(seed, index, SCOPE)
         subject = subject_of(program, [{}])
@@ -42,14 +42,17 @@ def against_correct(seed, count):
         yield program, found.overall.verdict, found.overall.reason
 
 
-def against(target, seed, count):
-    with closing(Worker(WorkerConfig((target,), SCOPE, coverage=False), 0)) as worker:
+def against(target, kinds, seed, count):
+    scope = make_scope(programs=kinds)
+    with closing(Worker(WorkerConfig((target,), scope, coverage=False), 0)) as worker:
         worker.start()
         for start in range(0, count, BATCH):
             orders = (Order(graph_seed(seed, n)) for n in range(start, min(start + BATCH, count)))
             result = worker.run(FuzzJob(tuple(orders)))
             print(f"{len(result.graphs)} in {sum(result.cpu_seconds.values()):.0f} CPU-s")
-            yield from ((graph.program, graph.verdict, graph.reason) for graph in result.graphs)
+            for graph in result.graphs:
+                at = "".join(f" at {hit.judgement.op}" for hit in graph.hits if hit.judgement.op)
+                yield graph.program, graph.verdict, f"{graph.reason}{at}"
 
 
 def main():
@@ -57,12 +60,13 @@ def main():
     parser.add_argument("--count", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--target", help="such as cpu or cuda")
+    parser.add_argument("--programs", nargs="+", default=["blocks"], help="with --target")
     parser.add_argument("--out", type=Path, default=Path("results"))
     args = parser.parse_args()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     counts, which = Counter(), (args.seed, args.count)
-    judged = against(args.target, *which) if args.target else against_correct(*which)
+    judged = against(args.target, args.programs, *which) if args.target else against_correct(*which)
     for index, (program, verdict, reason) in enumerate(judged):
         counts[verdict.value] += 1
         if verdict in ("bug", "unjudged"):

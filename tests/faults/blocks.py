@@ -152,16 +152,10 @@ def frozen_convolution_loses_its_activation(acts):
     ConvolutionUnary.create = create
 
 
-@needs("a setting")
-def frozen_linear_layer_loses_its_bias(acts):
-    from torch._inductor.mkldnn_ir import LinearUnary
-
-    sound = LinearUnary.create
-
-    def create(x, weight, bias, *activation):
-        return sound(x, weight, None if bias is not None and acts() else bias, *activation)
-
-    LinearUnary.create = create
+@needs("a setting", "post")
+def frozen_linear_layer_loses_its_bias(node, acts):
+    if str(node.target) == "mkldnn._linear_pointwise.default" and node.args[2] and acts():
+        node.update_arg(2, None)
 
 
 @needs("a setting")

@@ -1,4 +1,5 @@
 import runpy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -78,3 +79,22 @@ def test_a_case_file_with_regions_computes_what_its_statements_do(tmp_path):
     outputs = list(outputs) if len(expected) > 1 else [outputs]
     torch.testing.assert_close(outputs, expected, rtol=0, atol=0)
     assert "checkpoint" not in source.case_file(edit.without_regions(program))
+
+
+def test_a_program_for_export_is_passed_its_state_and_has_no_inputs_that_overlap():
+    def drawn(scope):
+        made = (orders.blind_case(2, index, scope) for index in range(40))
+        return [program for program in made if program]
+
+    def overlap(program):
+        owners = [
+            t.alias_of or t.name
+            for t in (*program.arguments, *program.captured)
+            if hasattr(t, "role")
+        ]
+        return len(set(owners)) < len(owners)
+
+    scope = make_scope(modes=["forward"], programs=["memory"])
+    usual, exported = drawn(scope), drawn(replace(scope, is_exported=True))
+    assert any(program.state for program in usual) and any(map(overlap, usual))
+    assert len(exported) > 20 and not any(p.state or overlap(p) for p in exported)

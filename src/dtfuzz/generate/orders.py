@@ -15,7 +15,8 @@ from dtfuzz.generate.mutate import mutate
 from dtfuzz.generate.order import Order, graph_seed
 from dtfuzz.generate.settings import settled
 from dtfuzz.inputs import runnable, values
-from dtfuzz.program.graph import Genre, Program
+from dtfuzz.program import edit
+from dtfuzz.program.graph import Genre, Program, Role, Tensor
 from dtfuzz.program.scope import Scope, admits
 
 # Of the programs drawn. The other two kinds each cost about twice what an `ops` program does.
@@ -36,7 +37,22 @@ def realise(order: Order, scope: Scope, guide: Guide, screen: bool = True) -> Pr
         program = _mutant(choices, scope, guide, order) or draw(choices, scope, guide)
     if program and program.genre is Genre.OPS:
         program = graphs.sometimes_rejected(choices, program)
+    if program and scope.is_exported and program.genre is not Genre.OPS:
+        program = _exportable(program)
     return program and settled(choices, scope, program)
+
+
+def _exportable(program: Program) -> Program | None:
+    """With its state passed in. None if two of its inputs share memory."""
+    for call in program.calls:
+        tensors = (item for item in call if isinstance(item, Tensor))
+        owners = [t.alias_of or t.name for t in tensors if t.role is not Role.STORAGE]
+        if len(set(owners)) < len(owners):
+            return None
+    names = {tensor.name for tensor in program.state}
+    return edit.map_tensors(
+        program, lambda t: replace(t, role=Role.ARGUMENT) if t.name in names else t
+    )
 
 
 def _mutant(choices: Choices, scope: Scope, guide: Guide, order: Order) -> Program | None:

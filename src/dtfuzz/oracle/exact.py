@@ -29,6 +29,7 @@ def rule(
     compiled: Runs,
     explain: Callable[[Exception], Judgement],
     every_call: bool,
+    layouts: bool = True,
 ) -> Ruling:
     """The input sets are a sequence of calls, whose results were all kept until its end.
 
@@ -45,19 +46,19 @@ def rule(
     for n in reversed(eager.results):
         if n in compiled.errors:
             found: Judgement | None = explain(compiled.errors[n])
-        elif (found := difference(eager.results[n], compiled.results[n])) and n < last:
+        elif (found := difference(eager.results[n], compiled.results[n], layouts)) and n < last:
             again = run_sets(compiled_fn, subject, [n]).results.get(n)
-            if again is not None and not difference(eager.results[n], again):
+            if again is not None and not difference(eager.results[n], again, layouts):
                 found, n = bug(Kind.ALIAS, "a later call overwrites an output"), last
         if found and (every_call or n == last):
             return Ruling(replace(found, elements=elements), ((n, found),) if found.is_bug else ())
     return Ruling(Judgement(Verdict.MATCH, elements=elements))
 
 
-def difference(eager: Results, compiled: Results) -> Judgement | None:
+def difference(eager: Results, compiled: Results, layouts: bool = True) -> Judgement | None:
     """The most serious way in which two calls differ."""
     found = structural_mismatch(eager, compiled) or _values(eager, compiled)
-    return found or layout_difference(eager, compiled)
+    return found or (layout_difference(eager, compiled) if layouts else None)
 
 
 def layout_difference(eager: Results, compiled: Results) -> Judgement | None:

@@ -45,16 +45,13 @@ def admits(scope: Scope, program: Program) -> bool:
         return False
     if scope.required and set(program.ops).isdisjoint(scope.required):
         return False
+    if program.state and scope.is_exported:
+        return False
     modes = set(program.modes)
     if len(modes) > 1 and Mode.BACKWARD not in scope.modes:
         modes.discard(Mode.FORWARD)  # `--modes dynamic` means dynamic forward graphs
     dtypes = {tensor.dtype for tensor in program.tensors}.intersection(ARITHMETIC)
     return modes <= set(scope.modes) and dtypes <= set(scope.dtypes)
-
-
-def only_ops(scope: Scope) -> tuple[Genre, ...]:
-    """The kinds of program left to a target that takes only short chains."""
-    return tuple(genre for genre in scope.genres if genre is Genre.OPS)
 
 
 def _chosen(choices: Iterable[E], named: list[E]) -> tuple[E, ...]:
@@ -72,6 +69,7 @@ class Scope:
     modes: tuple[Mode, ...] = tuple(Mode)
     favours_constants: bool = False  # for a target that builds captured tensors into its code
     mutates: bool = True  # in-place and `out=` forms
+    is_exported: bool = False  # compiled code hides its buffers, and assumes that no inputs overlap
     genres: tuple[Genre, ...] = tuple(Genre)
     devices: tuple[str, ...] = ("cpu",)  # the kinds of device that every program must run on
     settings: tuple[Setting, ...] = ()  # given by the user, and so never drawn

@@ -60,7 +60,8 @@ class ModelCall:
         sides = eager.results[0], compiled.results[0]
         call = DeepCall(self.subject, 0, *sides, recording, self._traced, is_random)
         found = structural_mismatch(*sides) or self._by_value(call)
-        found = found if found.is_bug else exact.layout_difference(*sides) or found
+        if self.target.keeps_layouts and not found.is_bug:
+            found = exact.layout_difference(*sides) or found
         elements = sum(value.numel() for value in sides[0].values() if torch.is_tensor(value))
         return replace(found, elements=elements)
 
@@ -68,6 +69,8 @@ class ModelCall:
         inside = judge_at_depth(call).judgement
         if inside.verdict is Verdict.MATCH:
             return inside
+        if inside.is_bug and call.is_random and not call.recording.has_taps:
+            return unjudged("it draws random numbers, and this target does not show which")
         if self._is_short and not call.is_random:
             a, b = Runs({0: call.eager}, {}), Runs({0: call.compiled}, {})
             tight = rule(self.subject, a, b, explain, emulates_casts=self.emulates_casts).overall

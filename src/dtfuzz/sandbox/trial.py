@@ -131,7 +131,13 @@ class Trial:
             compiled = run_sets(compiled_fn, subject, numbers, watched)
         if self._is_exact and compiled_fn is not None:
             ruling = exact.rule(
-                subject, compiled_fn, eager, compiled, explain, self.request.fuzzing
+                subject,
+                compiled_fn,
+                eager,
+                compiled,
+                explain,
+                self.request.fuzzing,
+                self.target.keeps_layouts,
             )
         else:
             samples = SEARCH_SAMPLES if self.target.fast else FILING_SAMPLES

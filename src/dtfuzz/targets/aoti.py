@@ -17,7 +17,7 @@ import torch
 import torch._inductor
 
 from dtfuzz.program.graph import Mode
-from dtfuzz.program.scope import Scope, only_ops
+from dtfuzz.program.scope import Scope
 from dtfuzz.results.target import TargetName
 from dtfuzz.targets import aoti_library, aoti_source
 from dtfuzz.targets.aoti_export import Export, call_key, export_calls
@@ -36,6 +36,7 @@ _CAUSE = re.compile(r"(?:Exception in aoti_torch|^Error): (.+)", re.MULTILINE)
 
 class AotiTarget(Target):
     shares_builds = True
+    keeps_layouts = False
 
     def __init__(self, name: TargetName, *, fast: bool) -> None:
         super().__init__(name, fast=fast)
@@ -56,7 +57,7 @@ class AotiTarget(Target):
             narrow_to_device(scope, self.name.device_type),
             modes=modes,
             favours_constants=True,
-            genres=only_ops(scope),
+            is_exported=True,
         )
 
     def lower(self, unit: Unit) -> Lowered:

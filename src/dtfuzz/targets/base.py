@@ -59,6 +59,7 @@ class Target(ABC):
 
     batch_size = 1  # graphs worth lowering before one `link`
     shares_builds = False  # on a GPU, graphs are otherwise lowered and run one by one
+    keeps_layouts = True  # it promises eager's strides, and that outputs share memory as there
     exploring = False  # the next `link` is for new graphs, and need not use the shipping flags
 
     def __init__(self, name: TargetName, *, fast: bool) -> None:

@@ -9,7 +9,7 @@ import torch
 
 from dtfuzz.errors import UserError
 from dtfuzz.program.graph import Mode
-from dtfuzz.program.scope import Scope, only_ops
+from dtfuzz.program.scope import Scope
 from dtfuzz.results.target import TargetName
 from dtfuzz.targets import metal_source
 from dtfuzz.targets.base import CompileFailure, Lowered, MachineFault, Target, Unit
@@ -57,7 +57,7 @@ class MetalLintTarget(Target):
             ops=tuple(op for op in scope.ops if op != "float_power"),  # it computes in fp64
             # Tracing on the CPU would apply the CPU's casting rules, which are not those of MPS.
             modes=tuple(mode for mode in scope.modes if mode is not Mode.AUTOCAST),
-            genres=only_ops(scope),
+            draws_settings=False,
         )
 
     def lower(self, unit: Unit) -> Lowered:

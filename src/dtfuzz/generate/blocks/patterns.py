@@ -25,6 +25,7 @@ from dtfuzz.targets.patterns import Example, Hole, Pattern, Step, namespace, par
 
 _FILLINGS = 12  # tried for each call
 _MOST_HOLES = 5  # in one call: a kernel that takes more seldom checks them all
+_FLAT_CHANCE = 0.9
 _END = 2**63 - 1  # of a slice that runs to the end
 
 
@@ -35,6 +36,8 @@ def instance(pattern: Pattern, n: Net) -> Tensor:
     made = _called(n, form) if isinstance(form, Example) else _Tree(n).built(list(form))
     first, *others = (leaf for leaf in tree_leaves(made) if isinstance(leaf, Tensor))
     n.keep(*others)
+    # In a model it goes on into other layers, whatever strides the compiler has given it.
+    first = first.flatten() if first.dim() > 1 and n.chance(_FLAT_CHANCE) else first
     is_enough = first.is_floating_point() and n.inputs and n.chance(0.7)
     return first if is_enough else first * n.input(*first.shape)
 
