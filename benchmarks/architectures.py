@@ -135,7 +135,9 @@ def _deberta(layers):
 
 
 def _mamba(layers):
-    config = hf.MambaConfig(WORDS, WIDTH // 2, state_size=4, num_hidden_layers=layers)
+    config = hf.MambaConfig(
+        vocab_size=WORDS, hidden_size=32, state_size=4, num_hidden_layers=layers
+    )
     model, inputs = _text(hf.MambaForCausalLM(config))
     return model, {key: ids[:, :6] for key, ids in inputs.items()}
 
@@ -169,7 +171,7 @@ OTHERS = {
     "wav2vec2": _wav2vec2,
     "deberta": _deberta,
     "lstm": lambda layers: _text(_Recurrent(layers)),
-    "bloom": lambda layers: _text(hf.BloomForCausalLM(hf.BloomConfig(WORDS, WIDTH, layers, 4))),
+    "bloom": _decoder("bloom"),
     "gpt_oss": _decoder("gpt_oss", num_local_experts=4, num_experts_per_tok=2, sliding_window=16),
     "regnet": _classifier(
         "regnet", embedding_size=16, hidden_sizes=[16, 32], groups_width=8, depths=None

@@ -70,9 +70,10 @@ def check_feature(name, device):
 
 
 def start_worker():
-    """A graph's C++ kernels are built in one call, at the shipping flags, to save time."""
+    """To save time, a graph's C++ kernels are built in one call, and Triton's are not tuned."""
     transformers.logging.set_verbosity_error()
     torch._inductor.config.compile_threads = 1
+    torch._inductor.config.triton.autotune_pointwise = False
     waiting, build_alone = [], AsyncCompile.cpp_pybinding
 
     def build_later(compiler, *source):
@@ -113,10 +114,12 @@ def main():
     parser.add_argument("--others", action="store_true")
     options = parser.parse_args()
     options.names += OTHERS if options.others else ()
-    chosen = [name.partition(":") for name in options.names if name not in FEATURES]
-    jobs = [(n, mode, options.device) for n, _, part in chosen for mode in MODES if part in mode]
-    features = (name for name in options.names if name in FEATURES)
-    jobs += [(n, "", options.device) for n in features if FEATURES[n][1] in (None, options.device)]
+    jobs = []
+    for name, _, part in (name.partition(":") for name in options.names):
+        if name not in FEATURES:
+            jobs += [(name, mode, options.device) for mode in MODES if part in mode]
+        elif FEATURES[name][1] in (None, options.device):
+            jobs.append((name, "", options.device))
     with multiprocessing.get_context("spawn").Pool(options.jobs, start_worker) as pool:
         right = list(pool.imap_unordered(judge, jobs))
     print(f"{sum(right)} of {len(right)} healthy models were judged to be so")

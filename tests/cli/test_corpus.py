@@ -23,13 +23,14 @@ def folder(tmp_path, monkeypatch):
     Path("mine.py").write_text(CASE)
 
 
-def test_add_names_the_ops_it_left_out_and_adds_once():
+def test_add_takes_an_op_outside_the_catalogue_and_adds_once():
     first = dtfuzz("corpus", "add", "mine.py")
     assert first.code == 0
-    assert "could not take in linalg_matrix_exp" in first.out
+    assert "with 2 ops" in first.out
     assert "already there" in dtfuzz("corpus", "add", ".").out
     (entry,) = dtfuzz("corpus", "list", "--json").json
-    assert (entry["origin"], entry["features"], entry["ops"]) == ("user:mine", 0, ["abs"])
+    assert (entry["origin"], entry["features"]) == ("user:mine", 0)
+    assert entry["ops"] == ["aten.linalg_matrix_exp.default", "abs"]
     assert entry["id"] in dtfuzz("corpus", "list").out
 
 

@@ -31,7 +31,8 @@ def place_of(node: fx.Node) -> Place:
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     lines = [f"{file}:{line}" for file, line in frames if not is_library(file)]
     stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
-    paths = [path for path, _ in stack.values()]
+    # Dynamo calls one of torch's own modules through a wrapper, which knows it as `fn`.
+    paths = [path.removeprefix("L['fn']") for path, _ in stack.values()]
     parts = ["".join(groups) for groups in _PATH_PART.findall(paths[-1])] if paths else []
     module = ".".join(part for part in parts if part not in ("self", "_modules"))
     return Place(lines[-1] if lines else None, module or None)

@@ -111,7 +111,7 @@ class _Trace:
             raise BadFile(f"a program cannot hold {call.func.name()}, which takes functions")
         if len(self.nodes) >= MAX_NODES:
             raise BadFile(f"it makes over {MAX_NODES:,} ATen calls")
-        is_bookkeeping = call.func.namespace == "profiler" or call.func is aten.is_same_size.default
+        is_bookkeeping = call.func is aten.is_same_size.default
         if is_bookkeeping or any(tensor.is_meta for tensor in tensors_in(call.args)):
             return call.run()
         if call.func is aten.detach.default and not call.args[0].requires_grad:

@@ -141,6 +141,8 @@ class _AtenCalls(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        if func.namespace == "profiler":  # an optimizer's step is marked with these
+            return func(*args, **(kwargs or {}))
         node, lines = torch._C._current_autograd_node(), self._lines
         line = lines.line if node is None else lines.line_of_node.get(node._sequence_nr())
         return self._listener(AtenCall(func, tuple(args), kwargs or {}, line, node is not None))

@@ -93,25 +93,32 @@ def suspects(line: Trace, prober: Prober) -> Iterator[Suspect]:
 
 def rounded_scalars(line: Trace, prober: Prober) -> Iterator[str]:
     """Remarks on the Python numbers that eager rounds to 16 bits, and compiled code does not."""
-    steps = {(s.name, s.source): n for n, s in enumerate(line.steps) if _rounds_a_scalar(s)}
-    if not (chosen := list(steps.items())[:ROUND]):
+    found: dict[tuple[str, str | None], tuple[int, torch.Tensor]] = {}
+    for n, step in enumerate(line.steps):
+        if (step.name, step.source) not in found and (wide := _unrounded(step)) is not None:
+            found[step.name, step.source] = n, wide
+    if not found:
         return
-    pieces = [line.piece([n]) for _, n in chosen]
-    for ((op, source), _), bugs in zip(chosen, _probe(pieces, prober), strict=True):
-        yield from (f"{op} at {source}: {b.reason}" for b in bugs if b.kind is Kind.SCALAR_ROUNDING)
+    piece = line.piece([n for n, _ in found.values()], apart=True)
+    compiled = prober.run(piece.fn, tree_map_only(torch.Tensor, Copier(), piece.arguments))
+    for ((op, source), (_, wide)), result in zip(found.items(), compiled, strict=True):
+        if is_same(result, wide):
+            dtype = str(wide.dtype).removeprefix("torch.")
+            yield f"{op} at {source}: eager rounds a Python number to {dtype}, compiled does not"
 
 
-def _rounds_a_scalar(step: TracedOp) -> bool:
-    """Whether eager's result is not that of the same op in fp32, rounded once."""
+def _unrounded(step: TracedOp) -> torch.Tensor | None:
+    """The result of a 16-bit op on a Python number, computed in fp32. None if it is eager's too."""
     has_number = any(type(leaf) is float for leaf in tree_leaves(step.arguments))
     if not (has_number and isinstance(step.results, Slot) and _is_pointwise(step)):
-        return False
+        return None
     operands = [step.values[slot].tensor for slot in slots_in(step.arguments)]
-    if not all(t.is_floating_point() and t.itemsize == 2 for t in operands):
-        return False
+    if not (step.source and all(t.is_floating_point() and t.itemsize == 2 for t in operands)):
+        return None
     args, kwargs = tree_map_only(Slot, lambda s: step.values[s].tensor.float(), step.arguments)
     result = step.values[step.results].tensor
-    return not is_same(step.func(*args, **kwargs).to(result.dtype), result)
+    wide: torch.Tensor = step.func(*args, **kwargs).to(result.dtype)
+    return None if is_same(wide, result) else wide
 
 
 def only_source(line: Trace) -> str | None:

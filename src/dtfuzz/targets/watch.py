@@ -36,6 +36,8 @@ def watching(watch: Watch) -> Iterator[None]:
     """Only graphs that are compiled inside this context are counted."""
     call_backend = OutputGraph.call_user_compiler
     install_callbacks = torch._dynamo.callback_handler.install_callbacks
+    # A backward pass is compiled with Dynamo on, if a compiled function asks for it.
+    on_compile: Any = torch.compiler.disable(watch.on_compile)
     depth = 0
 
     def counted_backend(*args: Any, **kwargs: Any) -> Any:
@@ -56,13 +58,13 @@ def watching(watch: Watch) -> Iterator[None]:
     def reported(*args: Any, **kwargs: Any) -> Iterator[None]:
         nonlocal depth
         depth += 1
-        watch.on_compile(True)
+        on_compile(True)
         try:
             with install_callbacks(*args, **kwargs):
                 yield
         finally:
             depth -= 1
-            watch.on_compile(depth > 0)
+            on_compile(depth > 0)
 
     with (
         patch.object(OutputGraph, "call_user_compiler", counted_backend),

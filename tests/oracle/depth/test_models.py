@@ -2,9 +2,10 @@
 
 import torch
 from torch import nn
-from torch._inductor import config, lowering
+from torch._inductor import config, decomposition, lowering
 
 import dtfuzz
+from dtfuzz.checking import comparison
 
 
 class Norm(nn.Module):
@@ -56,3 +57,28 @@ def test_a_pass_that_changes_the_meaning_is_named():
         "post-grad",
         "post_grad_custom_post_pass",
     )
+
+
+def test_dynamo_compiles_nothing_of_ours_around_a_backward_pass():
+    weight, files = torch.ones(4, 4, requires_grad=True), set()
+
+    def step(x):
+        (x @ weight).sin().sum().backward()
+
+    hook = torch._dynamo.convert_frame.register_bytecode_hook(
+        lambda code, _: files.add(code.co_filename)
+    )
+    with hook:
+        result = dtfuzz.check(step, torch.ones(4, 4), "aot_eager:cpu")
+    assert (result.verdict, files) == ("match", {__file__})
+
+
+def test_a_gradient_that_is_zero_for_a_constant_incoming_one_is_still_checked(monkeypatch):
+    op = torch.ops.aten._softmax_backward_data.default
+    sound = decomposition.decompositions[op]
+    monkeypatch.setitem(decomposition.decompositions, op, lambda *args: sound(*args) * 1.02)
+    monkeypatch.setattr(comparison, "SHORT_CALLS", -1)
+    monkeypatch.setattr(decomposition, "fast_random_decomps", lambda: decomposition.decompositions)
+    x = torch.randn(8, 32).bfloat16().requires_grad_()
+    result = dtfuzz.check(lambda x: x.softmax(-1), x)
+    assert (result.verdict, result.op) == ("bug", "_softmax_backward_data"), result

@@ -132,8 +132,10 @@ def _compare(original: _Form, rewritten: _Form, tally: Tally) -> Outlier[Key] | 
         return None
     excesses, differing = {}, list(pending.values())
     for seed in range(MOST_RUNS if pending else 0):
-        _, noisy = rewritten.run(RewriteNoise(seed, frozenset(before.sources)))
-        again = original.run()[1] if seed == FIRST_RUNS else {}  # a kernel may not repeat itself
+        noise = RewriteNoise(seed, frozenset(before.sources))
+        _, noisy = rewritten.run(noise)
+        # The original may cancel to its last bits what a rewrite drops, or not repeat itself.
+        again = original.run(noise)[1] if seed == FIRST_RUNS else {}
         for key, spread in pending.items():
             spread.add(noisy[key], around=actual[key])
             if key in again:
@@ -244,7 +246,8 @@ def _first_lost(original: _Form, rewritten: _Form, outlier: Outlier[Key]) -> tup
             vouched.update(ops.feeding(n))
         if n in needed:
             needed.update(ops.feeding(n))
-    lost = [n for n in sorted(needed - vouched) if ops.steps[n].computes]
+    computing = [n for n in sorted(needed) if ops.steps[n].computes]
+    lost = [n for n in computing if n not in vouched] or computing[-1:]
     return ops, next((n for n in lost if any(p[0] != p[1] for _, p in prints[n])), lost[-1])
 
 

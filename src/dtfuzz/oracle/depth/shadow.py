@@ -111,7 +111,9 @@ class Shadow(TorchDispatchMode):
         named = dict(zip(names, args, strict=False)) | kwargs
         name = func.overloadpacket.__name__
         is_random = may_draw(func, named)
-        if func.namespace not in ("aten", "prims") or (is_random and not self._fixes_draws):
+        # A generator of its own gives the same numbers each time, as for an incoming gradient.
+        is_fixed = self._fixes_draws and named.get("generator") is None
+        if func.namespace not in ("aten", "prims") or (is_random and not is_fixed):
             return self._natively(func, args, kwargs)
         if self._noise and self._made_integers and not named.keys().isdisjoint(_INDICES):
             # Noise may have pushed an index out of range. The CPU raises where a GPU would die.
