@@ -13,7 +13,18 @@ from dtfuzz.store.connection import reading
 
 PATIENCE = 600  # seconds; only a hang should reach it, even on a busy machine
 # Graphs that compile quickly, and in which torch has few bugs to reduce.
-CHEAP = ("--no-seeds", "--modes", "forward", "--dtypes", "fp32", "--target", "cpu")
+CHEAP = (
+    "--no-seeds",
+    "--programs",
+    "ops",
+    "--default-settings",
+    "--modes",
+    "forward",
+    "--dtypes",
+    "fp32",
+    "--target",
+    "cpu",
+)
 
 
 class Campaign:

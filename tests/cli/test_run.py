@@ -38,7 +38,9 @@ def test_bad_usage_gets_one_line_that_names_the_cause(tmp_path, flags, cause):
 
 def test_generate_writes_the_graphs_of_a_blind_campaign(tmp_path):
     files = json.loads(
-        dtfuzz(tmp_path, "generate", "out", "--count", "4", "--seed", "9", "--json").stdout
+        dtfuzz(
+            tmp_path, "generate", "out", "--count", "4", "--seed", "9", "--programs=ops", "--json"
+        ).stdout
     )["files"]
     for name, program in zip(files, blind_programs(9, 4), strict=True):
         assert function(program) in (tmp_path / name).read_text()

@@ -152,7 +152,7 @@ def test_a_node_with_other_code_is_refused():
 
 
 def node(cpus, gpus=0, memory=2**40):
-    return ray_nodes.Node("id", "name", cpus, gpus, memory)
+    return ray_nodes.Machine("id", "name", cpus, gpus, memory)
 
 
 def test_room_is_bounded_by_cpus_memory_and_gpus():

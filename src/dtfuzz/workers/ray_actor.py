@@ -58,6 +58,8 @@ def actor_class() -> type:
         host: Any = None
 
         def start(self, digest: str, packed: bytes) -> Any:
+            # A global would be pickled by name, and looked up before this could catch anything.
+            from dtfuzz.workers.ray_actor import Host
 
             self.host = Host(digest, packed)
             return self.host.start()
