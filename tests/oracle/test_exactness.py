@@ -86,3 +86,10 @@ def test_equality_sees_values_aliases_and_strides_and_nothing_else():
         Kind.STRIDE,
         "eager gives strides (3, 1), compiled (1, 2)",
     )
+
+
+def test_a_part_of_a_buffer_need_keep_only_the_order_of_its_strides():
+    x, part = torch.ones(1), torch.ones(4, 6)[:2, ::2]
+    assert exact.difference(seen(x, part), seen(x, torch.ones(2, 3))) is None
+    assert exact.difference(seen(x, part), seen(x, torch.ones(3, 2).T)).kind is Kind.STRIDE
+    assert exact.difference(seen(x, torch.ones(2, 3)), seen(x, part)).kind is Kind.STRIDE

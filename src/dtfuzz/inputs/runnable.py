@@ -8,9 +8,11 @@ import itertools
 import linecache
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -214,15 +216,18 @@ def _without_constants(program: Program, inputs: tuple[Input, ...]) -> list[Inpu
 
 
 def _namespace(preludes: list[str]) -> dict[str, Any]:
-    return _GLOBALS | {name: value for text in preludes for name, value in _defined(text).items()}
+    return {name: value for text in preludes for name, value in _defined(text).items()} | _GLOBALS
 
 
 @cache
 def _defined(prelude: str) -> dict[str, Any]:
     """Once in a process: defining a custom op again would break what was compiled with it."""
-    namespace = dict(_GLOBALS)
-    _execute(source.imports(prelude) + prelude, f"prelude_{next(_serial)}.py", namespace)
-    return namespace
+    name = f"prelude_{next(_serial)}"
+    # To trace into a function, Dynamo imports the module that defines it.
+    module = sys.modules[name] = ModuleType(name)
+    vars(module).update(_GLOBALS, __name__=name)
+    _execute(source.imports(prelude) + prelude, f"{name}.py", vars(module))
+    return {key: value for key, value in vars(module).items() if not key.startswith("__")}
 
 
 def _execute(text: str, file: str, namespace: dict[str, Any]) -> None:

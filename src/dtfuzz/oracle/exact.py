@@ -74,12 +74,21 @@ def layout_difference(eager: Results, compiled: Results) -> Judgement | None:
             wrong = bug(Kind.ALIAS, f"an output shares memory with {other} only in {side}")
             return replace(wrong, evidence=replace(_about(a, eager[a]), partner=b))
     for key in (key for key in keys if key[0] is Part.OUTPUT):
-        if significant_strides(eager[key]) != significant_strides(compiled[key]):
+        if not _keeps_strides(eager[key], compiled[key]):
             strides = (
                 f"eager gives strides {eager[key].stride()}, compiled {compiled[key].stride()}"
             )
             return replace(bug(Kind.STRIDE, strides), evidence=_about(key, eager[key]))
     return None
+
+
+def _keeps_strides(eager: Tensor, compiled: Tensor) -> bool:
+    """Of a view that is not its whole buffer, Inductor promises only the order of the strides."""
+    ours, theirs = significant_strides(eager), significant_strides(compiled)
+    if eager.untyped_storage().nbytes() == eager.nbytes:
+        return ours == theirs
+    pairs = combinations(zip(ours, theirs, strict=True), 2)
+    return all((a - b) * (c - d) >= 0 for (a, c), (b, d) in pairs if a and b and c and d)
 
 
 def _values(eager: Results, compiled: Results) -> Judgement | None:
