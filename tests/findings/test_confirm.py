@@ -92,3 +92,12 @@ def test_each_experiment_keeps_the_settings_that_it_does_not_try():
     case = resolution.cases[0][0]
     assert dict(case.ablation)["inductor"] is Replay.FAILS
     assert case.diagnosis.culprit == Culprit("setting", needed[0])
+
+
+def test_a_case_that_passes_through_the_public_api_is_named_and_not_filed():
+    def ask(kind, programs, **_):
+        return [Outcome(0, GraphResult(kind, program, Verdict.MATCH)) for program in programs]
+
+    case = make_case("cpu", failure_of(("exp",)), None)
+    (left,) = Confirmer("cpu", [], ask, None).confirmed([Resolution(0, ((case, ()),))], frozenset())
+    assert (left.cases, left.refuted) == ((), (case.title,))

@@ -15,6 +15,7 @@ USES = (
     Use(Switch(PATTERN, "addmm"), makes=("aten.addmm",)),
     Use(Switch(LOWERING, "aten.neg")),
     Use(Switch(LOWERING, "aten.expm1"), "torch/x.py:1", call="fall back"),
+    Use(Switch(LOWERING, "aten.slice"), is_view=True),
     Use(Switch(LOWERING, "prims.convert_element_type")),
     Use(Switch("scheduler", "fusion"), setting=("max_fusion_size", 1)),
 )
@@ -38,6 +39,7 @@ def diagnosed(cures, uses=USES, settings=(), failing=("inductor",), asked=None):
         (["aten.elu"], (DECOMPOSITION, "aten.elu")),
         (["aten.elu", "aten.expm1"], (LOWERING, "aten.expm1")),
         (["aten.neg", "aten.expm1", "prims.convert_element_type"], (LOWERING, "aten.expm1")),
+        (["aten.neg", "aten.slice"], (LOWERING, "aten.neg")),
         (["aten.elu", "reorder", "patterns", "addmm"], (PATTERN, "addmm")),
         (["reorder", "aten.neg", "aten.expm1", "fusion"], ("scheduler", "fusion")),
         (["cpp.simdlen"], ("codegen", "vectorisation")),

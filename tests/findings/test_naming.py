@@ -3,14 +3,16 @@ from itertools import combinations
 
 import pytest
 
+from dtfuzz.findings.culprit import Cure
 from dtfuzz.findings.naming import make_case, make_trigger
 from dtfuzz.findings.resolve import Resolver, known_in
-from dtfuzz.findings.signing import front_end_signature
+from dtfuzz.findings.signing import cure_signature, front_end_signature
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Form, Genre, Layout, Literal, Node, Program, Ref, Scalar, Tensor
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.search import run_together
 from dtfuzz.results.outcome import Knowledge
+from dtfuzz.results.switch import LOWERING, PATTERN, Switch, Use
 from dtfuzz.results.verdict import Evidence, Kind, Part, bug
 
 WRONG = bug(Kind.VALUE, "wrong")
@@ -161,3 +163,17 @@ def test_long_programs_that_fail_in_tracing_are_told_apart_by_what_they_need():
     programs = (plain, expanded, replace(plain, dynamic=True))
     signatures = {front_end_signature(replace(case, program=p), False, None) for p in programs}
     assert len(signatures) == len(programs)
+
+
+def test_one_cure_merges_wrong_values_only_if_it_did_the_same_and_layouts_by_their_rule():
+    def count(kind, *uses):
+        case = make_case("cpu", failure_of(("exp",), judgement=bug(kind, "wrong")), None)
+        cures = (Cure(None, (use.switch, use.takes), use) for use in uses)
+        return len({cure_signature("cpu", case, cure, None) for cure in cures})
+
+    op = Use(Switch(LOWERING, "aten.exp"))
+    typed = op, replace(op, takes=("bools",))
+    views = [Use(Switch(LOWERING, name), is_view=True) for name in ("aten.slice", "aten.select")]
+    patterns = [Use(Switch(PATTERN, place), place) for place in ("a.py:1", "a.py:9", "b.py:1")]
+    uses = *typed, *views, *patterns
+    assert [count(kind, *uses) for kind in (Kind.VALUE, Kind.DTYPE, Kind.STRIDE)] == [7, 6, 4]

@@ -15,6 +15,7 @@ def test_what_would_harm_a_model_comes_first_and_the_low_classes_are_named():
         replace(plain, program=replace(plain.program, settings=(("freezing", True),))),
         failure_of(("mul", 2.0), judgement=bug(Kind.ALIAS, "shares memory")),
         failure_of(("mul", 2.0), judgement=crash),
+        failure_of(("mul", 2.0), judgement=bug(Kind.ALIAS, "shares memory only in eager")),
         failure_of(("digamma",), judgement=crash),
         failure_of(("mul", 1e30)),
         failure_of(("mul", 1e30), judgement=crash),

@@ -364,11 +364,14 @@ class Coordinator:
             self._observer.case(recorded.finding_id, case, is_news)
         for signature in resolution.attributed:
             writer.record_attributed(signature)
+        for title in resolution.refuted:
+            self._say(f"not filed, as it passes through the public API: {title}")
         progress.dropped += resolution.dropped is not None
         counts = {
             "attributed": len(resolution.attributed),
             "audited": resolution.audited,
             "misattributed": resolution.misattributed,
+            "refuted by the public API": len(resolution.refuted),
             f"{DROPPED}{resolution.dropped}": resolution.dropped is not None,
         }
         for name in (name for name, amount in counts.items() if amount):

@@ -27,6 +27,7 @@ from dtfuzz.workers.worker import Worker
 
 _HAVE_SWITCHES = (INDUCTOR, "aoti")  # of other back ends, no culprit can be found
 _WRONG_VALUES = (Kind.VALUE, Kind.SCALAR_ROUNDING)
+_REFUTED = "it does not reproduce through the public API"
 _NEEDS_CONTEXT = "its ops are right in a fresh process, without the Python around them"
 
 
@@ -111,7 +112,8 @@ class Filer:
                 return (), f"not reduced: {leads.obstacle or _NEEDS_CONTEXT}"
             hit = Hit(kind, failure.program, failure.judgement)
             (resolution,) = worker.run(ReduceJob(((0, hit),), frozenset({0}))).resolutions
-            return resolution.cases, resolution.dropped and f"not reduced: {resolution.dropped}"
+            why = _REFUTED if resolution.refuted else resolution.dropped
+            return resolution.cases, why and f"not reduced: {why}"
         except Stopped:
             late = f"the --timeout of {self.timeout:g} s ran out"
             if failure is None:

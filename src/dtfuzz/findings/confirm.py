@@ -42,7 +42,7 @@ class Confirmer:
     setup_digest: str | None
 
     def confirmed(self, resolved: list[Resolution], known: frozenset[str]) -> list[Resolution]:
-        """Confirm and diagnose the cases that are new. One that does not reproduce is dropped."""
+        """Confirm and diagnose the cases that are new. One that does not reproduce is refuted."""
         seen, new = set(known), []
         for case in (case for resolution in resolved for case, _ in resolution.cases):
             if seen.isdisjoint(case.signatures):
@@ -61,8 +61,8 @@ class Confirmer:
                 (self._labelled(examined.get(id(c), c)), found) for c, found in resolution.cases
             ]
             kept = tuple(item for item in cases if refuted.isdisjoint(item[0].signatures))
-            why = "it does not reproduce through the public API" if len(kept) < len(cases) else None
-            return replace(resolution, cases=kept, dropped=resolution.dropped or why)
+            titles = tuple(c.title for c, _ in cases if not refuted.isdisjoint(c.signatures))
+            return replace(resolution, cases=kept, refuted=titles)
 
         return list(map(updated, resolved))
 
@@ -125,7 +125,7 @@ class Confirmer:
             # What is wrong before code is generated, or alike on two devices, names no device.
             is_portable = alike or DECOMPOSED in failing
             places = [self.kind, f"portable {self._backend}"] if is_portable else [self.kind]
-            shared += (signing.cure_signature(place, case, cure.mark, setup) for place in places)
+            shared += (signing.cure_signature(place, case, cure, setup) for place in places)
         else:
             if DECOMPOSED in failing and case.judgement.blame is not Blame.EAGER:
                 shared.append(signing.front_end_signature(case, DYNAMO in failing, setup))

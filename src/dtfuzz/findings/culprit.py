@@ -26,7 +26,7 @@ DYNAMO, AOT_AUTOGRAD, DECOMPOSED = "dynamo", "aot_eager", "aot_eager_decomp_part
 EMULATED, SCALAR = "emulate_precision_casts", "cpp.simdlen=1"
 _BACKENDS = {DYNAMO: "eager", AOT_AUTOGRAD: AOT_AUTOGRAD, DECOMPOSED: DECOMPOSED}
 _FLAGS: dict[str, Setting] = {EMULATED: (EMULATED, True), SCALAR: ("cpp.simdlen", 1)}
-# Every other op's code passes through these, so they are blamed only if nothing else is.
+# Every other op's code passes through these and views, so they are the last to be blamed.
 _CONVEYORS = {"prims.convert_element_type", "aten.copy_", "aten.copy", "aten.clone", "aten.full"}
 
 
@@ -49,6 +49,7 @@ class Cure:
     diagnosis: Diagnosis
     # What cases with this cause have in common. Empty if the switch is too broad to tell.
     mark: tuple[object, ...] = ()
+    use: Use | None = None  # the pass, pattern, decomposition or lowering, if it is one of those
 
 
 @dataclass(frozen=True)
@@ -150,11 +151,11 @@ def _in_graph(uses: list[Use]) -> Experiments[Cure | None]:
 def _in_code(
     lowerings: list[Use], optimisations: list[Use], settings: Sequence[str], by_vectors: bool
 ) -> Experiments[Cure | None]:
-    lowerings = sorted(lowerings, key=lambda use: use.switch.name not in _CONVEYORS)
+    lowerings = sorted(lowerings, key=_computes)
     if len(lowerings) <= ONE_BY_ONE:  # asked ahead, so that they share a build
         yield [_without(group) for group in (optimisations, *([use] for use in lowerings))]
     cures = yield from _cures(lowerings)
-    ops = sorted(use.switch.name for use in cures if use.switch.name not in _CONVEYORS)
+    ops = sorted(use.switch.name for use in cures if _computes(use))
     if (yield from _curing([optimisations])) and (found := (yield from _cures(optimisations))):
         use = found[-1]
         culprit = Culprit(use.switch.stage, use.switch.name)
@@ -169,6 +170,10 @@ def _in_code(
     if cures:
         return _narrow(cures[-1], cures[-1].call, ops)
     return _broad("codegen", "vectorisation", _as_option(_FLAGS[SCALAR])) if by_vectors else None
+
+
+def _computes(use: Use) -> bool:
+    return not use.is_view and use.switch.name not in _CONVEYORS
 
 
 def _in_settings(names: Sequence[str]) -> Experiments[Cure | None]:
@@ -193,7 +198,8 @@ def _narrow(use: Use, workaround: str | None, *context: object) -> Cure:
     # A pattern is one rewrite, whatever ops it happens to meet.
     what = () if switch.stage == PATTERN else (use.takes, use.makes)
     mark = (switch.stage if is_op else "rewrite", switch.name, *what, *context)
-    return Cure(Diagnosis(Culprit(switch.stage, switch.name), use.source, change, workaround), mark)
+    diagnosis = Diagnosis(Culprit(switch.stage, switch.name), use.source, change, workaround)
+    return Cure(diagnosis, mark, use)
 
 
 def _as_option(setting: Setting) -> str:

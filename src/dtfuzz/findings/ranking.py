@@ -74,6 +74,8 @@ def harm_of(failure: Failure) -> Harm:
         if not is_default:
             return Harm.UNDER_A_SETTING
         return Harm.EVERYDAY if _is_common(program) else Harm.ORDINARY
+    if judgement.kind is Kind.ALIAS and (judgement.reason or "").endswith("only in eager"):
+        return Harm.METADATA  # a copy too many lets no later write spoil another tensor
     harm = _BY_KIND[judgement.kind]
     if harm in (Harm.CRASH, Harm.COMPILE_ERROR) and is_ordinary and is_default:
         return Harm.EVERYDAY_FAILURE if _is_common(program) else Harm.ORDINARY_FAILURE

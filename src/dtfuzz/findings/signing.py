@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from dtfuzz.findings.culprit import Cure
 from dtfuzz.kernels.signature import canonical_kernel, canonical_message, digest
 from dtfuzz.ops import op_of
 from dtfuzz.program import edit
@@ -19,7 +20,7 @@ from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.order import OBSERVER
 from dtfuzz.results import triggers
 from dtfuzz.results.finding import Case
-from dtfuzz.results.switch import DECOMPOSITION, LOWERING
+from dtfuzz.results.switch import DECOMPOSITION, LOWERING, PATTERN, Use
 from dtfuzz.results.target import INDUCTOR, TargetName
 from dtfuzz.results.verdict import Blame, Judgement, Kind
 
@@ -83,18 +84,27 @@ def former_signatures(target: str, failure: Failure, setup_digest: str | None) -
     return _by_ops(target, failure, setup_digest)
 
 
-def cure_signature(
-    place: str, case: Case, mark: tuple[object, ...], setup_digest: str | None
-) -> str:
+def cure_signature(place: str, case: Case, cure: Cure, setup_digest: str | None) -> str:
     """For the cases that one narrow switch cures, where it did the same and they fail alike."""
     judgement = case.judgement
     assert judgement.kind
     is_error = judgement.kind in (Kind.CRASH, Kind.COMPILE_ERROR, Kind.MISSING_ERROR)
     symptom = _message(judgement) if is_error else judgement.is_signed_zero
-    if judgement.kind is Kind.DTYPE and mark[0] in (DECOMPOSITION, LOWERING):
-        mark = mark[:2]  # an op has one promotion rule, whatever its dtypes and options
+    mark = (cure.use and _rule(judgement.kind, cure.use)) or cure.mark
     # A patched compiler gets its own, so that a new fault is not taken for an old one.
     return digest("cure", place, judgement.kind.family, symptom, *mark, setup_digest)
+
+
+def _rule(kind: Kind, use: Use) -> tuple[str, ...]:
+    """A result's dtype and strides follow from a rule, whatever the operands and the code."""
+    stage = use.switch.stage
+    if kind is Kind.STRIDE and use.is_view:
+        return stage, "views"  # they only hand on the layout of what they view
+    if kind is Kind.STRIDE and stage == PATTERN and use.source:
+        return stage, use.source.rpartition(":")[0]  # a file's patterns spell one rewrite
+    if kind in (Kind.DTYPE, Kind.STRIDE) and stage in (DECOMPOSITION, LOWERING):
+        return stage, use.switch.name
+    return ()
 
 
 def portable_signatures(

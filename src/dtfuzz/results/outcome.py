@@ -49,4 +49,5 @@ class Resolution:
     attributed: tuple[str, ...] = ()  # signatures of known findings, counted without reducing
     audited: bool = False  # it could have been attributed, but was reduced as a check
     misattributed: bool = False  # and the check led to another finding
-    dropped: str | None = None  # why nothing came of it
+    dropped: str | None = None  # why it could be neither reduced nor attributed
+    refuted: tuple[str, ...] = ()  # titles of its reduced cases that pass through the public API

@@ -31,3 +31,4 @@ class Use:
     setting: Setting | None = None  # or the option that does
     within: str | None = None  # the pass that it is a step of
     vector_source: str | None = None  # in place of `source`, for an op's vectorised C++
+    is_view: bool = False  # the lowering of an op that computes nothing
