@@ -9,7 +9,9 @@ from dtfuzz.ops import op_of
 from dtfuzz.program.dtypes import DType
 from dtfuzz.results.finding import Diagnosis
 from dtfuzz.results.verdict import Culprit, Kind, bug
+from dtfuzz.store.writer import CampaignWriter
 from tests.findings.test_naming import failure_of
+from tests.store import samples
 
 
 def test_every_entry_is_spelt_as_cases_are():
@@ -45,3 +47,15 @@ def test_a_pass_is_known_by_what_it_changed_whatever_ops_led_to_it():
 
     assert report("on aten.copy") == "pytorch/pytorch#198131"
     assert report("on aten.pow") is report_of(case) is None
+
+
+def test_stored_findings_learn_of_reports_unless_a_patch_may_be_their_cause(tmp_path):
+    failure = failure_of(("any", 0, False), dtype=DType.UINT8, judgement=bug(Kind.DTYPE, "wrong"))
+    known, db = make_case("cpu", failure, None), tmp_path / "a.db"
+    patched = replace(samples.ENVIRONMENT, setup="patch.py", setup_digest="1")
+    first, _ = samples.campaign(db, known, samples.case())
+    samples.campaign(db, replace(known, signatures=("other",)), environment=patched)
+    with CampaignWriter(db) as writer:
+        writer.link_reports(report_of)
+    linked = {found.id: found.upstream for found in samples.listed(db) if found.upstream}
+    assert linked == {first.finding_id: "pytorch/pytorch#198081"}

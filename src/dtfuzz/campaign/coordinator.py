@@ -17,6 +17,7 @@ from dtfuzz.campaign.schedule import Schedule
 from dtfuzz.campaign.seeds import Seed
 from dtfuzz.campaign.steering import Steering
 from dtfuzz.coverage.energy import Coverage
+from dtfuzz.findings import upstream
 from dtfuzz.program.graph import Program
 from dtfuzz.program.scope import Scope
 from dtfuzz.results.finding import Case, Environment, Hit
@@ -191,6 +192,7 @@ class Coordinator:
         plan, writer, progress = self._plan, self._writer, self.progress
         self._cpu_at_start = time.process_time()
         self._say(writer.begin(plan.seed, plan.arguments, greeting.environment))
+        writer.link_reports(upstream.report_of)
         progress.environment, progress.targets = greeting.environment, greeting.targets
         progress.findings, self._batch_size = writer.finding_count(), greeting.batch_size
         self._fuzzed_before = writer.seconds_fuzzed()
@@ -358,9 +360,9 @@ class Coordinator:
                 progress.new.append(recorded.finding_id)
                 progress.last_new = time.monotonic()
             if recorded.finding_id in progress.new and (
-                upstream := writer.upstream(recorded.finding_id)
+                known_as := writer.upstream(recorded.finding_id)
             ):
-                progress.known[recorded.finding_id] = upstream
+                progress.known[recorded.finding_id] = known_as
             self._observer.case(recorded.finding_id, case, is_news)
         for signature in resolution.attributed:
             writer.record_attributed(signature)

@@ -7,8 +7,8 @@ import json
 import secrets
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import astuple, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -21,7 +21,7 @@ from dtfuzz.results.outcome import GraphResult
 from dtfuzz.results.verdict import Verdict
 from dtfuzz.store import backlog, connection, filing, lock, progress, records
 from dtfuzz.store.corpus import CAMPAIGN, Corpus, CorpusEntry, list_corpus
-from dtfuzz.store.findings import Filter, Status, Summary, list_findings, load_summary
+from dtfuzz.store.findings import Filter, Status, Summary, list_findings, load_finding, load_summary
 from dtfuzz.store.progress import DROPPED, SIGNALS, Topic, WorkerHealth
 
 MAX_NAMES = 200  # distinct reasons or counters in one topic of one campaign; the rest are OTHER
@@ -249,6 +249,16 @@ class CampaignWriter:
         """The finding has the same cause as a seed, which was reported there."""
         with self.transaction():
             filing.link_report(self._db, finding_id, report)
+
+    def link_reports(self, report_of: Callable[[Case], str | None]) -> None:
+        """A later release knows of more reports than the one that filed a finding."""
+        with self.transaction():
+            for summary in list_findings(self._db.conn, Filter(new=True)):
+                with suppress(records.Damaged):
+                    variants = load_finding(self._db.conn, summary.id).variants
+                    plain = (v.case for v in variants if not v.environment.setup_digest)
+                    if report := next(filter(None, map(report_of, plain)), None):
+                        filing.link_report(self._db, summary.id, report)
 
     def upstream(self, finding_id: str) -> str | None:
         with connection.explained(self.path):
