@@ -63,7 +63,7 @@ def setup_text(log):
     return f"\n{inspect.getsource(watch)}\nwatch({str(Path(log).absolute())!r})\n"
 
 
-def watch(log):
+def watch(log, replace=setattr):
     import re
 
     from torch._inductor import pattern_matcher
@@ -99,7 +99,7 @@ def watch(log):
             note(f"{'fired' if differ(before, parts(graph)) else 'ran'} {name}")
             return result
 
-        setattr(owner, method, watched)
+        replace(owner, method, watched)
 
     def of_observer(observer, *_):
         return not re.fullmatch(holders, observer.passname) and observer.passname, observer.gm.graph

@@ -5,7 +5,7 @@ import torch
 from torch._inductor import pattern_matcher as matcher
 from torch._inductor.fx_passes import post_grad
 
-from benchmarks.pattern_reach import counting, rewrite
+from benchmarks.pattern_reach import rewrite, watch
 from dtfuzz.generate.blocks import mutants, programs
 from dtfuzz.generate.choices import Seeded
 from dtfuzz.program import codec
@@ -22,16 +22,23 @@ def pattern(name):
     return next(each for each in patterns.__wrapped__() if each.name == name)
 
 
-def fires(wanted, scope=SCOPE):
-    fired = set()
-    with counting(fired, set()), without_graph_caches():
+@pytest.fixture
+def fires(tmp_path, monkeypatch):
+    (log := tmp_path / "reach.txt").touch()
+    watch(log, monkeypatch.setattr)
+
+    def fires(wanted):
         for seed in range(6):
-            if wanted.name not in fired:
-                rewrite(programs.from_pattern(Seeded(seed), scope, wanted), "cpu")
-    return wanted.name in fired
+            with without_graph_caches():
+                rewrite(programs.from_pattern(Seeded(seed), SCOPE, wanted), "cpu")
+            if f"fired {wanted.name}" in log.read_text().splitlines():
+                return True
+        return False
+
+    return fires
 
 
-def test_a_pattern_that_is_new_in_the_registry_gets_programs_that_fire_it(monkeypatch):
+def test_a_pattern_that_is_new_in_the_registry_gets_programs_that_fire_it(monkeypatch, fires):
     registry = matcher.PatternMatcherPass()
     monkeypatch.setattr(post_grad, "pass_patterns", [*post_grad.pass_patterns, registry])
     inner = matcher.CallFunction(aten.cumsum.default, matcher.KeywordArg("x"), matcher.Arg())
@@ -44,7 +51,7 @@ def test_a_pattern_that_is_new_in_the_registry_gets_programs_that_fire_it(monkey
     assert fires(pattern("novelty"))
 
 
-def test_a_traced_pattern_fires():
+def test_a_traced_pattern_fires(fires):
     assert fires(pattern("_sfdp_pattern_1"))
 
 

@@ -73,7 +73,7 @@ def test_freezing_turns_weights_into_constants(draws):
 
 
 def test_a_setting_that_the_build_lacks_is_skipped(models, monkeypatch):
-    rows = (settings.Row({key: (True,)}, 1) for key in ("gone", "functorch.gone", "dce"))
+    rows = (settings.Option({key: (True,)}, 1) for key in ("gone", "functorch.gone", "dce"))
     monkeypatch.setattr(settings, "TABLE", tuple(rows))
     assert keys(settled(models)) & {"gone", "functorch.gone", "dce"} == {"dce"}
 

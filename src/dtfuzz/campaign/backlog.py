@@ -14,6 +14,7 @@ from collections.abc import Collection, Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
+from dtfuzz.program.graph import Genre
 from dtfuzz.results.finding import Hit, Trigger
 from dtfuzz.results.triggers import plain_op
 from dtfuzz.results.verdict import Kind
@@ -21,6 +22,7 @@ from dtfuzz.results.verdict import Kind
 AUDIT_SHARE = 1 / 20  # of familiar hits, reduced anyway to measure how often attribution errs
 HITS_PER_JOB = 12  # their candidates share each C++ build, whose start is half a small job's cost
 SECONDS_PER_HIT = 7
+_MODEL_COST = 3  # of reducing a `blocks` program, in other hits
 _WORTH_A_JOB, _PATIENCE_SECONDS = 9, 90  # fewer hits than this wait that long for company
 _LAST_CALL_SECONDS = 75
 # The share of CPU time for reducing. Early on nearly every hit is a new bug, and later few are.
@@ -41,6 +43,7 @@ class _Sketch(NamedTuple):
     minus_id: int  # of equals, the newest goes first
     kind: Kind
     ops: frozenset[str]
+    cost: int  # in ordinary hits
 
 
 class Backlog:
@@ -60,7 +63,11 @@ class Backlog:
     def add(self, hit_id: int, hit: Hit, seeded: bool = False) -> None:
         queue = Queue.SEEDED if seeded else Queue.FAMILIAR if hit.familiar else Queue.UNFAMILIAR
         kind, ops = hit.judgement.kind or Kind.VALUE, frozenset(map(plain_op, hit.program.nodes))
-        sketch = _Sketch(self._familiarity(kind, ops), -hit_id, kind, ops)
+        is_model = hit.program.genre is Genre.BLOCKS
+        ops = frozenset({_scene(hit)}) if is_model else ops
+        sketch = _Sketch(
+            self._familiarity(kind, ops), -hit_id, kind, ops, _MODEL_COST if is_model else 1
+        )
         heapq.heappush(self._heaps[queue], sketch)
 
     def discard(self, hit_ids: Collection[int]) -> None:
@@ -85,9 +92,11 @@ class Backlog:
         for queue, heap in self._heaps.items():
             if draining or share < (FAMILIAR_SHARE if queue is Queue.FAMILIAR else limit):
                 is_rationed = queue is Queue.SEEDED and not draining
-                most = min(room, len(taken) + seeded) if is_rationed else room
-                while heap and len(taken) < most:
-                    taken.append(self._least_familiar(heap))
+                most = len(taken) + seeded if is_rationed else HITS_PER_JOB
+                while heap and len(taken) < most and room > 0:
+                    sketch = self._least_familiar(heap)
+                    taken.append(-sketch.minus_id)
+                    room -= sketch.cost
         if taken:
             self._patient_until = time.monotonic() + _PATIENCE_SECONDS
         return taken
@@ -98,14 +107,21 @@ class Backlog:
     def learn(self, triggers: Iterable[Trigger]) -> None:
         self._guilty.update((trigger.kind, trigger.op) for trigger in triggers)
 
-    def _least_familiar(self, heap: list[_Sketch]) -> int:
+    def _least_familiar(self, heap: list[_Sketch]) -> _Sketch:
         while (now := self._familiarity(heap[0].kind, heap[0].ops)) > heap[0].familiarity:
             heapq.heapreplace(heap, heap[0]._replace(familiarity=now))
         sketch = heapq.heappop(heap)
         self._reduced.update((sketch.kind, op) for op in sketch.ops)
-        return -sketch.minus_id
+        return sketch
 
     def _familiarity(self, kind: Kind, ops: frozenset[str]) -> tuple[bool, int]:
         """An op found guilty since, or one that keeps turning up, probably causes this hit too."""
         is_suspect = any((kind.family, op) in self._guilty for op in ops)
         return is_suspect, max((self._reduced[kind, op] for op in ops), default=0)
+
+
+def _scene(hit: Hit) -> str:
+    """Models all hold the same ops. They differ in where they go wrong, and in what mode."""
+    program, judgement = hit.program, hit.judgement
+    modes = bool(program.switches), program.dynamic is not False, program.is_large
+    return repr((judgement.op or judgement.source, judgement.is_in_gradient, modes))

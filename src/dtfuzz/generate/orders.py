@@ -20,7 +20,7 @@ from dtfuzz.program.graph import Genre, Program, Role, Tensor
 from dtfuzz.program.scope import Scope, admits
 
 # Of the programs drawn. The other two kinds each cost about twice what an `ops` program does.
-SHARES = {Genre.OPS: 0.5, Genre.MEMORY: 0.3, Genre.BLOCKS: 0.2}
+SHARES = {Genre.OPS: 0.42, Genre.MEMORY: 0.25, Genre.BLOCKS: 0.33}
 
 
 def realise(order: Order, scope: Scope, guide: Guide, screen: bool = True) -> Program | None:

@@ -29,7 +29,7 @@ _SMALLEST_BATCH = 2  # calls that are run as one. The default of 5 takes a large
 
 
 @dataclass(frozen=True)
-class Row:
+class Option:
     values: Mapping[str, tuple[Number, ...]]  # set together, each to one of its values
     chance: float
     when: When = lambda program: True
@@ -71,48 +71,54 @@ ON, OFF = (True,), (False,)
 _PRODUCT, _CONVOLUTION = _calls("linear|mm|matmul|einsum"), _calls(r"conv(\d|_|ol)")
 _CUT_AND_JOINED = _calls("split|chunk|unbind|select", "cat|stack")
 TABLE = (
-    Row({FREEZING: ON}, 0.15, _can_freeze),  # more often, a model is built for it
+    Option({FREEZING: ON}, 0.15, _can_freeze),  # more often, a model is built for it
     # The modes of `torch.compile`. Tuning and a C++ wrapper each cost as much as twenty programs.
-    Row({"max_autotune": ON}, 0.02, _frozen(_PRODUCT), "cpu"),
-    Row({"max_autotune": ON}, 0.02, _model(), "gpu"),
-    Row({"coordinate_descent_tuning": ON}, 0.02, _model(), "gpu"),
-    Row({"triton.cudagraphs": ON}, 0.06, _model(), "gpu"),
-    Row({"cpp_wrapper": ON}, 0.006, _model()),
+    Option({"max_autotune": ON}, 0.02, _frozen(_PRODUCT), "cpu"),
+    Option({"max_autotune": ON}, 0.02, _model(), "gpu"),
+    Option({"coordinate_descent_tuning": ON}, 0.02, _model(), "gpu"),
+    Option({"triton.cudagraphs": ON}, 0.06, _model(), "gpu"),
+    Option({"cpp_wrapper": ON}, 0.006, _model()),
     # Threads, which users have and workers do not. They change small loops' code too.
-    Row({THREADS: (2,)}, _ALWAYS, _is_threaded, "cpu"),
-    Row({THREADS: (2, 4, 3)}, 0.3, device="cpu"),
-    Row({THREADS: (2, 3), "cpp.min_chunk_size": (8,)}, 0.06, device="cpu"),
+    Option({THREADS: (2,)}, _ALWAYS, _is_threaded, "cpu"),
+    Option({THREADS: (2, 4, 3)}, 0.3, device="cpu"),
+    Option({THREADS: (2, 3), "cpp.min_chunk_size": (8,)}, 0.06, device="cpu"),
     # The vectors of other people's processors.
-    Row({"cpp.simdlen": (256, 256, 1)}, 0.06, device="cpu"),
+    Option({"cpp.simdlen": (256, 256, 1)}, 0.06, device="cpu"),
     # Memory.
-    Row({"functorch.activation_memory_budget": (0.5, 0.0, 0.2, 0.8)}, 0.2, _trains),
-    Row({"functorch.aggressive_recomputation": ON}, 0.04, _trains),
-    Row({"functorch.recompute_views": ON}, 0.04, _trains),
-    Row({"memory_planning": ON}, 0.04, lambda program: program.grad_mode is not GradMode.ENABLED),
+    Option({"functorch.activation_memory_budget": (0.5, 0.0, 0.2, 0.8)}, 0.2, _trains),
+    Option({"functorch.aggressive_recomputation": ON}, 0.04, _trains),
+    Option({"functorch.recompute_views": ON}, 0.04, _trains),
+    Option(
+        {"memory_planning": ON}, 0.04, lambda program: program.grad_mode is not GradMode.ENABLED
+    ),
     # Layouts and padding.
-    Row({"layout_optimization": OFF}, 0.08, _CONVOLUTION),
-    Row({"force_layout_optimization": ON}, 0.12, _CONVOLUTION),
-    Row({"conv_1x1_as_mm": ON}, 0.08, _CONVOLUTION),
-    Row({"force_shape_pad": ON}, 0.1, _PRODUCT, "gpu"),
-    Row({"padding_stride_threshold": (0,)}, 0.05, device="gpu"),
-    Row({"disable_padding_cpu": OFF, "padding_stride_threshold": (0, 1024)}, 0.04, device="cpu"),
-    Row({"pad_channels_last": ON}, 0.05, _CONVOLUTION, "gpu"),
+    Option({"layout_optimization": OFF}, 0.08, _CONVOLUTION),
+    Option({"force_layout_optimization": ON}, 0.12, _CONVOLUTION),
+    Option({"conv_1x1_as_mm": ON}, 0.08, _CONVOLUTION),
+    Option({"force_shape_pad": ON}, 0.1, _PRODUCT, "gpu"),
+    Option({"padding_stride_threshold": (0,)}, 0.05, device="gpu"),
+    Option({"disable_padding_cpu": OFF, "padding_stride_threshold": (0, 1024)}, 0.04, device="cpu"),
+    Option({"pad_channels_last": ON}, 0.05, _CONVOLUTION, "gpu"),
     # Fusion.
-    Row({"aggressive_fusion": ON}, 0.03),
-    Row({"force_pointwise_cat": ON}, 0.05, _calls("cat|stack")),
-    Row({"permute_fusion": ON}, 0.05, _PRODUCT, "gpu"),
-    Row({"b2b_gemm_pass": ON}, 0.005, _PRODUCT, "gpu"),
-    Row({"combo_kernels": ON, "combo_kernel_allow_mixed_sizes": (1, 2)}, 0.1, device="gpu"),
-    Row({"triton.multi_kernel": (1,)}, 0.02, device="gpu"),
-    Row({"triton.cooperative_reductions": ON}, 0.03, device="gpu"),
-    Row({"triton.prefer_nd_tiling": ON, "triton.use_block_ptr": (False, True)}, 0.04, device="gpu"),
-    Row({"efficient_conv_bn_eval_fx_passes": ON}, 0.3, _calls("conv|linear", "batch_norm")),
-    Row({"cpp.enable_concat_linear": ON}, 0.4, _frozen(_PRODUCT), "cpu"),
-    Row({"enable_linear_binary_folding": ON}, 0.3, _frozen(_PRODUCT)),
-    Row({"partitioned_scatter_enabled": ON}, 0.1, _calls("index_put|index_add|embedding"), "gpu"),
+    Option({"aggressive_fusion": ON}, 0.03),
+    Option({"force_pointwise_cat": ON}, 0.05, _calls("cat|stack")),
+    Option({"permute_fusion": ON}, 0.05, _PRODUCT, "gpu"),
+    Option({"b2b_gemm_pass": ON}, 0.005, _PRODUCT, "gpu"),
+    Option({"combo_kernels": ON, "combo_kernel_allow_mixed_sizes": (1, 2)}, 0.1, device="gpu"),
+    Option({"triton.multi_kernel": (1,)}, 0.02, device="gpu"),
+    Option({"triton.cooperative_reductions": ON}, 0.03, device="gpu"),
+    Option(
+        {"triton.prefer_nd_tiling": ON, "triton.use_block_ptr": (False, True)}, 0.04, device="gpu"
+    ),
+    Option({"efficient_conv_bn_eval_fx_passes": ON}, 0.3, _calls("conv|linear", "batch_norm")),
+    Option({"cpp.enable_concat_linear": ON}, 0.4, _frozen(_PRODUCT), "cpu"),
+    Option({"enable_linear_binary_folding": ON}, 0.3, _frozen(_PRODUCT)),
+    Option(
+        {"partitioned_scatter_enabled": ON}, 0.1, _calls("index_put|index_add|embedding"), "gpu"
+    ),
     # What people turn on to chase a difference.
-    Row({"fallback_random": ON}, 0.3, _calls("dropout|rand")),
-    Row({"deterministic": ON}, 0.02, device="gpu"),
+    Option({"fallback_random": ON}, 0.3, _calls("dropout|rand")),
+    Option({"deterministic": ON}, 0.02, device="gpu"),
 )
 # The optional passes of recommendation models. Their names come from the compiler's registries.
 FAMILIES: dict[str, tuple[float, When]] = {

@@ -9,12 +9,13 @@ before any compilation, so a reduction cannot slide into undefined behaviour.
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import partial, reduce
 
 from dtfuzz.ops import op_of
-from dtfuzz.program import edit
+from dtfuzz.program import edit, source
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import (
     Domain,
@@ -45,13 +46,24 @@ Pass = Callable[[Failure], Iterator[Edit]]
 MAX_ROUNDS = 3  # over all passes; the third seldom finds anything
 MAX_REPEATS = 24  # of one pass: enough to halve any size down to 2
 _CHUNKS = 4  # at the coarsest level; halves of a tangled program hardly ever fail alone
+_RADII = (0, 2, 5)  # in statements, around the one where a model went wrong
+# A model's candidates are dear, so statements are bypassed only in a short one, and sizes are
+# shrunk only in a large one.
+_FEW_STATEMENTS, _FEW_ELEMENTS = 8, 512
 _NEAR = 3  # sizes this close to each other are probably one size and slices of it
 _PLAINEST = ("add", "add_operator", "clone")
 _LISTED = 7  # a prime, so that the values repeat out of step with the rows
 
 
 def shrink(failure: Failure, same: Same) -> Search[Failure]:
-    current = yield from _apply(failure, _leaps, same)
+    current = failure
+    if failure.program.genre is Genre.BLOCKS:
+        for radius in _RADII:
+            if current is failure:
+                current = yield from _apply(failure, partial(_around, radius), same)
+        if current is failure and not (yield [failure.program])[0]:
+            return failure  # a model's candidates are too dear to try on a failure that has gone
+    current = yield from _apply(current, _leaps, same)
     size = math.ceil(len(current.program.nodes) / _CHUNKS)
     while size > 1:
         current = yield from _apply(current, partial(_chunks, size), same)
@@ -131,6 +143,30 @@ def _leaps(failure: Failure) -> Iterator[Edit]:
     yield partial(_with, settings=())
 
 
+def _around(radius: int, failure: Failure) -> Iterator[Edit]:
+    """Only the statements near the one that the checks at depth have pointed at."""
+    program, place = failure.program, failure.judgement.source or ""
+    lines, number = source.function(program).splitlines(), place.rpartition(":")[2]
+    if not number.isdigit() or int(number) > len(lines):
+        return
+    named = re.findall(r"\bt\d+\b", lines[int(number) - 1])[:1]
+    before = after = {node for node in program.nodes if not set(named).isdisjoint(node.results)}
+    for step in range(radius):
+        read = {name for node in before for name in node.refs}
+        before = before | {node for node in program.nodes if not read.isdisjoint(node.results)}
+        made = {name for node in after for name in node.results} if step % 2 == 0 else set()
+        after = after | {node for node in program.nodes if not made.isdisjoint(node.refs)}
+    # Sizes and other numbers cannot be passed in, so what computes them stays.
+    others = [n for n in program.nodes if n not in before | after]
+    gone = {
+        n.name for n in others if not n.results or not failure.tensors.keys().isdisjoint(n.results)
+    }
+    near = [node for node in program.nodes if node in before | after]
+    read = {name for node in near for name in node.refs}
+    ends = (n for node in near for n in node.results if n in failure.tensors and n not in read)
+    yield lambda p: _without(gone, failure.tensors, replace(p, outputs=tuple(ends)))
+
+
 def _chunks(size: int, failure: Failure) -> Iterator[Edit]:
     names = [node.name for node in failure.program.nodes]
     for start in range(0, len(names), size):
@@ -142,6 +178,8 @@ def _statements(failure: Failure) -> Iterator[Edit]:
     yield from _chunks(1, failure)
     for name in program.outputs:
         yield lambda p, name=name: replace(p, outputs=tuple(o for o in p.outputs if o != name))  # type: ignore[misc]
+    if program.genre is Genre.BLOCKS and len(program.nodes) > _FEW_STATEMENTS:
+        return
     for node in (node for node in program.nodes if not edit.written(node)):
         for result in node.results:
             for operand in list(dict.fromkeys(node.refs))[:2]:
@@ -278,6 +316,8 @@ def _without_item(name: str, position: int, program: Program) -> Program:
 def _sizes(failure: Failure) -> Iterator[Edit]:
     """Halving shows where a threshold lies; most bugs take the leap to a tiny size at once."""
     tensors = [t for t in failure.program.tensors if t.role is not Role.STORAGE]
+    if failure.program.genre is Genre.BLOCKS and all(t.numel <= _FEW_ELEMENTS for t in tensors):
+        return
     for size in sorted({n for tensor in tensors for n in tensor.shape if n > 2}, reverse=True)[:3]:
         for new in {2, min(4, size - 1), (size + 1) // 2}:
             yield partial(_resized, {size: new})

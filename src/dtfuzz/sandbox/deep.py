@@ -79,7 +79,7 @@ class ModelCall:
         if not inside.is_bug or not inside.is_inside or call.is_random:
             return inside
         outside = judge_at_depth(replace(call, recording=Recording())).judgement
-        return replace(outside, op=inside.op) if outside.is_bug else inside
+        return replace(outside, op=inside.op, source=inside.source) if outside.is_bug else inside
 
     @property
     def _is_short(self) -> bool:

@@ -34,7 +34,7 @@ class Hole:
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class PatternStep:
     """A call of one of these ops. An operand is a step, a hole, a constant or a list of them."""
 
     ops: tuple[Any, ...]
@@ -54,7 +54,7 @@ class Example:
 @dataclass(frozen=True)
 class Pattern:
     name: str
-    forms: tuple[Example | tuple[Step, ...], ...]
+    forms: tuple[Example | tuple[PatternStep, ...], ...]
     needs_freezing: bool
     setting: str | None  # that turns its pass on
 
@@ -97,7 +97,7 @@ def name_of(entry: Any) -> str:
 @cache
 def patterns() -> tuple[Pattern, ...]:
     """Those that can be written down, as Python or as ATen calls."""
-    forms: dict[str, list[Example | tuple[Step, ...]]] = defaultdict(list)
+    forms: dict[str, list[Example | tuple[PatternStep, ...]]] = defaultdict(list)
     frozen, settings = set(), {}
     after_freezing = (*freezing_patterns.pass_patterns, freezing_patterns.binary_folding_pass)
     registered, traced = list(entries()), _examples()
@@ -106,7 +106,7 @@ def patterns() -> tuple[Pattern, ...]:
             frozen.add(name)
         if registry in split_cat.POST_GRAD_PATTERNS.values():
             (settings[name],) = _keys("post", [registry.pass_name])
-        made: dict[int, Step] = {}
+        made: dict[int, PatternStep] = {}
         try:
             outputs = getattr(entry.pattern, "outputs", [entry.pattern])
             steps = tuple(_translated(output, made) for output in outputs if output)
@@ -153,7 +153,7 @@ def _is_registry(item: object) -> bool:
     return isinstance(item, matcher.PatternMatcherPass)
 
 
-def _examples() -> dict[str, list[Example | tuple[Step, ...]]]:
+def _examples() -> dict[str, list[Example | tuple[PatternStep, ...]]]:
     found: dict[str, dict[str, Example]] = defaultdict(dict)
     for function, inputs, trace, numbers, *_ in matcher._known_precompiled_patterns:
         names = [n for n in inspect.signature(function).parameters if n not in (numbers or {})]
@@ -165,7 +165,7 @@ def _examples() -> dict[str, list[Example | tuple[Step, ...]]]:
     return {name: list(each.values()) for name, each in found.items()}
 
 
-def _translated(part: Any, made: dict[int, Step]) -> Any:
+def _translated(part: Any, made: dict[int, PatternStep]) -> Any:
     if isinstance(part, tuple | list):
         return [_translated(item, made) for item in part]
     if not isinstance(part, matcher.PatternExpr):
@@ -181,7 +181,7 @@ def _translated(part: Any, made: dict[int, Step]) -> Any:
         args = tuple(_translated(part.args, made))
         if not (ops := tuple(filter(_is_plain_op, part.fns))):
             raise _NotAten
-        made[id(part)] = Step(ops, args, keywords)
+        made[id(part)] = PatternStep(ops, args, keywords)
     return made[id(part)]
 
 

@@ -246,6 +246,6 @@ def pooling(n: Net, x: Tensor) -> Tensor:
 def noise(n: Net, x: Tensor) -> Tensor:
     """Dropout, and its variant that drops whole samples."""
     if not n.trains or n.chance(0.6):
-        return dropout(n, x, 1)
+        return dropout(n, x * 2, 1)  # switched off, it returns its very operand
     draws = torch.rand(x.size(0), *[1] * (x.dim() - 1), dtype=x.dtype, device=x.device)
     return x / 0.8 * (draws + 0.8).floor()

@@ -21,7 +21,7 @@ from dtfuzz.generate.blocks.convolution import convolve
 from dtfuzz.generate.blocks.dense import projection
 from dtfuzz.generate.blocks.net import Net
 from dtfuzz.generate.composer import Refused
-from dtfuzz.targets.patterns import Example, Hole, Pattern, Step, namespace, parameters
+from dtfuzz.targets.patterns import Example, Hole, Pattern, PatternStep, namespace, parameters
 
 _FILLINGS = 12  # tried for each call
 _MOST_HOLES = 5  # in one call: a kernel that takes more seldom checks them all
@@ -85,7 +85,7 @@ def _like(n: Net, name: str, example: Any, sizes: dict[int, int]) -> Any:
 class _Tree:
     def __init__(self, n: Net) -> None:
         self.n = n
-        self._made: dict[Step | str, Any] = {}
+        self._made: dict[PatternStep | str, Any] = {}
         self._shapes: list[tuple[int, ...]] = []
         # Operands that were drawn apart fit together only if few sizes are in use.
         self._sizes = [n.width(), *([] if n.chance(0.6) else [n.pick(*n.scale.lengths)])]
@@ -94,13 +94,13 @@ class _Tree:
         """With every step in it run, and its holes still open."""
         if isinstance(part, list):
             return [self.built(item) for item in part]
-        if isinstance(part, Step) and part not in self._made:
+        if isinstance(part, PatternStep) and part not in self._made:
             self._made[part] = (
                 self.n.tap(made, 0.02) if _is_tensor(made := self._run(part)) else made
             )
-        return self._made[part] if isinstance(part, Step) else part
+        return self._made[part] if isinstance(part, PatternStep) else part
 
-    def _run(self, step: Step) -> Any:
+    def _run(self, step: PatternStep) -> Any:
         n, name = self.n, str(step.ops[0])
         if "convolution" in name or ("linear" in name and namespace(step.ops[0]) != "aten"):
             return self._layer(is_image="convolution" in name)
