@@ -57,6 +57,8 @@ class _Drawn(Choices):
         self._draw = draw
 
     def below(self, limit: int) -> int:
+        if limit < 1:  # as `random` says it, which the generator expects
+            raise ValueError("there is nothing to choose from")
         return self._draw(st.integers(0, limit - 1))
 
 

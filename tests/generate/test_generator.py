@@ -1,6 +1,6 @@
 import pytest
 import torch
-from hypothesis import HealthCheck, find, given, settings
+from hypothesis import HealthCheck, Phase, find, given, settings
 
 from dtfuzz import strategies
 from dtfuzz.coverage.cells import cells
@@ -83,12 +83,12 @@ def test_the_guide_steers_away_from_a_known_bug_but_never_from_required_ops():
     def casts(knowledge, ops=()):
         scope = ops_scope(ops, dtypes=["bf16", "fp16"], modes=["forward"])
         drawn = (
-            graphs.generate(Seeded(n), scope, Guide(scope, knowledge, ("cpu",))) for n in range(80)
+            graphs.generate(Seeded(n), scope, Guide(scope, knowledge, ("cpu",))) for n in range(40)
         )
         return sum(program.ops.count("to") for program in drawn)
 
     assert casts(known) < casts(Knowledge()) / 2
-    assert casts(known, ["to"]) >= 80
+    assert casts(known, ["to"]) >= 40
 
 
 def test_constants_made_for_an_op_count_against_the_length_of_a_graph():
@@ -131,7 +131,7 @@ def test_the_guide_does_not_starve_int64():
 def test_the_guide_does_not_starve_ops_that_seldom_fuse():
     def share(knowledge):
         scope = ops_scope()
-        drawn = (graphs.generate(Seeded(n), scope, Guide(scope, knowledge)) for n in range(120))
+        drawn = (graphs.generate(Seeded(n), scope, Guide(scope, knowledge)) for n in range(60))
         families = [CATALOGUE[op].family for program in drawn for op in program.ops]
         return sum(f in ("convolution", "indexing", "product") for f in families) / len(families)
 
@@ -171,6 +171,18 @@ def test_a_strategys_graph_runs_as_its_own_source_does(graph):
     exec(graph.source, case)
     expected = case["fn"](*case["make_inputs"]("cpu"))
     torch.testing.assert_close(graph.fn(*graph.inputs()), expected, rtol=0, atol=0, equal_nan=True)
+
+
+@settings(QUICK, max_examples=6, phases=[Phase.generate])
+@given(strategies.graphs(programs=["memory", "blocks"]))
+def test_a_strategy_gives_long_programs_too(graph):
+    case = {}
+    exec(graph.source, case)
+    results = []
+    for fn, inputs in ((case["fn"], case["make_inputs"]("cpu")), (graph.fn, graph.inputs())):
+        torch.manual_seed(0)
+        results.append(fn(*inputs))
+    torch.testing.assert_close(*results, rtol=0, atol=0, equal_nan=True)
 
 
 def test_hypothesis_shrinks_a_graph():

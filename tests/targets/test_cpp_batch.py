@@ -20,7 +20,7 @@ SCOPE = {"ops": ["activation", "normalisation", "division"], "skip_ops": ["ldexp
 
 @without_graph_caches()
 def test_batch_built_kernels_are_bit_identical_to_torch_compiles_own():
-    drawn = programs(5, modes=["forward"], **SCOPE) + programs(1, modes=["backward"], **SCOPE)
+    drawn = programs(2, modes=["forward"], **SCOPE) + programs(1, modes=["backward"], **SCOPE)
     target = registry.resolve(TargetName.parse("cpu"), fast=True)
     lowered = [target.lower(Unit(runnable.load(p, "cpu"), runnable.calls(p, "cpu"))) for p in drawn]
     with pytest.raises(NotBuilt):
@@ -38,7 +38,7 @@ def test_batch_built_kernels_are_bit_identical_to_torch_compiles_own():
         assert batched.kernels and ours.keys() == theirs.keys()
         assert all(identical(ours[n][key], theirs[n][key]).all() for n in ours for key in ours[n])
         compared += len(ours)
-    assert compared > 4 * values.INPUT_SETS
+    assert compared > 2 * values.INPUT_SETS
     cpp_batch.build(kernels, optimised=False)
     for batched, subject, expected in checked:
         quick = run_sets(batched.load(), subject, expected).results

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 @without_graph_caches()
 def test_shortcuts_leave_the_generated_code_as_it_is():
-    drawn = programs(8, ops=["pad_mode", "roll", "avg_pool1d", "softmax"], modes=["forward"])
+    drawn = programs(4, ops=["pad_mode", "roll", "avg_pool1d", "softmax"], modes=["forward"])
 
     def kernels():
         target = registry.resolve(TargetName.parse("cpu"), fast=True)

@@ -186,8 +186,11 @@ def extend(n: Net, code: Callable[[], Tensor]) -> Tensor | None:
 
     def checked() -> None:
         made.append(code())
-        with n.paused():
-            _require_ordinary(n, n.value_of(made[0]))
+        try:
+            with n.paused():
+                _require_ordinary(n, n.value_of(made[0]))
+        except RuntimeError as error:  # a write has spoilt a view, or what the backward pass needs
+            raise Refused from error
 
     if n.trace(checked):
         return made[0]
@@ -299,10 +302,7 @@ def _require_ordinary(n: Net, last: Value) -> None:
     inputs = (tensor for item in n.inputs for tensor in n.held(Value(item.name)))
     leaves = [t for t in inputs if isinstance(t, Tensor) and t.requires_grad]
     if roots and leaves:
-        try:
-            ones = list(map(torch.ones_like, roots))
-            gradients = torch.autograd.grad(roots, leaves, ones, True, allow_unused=True)
-        except RuntimeError as error:  # a write has spoilt what the backward pass needs
-            raise Refused from error
+        ones = list(map(torch.ones_like, roots))
+        gradients = torch.autograd.grad(roots, leaves, ones, True, allow_unused=True)
         if not all(gradient is None or gradient.isfinite().all() for gradient in gradients):
             raise Refused
