@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 
 from dtfuzz.findings.naming import make_case
@@ -36,3 +37,11 @@ def test_what_would_harm_a_model_comes_first_and_the_low_classes_are_named():
 def test_every_rank_has_its_own_words_and_so_has_one_from_a_later_release():
     assert len(set(map(why, Harm))) == len(Harm)
     assert why(Harm.ORDINARY + 1) == why(Harm.ORDINARY)
+
+
+def test_a_nan_out_of_ordinary_values_is_no_special_case():
+    def rank(eager, compiled):
+        judgement = showing(eager, compiled, Kind.SPECIAL_VALUE)
+        return make_case("cpu", failure_of(("mul", 2.0), judgement=judgement), None).severity
+
+    assert (rank(1.0, math.nan), rank(math.nan, 1.0)) == (Harm.EVERYDAY, Harm.SPECIAL_VALUES)

@@ -311,6 +311,10 @@ class Coordinator:
                 self._ration.hits.pop(hit_id, None)
         for resolution in result.resolutions:
             self._record_resolution(resolution)
+            if resolution.dropped and isinstance(job, ReduceJob):
+                lost = dict(job.hits)[resolution.hit_id].judgement
+                at = f" at {lost.op}" if lost.op else ""
+                self._say(f"dropped, as {resolution.dropped}: {lost.kind}{at}: {lost.reason}")
         done = progress.workers[worker].graphs + len(result.graphs)
         progress.workers[worker] = WorkerHealth(
             worker, "idle", done, result.restarts, result.memory

@@ -127,6 +127,9 @@ def _calls(program: Program) -> str:
         read = {name for node in program.nodes for name in node.refs}
         return "; ".join(_call(program, node) for node in program.nodes if node.name not in read)
     names = [_op_name(node) for node in program.nodes]
+    if len(names) > _TITLE_OPS:  # what only moves data says least
+        telling = (n for n in program.nodes if op_of(n.op).family != "shape")
+        names = list(dict.fromkeys(map(_op_name, telling))) or names
     if len(names) > _TITLE_OPS:
         names[_TITLE_OPS - 1 : -1] = ["..."]
     dtypes = dict.fromkeys(tensor.dtype.value for tensor in program.tensors)

@@ -56,27 +56,31 @@ _RARE = frozenset(
 
 def harm_of(failure: Failure) -> Harm:
     program, judgement, evidence = failure.program, failure.judgement, failure.judgement.evidence
-    assert judgement.kind
+    kind, classes = judgement.kind, _value_classes(failure)
+    assert kind
     if evidence and evidence.eager is not None and evidence.compiled is not None:
+        eager, compiled = evidence.eager, evidence.compiled
         if judgement.is_signed_zero:
             return Harm.SIGNED_ZERO
-        is_discrete = not isinstance(evidence.eager, float) or evidence.part is Part.GRADIENT
-        if judgement.kind is Kind.SCALAR_ROUNDING and is_discrete:
+        is_discrete = not isinstance(eager, float) or evidence.part is Part.GRADIENT
+        if kind is Kind.SCALAR_ROUNDING and is_discrete:
             return Harm.FLIPPED_BRANCH
-        is_close = math.isclose(evidence.eager, evidence.compiled, rel_tol=_SLIGHT)
-        if judgement.kind is Kind.VALUE and isinstance(evidence.eager, float) and is_close:
+        is_slight = isinstance(eager, float) and math.isclose(eager, compiled, rel_tol=_SLIGHT)
+        if kind is Kind.VALUE and is_slight:
             return Harm.ACCURACY
-    is_ordinary = _value_classes(failure).isdisjoint({HUGE, TINY, *SPECIAL})
+        if kind is Kind.SPECIAL_VALUE and math.isfinite(eager) and classes.isdisjoint(SPECIAL):
+            kind = Kind.VALUE  # the NaN or infinity is the compiler's own
+    is_ordinary = classes.isdisjoint({HUGE, TINY, *SPECIAL})
     is_default = not (program.settings or program.emulate_casts)
-    if judgement.kind is Kind.VALUE:
+    if kind is Kind.VALUE:
         if not is_ordinary:
             return Harm.EXTREME_VALUES
         if not is_default:
             return Harm.UNDER_A_SETTING
         return Harm.EVERYDAY if _is_common(program) else Harm.ORDINARY
-    if judgement.kind is Kind.ALIAS and (judgement.reason or "").endswith("only in eager"):
+    if judgement.is_lost_alias:
         return Harm.METADATA  # a copy too many lets no later write spoil another tensor
-    harm = _BY_KIND[judgement.kind]
+    harm = _BY_KIND[kind]
     if harm in (Harm.CRASH, Harm.COMPILE_ERROR) and is_ordinary and is_default:
         return Harm.EVERYDAY_FAILURE if _is_common(program) else Harm.ORDINARY_FAILURE
     return harm

@@ -89,16 +89,17 @@ def cure_signature(place: str, case: Case, cure: Cure, setup_digest: str | None)
     judgement = case.judgement
     assert judgement.kind
     is_error = judgement.kind in (Kind.CRASH, Kind.COMPILE_ERROR, Kind.MISSING_ERROR)
-    symptom = _message(judgement) if is_error else judgement.is_signed_zero
-    mark = (cure.use and _rule(judgement.kind, cure.use)) or cure.mark
+    is_slight = judgement.is_signed_zero or judgement.is_lost_alias
+    symptom = _message(judgement) if is_error else is_slight
+    mark = (cure.use and _rule(judgement, cure.use)) or cure.mark
     # A patched compiler gets its own, so that a new fault is not taken for an old one.
     return digest("cure", place, judgement.kind.family, symptom, *mark, setup_digest)
 
 
-def _rule(kind: Kind, use: Use) -> tuple[str, ...]:
+def _rule(judgement: Judgement, use: Use) -> tuple[str, ...]:
     """A result's dtype and strides follow from a rule, whatever the operands and the code."""
-    stage = use.switch.stage
-    if kind is Kind.STRIDE and use.is_view:
+    kind, stage = judgement.kind, use.switch.stage
+    if use.is_view and (kind is Kind.STRIDE or judgement.is_lost_alias):
         return stage, "views"  # they only hand on the layout of what they view
     if kind is Kind.STRIDE and stage == PATTERN and use.source:
         return stage, use.source.rpartition(":")[0]  # a file's patterns spell one rewrite
