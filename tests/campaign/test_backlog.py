@@ -2,7 +2,7 @@ from dataclasses import replace
 from math import inf
 
 from dtfuzz.campaign.backlog import HITS_PER_JOB, Backlog
-from dtfuzz.program.graph import Node, Program
+from dtfuzz.program.graph import Genre, Node, Program
 from dtfuzz.results.finding import Hit, Trigger
 from dtfuzz.results.verdict import Kind, bug
 
@@ -44,6 +44,15 @@ def test_the_least_familiar_hit_goes_first_however_old():
     backlog.learn([Trigger("cpu", Kind.VALUE, "abs", (), False, frozenset())])
     # One of the sines; the other ops; more sines; an op found guilty since; a known trigger.
     assert backlog.take(0, 0.5, True, inf) == [6, 2, 0, 5, 4, 3, 1]
+
+
+def test_silent_wrong_results_go_before_oddities_but_do_not_starve_them():
+    backlog, oddity = Backlog(seed=1), 25
+    for n in range(oddity):
+        backlog.add(n, replace(HIT, program=replace(HIT.program, genre=Genre.MEMORY)))
+    backlog.add(oddity, hit_in("tan"))
+    order = [n for _ in range(6) for n in backlog.take(0, 0.5, True, inf)]
+    assert order.index(oddity) == 20
 
 
 def test_seeds_hits_go_only_as_far_as_they_are_paid_for():

@@ -22,7 +22,8 @@ from dtfuzz.results.verdict import Kind
 AUDIT_SHARE = 1 / 20  # of familiar hits, reduced anyway to measure how often attribution errs
 HITS_PER_JOB = 12  # their candidates share each C++ build, whose start is half a small job's cost
 SECONDS_PER_HIT = 7
-_MODEL_COST = 3  # of reducing a `blocks` program, in other hits
+_COSTS = {Genre.OPS: 1, Genre.MEMORY: 2, Genre.BLOCKS: 3}  # of reducing a hit
+_SILENT_WORTH = 20  # oddities, for one wrong result on ordinary values
 _WORTH_A_JOB, _PATIENCE_SECONDS = 9, 90  # fewer hits than this wait that long for company
 _LAST_CALL_SECONDS = 75
 # The share of CPU time for reducing. Early on nearly every hit is a new bug, and later few are.
@@ -40,6 +41,7 @@ class Queue(Enum):
 
 class _Sketch(NamedTuple):
     familiarity: tuple[bool, int]  # when last looked at; it only ever rises
+    is_oddity: bool  # not a wrong value in a long program, whose inputs are all ordinary
     minus_id: int  # of equals, the newest goes first
     kind: Kind
     ops: frozenset[str]
@@ -63,12 +65,11 @@ class Backlog:
     def add(self, hit_id: int, hit: Hit, seeded: bool = False) -> None:
         queue = Queue.SEEDED if seeded else Queue.FAMILIAR if hit.familiar else Queue.UNFAMILIAR
         kind, ops = hit.judgement.kind or Kind.VALUE, frozenset(map(plain_op, hit.program.nodes))
-        is_model = hit.program.genre is Genre.BLOCKS
-        ops = frozenset({_scene(hit)}) if is_model else ops
-        sketch = _Sketch(
-            self._familiarity(kind, ops), -hit_id, kind, ops, _MODEL_COST if is_model else 1
-        )
-        heapq.heappush(self._heaps[queue], sketch)
+        genre = hit.program.genre
+        ops = frozenset({_scene(hit)}) if genre is Genre.BLOCKS else ops
+        is_oddity = genre is Genre.OPS or kind is not Kind.VALUE
+        sketch = _Sketch((False, 0), is_oddity, -hit_id, kind, ops, _COSTS[genre])
+        heapq.heappush(self._heaps[queue], sketch._replace(familiarity=self._familiarity(sketch)))
 
     def discard(self, hit_ids: Collection[int]) -> None:
         for heap in self._heaps.values() if hit_ids else ():
@@ -108,16 +109,19 @@ class Backlog:
         self._guilty.update((trigger.kind, trigger.op) for trigger in triggers)
 
     def _least_familiar(self, heap: list[_Sketch]) -> _Sketch:
-        while (now := self._familiarity(heap[0].kind, heap[0].ops)) > heap[0].familiarity:
+        while (now := self._familiarity(heap[0])) > heap[0].familiarity:
             heapq.heapreplace(heap, heap[0]._replace(familiarity=now))
         sketch = heapq.heappop(heap)
         self._reduced.update((sketch.kind, op) for op in sketch.ops)
         return sketch
 
-    def _familiarity(self, kind: Kind, ops: frozenset[str]) -> tuple[bool, int]:
+    def _familiarity(self, sketch: _Sketch) -> tuple[bool, int]:
         """An op found guilty since, or one that keeps turning up, probably causes this hit too."""
-        is_suspect = any((kind.family, op) in self._guilty for op in ops)
-        return is_suspect, max((self._reduced[kind, op] for op in ops), default=0)
+        kind, ops = sketch.kind, sketch.ops
+        reduced = max((self._reduced[kind, op] for op in ops), default=0)
+        if not sketch.is_oddity:
+            return False, reduced // _SILENT_WORTH
+        return any((kind.family, op) in self._guilty for op in ops), reduced
 
 
 def _scene(hit: Hit) -> str:

@@ -61,9 +61,9 @@ def shrink(failure: Failure, same: Same) -> Search[Failure]:
         for radius in _RADII:
             if current is failure:
                 current = yield from _apply(failure, partial(_around, radius), same)
-        if current is failure and not (yield [failure.program])[0]:
-            return failure  # a model's candidates are too dear to try on a failure that has gone
     current = yield from _apply(current, _leaps, same)
+    if current is failure and not (yield [failure.program])[0]:
+        return failure  # it has gone, and every candidate would be compiled in vain
     size = math.ceil(len(current.program.nodes) / _CHUNKS)
     while size > 1:
         current = yield from _apply(current, partial(_chunks, size), same)
@@ -72,7 +72,7 @@ def shrink(failure: Failure, same: Same) -> Search[Failure]:
         return current  # each further candidate would cost a time limit
     for _ in range(MAX_ROUNDS):
         start = current
-        for propose in (_statements, _circumstances, _operands, _sizes):
+        for propose in (_statements, _bypasses, _circumstances, _operands, _sizes):
             for _ in range(MAX_REPEATS):
                 before, current = current, (yield from _apply(current, propose, same))
                 if current is before or propose in (_circumstances, _operands):
@@ -178,6 +178,11 @@ def _statements(failure: Failure) -> Iterator[Edit]:
     yield from _chunks(1, failure)
     for name in program.outputs:
         yield lambda p, name=name: replace(p, outputs=tuple(o for o in p.outputs if o != name))  # type: ignore[misc]
+
+
+def _bypasses(failure: Failure) -> Iterator[Edit]:
+    """A statement's readers take its operand instead. It is tried once no statement can just go."""
+    program = failure.program
     if program.genre is Genre.BLOCKS and len(program.nodes) > _FEW_STATEMENTS:
         return
     for node in (node for node in program.nodes if not edit.written(node)):
