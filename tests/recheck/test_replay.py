@@ -56,6 +56,17 @@ def replayer():
         yield replayer
 
 
+def test_only_a_script_that_asks_for_the_graph_caches_has_them(tmp_path):
+    script = tmp_path / "script.py"
+    with closing(Runner()) as runner:
+        for options, is_on in (("{'fx_graph_cache': True}", True), ("{}", False)):
+            script.write_text(
+                f"import torch\nOPTIONS = {options}\ndef main():\n"
+                f"    assert torch._functorch.config.enable_autograd_cache is {is_on}\n"
+            )
+            assert runner.run(script) == (0, "")
+
+
 def test_a_scripts_settings_do_not_reach_the_next(tmp_path):
     config, lines = "torch._dynamo.config", ["import torch._dynamo.config"]
     scripts = {

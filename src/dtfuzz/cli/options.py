@@ -14,9 +14,10 @@ import typer
 
 from dtfuzz import spelling
 from dtfuzz.errors import UserError
+from dtfuzz.program.graph import Setting
 from dtfuzz.program.validate import SETTING_KEY
 from dtfuzz.report.text import strict_json
-from dtfuzz.results.finding import Setting, Setup
+from dtfuzz.results.finding import Setup
 from dtfuzz.results.target import TargetName
 
 DEFAULT_DB = Path("dtfuzz.db")

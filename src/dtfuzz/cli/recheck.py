@@ -26,6 +26,7 @@ from dtfuzz.cli.options import (
     read_setup,
 )
 from dtfuzz.errors import last_line
+from dtfuzz.program.graph import Setting
 from dtfuzz.recheck.replay import Replayer
 from dtfuzz.report import history, runner
 from dtfuzz.report.detail import TITLE_WIDTH
@@ -33,7 +34,7 @@ from dtfuzz.report.harness import as_options, needs, portable
 from dtfuzz.report.history import Trend
 from dtfuzz.report.table import clipped, table
 from dtfuzz.report.text import one_line
-from dtfuzz.results.finding import Environment, Replay, Setting
+from dtfuzz.results.finding import Environment, Replay
 from dtfuzz.store import filing, findings, marks
 from dtfuzz.store.connection import editing, reading
 from dtfuzz.store.findings import UNRESOLVED, Filter, Finding, Status

@@ -15,7 +15,8 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from dtfuzz.results.finding import Diagnosis, Replay, Setting
+from dtfuzz.program.graph import Setting
+from dtfuzz.results.finding import Diagnosis, Replay
 from dtfuzz.results.switch import DECOMPOSITION, LOWERING, PATTERN, Switch, Use
 from dtfuzz.results.target import INDUCTOR
 from dtfuzz.results.verdict import Culprit

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Self
 
 from dtfuzz.errors import UserError, last_line
+from dtfuzz.program.graph import Setting
 from dtfuzz.report import reproducer, runner
-from dtfuzz.results.finding import Case, Replay, Setting, Setup
+from dtfuzz.results.finding import Case, Replay, Setup
 
 _RESULTS = {runner.GONE: Replay.PASSES, runner.CANNOT_RUN: Replay.SKIPPED}
 

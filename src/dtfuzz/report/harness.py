@@ -11,12 +11,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from dtfuzz.program import source
-from dtfuzz.program.graph import GradMode, Program
+from dtfuzz.program.graph import GradMode, Program, Setting
 from dtfuzz.program.validate import SETTING_KEY
 from dtfuzz.report import foreign
 from dtfuzz.report.helion_plan import DoesNotFit
 from dtfuzz.report.witness import differentiated, is_overwritten, relation, witness
-from dtfuzz.results.finding import Case, Environment, Setting
+from dtfuzz.results.finding import Case, Environment
 from dtfuzz.results.target import INDUCTOR, TargetName
 from dtfuzz.results.verdict import Kind, Part
 from dtfuzz.store.records import Damaged

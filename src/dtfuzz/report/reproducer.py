@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dtfuzz.program import source
+from dtfuzz.program.graph import Setting
 from dtfuzz.report import witness
 from dtfuzz.report.harness import Harness, harness, module, needs, portable, suite
 from dtfuzz.report.runner import CANNOT_RUN, GONE, PRESENT, TIMEOUT
 from dtfuzz.report.text import comment
-from dtfuzz.results.finding import Case, Setting
+from dtfuzz.results.finding import Case
 from dtfuzz.results.verdict import Kind
 from dtfuzz.store.findings import Finding
 

@@ -19,18 +19,14 @@ import traceback
 import types
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from unittest.mock import patch
 
 GONE, PRESENT, CANNOT_RUN = 0, 1, 125  # as `git bisect run` reads them
 TIMEOUT = 300  # seconds; a first compile on a cold, busy machine can take over a minute
 _LOG_BYTES = 8000  # enough for a traceback
 _ASSIGNMENT = re.compile(r"^(torch\.\w+\.config)\.(\w+) = ", re.MULTILINE)
-_SETTINGS = {
-    # Graph caches would hide a patched compiler.
-    "TORCHINDUCTOR_FX_GRAPH_CACHE": "0",
-    "TORCHINDUCTOR_AUTOGRAD_CACHE": "0",
-    # A reproducer has a kernel or two: a pool of compile workers would only cost its start-up.
-    "TORCHINDUCTOR_COMPILE_THREADS": "1",
-}
+# A reproducer has a kernel or two: a pool of compile workers would only cost its start-up.
+_SETTINGS = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
 
 
 class CannotStart(Exception):
@@ -145,12 +141,28 @@ def _keeping_settings(path: str) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def _without_old_graphs(path: str) -> Iterator[None]:
+    """They would hide a patched compiler. A script whose bug needs the caches gets empty ones."""
+    import torch._functorch.config
+    import torch._inductor.config
+
+    is_needed = "fx_graph_cache" in Path(path).read_text("utf-8")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        patch.dict(os.environ, {"TORCHINDUCTOR_CACHE_DIR": folder} if is_needed else {}),
+        torch._inductor.config.patch(fx_graph_cache=is_needed),
+        torch._functorch.config.patch(enable_autograd_cache=is_needed),
+    ):
+        yield
+
+
 def _run_script(path: str) -> int:
     import torch
 
     torch.compiler.reset()
     try:
-        with _keeping_settings(path):
+        with _keeping_settings(path), _without_old_graphs(path):
             _load(path).main()
     except SystemExit as stop:
         return stop.code if stop.code in (GONE, CANNOT_RUN) else PRESENT

@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import StrEnum
 
-from dtfuzz.program.graph import Program
-from dtfuzz.program.graph import Setting as Setting
+from dtfuzz.program.graph import Program, Setting
 from dtfuzz.results.verdict import Culprit, Judgement, Kind
 
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from dtfuzz.coverage.aim import Aim, Sights
 from dtfuzz.generate.order import Order
+from dtfuzz.program.graph import Setting
 from dtfuzz.program.scope import Scope
-from dtfuzz.results.finding import Environment, Setting, Setup
+from dtfuzz.results.finding import Environment, Setup
 from dtfuzz.results.outcome import Knowledge
 from dtfuzz.results.switch import Switch
 

@@ -65,7 +65,9 @@ class DynamoTarget(Target):
         )
 
     def lower(self, unit: Unit) -> Lowered:
-        compiled = torch.compile(unit.fn, backend=self.name.backend, dynamic=unit.dynamic)
+        compiled = torch.compile(
+            unit.fn, backend=self.name.backend, dynamic=unit.dynamic, fullgraph=unit.fullgraph
+        )
         prime(compiled, unit)
         return Lowered((), lambda: compiled)
 

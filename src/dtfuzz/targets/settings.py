@@ -25,8 +25,7 @@ from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 
 from dtfuzz.errors import UserError
 from dtfuzz.kernels.signature import digest
-from dtfuzz.program.graph import SWITCHBOARDS
-from dtfuzz.results.finding import Setting
+from dtfuzz.program.graph import SWITCHBOARDS, Setting
 from dtfuzz.results.target import INDUCTOR
 from dtfuzz.targets.base import CompileFailure, MachineFault, Target, Unit
 from dtfuzz.targets.inductor import require_cpp_compiler

@@ -27,7 +27,7 @@ from torch.fx.experimental import proxy_tensor
 from torch.fx.passes.graph_transform_observer import GraphTransformObserver
 from torch.utils._pytree import tree_leaves
 
-from dtfuzz.results.finding import Setting
+from dtfuzz.program.graph import Setting
 from dtfuzz.results.switch import (
     DECOMPOSITION,
     JOINT,
