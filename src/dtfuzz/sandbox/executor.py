@@ -205,7 +205,8 @@ class _Executor:
             self._marker.move(graph.number, Stage.LOWER)
             probes.take()
             program = codec.digest(graph.program.without_values())
-            key: tuple[object, ...] = (request.target, program)
+            # Fuzzing builds most kernels unoptimised, and nothing may be reduced on those.
+            key: tuple[object, ...] = (request.target, program, request.fuzzing)
             hooks: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
             if (switched := off[graph.number]) is not None:
                 key = (len(self._kept), *key)  # never met again
