@@ -42,6 +42,7 @@ def diagnosed(cures, uses=USES, settings=(), failing=("inductor",), asked=None):
         (["aten.neg", "aten.slice"], (LOWERING, "aten.neg")),
         (["aten.elu", "reorder", "patterns", "addmm"], (PATTERN, "addmm")),
         (["reorder", "aten.neg", "aten.expm1", "fusion"], ("scheduler", "fusion")),
+        (["pattern_matcher"], (PATTERN, "matching")),
         (["cpp.simdlen"], ("codegen", "vectorisation")),
         (["aten.neg", "aten.expm1", "freezing"], ("setting", "freezing")),
         (["aten.expm1", "freezing"], (LOWERING, "aten.expm1")),

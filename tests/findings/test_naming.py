@@ -11,9 +11,10 @@ from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Form, Genre, Layout, Literal, Node, Program, Ref, Scalar, Tensor
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.search import run_together
+from dtfuzz.results.finding import Diagnosis
 from dtfuzz.results.outcome import Knowledge
-from dtfuzz.results.switch import LOWERING, PATTERN, Switch, Use
-from dtfuzz.results.verdict import Evidence, Kind, Part, bug
+from dtfuzz.results.switch import LOWERING, PATTERN
+from dtfuzz.results.verdict import Culprit, Evidence, Kind, Part, bug
 
 WRONG = bug(Kind.VALUE, "wrong")
 
@@ -156,24 +157,27 @@ def test_a_hit_is_put_down_to_the_trigger_that_fits_it_best():
     assert not known_in("cpu", Knowledge(triggers=known[:2]), bugs["any"])
 
 
-def test_long_programs_that_fail_in_tracing_are_told_apart_by_what_they_need():
+def test_bugs_in_tracing_are_told_apart_by_what_they_need():
     case = make_case("cpu", failure_of(("add", 1)), None)
-    plain = replace(case.program, genre=Genre.MEMORY)
+    chain = case.program
+    plain = replace(chain, genre=Genre.MEMORY)
+    viewing = replace(plain, nodes=(*plain.nodes, Node("t1", "clone", (Ref("t0"),))))
     expanded = replace(plain, inputs=(replace(plain.inputs[0], layout=Layout.EXPANDED),))
-    programs = (plain, expanded, replace(plain, dynamic=True))
-    signatures = {front_end_signature(replace(case, program=p), False, None) for p in programs}
-    assert len(signatures) == len(programs)
+    given = replace(chain, inputs=(*chain.inputs, Scalar("s0", 2.0)))
+    programs = (chain, given, plain, viewing, expanded, replace(plain, dynamic=True))
+    cases = (replace(case, program=program, aten_ops=("add",)) for program in programs)
+    assert len({front_end_signature(one, False, None) for one in cases}) == len(programs)
 
 
 def test_one_cure_merges_wrong_values_only_if_it_did_the_same_and_layouts_by_their_rule():
-    def count(kind, *uses):
-        case = make_case("cpu", failure_of(("exp",), judgement=bug(kind, "wrong")), None)
-        cures = (Cure(None, (use.switch, use.takes), use) for use in uses)
-        return len({cure_signature("cpu", case, cure, None) for cure in cures})
+    def cure(stage, name, source=None, takes="floats", by_view=False):
+        return Cure(Diagnosis(Culprit(stage, name), source), (stage, name, takes), by_view)
 
-    op = Use(Switch(LOWERING, "aten.exp"))
-    typed = op, replace(op, takes=("bools",))
-    views = [Use(Switch(LOWERING, name), is_view=True) for name in ("aten.slice", "aten.select")]
-    patterns = [Use(Switch(PATTERN, place), place) for place in ("a.py:1", "a.py:9", "b.py:1")]
-    uses = *typed, *views, *patterns
-    assert [count(kind, *uses) for kind in (Kind.VALUE, Kind.DTYPE, Kind.STRIDE)] == [7, 6, 4]
+    cures = [
+        *(cure(LOWERING, "aten.exp", takes=takes) for takes in ("floats", "bools")),
+        *(cure(LOWERING, name, by_view=True) for name in ("aten.slice", "aten.select")),
+        *(cure(PATTERN, place, place) for place in ("a.py:1", "a.py:9", "b.py:1")),
+    ]
+    for kind, count in ((Kind.VALUE, 7), (Kind.DTYPE, 6), (Kind.STRIDE, 4)):
+        case = make_case("cpu", failure_of(("exp",), judgement=bug(kind, "wrong")), None)
+        assert len({cure_signature("cpu", case, one, None) for one in cures}) == count

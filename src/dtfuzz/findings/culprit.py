@@ -27,6 +27,7 @@ DYNAMO, AOT_AUTOGRAD, DECOMPOSED = "dynamo", "aot_eager", "aot_eager_decomp_part
 EMULATED, SCALAR = "emulate_precision_casts", "cpp.simdlen=1"
 _BACKENDS = {DYNAMO: "eager", AOT_AUTOGRAD: AOT_AUTOGRAD, DECOMPOSED: DECOMPOSED}
 _FLAGS: dict[str, Setting] = {EMULATED: (EMULATED, True), SCALAR: ("cpp.simdlen", 1)}
+_NO_PATTERNS: Setting = ("pattern_matcher", False)
 # Every other op's code passes through these and views, so they are the last to be blamed.
 _CONVEYORS = {"prims.convert_element_type", "aten.copy_", "aten.copy", "aten.clone", "aten.full"}
 
@@ -50,7 +51,7 @@ class Cure:
     diagnosis: Diagnosis
     # What cases with this cause have in common. Empty if the switch is too broad to tell.
     mark: tuple[object, ...] = ()
-    use: Use | None = None  # the pass, pattern, decomposition or lowering, if it is one of those
+    by_view: bool = False  # running a view in eager cures it too
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,9 @@ def _in_inductor(
     for side in sides:
         if cure := (yield from side):
             return cure
-    return None
+    # A pattern may be registered in two passes, each of which is enough.
+    option = yield from _first_option([_NO_PATTERNS])
+    return _broad(PATTERN, "matching", option) if option else None
 
 
 def _in_graph(uses: list[Use]) -> Experiments[Cure | None]:
@@ -169,7 +172,8 @@ def _in_code(
         use = replace(cures[-1], source=cures[-1].vector_source or cures[-1].source)
         return _narrow(use, _as_option(_FLAGS[SCALAR]), ops, SCALAR)
     if cures:
-        return _narrow(cures[-1], cures[-1].call, ops)
+        by_view = any(use.is_view for use in cures)
+        return replace(_narrow(cures[-1], cures[-1].call, ops), by_view=by_view)
     return _broad("codegen", "vectorisation", _as_option(_FLAGS[SCALAR])) if by_vectors else None
 
 
@@ -199,8 +203,7 @@ def _narrow(use: Use, workaround: str | None, *context: object) -> Cure:
     # A pattern is one rewrite, whatever ops it happens to meet.
     what = () if switch.stage == PATTERN else (use.takes, use.makes)
     mark = (switch.stage if is_op else "rewrite", switch.name, *what, *context)
-    diagnosis = Diagnosis(Culprit(switch.stage, switch.name), use.source, change, workaround)
-    return Cure(diagnosis, mark, use)
+    return Cure(Diagnosis(Culprit(switch.stage, switch.name), use.source, change, workaround), mark)
 
 
 def _as_option(setting: Setting) -> str:
@@ -210,7 +213,7 @@ def _as_option(setting: Setting) -> str:
 def _options_for(cures: list[Use]) -> list[Setting]:
     """Inductor can be told to skip a whole pass, but not one step or pattern of it."""
     if cures[-1].switch.stage == PATTERN:
-        return [("pattern_matcher", False)]
+        return [_NO_PATTERNS]
     names = (
         use.within or use.switch.name for use in reversed(cures) if use.switch.stage != PATTERN
     )

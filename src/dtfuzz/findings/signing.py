@@ -14,13 +14,13 @@ from dtfuzz.kernels.signature import canonical_kernel, canonical_message, digest
 from dtfuzz.ops import op_of
 from dtfuzz.program import edit
 from dtfuzz.program.dtypes import DType
-from dtfuzz.program.graph import Genre, Program, Scalar
+from dtfuzz.program.graph import Genre, GradMode, Layout, Mode, Program, Scalar
 from dtfuzz.program.value_classes import class_of
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.order import OBSERVER
 from dtfuzz.results import triggers
 from dtfuzz.results.finding import Case
-from dtfuzz.results.switch import DECOMPOSITION, LOWERING, PATTERN, Use
+from dtfuzz.results.switch import DECOMPOSITION, LOWERING, PATTERN
 from dtfuzz.results.target import INDUCTOR, TargetName
 from dtfuzz.results.verdict import Blame, Judgement, Kind
 
@@ -91,20 +91,20 @@ def cure_signature(place: str, case: Case, cure: Cure, setup_digest: str | None)
     is_error = judgement.kind in (Kind.CRASH, Kind.COMPILE_ERROR, Kind.MISSING_ERROR)
     is_slight = judgement.is_signed_zero or judgement.is_lost_alias
     symptom = _message(judgement) if is_error else is_slight
-    mark = (cure.use and _rule(judgement, cure.use)) or cure.mark
+    mark = _rule(judgement, cure) or cure.mark
     # A patched compiler gets its own, so that a new fault is not taken for an old one.
     return digest("cure", place, judgement.kind.family, symptom, *mark, setup_digest)
 
 
-def _rule(judgement: Judgement, use: Use) -> tuple[str, ...]:
+def _rule(judgement: Judgement, cure: Cure) -> tuple[str, ...]:
     """A result's dtype and strides follow from a rule, whatever the operands and the code."""
-    kind, stage = judgement.kind, use.switch.stage
-    if use.is_view and (kind is Kind.STRIDE or judgement.is_lost_alias):
-        return stage, "views"  # they only hand on the layout of what they view
-    if kind is Kind.STRIDE and stage == PATTERN and use.source:
-        return stage, use.source.rpartition(":")[0]  # a file's patterns spell one rewrite
-    if kind in (Kind.DTYPE, Kind.STRIDE) and stage in (DECOMPOSITION, LOWERING):
-        return stage, use.switch.name
+    kind, culprit, source = judgement.kind, cure.diagnosis.culprit, cure.diagnosis.source
+    if cure.by_view and (kind is Kind.STRIDE or judgement.is_lost_alias):
+        return LOWERING, "views"  # what they view is laid out right once it is computed
+    if kind is Kind.STRIDE and culprit.stage == PATTERN and source:
+        return PATTERN, source.rpartition(":")[0]  # a file's patterns spell one rewrite
+    if kind in (Kind.DTYPE, Kind.STRIDE) and culprit.stage in (DECOMPOSITION, LOWERING):
+        return culprit.stage, culprit.name
     return ()
 
 
@@ -141,15 +141,18 @@ def front_end_signature(case: Case, in_dynamo: bool, setup_digest: str | None) -
         # Dynamo's own back end runs eager's ops, so it is the scalar that arrives wrong.
         classes = sorted({(type(v).__name__, class_of(v, DType.FP64) or "") for v in scalars})
         return digest(kind.family, classes, setup_digest)
-    # A long program ends up with the same plain ops, whatever its bug.
-    needs = () if program.genre is Genre.OPS else _circumstances(program)
+    # A long program ends up with the same plain arithmetic, whatever its bug. What it is about is
+    # then its unusual inputs and calls or, with none of those, its views and writes.
+    is_chain = program.genre is Genre.OPS
+    needs = [*_needs(program)] if is_chain else _circumstances(program) or program.ops
     return digest(kind.family, case.aten_ops or program.ops, *needs, setup_digest)
 
 
-def _circumstances(program: Program) -> tuple[object, ...]:
-    inputs = {"aliased" if t.alias_of else t.layout.value for t in program.tensors}
-    settings = sorted(dict(program.settings))
-    return sorted(inputs), program.modes, program.grad_mode, settings, bool(program.earlier)
+def _circumstances(program: Program) -> list[str]:
+    found = {"aliased" if tensor.alias_of else tensor.layout for tensor in program.tensors}
+    found |= {*program.modes, *dict(program.settings), program.grad_mode}
+    found |= {"second call"} if program.earlier else set()
+    return sorted(map(str, found - {Layout.CONTIGUOUS, Mode.FORWARD, GradMode.ENABLED}))
 
 
 def _has_switches(target: str, judgement: Judgement) -> bool:

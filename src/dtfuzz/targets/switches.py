@@ -195,7 +195,7 @@ class _Hooks:
         function = getattr(entry, "handler", None)
         function = function or inspect.getclosurevars(entry.extra_check).nonlocals.get("search_fn")
         function = _unwrapped(function or entry.extra_check)
-        use = Use(Switch(PATTERN, getattr(function, "__name__", "unnamed")), _source(function))
+        use = Use(Switch(PATTERN, _pattern_name(function)), _source(function))
         self._rewrite(use, graph, lambda: apply(entry, match, graph, node))
 
     def decompose(self, handle: Function, mode: Any, op: Any, args: Any, kwargs: Any) -> Any:
@@ -296,6 +296,12 @@ def _find(place: str) -> Any:
 def _key(switch: Switch) -> tuple[str, ...]:
     """A pass that runs in two stages would do in the second what it was kept from in the first."""
     return "" if switch.stage in _STAGES.values() else switch.stage, switch.name, switch.op
+
+
+def _pattern_name(function: Any) -> str:
+    """Many are a closure called `fn`. The function that makes one tells it from the others."""
+    *makers, name = getattr(function, "__qualname__", "unnamed").split(".<locals>.")
+    return f"{makers[-1]}.{name}" if makers and name in ("fn", "<lambda>") else str(name)
 
 
 def _op_name(op: Any) -> str:
