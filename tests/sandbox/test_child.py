@@ -50,3 +50,16 @@ def test_a_child_starts_under_a_tmpdir_too_long_for_a_socket(tmp_path):
     environment = os.environ | {"TMPDIR": str(folder)}
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
     assert (done.stderr, done.stdout.decode().strip()) == (b"", str(folder))
+
+
+@pytest.mark.parametrize("platform", [sys.platform, "darwin"])
+def test_a_child_dies_when_its_parents_pipe_closes(platform):
+    script = (
+        "import sys, time; from dtfuzz.sandbox.child import die_when_closed\n"
+        f"sys.platform = {platform!r}; die_when_closed(0); print(flush=True); time.sleep(600)"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], process_group=0, **pipes) as child:
+        assert child.stdout.readline() and child.poll() is None
+        child.stdin.close()
+        assert child.wait(60) < 0

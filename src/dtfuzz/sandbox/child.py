@@ -121,11 +121,7 @@ def describe_exit(code: int) -> str:
 def _main(entry: str, connection: Any, lifeline: Any, args: tuple[Any, ...]) -> None:
     # A group of its own keeps Ctrl-C away, and lets one signal end its compilers too.
     os.setpgid(0, 0)
-    # When the parent dies, however it dies, the pipe closes and the kernel sends the group SIGIO.
-    # That ends even a process that is stuck in C++, where no Python thread could run.
-    signal.signal(signal.SIGIO, signal.SIG_DFL)
-    fcntl.fcntl(lifeline.fileno(), fcntl.F_SETOWN, -os.getpid())
-    fcntl.fcntl(lifeline.fileno(), fcntl.F_SETFL, os.O_ASYNC)
+    die_when_closed(lifeline.fileno())
     if lifeline.poll():
         return
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -140,6 +136,20 @@ def _main(entry: str, connection: Any, lifeline: Any, args: tuple[Any, ...]) -> 
     function: Callable[..., None] = getattr(import_module(module), name)
     with_deep_stack(function, connection, *args)
     sys.stdout.flush()
+
+
+def die_when_closed(pipe: int) -> None:
+    """End this process group when the pipe closes, as it does however the parent dies.
+
+    No Python thread would do: the process may be stuck in C++.
+    """
+    if sys.platform == "linux":
+        signal.signal(signal.SIGIO, signal.SIG_DFL)
+        fcntl.fcntl(pipe, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
+    else:  # macOS and the BSDs discard SIGIO
+        script = ["sh", "-c", "read line; kill -s KILL 0"]
+        os.posix_spawn("/bin/sh", script, {}, file_actions=[(os.POSIX_SPAWN_DUP2, pipe, 0)])
 
 
 def with_deep_stack(function: Callable[..., None], *args: Any) -> None:

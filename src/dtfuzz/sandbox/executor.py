@@ -104,6 +104,7 @@ class _Executor:
         if names:
             settings.warm_up(self._target(str(names[0])))
             warm_up_oracle()
+        self._forks = any(name.runs_on_cpu for name in names) and _autograd_survives_fork()
         self._sights = None
         if fast and config.aim:
             self._sights = probes.install(config.aim, settings.watched_code()[0], config.setup)
@@ -145,7 +146,7 @@ class _Executor:
                 each.reset()
         self._uses.clear()
         graphs = self._prepare(request, target)
-        if target.device == "cpu":
+        if target.device == "cpu" and self._forks:
             if self._fast:
                 self._compile(graphs, request, target)
             sound = self._run_forked(graphs, request)
@@ -321,6 +322,23 @@ def _lowering_limit() -> Iterator[None]:
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+def _autograd_survives_fork() -> bool:
+    """It does not on a host with an Apple or Intel GPU, which cannot be hidden as CUDA can."""
+
+    def differentiate() -> None:
+        leaf = torch.ones((), requires_grad=True)
+        torch.autograd.grad(leaf * 2, leaf)
+
+    differentiate()
+    if (pid := os.fork()) == 0:
+        try:
+            differentiate()
+            os._exit(0)
+        finally:
+            os._exit(_REFUSED)
+    return os.waitpid(pid, 0)[1] == 0
 
 
 def _poison(graph: Trial) -> str | None:

@@ -96,6 +96,8 @@ class Sandbox:
                 trial = trials[position.trial]
                 if trial.death or position.stage is Stage.GENERATE:
                     outcomes[trial.number] = Outcome(trial.number)
+                    stage, how = position.stage.name.lower(), str(trouble) or "a hang"
+                    self.notices.append(f"a program was lost in the {stage} stage, to {how}")
                 trials[trial.number] = replace(trial, death=Death(position, code))
             elif (setbacks := setbacks + 1) == MAX_SETBACKS:
                 raise UserError(f"workers keep failing, through no fault of torch: {trouble}")

@@ -1,0 +1,43 @@
+"""What the host or the judge does to a program is never taken for a match."""
+
+from contextlib import closing
+from dataclasses import replace
+
+from dtfuzz.generate.order import Order
+from dtfuzz.program.scope import make_scope
+from dtfuzz.results.finding import Setup
+from dtfuzz.sandbox.protocol import WorkerConfig
+from dtfuzz.workers.jobs import FuzzJob
+from dtfuzz.workers.worker import Worker
+from tests.store.samples import program
+
+HOST = """
+import os, signal, torch
+from dtfuzz.oracle import runs
+
+def refuse(*args, **kwargs):
+    raise RuntimeError("Unable to handle autograd's threading in combination with fork")
+
+os.register_at_fork(after_in_child=lambda: setattr(torch.autograd, "grad", refuse))
+
+def judge(subject, eager, *args, right=runs.judge, **kwargs):
+    if any(result.shape == (3,) for results in eager.values() for result in results.values()):
+        os.kill(os.getpid(), signal.SIGFPE)
+    return right(subject, eager, *args, **kwargs)
+
+@torch._dynamo.register_backend
+def steeper(module, inputs):
+    runs.judge = judge
+    return lambda *args: [out * 2 - out.detach() for out in module(*args)]
+"""
+
+
+def test_gradients_are_judged_where_autograd_cannot_fork_and_a_dead_judge_is_named():
+    config = WorkerConfig(("steeper:cpu",), make_scope(), setup=Setup("host.py", HOST))
+    programs = program(requires_grad=True), program(values=(1.0, 2.0, 3.0))
+    with closing(Worker(replace(config, coverage=False), 0)) as worker:
+        worker.start()
+        job = FuzzJob(tuple(Order(0, one, verbatim=True) for one in programs))
+        wrong, unjudged = worker.run(job).graphs
+    assert wrong.verdict == "bug"
+    assert (unjudged.verdict, unjudged.reason) == ("unjudged", "the judge stage dies of SIGFPE")
