@@ -10,6 +10,7 @@ import sys
 import warnings
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -17,6 +18,7 @@ import torch
 
 from dtfuzz.generate.order import Order, graph_seed
 from dtfuzz.generate.orders import blind_case
+from dtfuzz.inputs import runnable
 from dtfuzz.program.scope import make_scope
 from dtfuzz.program.source import case_file
 from dtfuzz.sandbox.deep import ModelCall
@@ -38,6 +40,7 @@ def against_correct(seed, count):
     for index in range(count):
         program = blind_case(seed, index, SCOPE)
         subject = subject_of(program, [{}])
+        subject = replace(subject, fn=runnable.caller(program, subject.fn))
         found = ModelCall(program, target, subject, subject.fn, False).rule(lambda _: Widening())
         yield program, found.overall.verdict, found.overall.reason
 
