@@ -35,14 +35,20 @@ BATCH = 32
 SCOPE = make_scope(programs=["blocks"])
 
 
-def against_correct(seed, count):
+def judged_by_correct(program):
     target = SimpleNamespace(fast=False, device="cpu", keeps_layouts=True)
+    subject = subject_of(program, [{}])
+    subject = replace(subject, fn=runnable.caller(program, subject.fn))
+    call = ModelCall(program, target, subject, subject.fn, False)
+    # Like a real compiler, it takes composite ops apart in every grad mode.
+    return replace(call, compiled_fn=call.transparent.fn).rule(lambda _: Widening()).overall
+
+
+def against_correct(seed, count):
     for index in range(count):
         program = blind_case(seed, index, SCOPE)
-        subject = subject_of(program, [{}])
-        subject = replace(subject, fn=runnable.caller(program, subject.fn))
-        found = ModelCall(program, target, subject, subject.fn, False).rule(lambda _: Widening())
-        yield program, found.overall.verdict, found.overall.reason
+        found = judged_by_correct(program)
+        yield program, found.verdict, found.reason
 
 
 def against(target, kinds, seed, count):

@@ -84,7 +84,7 @@ def sample_of(info, given):
     stores = STORES.search(info.name)
     keywords = {k: encoded(v, stores) for k, v in keywords.items() if k != "requires_grad"}
     line = json.dumps([info.full_name, path, encoded(args, stores), keywords])
-    return samples.Sample(*json.loads(line))
+    return samples.OpSample(*json.loads(line))
 
 
 def usable(info):

@@ -2,9 +2,21 @@
 
 from contextlib import closing
 
+from benchmarks.blocks_false_alarms import judged_by_correct
 from dtfuzz.generate.order import Order
 from dtfuzz.program.dtypes import DType
-from dtfuzz.program.graph import Draw, Genre, Literal, Node, Program, Recipe, Ref, Role, Tensor
+from dtfuzz.program.graph import (
+    Draw,
+    Genre,
+    GradMode,
+    Literal,
+    Node,
+    Program,
+    Recipe,
+    Ref,
+    Role,
+    Tensor,
+)
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.finding import Replay, Setup
 from dtfuzz.sandbox.protocol import WorkerConfig
@@ -53,3 +65,16 @@ def test_a_slight_fault_deep_in_a_model_comes_back_as_its_op_and_a_healthy_model
         ((case, _),) = worker.run(ReduceJob(((0, hit),))).resolutions[0].cases
     assert case.program.ops == ("aten.tanh.default",)
     assert (case.judgement.evidence.part, case.confirmation) == ("output", Replay.FAILS)
+
+
+def test_a_composite_op_may_stay_unrounded_under_inference_mode():
+    inputs = tuple(
+        Tensor(f"x{n}", DType.BF16, shape, recipe=Recipe(Draw.NORMAL, 0, 0.3, n))
+        for n, shape in enumerate([(3, 6, 7, 7), (4, 6, 3, 3)])
+    )
+    nodes = (
+        Node("t0", "F.conv2d", (Ref("x0"), Ref("x1"))),
+        Node("t1", "aten.sub.Scalar", (Ref("t0"), Literal(0.5))),
+    )
+    program = Program(inputs, nodes, ("t1",), genre=Genre.BLOCKS, grad_mode=GradMode.INFERENCE)
+    assert judged_by_correct(program).verdict == "rounding"

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -17,11 +18,12 @@ import torch
 from dtfuzz.capture.observe import Results, Subject
 from dtfuzz.capture.recording import Recording
 from dtfuzz.errors import first_line
+from dtfuzz.inputs import runnable
 from dtfuzz.oracle import exact
 from dtfuzz.oracle.depth.judge import DeepCall, judge_at_depth
 from dtfuzz.oracle.judge import Ruling, structural_mismatch
 from dtfuzz.oracle.runs import Runs, rule, run_sets
-from dtfuzz.program.graph import Program
+from dtfuzz.program.graph import GradMode, Program
 from dtfuzz.results.verdict import Judgement, Kind, Verdict, unjudged
 from dtfuzz.targets import taps
 from dtfuzz.targets.base import Target
@@ -58,7 +60,7 @@ class ModelCall:
         for error in compiled.errors.values():
             return explain(error)
         sides = eager.results[0], compiled.results[0]
-        call = DeepCall(self.subject, 0, *sides, recording, self._traced, is_random)
+        call = DeepCall(self.transparent, 0, *sides, recording, self._traced, is_random)
         found = structural_mismatch(*sides) or self._by_value(call)
         if self.target.keeps_layouts and not found.is_bug:
             found = exact.layout_difference(*sides) or found
@@ -73,13 +75,24 @@ class ModelCall:
             return unjudged("it draws random numbers, and this target does not show which")
         if self._is_short and not call.is_random:
             a, b = Runs({0: call.eager}, {}), Runs({0: call.compiled}, {})
-            tight = rule(self.subject, a, b, explain, emulates_casts=self.emulates_casts).overall
+            tight = rule(
+                self.transparent, a, b, explain, emulates_casts=self.emulates_casts
+            ).overall
             if tight.is_bug and not (inside.is_bug and tight.kind is Kind.SCALAR_ROUNDING):
                 return tight
         if not inside.is_bug or not inside.is_inside or call.is_random:
             return inside
         outside = judge_at_depth(replace(call, recording=Recording())).judgement
         return replace(outside, op=inside.op, source=inside.source) if outside.is_bug else inside
+
+    @cached_property
+    def transparent(self) -> Subject:
+        """Under `inference_mode` a recorder gets composite ops whole, and has no bound for them."""
+        if self.program.grad_mode is not GradMode.INFERENCE:
+            return self.subject
+        program = replace(self.program, grad_mode=GradMode.NO_GRAD)
+        fn = runnable.caller(program, runnable.load(program, self.target.device))
+        return replace(self.subject, fn=fn)
 
     @property
     def _is_short(self) -> bool:

@@ -25,7 +25,7 @@ from dtfuzz.generate.blocks import (  # noqa: F401  (they fill BLOCKS)
 )
 from dtfuzz.generate.blocks.net import BLOCKS, Block, Net, Scale, Style, Takes
 from dtfuzz.generate.blocks.patterns import instance
-from dtfuzz.generate.blocks.samples import Sample, called, samples
+from dtfuzz.generate.blocks.samples import OpSample, called, samples
 from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.composer import Refused, Value
 from dtfuzz.generate.memory import moves
@@ -102,7 +102,7 @@ def from_pattern(choices: Choices, scope: Scope, pattern: Pattern) -> Program | 
     return None
 
 
-def from_sample(choices: Choices, scope: Scope, sample: Sample) -> Program | None:
+def from_sample(choices: Choices, scope: Scope, sample: OpSample) -> Program | None:
     """One op that the catalogue lacks."""
     n = new_net(choices, scope, TOY)
     for _ in range(_ATTEMPTS_PER_SAMPLE if n else 0):

@@ -29,7 +29,7 @@ _COMPUTED_CHANCE = 0.4  # that an operand comes from a kernel, which the op may 
 
 
 @dataclass(frozen=True)
-class Sample:
+class OpSample:
     entry: str  # of OpInfo
     function: str  # its path under `torch`
     args: list[Any]
@@ -37,15 +37,15 @@ class Sample:
 
 
 @cache
-def samples() -> dict[str, list[Sample]]:
+def samples() -> dict[str, list[OpSample]]:
     found = defaultdict(list)
     for line in files(__package__).joinpath(FILE).read_text().splitlines():
-        sample = Sample(*json.loads(line))
+        sample = OpSample(*json.loads(line))
         found[sample.entry].append(sample)
     return dict(found)
 
 
-def called(sample: Sample, n: Net) -> Tensor:
+def called(sample: OpSample, n: Net) -> Tensor:
     """A value made from the sample's first result. All its results are kept."""
     is_whole = n.chance(_WHOLE_CHANCE)
     try:
