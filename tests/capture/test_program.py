@@ -2,6 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.attention.flex_attention import flex_attention
 
 from dtfuzz.capture.files import BadFile
 from dtfuzz.capture.loading import CaseFile
@@ -132,5 +133,26 @@ def test_a_custom_op_is_a_node_by_name():
 
 
 def test_what_no_program_can_take_is_named():
-    with pytest.raises(BadFile, match="complex64"):
-        capture(torch.abs, (torch.ones(2, dtype=torch.complex64),))
+    with pytest.raises(BadFile, match="sparse"):
+        capture(torch.abs, (torch.ones(2).to_sparse(),))
+
+
+def test_complex_tensors_come_in_as_pairs():
+    turns = torch.polar(torch.ones(3), torch.arange(3.0))
+
+    def fn(z):
+        return torch.view_as_real(z * turns * 0.3j + torch.tensor([1j, 2, 3]))
+
+    z = torch.randn(2, 3, dtype=torch.complex64)
+    case = reloaded(capture(fn, (z,)))
+    same_bits(case.fn(*case.inputs("cpu")), fn(z))
+
+
+def test_flex_attention_is_written_out():
+    def fn(q):
+        return flex_attention(q, q * 2, q, lambda score, b, h, i, j: score + (i - j) * 0.1)
+
+    q = torch.randn(1, 2, 16, 16)
+    case = reloaded(capture(fn, (q,)))
+    with torch.compiler.set_stance("force_eager"):
+        same_bits(case.fn(*case.inputs("cpu")), fn(q))

@@ -68,16 +68,13 @@ class CaseFile:
     def inputs(self, device: str) -> tuple[Any, ...]:
         return _arguments(self.make_inputs(device))
 
-    def earlier_inputs(self, device: str) -> tuple[Any, ...] | None:
-        return _arguments(self.make_earlier_inputs(device)) if self.make_earlier_inputs else None
-
     def earlier_calls(self, device: str) -> list[tuple[Any, ...]]:
         """The arguments of each call that is made before the one that counts."""
         made = self.make_earlier_calls(device) if self.make_earlier_calls else []
         if not isinstance(made, tuple | list):
             raise BadFile(f"make_earlier_calls must return a list, not {type(made).__name__}")
-        single = self.earlier_inputs(device)
-        return [*([] if single is None else [single]), *map(_arguments, made)]
+        single = [self.make_earlier_inputs(device)] if self.make_earlier_inputs else []
+        return list(map(_arguments, (*single, *made)))
 
 
 def execute(source: Source, *, as_main: bool) -> dict[str, Any]:

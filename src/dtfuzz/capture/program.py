@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from dtfuzz.capture import lifting
@@ -57,7 +58,7 @@ def capture(
     are outputs. With `keep_arguments`, the program takes every leaf of the arguments, used or not.
     """
     trace = _Trace(fn, tree_leaves((args, kwargs or {})))
-    with recording(trace):
+    with recording(trace), _WrittenOut():
         try:
             on_return(result := fn(*args, **(kwargs or {})))
         except Exception as error:
@@ -70,7 +71,8 @@ def capture(
     program = trace.program(tuple(dict.fromkeys(outputs)))
     pruned = edit.prune(program)
     if len(pruned.nodes) <= MAX_CHAIN:
-        pruned = lifting.lifted(pruned, trace.calls)
+        real = {name: made for name, made in trace.calls.items() if not _has_complex(made[0])}
+        pruned = lifting.lifted(pruned, real)
     if keep_arguments:
         names = {item.name for item in program.inputs}
         made = [item for item in pruned.inputs if item.name not in names]
@@ -79,6 +81,10 @@ def capture(
     # Mutated arguments are written back in their order, so a bug may depend on it.
     named = pruned if keep_arguments else edit.tidy(pruned, keep_order=True)
     return replace(named, genre=Genre.OPS) if _is_chain(named) else named
+
+
+def _has_complex(call: AtenCall) -> bool:
+    return any(isinstance(leaf, complex) for leaf in tree_leaves((call.args, call.kwargs)))
 
 
 def _is_chain(program: Program) -> bool:
@@ -91,6 +97,17 @@ def _is_chain(program: Program) -> bool:
         and all(not t.recipe and t.role is not Role.STORAGE for t in program.tensors)
         and all(not t.requires_grad and t.name not in written for t in program.captured)
     )
+
+
+class _WrittenOut(TorchFunctionMode):
+    """A program holds no functions, so `flex_attention` runs as the ops that eager makes of it."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func is torch.ops.higher_order.flex_attention:
+            func = func.py_kernels[torch.DispatchKey.CompositeExplicitAutograd]
+        return func(*args, **(kwargs or {}))
 
 
 class _Trace:
@@ -163,10 +180,14 @@ class _Trace:
         # `.data` and autograd's saved results are new tensors that no ATen call has made.
         bases = [t for t in tensors_in(self._computed) if same_storage(t, tensor)]
         base = next((t for t in bases if same_window(t, tensor)), None)
-        if base is None:
+        if base is not None:
+            op, operand = aten.detach.default, self._names[id(base)]
+        elif tensor.is_complex():
+            op, operand = aten.view_as_complex.default, self._inputs.add(tensor)
+        else:
             return self._inputs.add(tensor)
         name = f"t{len(self.nodes)}"
-        self.nodes.append(Node(name, str(aten.detach.default), (Ref(self._names[id(base)]),)))
+        self.nodes.append(Node(name, str(op), (Ref(operand),)))
         self._names[id(tensor)] = name
         self._computed.append(tensor)
         return name
@@ -205,11 +226,12 @@ class _Trace:
     def _constant(self, call: AtenCall) -> Node:
         """For `torch.tensor(...)`, which makes its tensor with no ATen call."""
         (made,) = call.args
-        name = f"t{len(self.nodes)}"
+        args: tuple[Operand, ...]
         if made.dim() or made.dtype not in DTYPES or not (anchor := self._inputs.anchor):
-            return Node(name, "clone", (Ref(self._inputs.add(made)),), source=call.source)
-        args = (Ref(anchor), Literal(made.item()), Literal(DTYPES[made.dtype]))
-        return Node(name, "tensor", args, source=call.source)
+            op, args = "clone", (Ref(self.name_of(made)),)
+        else:
+            op, args = "tensor", (Ref(anchor), Literal(made.item()), Literal(DTYPES[made.dtype]))
+        return Node(f"t{len(self.nodes)}", op, args, source=call.source)
 
     def _operand(self, value: Any, schema_type: str = "") -> Operand:
         match value:
@@ -227,6 +249,8 @@ class _Trace:
                 return DEVICE if value.type == self._inputs.device else Literal(value.type)
             case int() | float() if schema_type in _TAKES_NUMBER:
                 return self._inputs.number(value)
+            case complex() if schema_type == "Tensor":
+                return Ref(self.name_of(torch.tensor(value, dtype=torch.complex128)))
             case int() | float() | str() | None:
                 return Literal(value)
             case torch.Generator():

@@ -45,6 +45,7 @@ class Inputs:
 
     def __init__(self, fn: Callable[..., Any], arguments: list[Any]) -> None:
         self.names: dict[int, str] = {}  # by the identity of a tensor
+        self._pairs: dict[int, str] = {}  # likewise, of the real views of complex tensors
         self.learning: list[torch.Tensor] = []
         self._buffers = list(fn.buffers()) if isinstance(fn, torch.nn.Module) else []
         self._items: list[Scalar | _Window] = []
@@ -71,6 +72,13 @@ class Inputs:
         return next((Ref(s.name) for s in scalars if repr(s.value) == repr(value)), Literal(value))
 
     def add(self, value: torch.Tensor, role: Role | None = None) -> str:
+        """A complex tensor becomes an input of pairs."""
+        if value.is_complex():
+            if role or id(value) not in self._pairs:
+                pairs = torch.view_as_real(value.detach().resolve_conj())
+                self._pairs[id(value)] = self.add(pairs.requires_grad_(value.requires_grad), role)
+                self._kept.append(value)
+            return self._pairs[id(value)]
         if not is_describable(value):
             raise BadFile(f"a program cannot take a {value.layout} tensor of {value.dtype}")
         if role is None:

@@ -74,6 +74,7 @@ class Filer:
         cases = [case for case, _ in filed]
         case = next((c for c in cases if _is_like(c.judgement.kind, result)), cases[0])
         result = replace(result, op=result.op or case.judgement.op, upstream=case.upstream)
+        result = _with_lone_op(result, case, leads)
         if found := case.diagnosis:
             result = replace(result, culprit=found.culprit, culprit_source=found.source)
             result = replace(result, workaround=found.workaround)
@@ -157,6 +158,15 @@ def _first_failure(worker: Worker, kind: str, result: CheckResult, leads: Leads)
             if _is_like(hit.judgement.kind, result):
                 return outcome.failure(hit.program, hit.judgement)
     return None
+
+
+def _with_lone_op(result: CheckResult, case: Case, leads: Leads) -> CheckResult:
+    """A case of one op knows better than a guess."""
+    names = [op.split(".")[-2] if "." in op else op for op in case.program.ops]
+    if len(names) != 1 or names[0] == result.op or names[0] not in leads.neighbours:
+        return result
+    source, module = leads.neighbours[names[0]]
+    return replace(result, op=names[0], source=source, module=module)
 
 
 def _is_like(kind: Kind | None, result: CheckResult) -> bool:

@@ -53,7 +53,15 @@ def leads_for(
             obstacle = f"it could not be captured: {first_line(error)}"
     custom = definitions.of_ops({op for program in programs for op in program.ops})
     prelude = "\n".join(filter(None, [custom, *_other_settings(options)]))
-    return Leads(compiler.name, tuple(programs), prelude, obstacle)
+    return Leads(compiler.name, tuple(programs), prelude, obstacle, _neighbours(fault))
+
+
+def _neighbours(fault: Fault | None) -> dict[str, tuple[str | None, str | None]]:
+    if not (fault and fault.trace) or fault.position is None or fault.is_isolated:
+        return {}
+    trace, position = fault.trace, fault.position
+    steps = (trace.steps[n] for r in reversed(_RADII) for n in trace.around(position, r))
+    return {step.name: (step.source, step.place.module) for step in steps}  # the nearest win
 
 
 def _pieces(fault: Fault | None) -> list[Piece]:

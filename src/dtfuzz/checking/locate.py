@@ -109,14 +109,16 @@ def rounded_scalars(line: Trace, prober: Prober) -> Iterator[str]:
 
 def _unrounded(step: TracedOp) -> torch.Tensor | None:
     """The result of a 16-bit op on a Python number, computed in fp32. None if it is eager's too."""
-    has_number = any(type(leaf) is float for leaf in tree_leaves(step.arguments))
-    if not (has_number and isinstance(step.results, Slot) and _is_pointwise(step)):
+    numbers = [leaf for leaf in tree_leaves(step.arguments) if type(leaf) is float]
+    if not (numbers and isinstance(step.results, Slot) and _is_pointwise(step)):
         return None
     operands = [step.values[slot].tensor for slot in slots_in(step.arguments)]
     if not (step.source and all(t.is_floating_point() and t.itemsize == 2 for t in operands)):
         return None
-    args, kwargs = tree_map_only(Slot, lambda s: step.values[s].tensor.float(), step.arguments)
     result = step.values[step.results].tensor
+    if torch.tensor(numbers, dtype=result.dtype, device="cpu").tolist() == numbers:
+        return None
+    args, kwargs = tree_map_only(Slot, lambda s: step.values[s].tensor.float(), step.arguments)
     wide: torch.Tensor = step.func(*args, **kwargs).to(result.dtype)
     return None if is_same(wide, result) else wide
 

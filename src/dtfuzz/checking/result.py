@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 
 from dtfuzz.program.graph import Program
@@ -57,6 +57,8 @@ class Leads:
     programs: tuple[Program, ...]
     prelude: str  # Python that they need first: the user's custom ops, and some settings
     obstacle: str | None  # why the whole call is not among them
+    # Where the op is only a guess: the line and module of each op near it, by the op's name.
+    neighbours: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)
 
 
 class Phase(Enum):

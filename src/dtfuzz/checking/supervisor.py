@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import tempfile
 import threading
 import time
@@ -51,7 +52,7 @@ def check_files(
     pool = ThreadPoolExecutor(workers)
     try:
         for results, leads in pool.map(lambda job: supervisor.check(*job), jobs):
-            yield _filed(results, leads, filer) if filer else results
+            yield list(map(_as_named, _filed(results, leads, filer))) if filer else results
     finally:
         supervisor.stop()
         pool.shutdown(cancel_futures=True)
@@ -162,7 +163,7 @@ class _Supervisor:
                     f"the script stops after call {progress.call}: {ending.reason}"
                 )
                 results.setdefault(None, CheckResult.of(cut_short, None, None))
-        return [_as_named(result, path, source) for result in results.values()], story.leads
+        return [_as_named(replace(r, file=str(path))) for r in results.values()], story.leads
 
     def _follow(
         self, source: Source, request: CheckRequest
@@ -216,8 +217,8 @@ class _Supervisor:
                 self._children.discard(child)
 
 
-def _as_named(result: CheckResult, path: Path, source: Source) -> CheckResult:
+def _as_named(result: CheckResult) -> CheckResult:
     """With the file called what the user called it."""
     file, colon, line = (result.source or "").rpartition(":")
-    place = f"{path}{colon}{line}" if file == source.path else result.source
-    return replace(result, file=str(path), source=place)
+    is_own = result.file is not None and file == os.path.abspath(result.file)
+    return replace(result, source=f"{result.file}{colon}{line}") if is_own else result

@@ -29,13 +29,9 @@ from dtfuzz.errors import UserError
 from dtfuzz.report import witness
 from dtfuzz.report.text import one_line
 from dtfuzz.results.target import TargetName
-from dtfuzz.results.verdict import Blame, Evidence, Part, Verdict
+from dtfuzz.results.verdict import Evidence, Verdict
 
 LABEL_WIDTH = 12
-_EAGER_IS_THE_CONTRACT = (
-    "compiled equals fp64, but eager is the contract, and no rounding of an intermediate value "
-    "turns one result into the other"
-)
 
 
 def check(
@@ -131,7 +127,9 @@ def _bug_rows(result: CheckResult) -> list[tuple[str, str | None]]:
     """An indented row is about the one above it."""
     evidence, culprit = result.evidence, result.culprit
     has_values = evidence is not None and evidence.eager is not None
-    is_repeat = has_values and (result.reason or "").startswith("eager gives")
+    reason = result.reason or ""
+    if has_values and reason.startswith("eager gives"):  # as the rows below say too
+        reason = reason.partition("; ")[2]
     rows = [
         ("first op", " at ".join(filter(None, [result.op, result.source])) if result.op else ""),
         ("line", "" if result.op else result.source),
@@ -139,7 +137,7 @@ def _bug_rows(result: CheckResult) -> list[tuple[str, str | None]]:
         ("  operands", ", ".join(map(repr, evidence.operands)) if evidence else ""),
         ("culprit", f"{culprit.stage}, {culprit.name}" if culprit else None),
         ("  at", result.culprit_source),
-        ("reason", "" if is_repeat else result.reason),
+        ("reason", reason),
     ]
     rows += _element(evidence, result) if evidence and has_values else [("result", result.where)]
     outcomes = ("workaround", "upstream", "reproducer", "finding")
@@ -150,8 +148,6 @@ def _element(evidence: Evidence, result: CheckResult) -> list[tuple[str, str | N
     at = f" at {witness.subscript(evidence)}" if evidence.index else ""
     shape = f"{evidence.dtype}, shape {list(evidence.shape)}"
     has_range = evidence.low is not None or evidence.nan_legal
-    is_exact = evidence.compiled == evidence.fp64 and result.blame is Blame.COMPILED
-    is_inner = evidence.part is Part.INTERMEDIATE
     return [
         ("result", f"{result.where}{at} ({shape}; {evidence.differing:,} wrong)"),
         ("  eager", repr(evidence.eager)),
@@ -159,5 +155,4 @@ def _element(evidence: Evidence, result: CheckResult) -> list[tuple[str, str | N
         ("  fp64", None if evidence.fp64 is None else repr(evidence.fp64)),
         ("  legal", witness.legal_range(evidence) if has_range else None),
         ("  distance", f"{evidence.ulps:g} ulp" if evidence.ulps else None),
-        ("note", _EAGER_IS_THE_CONTRACT if is_exact and not is_inner else None),
     ]

@@ -26,7 +26,9 @@ from dtfuzz.oracle.depth.shadow import Shadow
 from dtfuzz.oracle.depth.spread import is_same
 from dtfuzz.results.verdict import Culprit, Judgement, Verdict, bug, unjudged
 
-_COARSEST = 0.9  # the resolution is met by this share of the values; some are zero but for rounding
+# The resolution is met by this share of the values. Up to a fifth are zero but for rounding, such
+# as the means of rows that were normalised before.
+_COARSEST = 0.75
 
 
 @dataclass(frozen=True)

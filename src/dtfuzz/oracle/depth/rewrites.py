@@ -161,8 +161,10 @@ def _only_amplifies(original: _Form, rewritten: _Form) -> bool:
     edge = [(slot, theirs.outputs[key]) for key, slot in ours.outputs.items()]
     held = {s: h.tensor for step in (*ours.steps, *theirs.steps) for s, h in step.values.items()}
     for a, b in edge:  # which grows
-        if a not in held and b not in held:
-            continue  # an input that no op reads
+        if a not in held or b not in held:  # an input that one of them never reads
+            if a in ours.makers or b in theirs.makers:
+                return False
+            continue
         x, y = before.value(held[a]), after.value(held[b])
         if x.shape != y.shape:
             return False
@@ -220,7 +222,8 @@ def _guilty_pass(run: GraphRun, original: _Form) -> Culprit | None:
 def _first_lost(original: _Form, rewritten: _Form, outlier: Outlier[Key]) -> tuple[Trace, int]:
     """The first op whose value the rewritten graph never holds, nor any value made from it.
 
-    A value that is merely fused away is vouched for by the later values that do agree.
+    A value that is merely fused away is vouched for by the later values that do agree. Only those
+    on the way to the wrong result count, since others may dilute the fault beyond notice.
     """
     ops, prints = original.printed()
     held: dict[int, list[Print]] = defaultdict(list)
@@ -234,18 +237,15 @@ def _first_lost(original: _Form, rewritten: _Form, outlier: Outlier[Key]) -> tup
 
     vouched: set[int] = set()
     needed = {ops.makers.get(ops.outputs[outlier.key], len(ops.steps) - 1)}
-    for n in reversed(range(len(ops.steps))):
+    for n in filter(needed.__contains__, reversed(range(len(ops.steps)))):
+        needed.update(ops.feeding(n))
         telling = [item for item in prints[n] if item[1][0] != item[1][1]]  # not zeros and ones
         agree = [is_held(*item) for item in telling]
         # An op with several results may be wrong in one only.
         if agree and (all(agree) if ops.steps[n].is_backward else agree[0]):
             vouched.add(n)
-        elif not telling and n not in needed:
-            continue
         if n in vouched:
             vouched.update(ops.feeding(n))
-        if n in needed:
-            needed.update(ops.feeding(n))
     computing = [n for n in sorted(needed) if ops.steps[n].computes]
     lost = [n for n in computing if n not in vouched] or computing[-1:]
     return ops, next((n for n in lost if any(p[0] != p[1] for _, p in prints[n])), lost[-1])
