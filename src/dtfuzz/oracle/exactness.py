@@ -122,7 +122,9 @@ class _Watch:
         is_plain_move = name in _MOVES and not is_sum and not _converts(named)
         wide = None if is_custom or is_plain_move else _in_fp64(call, written, lambda t: t)
         most = _in_fp64(call, written, torch.abs) if is_sum else None
+        shapes = [tensor.shape for tensor in written]
         result = call.run()
+        _require(shapes == [tensor.shape for tensor in written], f"{name} resizes its `out`")
         for n, made in enumerate(written or tensors_in(result)):
             if wide is not None:
                 _require(bool((made == wide[n]).all()), f"{name} rounds or overflows")

@@ -41,6 +41,8 @@ _MACHINE_FAULT = re.compile(
     r"|cannot execute .cc1plus.|fatal error: .*: No such file or directory|Too many open files",
     re.IGNORECASE,
 )
+# Functionalisation refuses some writes by design, with a plain error that says so.
+_DECLARED_LIMIT = re.compile(r"this is banned|not possible to functionalize|does not yet handle")
 # How a check inside a C++ kernel starts: with a function, a temporary file and a line.
 _KERNEL_PLACE = re.compile(r"^\w+, \S+:\d+, ")
 _MACHINE_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.EAGAIN)
@@ -143,6 +145,7 @@ def failure_from(error: BaseException) -> CompileFailure | Unsupported | Machine
         return MachineFault(message)
     # Dynamo also wraps a failed meta kernel in `Unsupported`, on the way to a fatal error.
     declined = any(isinstance(link, torch._dynamo.exc.Unsupported) for link in (error, root))
+    declined |= bool(_DECLARED_LIMIT.search(str(root)))
     # A lowering that gives up is a failure: Inductor could have called eager's kernel instead.
     in_lowering = any(type(link).__name__ == "LoweringException" for link in chain)
     if declined or (
