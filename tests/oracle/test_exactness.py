@@ -32,6 +32,8 @@ REFUSED = {
     "reads what it is writing": lambda x: x[1:].copy_(x[:-1]),
     "reads what it is": lambda x: torch.cumsum(x, 0, out=x),
     "resizes its": lambda x: torch.cumsum(t(1, 2), 0, out=x),
+    "would not fit": lambda x: torch.ones(10**6, 1) + torch.ones(10**6),
+    "would not fit in": lambda x: torch.ones(10**6).diag_embed(),
     "reads what": lambda x: torch._foreach_add_([x[:2], x[2:]], [x[2:], x[:2]]),
     "writes to one place twice": lambda x: x.unfold(0, 2, 1).add_(1),
     "stores to one place twice": lambda x: x.index_copy(0, t(1, 1, dtype=int), t(5, 6)),

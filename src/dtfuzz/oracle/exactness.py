@@ -52,6 +52,7 @@ _FINEST = 16  # every value is a whole number of sixteenths
 _LARGEST = 2**22
 HUGE = 2**24  # elements along one dimension
 _PERIOD = 60  # a multiple of every step that slices take
+_MOST_MADE = 2**26  # elements in one result: half a gigabyte, when it is checked in fp64
 
 
 class Inexact(Exception):
@@ -118,6 +119,7 @@ class _Watch:
         written = tensors_in([named.get(argument) for argument in written_by(call.func)])
         _check_writes(call, name, written)
         _check_operands(name, named)
+        _check_room(call, name)
         is_sum = name in _SUMS or bool(named.get("accumulate"))
         is_plain_move = name in _MOVES and not is_sum and not _converts(named)
         wide = None if is_custom or is_plain_move else _in_fp64(call, written, lambda t: t)
@@ -214,6 +216,16 @@ def _check_writes(call: AtenCall, name: str, written: list[Tensor]) -> None:
             in_step = not is_foreach or all(at % len(written) == n for at, _ in others)
             is_itself = all(same_window(t, target) for _, t in others)
             _require(is_pointwise and in_step and is_itself, "it reads what it is writing")
+
+
+def _check_room(call: AtenCall, name: str) -> None:
+    """A broadcast or an outer product squares a size, so a result is measured first."""
+    if all(tensor.numel() ** 2 <= _MOST_MADE for tensor in tensors_in((call.args, call.kwargs))):
+        return
+    args, kwargs = tree_map_only(Tensor, lambda t: t.detach().to("meta"), (call.args, call.kwargs))
+    with contextlib.suppress(RuntimeError):  # its shape may depend on values, as of a mask
+        made = tensors_in(call.func(*args, **{k: v for k, v in kwargs.items() if k != "device"}))
+        _require(all(t.numel() <= _MOST_MADE for t in made), f"{name} would not fit in memory")
 
 
 def _check_operands(name: str, named: dict[str, Any]) -> None:
