@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import Tensor, fx
 
 from dtfuzz.capture.modes import Modes
@@ -35,6 +36,7 @@ class KernelRun:
     is_backward: bool = False
     rewrites: tuple[Rewrite, ...] = ()  # that led to `graph`
     taps: dict[str, Tensor] = field(default_factory=dict)  # buffers, by the name of their node
+    devices: dict[str, torch.device] = field(default_factory=dict)  # where those buffers were
     outputs: list[Any] = field(default_factory=list)
     inputs_after: list[Any] = field(default_factory=list)
 

@@ -71,8 +71,8 @@ def _judge(piece: Piece, claims: dict[int, Tensor]) -> Judgement | None:
         alike = {k: v for k, v in claims.items() if v.shape == eager[k].shape}
         differing = {k: v for k, v in alike.items() if not is_same(v, eager[k])}
         outlier = judge_by_noise(run, differing, eager, []) if differing else None
-    if outlier is None:
-        return None
+        if outlier is None or run()[0].met_tie:
+            return None
     kind, evidence = outlier.spread.evidence(outlier.excess, Part.INTERMEDIATE, outlier.key)
     return replace(bug(kind, f"compiled alone, {outlier.reason}"), evidence=evidence)
 

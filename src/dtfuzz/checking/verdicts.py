@@ -66,7 +66,10 @@ def decide(
     if layout is None or not call.keeps_layouts:
         return verdict
     partner = layout.evidence and layout.evidence.partner
-    if call.pair.is_short or (partner and partner[0] is Part.INPUT):
+    repeatable = call.pair.repeatable
+    is_model = repeatable.torch_calls > _FEW_CALLS and bool(repeatable.modules)
+    is_own_layout = is_model and layout.kind is Kind.STRIDE  # as when a product is padded
+    if (call.pair.is_short and not is_own_layout) or (partner and partner[0] is Part.INPUT):
         return CallVerdict(layout)
     return replace(verdict, remarks=(*verdict.remarks, str(layout.reason)))
 

@@ -134,6 +134,7 @@ def tap(buffers: Mapping[str, str], variables: Mapping[str, Any]) -> None:
         value = variables.get(buffer)
         if isinstance(value, Tensor) and value.layout == torch.strided:
             run.taps[node] = Archive.window(value, "cpu" if _state.replays else value.device)
+            run.devices[node] = value.device
 
 
 def _compile_graph(call_backend: Function) -> Function:

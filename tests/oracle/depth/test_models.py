@@ -1,5 +1,6 @@
 """A bf16 model that is too deep to judge end to end, under the real compiler."""
 
+import pytest
 import torch
 from torch import nn
 from torch._inductor import config, decomposition, lowering
@@ -82,3 +83,20 @@ def test_a_gradient_that_is_zero_for_a_constant_incoming_one_is_still_checked(mo
     x = torch.randn(8, 32).bfloat16().requires_grad_()
     result = dtfuzz.check(lambda x: x.softmax(-1), x)
     assert (result.verdict, result.op) == ("bug", "_softmax_backward_data"), result
+
+
+@pytest.mark.parametrize(("stable", "verdict"), [(False, "rounding"), (True, "bug")])
+def test_equal_elements_may_be_sorted_in_any_order(monkeypatch, stable, verdict):
+    def from_the_end(x, **options):
+        values, order = sound(lowering.rev(x, [0]), **options)
+        return values, lowering.sub(lowering.full_like(order, 63), order)
+
+    def fn(experts, x):
+        return x[experts.sort(stable=stable).indices] * 2
+
+    sound = lowering.lowerings[torch.ops.aten.sort.stable]
+    for op in (torch.ops.aten.sort.default, torch.ops.aten.sort.stable):
+        monkeypatch.setitem(lowering.lowerings, op, from_the_end)
+    monkeypatch.setattr(comparison, "SHORT_CALLS", -1)
+    result = dtfuzz.check(fn, (torch.arange(64) % 4, torch.randn(64, 8)))
+    assert result.verdict == verdict, result

@@ -98,8 +98,7 @@ def _claims(run: KernelRun, nodes: list[fx.Node], placeholders: list[fx.Node]) -
 
 
 def _tap(run: KernelRun, node: fx.Node) -> Tensor:
-    value = run.taps[node.name]
-    device = getattr(node.meta.get("val"), "device", value.device)
+    value, device = run.taps[node.name], run.devices[node.name]
     return value if device == value.device else Archive.window(value, device)
 
 
@@ -153,15 +152,14 @@ def _check(piece: _Piece, claims: Claims, tally: Tally) -> Fault | None:
     if not all(map(torch.equal, states, generator_states(devices))):
         return _check_draws(piece, claims, eager)
     differing: Claims = {}
-    for node, claim in claims.items():
+    for node, claim in list(claims.items()):
         if (claim.dtype, claim.shape) == (eager[node].dtype, eager[node].shape):
             if not is_same(claim, eager[node]):
                 differing[node] = claim
             elif claim.is_floating_point() and piece.nodes:
                 tally.resolutions.append(_UNTRIED_ROUNDINGS * torch.finfo(claim.dtype).eps / 2)
         elif node.name in piece.run.taps:
-            del piece.run.taps[node.name]
-            claims[node] = eager[node]  # the buffer holds it in some other form
+            del piece.run.taps[node.name], claims[node]  # the buffer holds it in some other form
         else:
             return _misshapen(piece, node, claim, eager[node])
     if not differing:
@@ -169,6 +167,9 @@ def _check(piece: _Piece, claims: Claims, tally: Tally) -> Fault | None:
     outlier = judge_by_noise(piece.shadowed, differing, eager, tally.resolutions, seeks_bias=True)
     if outlier and (specified := _specified(piece, differing, eager)) is not None:
         outlier = judge_by_noise(piece.shadowed, specified, eager, [])
+    if outlier and piece.shadowed()[0].met_tie:
+        tally.remarks.append("values that hang on the order of equal elements went unchecked")
+        return None
     return _wrong(piece, outlier) if outlier else None
 
 

@@ -34,6 +34,7 @@ _FINEST = 2.0**-24  # constants are folded, and formulas rearranged, at least as
 _SIMPLE_BITS = 4  # a constant with no more significant bits is not the result of a rounding
 _STATISTICS = ("running_mean", "running_var")  # batch norm writes them, whatever its schema says
 _CONTROL_FLOW = ("cond", "while_loop", "invoke_subgraph", "scan", "map_impl")
+_ORDERS = ("sort", "argsort", "topk", "kthvalue")  # of equal elements, any may come first
 _INDICES = ("index", "indices")
 _FILLS = {"full": "fill_value", "scalar_tensor": "s"}
 _OP_ERRORS = (RuntimeError, IndexError, TypeError, ValueError, AssertionError)
@@ -77,6 +78,7 @@ class Shadow(TorchDispatchMode):
         self.choices: list[Tensor] = []  # the integers and booleans that came from floats
         self.sources: set[Hashable] = set()  # constants, and ops without an fp64 form
         self.drew_freely = False  # it holds a random draw that is not a fixed one
+        self.met_tie = False  # an op chose among equal elements, which no noise tells apart
         self._noise, self._fixes_draws, self._scaled = noise, fixes_draws, scaled
         self._made_integers = False
         self._generators: dict[torch.device, torch.Generator] = {}
@@ -127,6 +129,7 @@ class Shadow(TorchDispatchMode):
         written += [key for key in _STATISTICS if key in named and "functional" not in name]
         floats = list(filter(_has_shadow, tensors_in(list(named.values()))))
         wide = self._operands(func, name, named, written)
+        self.met_tie |= name in _ORDERS and not self._noise and _has_tie(named)
         wide_result = None
         if floats and not is_random and not is_attention(name):
             wide_result = self._widely(func, name, wide, named)
@@ -357,6 +360,15 @@ def generator_states(devices: Iterable[torch.device | str]) -> list[Tensor]:
 
 def _has_shadow(tensor: Tensor) -> bool:
     return tensor.is_floating_point() and is_plain(tensor) and not tensor._is_zerotensor()
+
+
+def _has_tie(named: Args) -> bool:
+    """Noise is relative, so it moves no integer, zero or infinity."""
+    if named.get("stable") or not named["self"].dim():
+        return False
+    ordered = named["self"].movedim(named.get("dim", -1), -1).sort().values
+    ties = ordered[..., 1:][ordered[..., 1:] == ordered[..., :-1]]
+    return bool(((ties == 0) | ties.isinf()).any() if ties.is_floating_point() else ties.numel())
 
 
 def _is_writable(tensor: Tensor) -> bool:
