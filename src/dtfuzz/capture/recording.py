@@ -57,6 +57,8 @@ class GraphRun:
 @dataclass
 class Recording:
     graph_runs: list[GraphRun] = field(default_factory=list)
+    # A graph did not compile whose kernels were made to store their draws, which may be the cause.
+    failed_with_draws: bool = False
 
     @property
     def has_taps(self) -> bool:

@@ -35,6 +35,7 @@ _STRUCTURAL = (Kind.COMPILE_ERROR, Kind.CRASH, Kind.DTYPE, Kind.MISSING_ERROR)
 _OUR_STAGES = (Phase.EAGER, Phase.JUDGING)
 _FELL_BACK = "Dynamo compiled nothing and ran the function in eager"
 _OTHER_DRAWS = unjudged("it draws random numbers, and this back end's draws cannot be seen")
+_UNSEEN_DRAWS = "some kernels could not show their random draws, so what those feed went unchecked"
 _NOT_REPEATED = "the same call, made just before on copies of its tensors, was right"
 
 
@@ -207,15 +208,24 @@ class Checker:
         return replace(verdict, remarks=remarks)
 
     def _attempt(
-        self, pair: CallPair, eager: Runs, compiled: Function, compiler: Compiler
+        self,
+        pair: CallPair,
+        eager: Runs,
+        compiled: Function,
+        compiler: Compiler,
+        stores_draws: bool = True,
     ) -> tuple[CompiledCall, CallVerdict]:
         self.watch.graph_calls, self.watch.failures = 0, []
         # A CUDA graph is documented to reuse the memory of its outputs.
         earlier = [] if watch.replays_graphs(compiler.options) else compiler.earlier_outputs
         copies = [output.clone() for output in earlier]
         self.enter(Phase.RUNNING)
-        with taps.recording() as recording:
+        with taps.recording(stores_draws) as recording:
             runs = pair.compiled(compiled)
+        if recording.failed_with_draws and runs.errors:
+            call, verdict = self._attempt(pair, eager, compiled, compiler, stores_draws=False)
+            remarks = (_UNSEEN_DRAWS,) if call.compiled.results else ()
+            return call, replace(verdict, remarks=(*verdict.remarks, *remarks))
         self.enter(Phase.JUDGING)
         if runs.results and self.watch.failures:
             runs = Runs({}, {ONLY_SET: self.watch.failures[0]})

@@ -60,6 +60,7 @@ class _State:
     graph_run: GraphRun | None = None
     kernel_run: KernelRun | None = None
     replays: bool = False
+    stores_draws: bool = True
     skips_backend: bool = False
     skips_kernels: bool = False
 
@@ -108,10 +109,10 @@ def hooked() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def recording() -> Iterator[Recording]:
+def recording(stores_draws: bool = True) -> Iterator[Recording]:
     """Make a call, and its backward pass, inside this context."""
     made = Recording()
-    with patch.multiple(_state, recording=made, archive=Archive()):
+    with patch.multiple(_state, recording=made, archive=Archive(), stores_draws=stores_draws):
         yield made
 
 
@@ -170,7 +171,12 @@ def _generate_code(generate: Function) -> Function:
         history = _state.history
         history.functional = None
         with patch.multiple(_state, module=module, unreported=[], draws=set()):
-            code = generate(module, *args, **kwargs)
+            try:
+                code = generate(module, *args, **kwargs)
+            except Exception:
+                if _state.draws and _state.recording:
+                    _state.recording.failed_with_draws = True
+                raise
         if isinstance(code, CompiledFxGraph) and history.functional is not None:
             number = next(_numbers)
             replays = bool(config.triton.cudagraphs) and "cuda" in code.device_types
@@ -193,7 +199,7 @@ def _is_tapped() -> bool:
 def _lower_node(run_node: Function) -> Function:
     def hook(graph: GraphLowering, node: fx.Node) -> Any:
         result = run_node(graph, node)
-        is_op = isinstance(node.target, torch._ops.OpOverload)
+        is_op = _state.stores_draws and isinstance(node.target, torch._ops.OpOverload)
         if is_op and node.target.name() in _DRAWS and _is_tapped():  # type: ignore[union-attr]
             result.realize()
             _state.draws.add(result.get_name())

@@ -4,9 +4,11 @@ import pytest
 import torch
 from torch import nn
 from torch._inductor import config, decomposition, lowering
+from torch._inductor.scheduler import Scheduler
 
 import dtfuzz
 from dtfuzz.checking import comparison
+from dtfuzz.targets import taps
 
 
 class Norm(nn.Module):
@@ -100,3 +102,15 @@ def test_equal_elements_may_be_sorted_in_any_order(monkeypatch, stable, verdict)
     monkeypatch.setattr(comparison, "SHORT_CALLS", -1)
     result = dtfuzz.check(fn, (torch.arange(64) % 4, torch.randn(64, 8)))
     assert result.verdict == verdict, result
+
+
+def test_a_kernel_that_fails_only_with_our_store_of_its_draws_is_no_bug(monkeypatch):
+    def codegen(scheduler, sound=Scheduler.codegen):
+        if taps._state.draws:
+            raise RuntimeError("one store too many")
+        sound(scheduler)
+
+    monkeypatch.setattr(Scheduler, "codegen", codegen)
+    result = dtfuzz.check(lambda x: (x + torch.rand_like(x)).sin(), torch.randn(64))
+    assert result.verdict == "rounding", result
+    assert "could not show their random draws" in result.remarks[0]
