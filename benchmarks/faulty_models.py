@@ -91,7 +91,9 @@ def by_minifier(fault, folder, limit):
             said = "saw no fault" if done.returncode == 0 else done.stderr.splitlines()[-1]
             return False, time.monotonic() - start, said
         left = limit - (time.monotonic() - start)
-        python(with_fault(fault, launchers[0], folder), folder=folder, limit=left, **uncached)
+        # In one process, since those that it would start for each try lack the planted fault.
+        command = with_fault(fault, launchers[0], folder), "minify", "--no-isolate"
+        python(*command, folder=folder, limit=left, **uncached)
     except subprocess.TimeoutExpired:
         return False, limit, "ran out of time"
     seconds, found = time.monotonic() - start, folder / "repro.py"
