@@ -4,8 +4,10 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 VENV ?= .venv
 TIME ?= 2m
-EVALS ?= false_alarms memory_false_alarms planted_faults structural_faults rediscovery \
-	silent_results guidance
+# `silent_results` reads the store that `rediscovery` leaves.
+EVALS ?= false_alarms memory_false_alarms blocks_false_alarms case_verdicts planted_faults \
+	structural_faults blocks_faults like_fault causes healthy_models faulty_models \
+	buried_division check_cost opinfo_gap rediscovery silent_results guidance
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 
@@ -29,6 +31,7 @@ bench: $(VENV)/.development
 		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 eval: $(VENV)/.development
+	$(PIP) --editable '.[eval]'
 	@status=0; for name in $(EVALS); do \
 		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
