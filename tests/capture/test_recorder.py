@@ -51,3 +51,14 @@ def test_the_bodies_of_cond_and_while_loop_are_recorded_and_differentiated():
     for backward in (False, True):
         seen = names(call for call in calls if call.backward == backward)
         assert (seen.count("mul"), seen.count("neg"), seen.count("exp")) == (2, 1, 0)
+
+
+def test_a_view_keeps_its_true_gradient_when_a_foreach_op_writes_to_its_base():
+    def gradient(x):
+        base = x * 1
+        view = base[:1]
+        torch._foreach_mul_([base], 3)
+        return torch.autograd.grad(view.sum(), x)[0].tolist()
+
+    x = torch.ones(2, requires_grad=True)
+    assert calls_of(gradient, x)[0] == gradient(x) == [3, 0]

@@ -145,4 +145,10 @@ class _AtenCalls(TorchDispatchMode):
             return func(*args, **(kwargs or {}))
         node, lines = torch._C._current_autograd_node(), self._lines
         line = lines.line if node is None else lines.line_of_node.get(node._sequence_nr())
-        return self._listener(AtenCall(func, tuple(args), kwargs or {}, line, node is not None))
+        call = AtenCall(func, tuple(args), kwargs or {}, line, node is not None)
+        result = self._listener(call)
+        if func.__name__.startswith("_foreach_"):
+            # Autograd leaves it to the kernel to note these writes, which under a mode it cannot.
+            for name in written_by(func):
+                torch.autograd.graph.increment_version(call.named[name])
+        return result
