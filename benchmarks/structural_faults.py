@@ -1,6 +1,7 @@
-"""Plant each structural fault alone, and draw `memory` programs until one shows it.
+"""Plant the structural faults together, and draw `memory` programs until each has shown.
 
-A fault counts once a reduced, confirmed case fails with it and passes without it.
+A fault counts once a reduced, confirmed case fails with it alone and passes with none. It is then
+taken out, so that it cannot hide a rarer one.
 """
 
 import argparse
@@ -19,7 +20,7 @@ from dtfuzz.workers.worker import Worker
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.faults.structural import FAULTS, setup_text
 
-BATCH = 12
+BATCH = 32
 
 
 def worker(*faults):
@@ -30,44 +31,63 @@ def worker(*faults):
     return closing(made)
 
 
-def is_planted(healthy, program):
-    return not healthy.ask("cpu", [program])[0].result.hits
+def fails(judge, program):
+    return bool(judge.ask("cpu", [program])[0].result.hits)
 
 
-def hunt(faulty, healthy, seed, most):
-    """The number of programs drawn, the CPU-seconds spent, and the case if there is one."""
-    spent = 0
-    for start in range(0, most, BATCH):
-        orders = (Order(graph_seed(seed, n)) for n in range(start, start + BATCH))
-        result = faulty.run(FuzzJob(tuple(orders)))
-        spent += result.cpu_seconds["fuzz"]
-        hits = (hit for graph in result.graphs for hit in graph.hits)
-        for hit in sorted(hits, key=lambda hit: len(hit.program.nodes)):
-            if is_planted(healthy, hit.program):
-                result = faulty.run(ReduceJob(((0, hit),)))
-                spent += sum(result.cpu_seconds.values())
-                for case, _ in result.resolutions[0].cases:
-                    if is_planted(healthy, case.program):
-                        return start + BATCH, spent, case
-    return most, spent, None
+def owner(program, suspects):
+    for name in suspects:
+        with worker(name) as alone:
+            if fails(alone, program):
+                return name
+    return None
+
+
+class Hunt:
+    def __init__(self, healthy, seed, most):
+        self.healthy, self.seed, self.most = healthy, seed, most
+        self.drawn, self.leads = 0, []  # leads fail with faults planted, and pass without
+
+    def next_case(self, planted):
+        """A fault and its case, or None once the programs have run out."""
+        with worker(*planted) as faulty:
+            while self.leads or self.drawn < self.most:
+                if not self.leads:
+                    self.draw(faulty)
+                    continue
+                hits = faulty.ask("cpu", [self.leads.pop()])[0].result.hits
+                job = ReduceJob(((0, hits[0]),)) if hits else None
+                for case, _ in faulty.run(job).resolutions[0].cases if job else ():
+                    is_planted = not fails(self.healthy, case.program)
+                    if is_planted and (name := owner(case.program, planted)):
+                        return name, case
+        return None
+
+    def draw(self, faulty):
+        orders = tuple(Order(graph_seed(self.seed, self.drawn + n)) for n in range(BATCH))
+        self.drawn += BATCH
+        found = [hit.program for g in faulty.run(FuzzJob(orders)).graphs for hit in g.hits]
+        outcomes = zip(found, self.healthy.ask("cpu", found), strict=True)
+        leads = (program for program, outcome in outcomes if not outcome.result.hits)
+        self.leads = sorted(leads, key=lambda program: -len(program.nodes))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("faults", nargs="*", default=list(FAULTS))
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--most", type=int, default=1200, help="programs for each fault")
+    parser.add_argument("--most", type=int, default=3000, help="programs")
     args = parser.parse_args()
-    found = 0
+    left = list(args.faults)
     with worker() as healthy:
-        for name in args.faults:
-            with worker(name) as faulty:
-                count, spent, case = hunt(faulty, healthy, args.seed, args.most)
-            found += case is not None
-            shown = f"{case.title}\n{source.function(case.program)}" if case else "NOT FOUND"
-            print(f"{name}: {count} programs, {spent:.0f} CPU-s: {shown}", flush=True)
-    print(f"{found} of {len(args.faults)} faults found and reduced")
-    return found < len(args.faults)
+        hunt = Hunt(healthy, args.seed, args.most)
+        while left and (found := hunt.next_case(left)):
+            name, case = found
+            left.remove(name)
+            print(f"{name}, within {hunt.drawn} programs: {case.title}")
+            print(source.function(case.program), flush=True)
+    print(f"{len(args.faults) - len(left)} of {len(args.faults)} found and reduced; left: {left}")
+    return bool(left)
 
 
 if __name__ == "__main__":
