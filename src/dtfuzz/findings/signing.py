@@ -50,6 +50,7 @@ def is_same_failure(target: str, original: Judgement, other: Judgement, as_clear
             other.kind is not Kind.SCALAR_ROUNDING
             or other.is_in_gradient >= original.is_in_gradient
         )
+        and other.is_overwritten == original.is_overwritten
         and error_signature(target, other) == error_signature(target, original)
         and (other.kind is not Kind.CRASH or _message(other) == _message(original))
     )

@@ -15,7 +15,7 @@ from dtfuzz.program.graph import GradMode, Program, Setting
 from dtfuzz.program.validate import SETTING_KEY
 from dtfuzz.report import foreign
 from dtfuzz.report.helion_plan import DoesNotFit
-from dtfuzz.report.witness import differentiated, is_overwritten, relation, witness
+from dtfuzz.report.witness import differentiated, relation, witness
 from dtfuzz.results.finding import Case, Environment
 from dtfuzz.results.target import INDUCTOR, TargetName
 from dtfuzz.results.verdict import Kind, Part
@@ -99,7 +99,7 @@ def harness(case: Case, settings: Sequence[Setting] = ()) -> Harness:
         }
         given = ", ".join(word for word, on in how.items() if on)
         prepare.append(f"compiled_fn = torch.compile(fn, {given})")
-        if program.earlier and not is_overwritten(case.judgement):
+        if program.earlier and not case.judgement.is_overwritten:
             compile_steps = [_earlier_calls(program, runner, "compiled_fn")]
             if program.state:  # which the earlier calls may change
                 last = f"eager = {_call(runner, 'fn', 'inputs')}"
@@ -157,7 +157,7 @@ def _run_function(case: Case) -> str:
         is_argument = position < len(program.arguments)
         return f"inputs[{position}]" if is_argument else f"fn.{program.observed[position].name}"
 
-    if is_overwritten(case.judgement) and program.earlier:
+    if case.judgement.is_overwritten and program.earlier:
         one = len(program.earlier) == 1
         calls = "[make_earlier_inputs(device)]" if one else "make_earlier_calls(device)"
         lines = [

@@ -8,7 +8,7 @@ from dtfuzz.program.dtypes import Number
 from dtfuzz.program.graph import Program, Tensor
 from dtfuzz.program.source import literal
 from dtfuzz.results.finding import Case
-from dtfuzz.results.verdict import Blame, Evidence, Judgement, Kind, Part
+from dtfuzz.results.verdict import Blame, Evidence, Kind, Part
 
 # The defaults of torch.testing.assert_close, as (rtol, atol). Other dtypes are compared exactly.
 DEFAULT_TOLERANCES = {
@@ -28,11 +28,6 @@ def differentiated(program: Program) -> list[int]:
         if tensor.alias_of in wanted or (tensor.requires_grad and not is_whole_view):
             wanted.add(tensor.name)
     return [n for n, item in enumerate(program.observed) if item.name in wanted]
-
-
-def is_overwritten(judgement: Judgement) -> bool:
-    """Whether what goes wrong is that a later call changes the output of an earlier one."""
-    return judgement.kind is Kind.ALIAS and judgement.evidence is None
 
 
 def relation(case: Case) -> list[tuple[Part, int]]:

@@ -101,6 +101,11 @@ class Judgement:
         return self.evidence is not None and self.evidence.eager == self.evidence.compiled == 0
 
     @property
+    def is_overwritten(self) -> bool:
+        """What goes wrong is that a later call changes the output of an earlier one."""
+        return self.kind is Kind.ALIAS and self.evidence is None
+
+    @property
     def is_lost_alias(self) -> bool:
         """Compiled code copies where eager shares memory."""
         return self.kind is Kind.ALIAS and (self.reason or "").endswith("only in eager")
