@@ -21,8 +21,9 @@ STOP_SECONDS = 10
 def test_the_soak_in_short():
     """A worker and the coordinator are killed; the next run resumes and stops on SIGTERM."""
     flags = ["--time", "1s", "--kill-every", "1s", "--restarts", "1", "--workers", "1"]
+    unbuilt = [flag.replace("cpu", "aot_eager:cpu") for flag in CHEAP]  # the next test kills g++
     done = subprocess.run(
-        [sys.executable, SOAK, *flags, "--", *CHEAP], capture_output=True, text=True
+        [sys.executable, SOAK, *flags, "--", *unbuilt], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "2 campaigns, 2 worker processes killed" in done.stdout
