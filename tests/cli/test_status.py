@@ -15,5 +15,5 @@ def test_status_counts_the_whole_store_while_a_campaign_runs(tmp_path, monkeypat
         writer.heartbeat([WorkerHealth("worker-0", "reducing", 1, 0, 2**29)])
         counts, text = dtfuzz("status", "--json").json, dtfuzz("status").out
     assert (counts["graphs"], counts["input_sets"], counts["findings"]) == (2, 128, 1)
-    assert counts["coverage"] == {"code": 0, "kernel": 2, "cells": 0}
+    assert counts["coverage"] == {"code": 0, "kernel": 2, "cells": 0, "decisions": 0}
     assert all(part in text for part in ("running", "no bound for erfinv", "reducing", "512"))

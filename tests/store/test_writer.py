@@ -100,7 +100,8 @@ def test_a_resumed_campaign_has_all_that_was_committed(path, writer):
     with CampaignWriter(path) as resumed:
         assert resumed.begin(1, {}, replace(ENVIRONMENT, platform="another host")) is None
         assert (resumed.next_index(1), resumed.next_index(2**70)) == (40, 0)
-        assert resumed.features() == {"code": {"a.py:1"}, "kernel": set(), "cells": set()}
+        none = {signal: set() for signal in ("kernel", "cells", "decisions")}
+        assert resumed.features() == {"code": {"a.py:1"}, **none}
         assert [(e.program, e.features, e.origin) for e in resumed.corpus()] == [
             (program(), {"f"}, "seed:x")
         ]

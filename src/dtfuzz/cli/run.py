@@ -213,7 +213,7 @@ def _summary(plan: RunOptions, progress: Progress) -> dict[str, object]:
         "graphs": progress.graphs,
         "input_sets": progress.input_sets,
         "findings": len(progress.hit),
-        "coverage": {"code": 0, "kernel": 0, "cells": 0} | progress.coverage,
+        "coverage": {"code": 0, "kernel": 0, "cells": 0, "decisions": 0} | progress.coverage,
         "known": progress.known,
         "backlog": progress.backlog,
         "dropped": progress.dropped,

@@ -19,7 +19,7 @@ class Coverage:
         new = {signal: set(getattr(features, signal) - old) for signal, old in self.known.items()}
         for signal, names in new.items():
             self.known[signal] |= names
-        self._hits.update(features.kernel)
+        self._hits.update(features.kernel | features.decisions)
         return new
 
     def energy(self, features: Iterable[str], mutations: int) -> float:

@@ -24,6 +24,7 @@ class Features:
     kernel: frozenset[str] = frozenset()
     cells: frozenset[str] = frozenset()  # "op|dtype|operand kind"
     aimed: frozenset[str] = frozenset()  # statements of the functions that the run is aimed at
+    decisions: frozenset[str] = frozenset()  # what the compiler chose to do
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ from dtfuzz.sandbox.protocol import (
     WorkerConfig,
 )
 from dtfuzz.sandbox.trial import HANG_SECONDS, Trial, warm_up_oracle
-from dtfuzz.targets import registry, settings, shortcuts, switches
+from dtfuzz.targets import decisions, registry, settings, shortcuts, switches
 from dtfuzz.targets.base import CompileFailure, Lowered, MachineFault, Target, TooSlow, Unsupported
 
 LOWERING_SECONDS = 20  # of CPU time; fifty times what a graph usually takes
@@ -113,6 +113,8 @@ class _Executor:
         if fast:
             self._lifelong = contextlib.ExitStack()
             self._lifelong.enter_context(shortcuts.taken())
+            if config.coverage:
+                self._lifelong.enter_context(decisions.watched())
             gc.freeze()
             gc.set_threshold(*_GC_THRESHOLDS)
 
@@ -205,6 +207,7 @@ class _Executor:
         for graph in graphs:
             self._marker.move(graph.number, Stage.LOWER)
             probes.take()
+            decisions.take()
             program = codec.digest(graph.program.without_values())
             # Fuzzing builds most kernels unoptimised, and nothing may be reduced on those.
             key: tuple[object, ...] = (request.target, program, request.fuzzing)
@@ -229,7 +232,7 @@ class _Executor:
             graph.lowered, graph.failure = (
                 (made, None) if isinstance(made, Lowered) else (None, made)
             )
-            graph.aimed = probes.take()
+            graph.aimed, graph.decisions = probes.take(), decisions.take()
             if self._new_lines and request.fuzzing:
                 graph.code = self._new_lines()
         self._marker.move(0, Stage.LINK)

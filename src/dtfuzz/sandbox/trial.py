@@ -66,6 +66,7 @@ class Trial:
     failure: CompileFailure | Unsupported | None = None
     code: frozenset[str] = frozenset()
     aimed: frozenset[str] = frozenset()  # reached while it was compiled
+    decisions: frozenset[str] = frozenset()
     _deadly: set[int] = field(default_factory=set, init=False)
     _tensors: triggers.Tensors | None = field(default=None, init=False)
 
@@ -286,7 +287,8 @@ class Trial:
         if self.request.fuzzing:
             is_chain = self.program.genre is Genre.OPS  # only those try an op on many values
             tried = cells(self.program, triggers.types_of(self.tensors()) if is_chain else {})
-            reached = Features(self.code, features(kernels), tried, self.aimed | probes.take())
+            aimed = self.aimed | probes.take()
+            reached = Features(self.code, features(kernels), tried, aimed, self.decisions)
             return Outcome(self.number, replace(result, features=reached))
         if not hits:
             return Outcome(self.number, result)

@@ -29,5 +29,5 @@ def coverage(db: sqlite3.Connection, build: str) -> dict[str, Curve]:
         signal: list(
             zip(times, accumulate((getattr(s, signal) for s in samples), max), strict=True)
         )
-        for signal in progress.SIGNALS
+        for signal in progress.SAMPLED_SIGNALS
     }

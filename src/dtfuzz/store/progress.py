@@ -17,7 +17,8 @@ from dtfuzz.store import backlog, records
 from dtfuzz.store.findings import Status
 from dtfuzz.store.records import Count, Time
 
-SIGNALS = ("code", "kernel", "cells")
+SAMPLED_SIGNALS = ("code", "kernel", "cells")  # the timeline has a column for each
+SIGNALS = (*SAMPLED_SIGNALS, "decisions")
 DROPPED = "dropped: "  # how the name of a counter of hits given up starts; the reason follows
 SILENT_SECONDS = 120  # a campaign that has neither ended nor written for so long has been killed
 

@@ -22,7 +22,7 @@ from dtfuzz.results.verdict import Verdict
 from dtfuzz.store import backlog, connection, filing, lock, progress, records
 from dtfuzz.store.corpus import CAMPAIGN, Corpus, CorpusEntry, list_corpus
 from dtfuzz.store.findings import Filter, Status, Summary, list_findings, load_finding, load_summary
-from dtfuzz.store.progress import DROPPED, SIGNALS, Topic, WorkerHealth
+from dtfuzz.store.progress import DROPPED, SAMPLED_SIGNALS, SIGNALS, Topic, WorkerHealth
 
 MAX_NAMES = 200  # distinct reasons or counters in one topic of one campaign; the rest are OTHER
 MAX_NAME_LENGTH = 200
@@ -288,7 +288,7 @@ class CampaignWriter:
         self._last_sample = now
         graphs = self._number("SELECT total(amount) FROM tallies WHERE topic = ?", Topic.GRAPHS)
         features = "SELECT count(*) FROM features WHERE build = ? AND signal = ?"
-        coverage = (self._number(features, self._build, signal) for signal in SIGNALS)
+        coverage = (self._number(features, self._build, signal) for signal in SAMPLED_SIGNALS)
         row = (self._campaign, now, graphs, self.finding_count(), *coverage)
         self._write("INSERT OR REPLACE INTO timeline VALUES (?, ?, ?, ?, ?, ?, ?)", [row])
         query = "SELECT rowid FROM timeline WHERE campaign = ? ORDER BY at"
