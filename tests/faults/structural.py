@@ -1,6 +1,6 @@
 """Compiler faults that no single op shows: in passes, the scheduler and the reuse of buffers.
 
-`setup_text` gives a --setup file that plants some of them. Each drops one guard that the compiler
+`setup_text` gives a --setup file that plants some of them. Each drops a guard that the compiler
 needs. torch is imported only by the faults themselves, so that the table can be read without it.
 """
 
@@ -111,7 +111,7 @@ def a_reader_fuses_whatever_its_index():
     right = Scheduler.fusable_read_and_write
 
     def fusable(self, read, write, **options):
-        is_alike = (read.name, getattr(read, "size", None)) == (write.name, write.size)
+        is_alike = read.name == write.name and read.get_numel() == write.get_numel()
         return is_alike or right(self, read, write, **options)
 
     Scheduler.fusable_read_and_write = fusable
@@ -121,11 +121,13 @@ def a_reader_fuses_whatever_its_index():
 def a_buffer_is_updated_in_place_whatever_its_index():
     from torch._inductor.scheduler import SchedulerNode
 
-    rewrite(SchedulerNode, "can_inplace", "read_dep.index == write_dep.index and ", "")
+    guard = "read_dep.index == write_dep.index and read_dep.size == write_dep.size"
+    rewrite(SchedulerNode, "can_inplace", guard, "True")
 
 
 @fault
-def an_input_is_reused_as_a_buffer():
-    from torch._inductor.codegen.wrapper import PythonWrapperCodegen
+def a_buffer_is_updated_in_place_before_its_last_reader():
+    from torch._inductor.scheduler import BaseSchedulerNode
 
-    rewrite(PythonWrapperCodegen, "can_reuse", "name in V.graph.graph_inputs\n", "False\n")
+    only = "len(remaining_uses) == 1"
+    rewrite(BaseSchedulerNode, "decide_inplace_update", only, "remaining_uses")
