@@ -183,7 +183,9 @@ def test_coverage_is_shown_for_each_build(client, db):
             writer.end()
     new, old = client.get("/api/status").json["builds"]
     assert [build["coverage"]["code"] for build in (new, old)] == [2, 3]
-    assert "2 code, 0 kernel, 0 cells on torch 2.16.0" in dtfuzz("status", "--db", db).out
+    assert (
+        "2 code, 0 kernel, 0 cells, 0 decisions on torch 2.16.0" in dtfuzz("status", "--db", db).out
+    )
     with reading(db) as store:
         assert [growth.coverage(store, b["id"])["code"][-1][1] for b in (new, old)] == [2, 3]
     assert "mul, fp32: 0 graphs" in client.get("/heatmap").text
