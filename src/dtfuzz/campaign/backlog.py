@@ -21,11 +21,9 @@ from dtfuzz.results.verdict import Kind
 
 AUDIT_SHARE = 1 / 20  # of familiar hits, reduced anyway to measure how often attribution errs
 HITS_PER_JOB = 12  # their candidates share each C++ build, whose start is half a small job's cost
-SECONDS_PER_HIT = 7
 _COSTS = {Genre.OPS: 1, Genre.MEMORY: 2, Genre.BLOCKS: 3}  # of reducing a hit
 _SILENT_WORTH = 20  # oddities, for one wrong result on ordinary values
 _WORTH_A_JOB, _PATIENCE_SECONDS = 9, 90  # fewer hits than this wait that long for company
-_LAST_CALL_SECONDS = 75
 # The share of CPU time for reducing. Early on nearly every hit is a new bug, and later few are.
 EARLY_SHARE, LATE_SHARE, FAMILIAR_SHARE = 0.6, 0.18, 0.12
 EARLY_SECONDS = 30 * 60
@@ -76,25 +74,25 @@ class Backlog:
             heap[:] = sorted(sketch for sketch in heap if -sketch.minus_id not in hit_ids)
 
     def take(
-        self, share: float, limit: float, draining: bool, seconds_left: float, seeded: int = 0
+        self, share: float, limit: float, draining: bool, room: float, seeded: int = 0
     ) -> list[int]:
         """The next job's hits, given the share of CPU time that reducing has had.
 
-        At most `seeded` are seeds' hits. When `draining`, there is nothing else to do.
+        There is time for `room` ordinary hits. At most `seeded` are seeds' hits. When `draining`,
+        there is nothing else to do.
         """
         taken: list[int] = []
         fresh = self.waiting(Queue.UNFAMILIAR) + min(seeded, self.waiting(Queue.SEEDED))
         is_few = fresh < _WORTH_A_JOB and self.waiting(Queue.FAMILIAR) < HITS_PER_JOB
-        can_wait = time.monotonic() < self._patient_until and seconds_left > _LAST_CALL_SECONDS
+        can_wait = time.monotonic() < self._patient_until and room >= HITS_PER_JOB
         if is_few and can_wait and not draining:
             return taken
-        # What a job has not finished when the time is up is left to the next run.
-        room = HITS_PER_JOB if draining else min(HITS_PER_JOB, seconds_left / SECONDS_PER_HIT)
+        room = min(room, HITS_PER_JOB)
         for queue, heap in self._heaps.items():
             if draining or share < (FAMILIAR_SHARE if queue is Queue.FAMILIAR else limit):
                 is_rationed = queue is Queue.SEEDED and not draining
                 most = len(taken) + seeded if is_rationed else HITS_PER_JOB
-                while heap and len(taken) < most and room > 0:
+                while heap and len(taken) < most and (room >= 1 or not taken):
                     sketch = self._least_familiar(heap)
                     taken.append(-sketch.minus_id)
                     room -= sketch.cost

@@ -12,6 +12,7 @@ from operator import countOf
 from dtfuzz.campaign import backlog
 from dtfuzz.campaign.backlog import Backlog, Queue
 from dtfuzz.campaign.likeness import Likeness
+from dtfuzz.campaign.pace import SMALL_BATCH, Pace
 from dtfuzz.campaign.ration import SeedRation
 from dtfuzz.campaign.schedule import Schedule
 from dtfuzz.campaign.seeds import Seed
@@ -29,14 +30,12 @@ from dtfuzz.store.writer import CampaignWriter
 from dtfuzz.workers.jobs import FuzzJob, Greeting, Job, JobResult, ReduceJob
 from dtfuzz.workers.pool import Event, Finished, Joined, Pool
 
-FIRST_BATCH = 8  # so that the first findings show early
 MAX_BARREN_ORDERS = 200  # in a row, before the scope is taken to allow no graph
 _POLL_SECONDS = 0.25
 _GC_THRESHOLDS = 100_000, 20, 20  # results are many small objects, and hold no cycles
 _HEARTBEAT_SECONDS = 2.0
 _STEER_SECONDS = 1.0
 _CPU_MEMORY = 0.97  # after each job: the share spent on reducing is that of the last few dozen
-_TIME_MARGIN = 1.3  # batches differ in cost by about this much
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,7 @@ class Coordinator:
         self._likeness = Likeness(plan.like) if plan.like else None
         self._jobs: dict[str, Job | None] = {}  # by worker; None while it is idle
         self._batch_size = self._ordered = self._barren = 0
-        self._order_seconds = 0.0  # on all targets, with a margin
+        self._pace = Pace()
         self._recent_cpu: defaultdict[str, float] = defaultdict(float)
         self._knowledge = Knowledge()
         self._learnt = True
@@ -243,7 +242,7 @@ class Coordinator:
             max(spent, busy * 0.99),
             backlog.EARLY_SHARE if is_early else backlog.LATE_SHARE,
             not self._graphs_left(),
-            self._seconds_left(),
+            self._pace.hits(self._seconds_left()),
             ration.affordable(self._backlog.waiting(Queue.SEEDED)),
         )
         if not (hits := dict(self._writer.backlog(taken))):
@@ -256,16 +255,12 @@ class Coordinator:
         plan, left = self._plan, self._graphs_left()
         if not left:
             return None
-        size = (
-            self._batch_size
-            if self.progress.graphs or not plan.reduce
-            else min(FIRST_BATCH, self._batch_size)
-        )
+        fitting = self._pace.programs(self._seconds_left(), len(self.progress.targets))
+        size = int(min(self._batch_size, fitting))
+        if plan.reduce and not self.progress.graphs:
+            size = min(size, SMALL_BATCH)  # so that the first findings show early
         if plan.graphs is not None:
             size = min(size, int(left), -(-plan.graphs // self._pool.size))
-        if self._order_seconds:
-            # A job that is in hand when the time runs out is lost whole.
-            size = max(1, int(min(size, self._seconds_left() / self._order_seconds)))
         orders = self._schedule.orders(size, self._ration.allows_more)
         if self._likeness:
             orders = tuple(self._likeness.order(order.seed) for order in orders)
@@ -298,9 +293,8 @@ class Coordinator:
             self._say(notice)
         if isinstance(job, FuzzJob):
             self._barren = 0 if result.graphs else self._barren + len(job.orders)
-            if result.graphs:
-                each = progress.cpu["fuzz"] / (progress.graphs + len(result.graphs))
-                self._order_seconds = _TIME_MARGIN * each * len(progress.targets)
+            if result.graphs and (seconds := progress.cpu["fuzz"]):
+                self._pace.program_seconds = seconds / (progress.graphs + len(result.graphs))
             self._writer.record_graphs(result.graphs)
             for graph in result.graphs:
                 self._record_graph(job, graph)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from dtfuzz.campaign.backlog import SECONDS_PER_HIT
 from dtfuzz.campaign.seeds import Seed
 from dtfuzz.program import codec
 from dtfuzz.program.graph import Program
@@ -16,6 +15,7 @@ from dtfuzz.results.finding import Hit
 from dtfuzz.workers.jobs import FuzzJob, Job
 
 SEED_SHARE = 1 / 5  # of a run's graphs, and of its CPU time
+_SECONDS_PER_HIT = 7
 
 
 class SeedRation:
@@ -43,11 +43,11 @@ class SeedRation:
     @property
     def allows_more(self) -> bool:
         """No more seeds are run until those that have diverged can be paid for."""
-        return self._spare >= SECONDS_PER_HIT * len(self.hits)
+        return self._spare >= _SECONDS_PER_HIT * len(self.hits)
 
     def affordable(self, waiting: int) -> int:
         """How many of the `waiting` hits may be reduced, beside those that workers have in hand."""
-        return max(0, int(self._spare / SECONDS_PER_HIT) - (len(self.hits) - waiting))
+        return max(0, int(self._spare / _SECONDS_PER_HIT) - (len(self.hits) - waiting))
 
 
 def _structure(program: Program) -> str:
