@@ -36,6 +36,7 @@ _GC_THRESHOLDS = 100_000, 20, 20  # results are many small objects, and hold no 
 _HEARTBEAT_SECONDS = 2.0
 _STEER_SECONDS = 1.0
 _CPU_MEMORY = 0.97  # after each job: the share spent on reducing is that of the last few dozen
+_AT_O0 = "not filed, as it fails only when built at -O0"
 
 
 @dataclass(frozen=True)
@@ -305,10 +306,11 @@ class Coordinator:
                 self._ration.hits.pop(hit_id, None)
         for resolution in result.resolutions:
             self._record_resolution(resolution)
-            if resolution.dropped and isinstance(job, ReduceJob):
+            if (resolution.dropped or resolution.unoptimised_only) and isinstance(job, ReduceJob):
                 lost = dict(job.hits)[resolution.hit_id].judgement
                 at = f" at {lost.op}" if lost.op else ""
-                self._say(f"dropped, as {resolution.dropped}: {lost.kind}{at}: {lost.reason}")
+                fate = f"dropped, as {resolution.dropped}" if resolution.dropped else _AT_O0
+                self._say(f"{fate}: {lost.kind}{at}: {lost.reason}")
         done = progress.workers[worker].graphs + len(result.graphs)
         progress.workers[worker] = WorkerHealth(
             worker, "idle", done, result.restarts, result.memory
@@ -372,6 +374,7 @@ class Coordinator:
             "audited": resolution.audited,
             "misattributed": resolution.misattributed,
             "refuted by the public API": len(resolution.refuted),
+            "failed only at -O0": resolution.unoptimised_only,
             f"{DROPPED}{resolution.dropped}": resolution.dropped is not None,
         }
         for name in (name for name, amount in counts.items() if amount):

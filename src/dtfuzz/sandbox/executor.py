@@ -210,7 +210,7 @@ class _Executor:
             decisions.take()
             program = codec.digest(graph.program.without_values())
             # Fuzzing builds most kernels unoptimised, and nothing may be reduced on those.
-            key: tuple[object, ...] = (request.target, program, request.fuzzing)
+            key: tuple[object, ...] = (request.target, program, request.fuzzing, request.want)
             hooks: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
             if (switched := off[graph.number]) is not None:
                 key = (len(self._kept), *key)  # never met again
@@ -237,6 +237,7 @@ class _Executor:
                 graph.code = self._new_lines()
         self._marker.move(0, Stage.LINK)
         target.exploring = request.fuzzing
+        target.unoptimised = request.want is Want.UNOPTIMISED_VERDICT
         target.link()
         return True
 

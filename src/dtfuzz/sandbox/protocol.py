@@ -29,6 +29,7 @@ class Want(Enum):
     """What a request asks of each program. Only a verdict needs it compiled."""
 
     VERDICT = auto()
+    UNOPTIMISED_VERDICT = auto()  # on C++ that is built as most of it is while fuzzing
     TENSORS = auto()
     PARTS = auto()
 

@@ -61,6 +61,7 @@ class Target(ABC):
     shares_builds = False  # on a GPU, graphs are otherwise lowered and run one by one
     keeps_layouts = True  # it promises eager's strides, and that outputs share memory as there
     exploring = False  # the next `link` is for new graphs, and need not use the shipping flags
+    unoptimised = False  # it must not use them
 
     def __init__(self, name: TargetName, *, fast: bool) -> None:
         """Without `fast`, only the public API is used. Raises UserError if it cannot run here."""

@@ -78,7 +78,7 @@ class InductorTarget(Target):
         waiting, self._waiting = self._waiting, []
         optimised = not self.exploring or self._explored % OPTIMISED_EVERY == 0
         self._explored += self.exploring
-        cpp_batch.build(waiting, optimised)
+        cpp_batch.build(waiting, optimised and not self.unoptimised)
 
     def reset(self) -> None:
         torch.compiler.reset()

@@ -17,6 +17,7 @@ from dtfuzz.generate.order import Order
 from dtfuzz.program.graph import Program
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.search import run_together
+from dtfuzz.results.finding import Hit
 from dtfuzz.results.outcome import GraphResult, Resolution
 from dtfuzz.results.switch import Switch
 from dtfuzz.results.target import TargetName
@@ -118,6 +119,7 @@ class Worker:
                 for (n, hit), o in zip(hits, described, strict=True)
             ]
             resolved = run_together(searches, partial(self._failures, kind))
+            resolved = [self._accounted(hit, r) for (_, hit), r in zip(hits, resolved, strict=True)]
             self._charge("reduce")
             others = [other for other in self._targets if other != kind]
             confirmer = Confirmer(kind, others, self.ask, self._setup_digest)
@@ -126,6 +128,17 @@ class Worker:
                 self._sandbox(kind, fast=False).close()  # it cannot fork, so it is clean only once
             self._charge("confirm")
         return tuple(resolutions)
+
+    def _accounted(self, hit: Hit, resolution: Resolution) -> Resolution:
+        """Undefined behaviour in a kernel can show at -O0 and be harmless in users' builds."""
+        if resolution.dropped:
+            shipping, quick = (
+                self.ask(hit.target, [hit.program], want=want)[0].result
+                for want in (Want.VERDICT, Want.UNOPTIMISED_VERDICT)
+            )
+            if quick and quick.hits and shipping and not shipping.hits:
+                return Resolution(resolution.hit_id, unoptimised_only=True)
+        return resolution
 
     def ask(
         self,
