@@ -27,7 +27,8 @@ def test_the_first_hit_goes_at_once_and_later_ones_wait_for_company_until_the_la
 def test_a_job_fits_the_time_left_and_the_share_for_reducing():
     assert len(holding(40).take(0, 0.5, False, inf)) == HITS_PER_JOB
     assert len(holding(40).take(0, 0.5, False, 2.5)) == 2
-    assert len(holding(40).take(0, 0.5, True, 0.1)) == 1
+    assert not holding(40).take(0, 0.5, False, 0.1)
+    assert holding(40).take(0, 0.5, True, 0.1)
     assert not holding(40).take(0.6, 0.5, False, inf)
     assert len(holding(40).take(0.6, 0.5, True, inf)) == HITS_PER_JOB
 
@@ -54,6 +55,13 @@ def test_silent_wrong_results_go_before_oddities_but_do_not_starve_them():
     backlog.add(oddity, hit_in("tan"))
     order = [n for _ in range(6) for n in backlog.take(0, 0.5, True, inf)]
     assert order.index(oddity) == 20
+
+
+def test_a_long_program_is_passed_over_until_there_is_time_for_it():
+    backlog, long = holding(2), hit_in(*["add_"] * 20)
+    backlog.add(2, replace(long, program=replace(long.program, genre=Genre.MEMORY)))
+    assert backlog.take(0, 0.5, False, 3) == [1, 0]
+    assert backlog.take(0, 0.5, False, 4) == [2]
 
 
 def test_seeds_hits_go_only_as_far_as_they_are_paid_for():

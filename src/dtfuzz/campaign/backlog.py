@@ -14,14 +14,16 @@ from collections.abc import Collection, Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from dtfuzz.program.graph import Genre
+from dtfuzz.program.graph import Genre, Program
 from dtfuzz.results.finding import Hit, Trigger
 from dtfuzz.results.triggers import plain_op
 from dtfuzz.results.verdict import Kind
 
 AUDIT_SHARE = 1 / 20  # of familiar hits, reduced anyway to measure how often attribution errs
 HITS_PER_JOB = 12  # their candidates share each C++ build, whose start is half a small job's cost
-_COSTS = {Genre.OPS: 1, Genre.MEMORY: 2, Genre.BLOCKS: 3}  # of reducing a hit
+# Costs are in ordinary hits. That of a long program grows with its statements, up to a point.
+_STATEMENTS_PER_COST = {Genre.MEMORY: 5, Genre.BLOCKS: 3}
+_MAX_HIT_COST, _MAX_JOB_COST = 6, 24
 _SILENT_WORTH = 20  # oddities, for one wrong result on ordinary values
 _WORTH_A_JOB, _PATIENCE_SECONDS = 9, 90  # fewer hits than this wait that long for company
 # The share of CPU time for reducing. Early on nearly every hit is a new bug, and later few are.
@@ -43,7 +45,7 @@ class _Sketch(NamedTuple):
     minus_id: int  # of equals, the newest goes first
     kind: Kind
     ops: frozenset[str]
-    cost: int  # in ordinary hits
+    cost: float
 
 
 class Backlog:
@@ -66,7 +68,7 @@ class Backlog:
         genre = hit.program.genre
         ops = frozenset({_scene(hit)}) if genre is Genre.BLOCKS else ops
         is_oddity = genre is Genre.OPS or kind is not Kind.VALUE
-        sketch = _Sketch((False, 0), is_oddity, -hit_id, kind, ops, _COSTS[genre])
+        sketch = _Sketch((False, 0), is_oddity, -hit_id, kind, ops, _cost(hit.program))
         heapq.heappush(self._heaps[queue], sketch._replace(familiarity=self._familiarity(sketch)))
 
     def discard(self, hit_ids: Collection[int]) -> None:
@@ -87,13 +89,14 @@ class Backlog:
         can_wait = time.monotonic() < self._patient_until and room >= HITS_PER_JOB
         if is_few and can_wait and not draining:
             return taken
-        room = min(room, HITS_PER_JOB)
+        room = min(room, _MAX_JOB_COST)
+        if draining:
+            room = max(room, _MAX_HIT_COST)  # a job that may not finish beats an idle worker
         for queue, heap in self._heaps.items():
             if draining or share < (FAMILIAR_SHARE if queue is Queue.FAMILIAR else limit):
                 is_rationed = queue is Queue.SEEDED and not draining
                 most = len(taken) + seeded if is_rationed else HITS_PER_JOB
-                while heap and len(taken) < most and (room >= 1 or not taken):
-                    sketch = self._least_familiar(heap)
+                for sketch in self._fitting(heap, min(most, HITS_PER_JOB) - len(taken), room):
                     taken.append(-sketch.minus_id)
                     room -= sketch.cost
         if taken:
@@ -106,12 +109,25 @@ class Backlog:
     def learn(self, triggers: Iterable[Trigger]) -> None:
         self._guilty.update((trigger.kind, trigger.op) for trigger in triggers)
 
+    def _fitting(self, heap: list[_Sketch], most: int, room: float) -> list[_Sketch]:
+        """A hit that would not be done in time is passed over: it would hold up the others."""
+        taken: list[_Sketch] = []
+        passed: list[_Sketch] = []
+        while heap and len(taken) < most and room >= 1 and len(passed) < HITS_PER_JOB:
+            if (sketch := self._least_familiar(heap)).cost > room:
+                passed.append(sketch)
+                continue
+            taken.append(sketch)
+            room -= sketch.cost
+            self._reduced.update((sketch.kind, op) for op in sketch.ops)
+        for sketch in passed:
+            heapq.heappush(heap, sketch)
+        return taken
+
     def _least_familiar(self, heap: list[_Sketch]) -> _Sketch:
         while (now := self._familiarity(heap[0])) > heap[0].familiarity:
             heapq.heapreplace(heap, heap[0]._replace(familiarity=now))
-        sketch = heapq.heappop(heap)
-        self._reduced.update((sketch.kind, op) for op in sketch.ops)
-        return sketch
+        return heapq.heappop(heap)
 
     def _familiarity(self, sketch: _Sketch) -> tuple[bool, int]:
         """An op found guilty since, or one that keeps turning up, probably causes this hit too."""
@@ -120,6 +136,12 @@ class Backlog:
         if not sketch.is_oddity:
             return False, reduced // _SILENT_WORTH
         return any((kind.family, op) in self._guilty for op in ops), reduced
+
+
+def _cost(program: Program) -> float:
+    if program.genre is Genre.OPS:
+        return 1
+    return min(max(1, len(program.nodes) / _STATEMENTS_PER_COST[program.genre]), _MAX_HIT_COST)
 
 
 def _scene(hit: Hit) -> str:
