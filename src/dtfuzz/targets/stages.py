@@ -56,16 +56,21 @@ class History:
 
 
 def snapshot(module: fx.GraphModule) -> fx.GraphModule:
+    """A pass may leave a node after its reader, for a later one to sort. The copy is sorted."""
     graph = fx.Graph()
     copies: dict[fx.Node, fx.Node] = {}
+
+    def copy(node: fx.Node) -> fx.Node:
+        if node not in copies:
+            twin = copies[node] = graph.node_copy(node, copy)
+            if isinstance(node.target, torch._ops.OpOverload):
+                twin.target = _IN_ATEN.get(node.target.name(), node.target)
+            elif getattr(node.target, "_inductor_lowering_function", False):
+                twin.target = _stand_ins.get(node.target, node.target)
+        return copies[node]
+
     for node in module.graph.nodes:
-        twin = copies[node] = graph.node_copy(node, copies.__getitem__)
-        if node.op != "call_function":
-            continue
-        if isinstance(node.target, torch._ops.OpOverload):
-            twin.target = _IN_ATEN.get(node.target.name(), node.target)
-        elif getattr(node.target, "_inductor_lowering_function", False):
-            twin.target = _stand_ins.get(node.target, node.target)
+        copy(node)
     return _LazyGraphModule(module, graph)
 
 
