@@ -352,6 +352,11 @@ def _primitives(values: Iterable[Any]) -> set[str]:
 def _unwrapped(function: Any) -> Any:
     while isinstance(function := inspect.unwrap(function), functools.partial):
         function = function.func
+    # Attention patterns with dropout are bound by a closure that only borrows their name.
+    if inspect.isfunction(function) and function.__name__ != function.__code__.co_name:
+        for held in inspect.getclosurevars(function).nonlocals.values():
+            if isinstance(held, functools.partial):
+                return _unwrapped(held)
     return function
 
 
