@@ -142,6 +142,8 @@ class Confirmer:
 
     def _flags(self, case: Case) -> list[str]:
         """Those that could change its code, since each costs a compilation."""
+        if case.judgement.kind is Kind.TIMEOUT:
+            return []  # and here a time limit too
         if TargetName.parse(self.kind).device_type != "cpu":
             return [culprit.EMULATED]  # in Triton it also stops fused multiply-adds
         can_help = {

@@ -104,7 +104,11 @@ def _rule(judgement: Judgement, cure: Cure) -> tuple[str, ...]:
         return LOWERING, "views"  # what they view is laid out right once it is computed
     if kind is Kind.STRIDE and culprit.stage == PATTERN and source:
         return PATTERN, source.rpartition(":")[0]  # a file's patterns spell one rewrite
-    if kind in (Kind.DTYPE, Kind.STRIDE) and culprit.stage in (DECOMPOSITION, LOWERING):
+    # A hang is too dear to reduce to its plainest dtype.
+    if kind in (Kind.DTYPE, Kind.STRIDE, Kind.TIMEOUT) and culprit.stage in (
+        DECOMPOSITION,
+        LOWERING,
+    ):
         return culprit.stage, culprit.name
     return ()
 

@@ -49,7 +49,7 @@ def generate(
         for n in range(size):
             builder.room = size - (required_at is not None and n < required_at)
             if n == required_at:
-                builder.grow(choices.pick(scope.required))
+                builder.grow(guide.required_op(choices))
             elif not builder.is_full:
                 builder.grow()
         if program := finish(builder):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from copy import copy
 from dataclasses import replace
 
@@ -52,6 +52,8 @@ class Guide:
                 anywhere = replace(trigger, target="")
                 if anywhere not in self._triggers[trigger.op]:
                     self._triggers[trigger.op].append(anywhere)
+        ways = Counter(trigger.op for trigger, _ in knowledge.triggers if trigger.target in targets)
+        self._required = {op: 1 / (1 + ways[CATALOGUE[op].same_as or op]) for op in scope.required}
         self.weights = {op: CATALOGUE[op].weight * self._share(op) for op in scope.ops}
         self._chain_weights = {
             op: min(CATALOGUE[op].weight, _CHAIN_WEIGHT) * self._share(op)
@@ -65,6 +67,12 @@ class Guide:
         chain = copy(self)
         chain.weights, chain.is_chain = self._chain_weights, True
         return chain
+
+    def required_op(self, choices: Choices) -> str:
+        """Of the ops that the user named, those with no known bug yet get the most programs."""
+        return (
+            choices.pick(list(self._required)) if self.blind else choices.weighted(self._required)
+        )
 
     def appeal(
         self, choices: Choices, program: Program, node: Node, types: Types, backward: bool
