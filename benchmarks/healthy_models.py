@@ -2,7 +2,8 @@
 
 python benchmarks/healthy_models.py [--device cuda] [--jobs N] [ARCHITECTURE[:MODE] | FEATURE ...]
 
-The architectures of `OTHERS` run only when they are named, or with `--others`.
+The architectures of `OTHERS` run only when they are named, or with `--others`. The variable
+PRETRAINED names another language model, or its folder on a host that reaches no model hub.
 """
 
 import argparse
@@ -22,7 +23,7 @@ from dtfuzz.checking import comparison
 from dtfuzz.targets import cpp_batch
 
 MODES = ("bf16-inference", "fp16-inference", "bf16-training", "fp16-training")
-PRETRAINED = "distilbert/distilgpt2"
+PRETRAINED = os.environ.get("PRETRAINED", "distilbert/distilgpt2")
 
 
 def subject(name, mode, device, layers=2):

@@ -16,6 +16,7 @@ from dtfuzz.oracle.depth.spread import FIRST_RUNS, MOST_RUNS, Excess, Extent, Sp
 K = TypeVar("K", bound=Hashable)
 # Computes under a new `Shadow` with these settings; gives it, and its value for each result.
 Run = Callable[..., tuple[Shadow, dict[K, Tensor]]]
+_COHERENT_RUNS = 4  # the last ones
 _PROBE = 2.0**-7  # the change of one op by which its effect is measured
 _BIAS_ROUNDINGS = 3  # an op is biased when it is off by this many roundings, all one way
 _BIAS_SHARE = 0.25  # of the error, that the bias has to explain
@@ -58,7 +59,7 @@ def judge_by_noise(
     pending, excesses = dict(spreads), {}
     for seed in range(MOST_RUNS):
         try:
-            shadow, noisy = run(noise=Noise(seed))
+            shadow, noisy = run(noise=Noise(seed, is_coherent=seed + _COHERENT_RUNS >= MOST_RUNS))
         except (RuntimeError, IndexError):
             continue  # noise pushed an index out of range
         flipped = [
@@ -113,7 +114,9 @@ def _bias(run: Run[K], key: K, spread: Spread, plain: Shadow) -> Outlier[K] | No
         bias = float(error @ effect / (effect @ effect))
         share = bias**2 * float(effect @ effect / (error @ error))
         breadth = float(effect.square().sum() ** 2 / effect.pow(4).sum())  # elements that it moves
-        if abs(bias) > least and share > _BIAS_SHARE and breadth > _BIAS_ELEMENTS / 4:
+        # An op whose value is mostly the rounding of its operands, as the mean of a normalised row
+        # is, seems off by at least the share that it explains.
+        if least < abs(bias) < _BIAS_SHARE and share > _BIAS_SHARE and breadth > _BIAS_ELEMENTS / 4:
             fits.append((share, step, bias, effect))
     if not fits:
         return None

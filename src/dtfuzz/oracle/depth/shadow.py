@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -30,6 +30,8 @@ from dtfuzz.oracle.library import is_attention
 Args = dict[str, Any]
 # Noise is this many times a rounding, so that a few runs cross every threshold that rounding can.
 AMPLITUDE = 4
+_COHERENT_AMPLITUDE = 0.5  # with a result's margin, the mean of errors that are each the largest
+_FIRST_SEED = 1_618_033_988  # with a small one, the noise would repeat the user's own draws
 _FINEST = 2.0**-24  # constants are folded, and formulas rearranged, at least as finely as fp32
 _SIMPLE_BITS = 4  # a constant with no more significant bits is not the result of a rounding
 _STATISTICS = ("running_mean", "running_var")  # batch norm writes them, whatever its schema says
@@ -45,6 +47,8 @@ class Noise:
     """What kernels may do: round at every op, each in its own dtype."""
 
     seed: int
+    # Rounding errors need not average out: adding a bias to 16-bit values rounds them all one way.
+    is_coherent: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -177,7 +181,7 @@ class Shadow(TorchDispatchMode):
                 return value
             if _has_shadow(value):
                 rounding = 0.0 if moves else self._entry(value).rounding
-                if type(self._noise) is Noise:
+                if type(self._noise) is Noise and not self._noise.is_coherent:
                     rounding = max(rounding, precision.inner_rounding(func, name, value))
                 value = self._use(value, rounding)
             return value.clone() if key in written else value
@@ -314,6 +318,9 @@ class Shadow(TorchDispatchMode):
         if type(self._noise) is Noise:  # subnormal numbers are coarser, or flushed to zero
             smallest = limits.tiny if limits.tiny > 1e-30 else limits.tiny / rounding
             size = torch.where(size == 0, size, size.clamp(min=smallest))
+        if self._noise.is_coherent and limits.bits < 32:
+            rounding *= _COHERENT_AMPLITUDE * (1, -1)[self._pick(2)]
+            return values + (size * rounding).nan_to_num(0, 0, 0)
         return values + (size * rounding * self._moves(values)).nan_to_num(0, 0, 0)
 
     def _scalar(self, value: float, dtype: torch.dtype) -> float:
@@ -346,7 +353,8 @@ class Shadow(TorchDispatchMode):
     def _generator(self, device: torch.device) -> torch.Generator:
         assert self._noise
         if device not in self._generators:
-            self._generators[device] = torch.Generator(device).manual_seed(self._noise.seed)
+            seed = _FIRST_SEED + self._noise.seed
+            self._generators[device] = torch.Generator(device).manual_seed(seed)
         return self._generators[device]
 
 

@@ -1,0 +1,35 @@
+"""Results that a kernel computes from finer values than the 16-bit buffer which it also stores."""
+
+import pytest
+import torch
+
+from dtfuzz.oracle.depth.noisy import judge_by_noise
+from dtfuzz.oracle.depth.shadow import Shadow
+
+
+def outlier(fn, buffer, claim):
+    def run(**settings):
+        with Shadow([], **settings) as shadow:
+            result = fn(buffer)
+        return shadow, {0: shadow.value(result)}
+
+    return judge_by_noise(run, {0: claim}, {0: fn(buffer)}, [], seeks_bias=True)
+
+
+@pytest.mark.parametrize(("error", "is_bug"), [(0, False), (0.01, True)])
+def test_rounding_that_goes_all_one_way_is_legal_in_a_mean(error, is_bug):
+    torch.manual_seed(0)
+    signs = torch.tensor([1.0, -1.0]).repeat(8192)
+    fine = ((1 + torch.rand(4, 16384)) * signs).bfloat16().float() + 0.003
+    found = outlier(lambda x: x.float().mean(-1), fine.bfloat16(), fine.mean(-1) + error)
+    assert bool(found) == is_bug
+
+
+def test_the_mean_of_a_normalised_row_is_no_biased_op():
+    def norm(x):
+        variance, mean = torch.var_mean(x.float(), -1, correction=0, keepdim=True)
+        return ((x.float() - mean) * torch.rsqrt(variance + 1e-5)).to(x.dtype)
+
+    torch.manual_seed(0)
+    fine = norm(torch.randn(256, 16))
+    assert outlier(norm, fine.bfloat16(), norm(fine).bfloat16()) is None
