@@ -130,7 +130,7 @@ def _compare(original: _Form, rewritten: _Form, tally: Tally) -> Outlier[Key] | 
     if pending and (before.drew_freely or after.drew_freely):
         tally.remarks.append("the rewrites of a graph went unchecked, as it draws in other ways")
         return None
-    excesses, differing = {}, list(pending.values())
+    excesses, differing = {}, _substantial(list(pending.values()), expected)
     for seed in range(MOST_RUNS if pending else 0):
         noise = RewriteNoise(seed, frozenset(before.sources))
         _, noisy = rewritten.run(noise)
@@ -150,6 +150,12 @@ def _compare(original: _Form, rewritten: _Form, tally: Tally) -> Outlier[Key] | 
     ):
         tally.coarsest = max(tally.coarsest, statistics.median(found))
     return next((Outlier(key, pending[key], excess) for key, excess in excesses.items()), None)
+
+
+def _substantial(spreads: list[Spread], results: dict[Key, Tensor]) -> list[Spread]:
+    """Without those that are zero but for fp64's rounding, as the gradient of a key's bias is."""
+    sizes = [_print(t)[0] for t in results.values() if spreads and is_plain(t) and t.numel()]
+    return [s for s in spreads if _print(s.exact)[0] > _FP64_NOISE * statistics.median(sizes)]
 
 
 def _only_amplifies(original: _Form, rewritten: _Form) -> bool:
