@@ -145,7 +145,7 @@ def _in_inductor(
 def _in_graph(uses: list[Use]) -> Experiments[Cure | None]:
     # A pass can be kept from a wrong decomposition's ops, and cure nothing. The reverse is common.
     passes = [use for use in uses if use.switch.stage != DECOMPOSITION]
-    passes.sort(key=lambda use: bool(use.takes or use.makes))  # some only reorder
+    passes.sort(key=lambda use: bool(use.takes or use.makes or use.alters))  # some only reorder
     if cures := (yield from _cures(passes)):
         return _narrow(cures[-1], (yield from _first_option(_options_for(cures))))
     cures = yield from _cures([use for use in uses if use not in passes])
@@ -198,10 +198,11 @@ def _narrow(use: Use, workaround: str | None, *context: object) -> Cure:
     if is_op or switch.op:
         change = f"on {takes}" if takes else None
     else:
-        changes = [f"{verb} {ops}" for verb, ops in (("removes", takes), ("adds", makes)) if ops]
-        change = "; ".join(changes) or "reorders or rewires nodes"
+        verbs = {"removes": takes, "adds": makes, "changes the operands of": ", ".join(use.alters)}
+        change = "; ".join(f"{verb} {ops}" for verb, ops in verbs.items() if ops)
+        change = change or "reorders or rewires nodes"
     # A pattern is one rewrite, whatever ops it happens to meet.
-    what = () if switch.stage == PATTERN else (use.takes, use.makes)
+    what = () if switch.stage == PATTERN else (use.takes, use.makes, *use.alters)
     mark = (switch.stage if is_op else "rewrite", switch.name, *what, *context)
     return Cure(Diagnosis(Culprit(switch.stage, switch.name), use.source, change, workaround), mark)
 

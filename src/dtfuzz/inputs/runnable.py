@@ -40,6 +40,7 @@ from dtfuzz.program.graph import (
 Values = Mapping[str, torch.Tensor]  # contiguous CPU tensors, by input name
 _serial = itertools.count()
 _SOURCES_KEPT = 4096
+_MANY_VALUES = 256  # so many were computed, not written, and fit their type
 _GLOBALS = {"torch": torch, "F": F, "checkpoint": checkpoint, "__name__": "program"}
 
 
@@ -112,8 +113,9 @@ def own_values(tensor: Tensor, device: str = "cpu") -> torch.Tensor:
     if tensor.recipe:
         return eval(source.contents(tensor), {"torch": torch, "device": device})  # type: ignore[no-any-return]
     dtype, given = tensor.dtype, tensor.values[: tensor.numel] or (0,)
-    is_captured = dtype.is_float and len(given) >= LARGE  # so it fits, and fitting it is slow
-    fitted = given if is_captured else [dtype.fit(value) for value in given]
+    # Fitting is slow. torch rounds a double to 16 bits in two steps, and only so can it differ.
+    needs_fitting = not dtype.is_float or (dtype.bits < 32 and len(given) < _MANY_VALUES)
+    fitted = [dtype.fit(value) for value in given] if needs_fitting else given
     pattern = torch.tensor(fitted, dtype=TORCH_DTYPES[dtype], device=device)
     tiled = pattern.repeat(math.ceil(tensor.numel / len(pattern)))
     return tiled[: tensor.numel].reshape(tensor.shape)

@@ -47,7 +47,7 @@ MAX_ROUNDS = 3  # over all passes; the third seldom finds anything
 MAX_REPEATS = 24  # of one pass: enough to halve any size down to 2
 _CHUNKS = 4  # at the coarsest level; halves of a tangled program hardly ever fail alone
 _RADII = (0, 2, 5)  # in statements, around the one where a model went wrong
-# A model's candidates are dear, so statements are bypassed only in a short one, and sizes are
+# A model's candidates are dear, so operands are made plainer only in a short one, and sizes are
 # shrunk only in a large one.
 _FEW_STATEMENTS, _FEW_ELEMENTS = 8, 512
 _NEAR = 3  # sizes this close to each other are probably one size and slices of it
@@ -56,11 +56,12 @@ _LISTED = 7  # a prime, so that the values repeat out of step with the rows
 
 
 def shrink(failure: Failure, same: Same) -> Search[Failure]:
-    current = failure
-    if failure.program.genre is Genre.BLOCKS:
-        for radius in _RADII:
-            if current is failure:
-                current = yield from _apply(failure, partial(_around, radius), same)
+    current, is_model = failure, failure.program.genre is Genre.BLOCKS
+    for radius in _RADII if is_model else ():
+        if current is failure:
+            current = yield from _apply(failure, partial(_around, radius), same)
+    if is_model and current is failure:
+        current = yield from _repeat(current, _beginnings, same)
     current = yield from _apply(current, _leaps, same)
     if current is failure and not (yield [failure.program])[0]:
         return failure  # it has gone, and every candidate would be compiled in vain
@@ -70,14 +71,16 @@ def shrink(failure: Failure, same: Same) -> Search[Failure]:
         size = min(size // 2, math.ceil(len(current.program.nodes) / _CHUNKS))
     if current.judgement.kind is Kind.TIMEOUT:
         return current  # each further candidate would cost a time limit
+    plain = None
     for _ in range(MAX_ROUNDS):
-        start = current
-        for propose in (_statements, _bypasses, _circumstances, _operands, _sizes):
-            for _ in range(MAX_REPEATS):
-                before, current = current, (yield from _apply(current, propose, same))
-                if current is before or propose in (_circumstances, _operands):
-                    break
-        if len(current.program.nodes) == len(start.program.nodes) and start is not failure:
+        current = yield from _repeat(current, _statements, same)
+        short = current = yield from _repeat(current, _bypasses, same)
+        if short is plain:
+            break
+        current = yield from _apply(current, _circumstances, same)
+        current = yield from _apply(current, _operands, same)
+        plain = current = yield from _repeat(current, _sizes, same)
+        if plain is short:
             break
     return (yield from _apply(current, _values, same))
 
@@ -105,6 +108,14 @@ def complexity(program: Program) -> tuple[int, ...]:
         sum(tensor.numel + len(tensor.shape) for tensor in tensors),
         sum(tensor.recipe is not None or len(tensor.values) > _LISTED for tensor in tensors),
     )
+
+
+def _repeat(current: Failure, propose: Pass, same: Same) -> Search[Failure]:
+    for _ in range(MAX_REPEATS):
+        before, current = current, (yield from _apply(current, propose, same))
+        if current is before:
+            break
+    return current
 
 
 def _apply(current: Failure, propose: Pass, same: Same) -> Search[Failure]:
@@ -167,6 +178,12 @@ def _around(radius: int, failure: Failure) -> Iterator[Edit]:
     yield lambda p: _without(gone, failure.tensors, replace(p, outputs=tuple(ends)))
 
 
+def _beginnings(failure: Failure) -> Iterator[Edit]:
+    names = [node.name for node in failure.program.nodes]
+    for kept in (len(names) // 3, 2 * len(names) // 3) if len(names) > _FEW_STATEMENTS else ():
+        yield partial(_without, names[kept:], failure.tensors)
+
+
 def _chunks(size: int, failure: Failure) -> Iterator[Edit]:
     names = [node.name for node in failure.program.nodes]
     for start in range(0, len(names), size):
@@ -183,12 +200,12 @@ def _statements(failure: Failure) -> Iterator[Edit]:
 def _bypasses(failure: Failure) -> Iterator[Edit]:
     """A statement's readers take its operand instead. It is tried once no statement can just go."""
     program = failure.program
-    if program.genre is Genre.BLOCKS and len(program.nodes) > _FEW_STATEMENTS:
-        return
+    shapes = {name: tensor.shape for name, tensor in failure.tensors.items()}
+    is_dear = program.genre is Genre.BLOCKS and len(program.nodes) > _FEW_STATEMENTS
     for node in (node for node in program.nodes if not edit.written(node)):
         for result in node.results:
             for operand in list(dict.fromkeys(node.refs))[:2]:
-                if operand in failure.tensors:
+                if operand in shapes and (not is_dear or shapes[operand] == shapes.get(result)):
                     yield partial(edit.substitute, operands={result: Ref(operand)})
 
 
@@ -196,13 +213,14 @@ def _without(names: Collection[str], tensors: Tensors, program: Program) -> Prog
     """A tensor that is still read becomes an input, and what fed an output is returned instead."""
     nodes: list[Node] = []
     lost: set[str] = set()  # results that nothing can stand in for
-    outputs = list(program.outputs)
     for node in program.nodes:
         if node.name not in names and lost.isdisjoint(node.refs):
             nodes.append(node)
-            continue
-        lost |= set(node.results) - tensors.keys()
-        if not set(node.results).isdisjoint(outputs):
+        else:
+            lost |= set(node.results) - tensors.keys()
+    outputs = list(program.outputs)
+    for node in reversed(program.nodes):
+        if node not in nodes and not set(node.results).isdisjoint(outputs):
             outputs += [name for name in node.refs if name in tensors]
     made = {name for node in nodes for name in node.results}
     gone = {name for node in program.nodes for name in node.results} - made
@@ -246,6 +264,8 @@ def _circumstances(failure: Failure) -> Iterator[Edit]:
 
 def _operands(failure: Failure) -> Iterator[Edit]:
     """Where any write or any computation will do, it is always the same one."""
+    if failure.program.genre is Genre.BLOCKS and len(failure.program.nodes) > _FEW_STATEMENTS:
+        return
     for node in failure.program.nodes:
         lead = next((Ref(name) for name in node.refs if name in failure.tensors), None)
         if target := edit.written(node):

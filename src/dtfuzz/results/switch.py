@@ -27,6 +27,7 @@ class Use:
     source: str | None = None  # its "path/in/torch.py:line"
     takes: tuple[str, ...] = ()  # the ops that a pass removed; the types that an op was given
     makes: tuple[str, ...] = ()  # the ops, or a kernel's primitives, that it put in their place
+    alters: tuple[str, ...] = ()  # the ops that a pass which removed none gave other operands
     call: str | None = None  # Python that turns it off in a user's own script
     setting: Setting | None = None  # or the option that does
     within: str | None = None  # the pass that it is a step of

@@ -41,6 +41,7 @@ class ModelCall:
     subject: Subject
     compiled_fn: Callable[..., Any]
     emulates_casts: bool
+    is_hasty: bool = False
 
     def rule(self, guard: Guard) -> Ruling:
         """The compiled code runs inside `guard`."""
@@ -60,7 +61,9 @@ class ModelCall:
         for error in compiled.errors.values():
             return explain(error)
         sides = eager.results[0], compiled.results[0]
-        call = DeepCall(self.transparent, 0, *sides, recording, self._traced, is_random)
+        call = DeepCall(
+            self.transparent, 0, *sides, recording, self._traced, is_random, self.is_hasty
+        )
         found = structural_mismatch(*sides) or self._by_value(call)
         if self.target.keeps_layouts and not found.is_bug:
             found = exact.layout_difference(*sides) or found
@@ -73,17 +76,24 @@ class ModelCall:
             return inside
         if inside.is_bug and call.is_random and not call.recording.has_taps:
             return unjudged("it draws random numbers, and this target does not show which")
-        if self._is_short and not call.is_random:
+        shown = self._in_results(call, inside)
+        is_enough = self.is_hasty and shown.is_bug and not shown.is_inside
+        if self._is_short and not call.is_random and not is_enough:
             a, b = Runs({0: call.eager}, {}), Runs({0: call.compiled}, {})
             tight = rule(
                 self.transparent, a, b, explain, emulates_casts=self.emulates_casts
             ).overall
             if tight.is_bug and not (inside.is_bug and tight.kind is Kind.SCALAR_ROUNDING):
                 return tight
+        return shown
+
+    def _in_results(self, call: DeepCall, inside: Judgement) -> Judgement:
         if not inside.is_bug or not inside.is_inside or call.is_random:
             return inside
-        outside = judge_at_depth(replace(call, recording=Recording())).judgement
-        return replace(outside, op=inside.op, source=inside.source) if outside.is_bug else inside
+        outside = judge_at_depth(replace(call, recording=Recording(), is_hasty=True)).judgement
+        if not outside.is_bug:
+            return inside
+        return replace(outside, op=inside.op, source=inside.source, culprit=inside.culprit)
 
     @cached_property
     def transparent(self) -> Subject:

@@ -126,7 +126,10 @@ class Trial:
         if compiled_fn is not None:  # a compiled module has no truth value
             compiled_fn = runnable.caller(self.program, compiled_fn)
         if compiled_fn is not None and self.program.genre is Genre.BLOCKS:
-            call = deep.ModelCall(self.program, self.target, subject, compiled_fn, emulates_casts)
+            is_hasty = self.target.fast and not self.request.fuzzing
+            call = deep.ModelCall(
+                self.program, self.target, subject, compiled_fn, emulates_casts, is_hasty
+            )
             return self._outcome(call.rule(watched), sets, 1)
         if compiled_fn is not None:
             compiled = run_sets(compiled_fn, subject, numbers, watched)

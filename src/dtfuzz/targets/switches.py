@@ -92,7 +92,9 @@ _FALLBACK = (  # the caches' keys do not cover it, so they would serve the wrong
     "from torch._inductor import config, lowering; config.force_disable_caches = True; "
     "lowering.make_fallback(torch.ops.{}, override_decomp=True)"
 )
+_CHANGES = ("takes", "makes", "alters")
 Function = Callable[..., Any]
+Parts = dict[fx.Node, tuple[object, ...]]
 
 
 @contextlib.contextmanager
@@ -237,17 +239,20 @@ class _Hooks:
         is_first, before, parts = key not in self.uses, _calls(graph), _parts(graph)
         self._note(use)  # now, so that it stands if the pass raises
         result = run()
-        if list(map(id, parts)) != list(map(id, _parts(graph))):
+        if _identities(parts) != _identities(now := _parts(graph)):
             after = _calls(graph)
-            self._note(replace(use, takes=tuple(before - after), makes=tuple(after - before)))
+            takes, makes = tuple(before - after), tuple(after - before)
+            alters = () if takes else _altered(parts, now)
+            self._note(replace(use, takes=takes, makes=makes, alters=alters))
         elif is_first:
             self.uses.pop(key, None)
         return result
 
     def _note(self, use: Use) -> Use:
         first = self.uses.get(_key(use.switch), use)
-        takes, makes = sorted({*first.takes, *use.takes}), sorted({*first.makes, *use.makes})
-        self.uses[_key(use.switch)] = replace(first, takes=tuple(takes), makes=tuple(makes))
+        both = {name: {*getattr(first, name), *getattr(use, name)} for name in _CHANGES}
+        merged: dict[str, Any] = {name: tuple(sorted(ops)) for name, ops in both.items()}
+        self.uses[_key(use.switch)] = replace(first, **merged)
         return self.uses[_key(use.switch)]
 
 
@@ -314,13 +319,18 @@ def _calls(graph: fx.Graph) -> Counter[str]:
     return Counter(_op_name(node.target) for node in graph.nodes if node.op.startswith("call"))
 
 
-def _parts(graph: fx.Graph) -> list[object]:
+def _parts(graph: fx.Graph) -> Parts:
     """Changing a node replaces these objects. Comparing them by value could add guards."""
-    return [
-        part
-        for node in graph.nodes
-        for part in (node, node.target, node.args, node.kwargs, node.meta.get(_CLONED_OPERANDS))
-    ]
+    return {n: (n.target, n.args, n.kwargs, n.meta.get(_CLONED_OPERANDS)) for n in graph.nodes}
+
+
+def _identities(parts: Parts) -> list[tuple[int, ...]]:
+    return [tuple(map(id, (node, *own))) for node, own in parts.items()]
+
+
+def _altered(before: Parts, after: Parts) -> tuple[str, ...]:
+    kept = (node for node in after if node in before and node.op.startswith("call"))
+    return tuple(_op_name(n.target) for n in kept if repr(before[n][1:]) != repr(after[n][1:]))
 
 
 def _types(values: Iterable[Any]) -> tuple[str, ...]:

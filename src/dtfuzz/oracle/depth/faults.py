@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from dtfuzz.capture.trace import Trace
+from dtfuzz.oracle.depth.spread import MOST_RUNS
 from dtfuzz.results.verdict import Judgement
 
 GROSS = 0.5  # a check that could not have seen this relative error has judged nothing
@@ -29,6 +30,7 @@ class Fault:
 class Tally:
     """What passed, and what could not be looked at."""
 
+    runs: int = MOST_RUNS  # with noise, that a value is given to pass
     values: int = 0
     resolutions: list[float] = field(default_factory=list)
     coarsest: float = 2.0**-16  # the resolution of the rewrite check, which all ops pass through

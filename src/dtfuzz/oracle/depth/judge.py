@@ -23,7 +23,7 @@ from dtfuzz.oracle.depth.kernels import check_kernels
 from dtfuzz.oracle.depth.noisy import judge_by_noise
 from dtfuzz.oracle.depth.rewrites import check_rewrites
 from dtfuzz.oracle.depth.shadow import Shadow
-from dtfuzz.oracle.depth.spread import is_same
+from dtfuzz.oracle.depth.spread import HASTY_RUNS, MOST_RUNS, is_same
 from dtfuzz.results.verdict import Culprit, Judgement, Verdict, bug, unjudged
 
 # The resolution is met by this share of the values. Up to a fifth are zero but for rounding, such
@@ -43,6 +43,7 @@ class DeepCall:
     # The compiled function's results with its graphs run in eager, or None if they are not known.
     traced: Callable[[], Results | None]
     is_random: bool = False
+    is_hasty: bool = False  # a bug has been shown, and the question is whether it is still there
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def judge_at_depth(call: DeepCall, progress: Callable[[str], None] = lambda _: N
     differing = _differing(call.eager, call.compiled)
     if not differing:
         return DeepRuling(Judgement(Verdict.MATCH))
-    tally = Tally()
+    tally = Tally(HASTY_RUNS if call.is_hasty else MOST_RUNS)
     with Modes(grad=False).entered(), torch.random.fork_rng(_accelerators(call)):
         fault = _first_fault(call, tally, progress)
     remarks = tuple(dict.fromkeys(tally.remarks))
@@ -119,7 +120,7 @@ def _first_fault(call: DeepCall, tally: Tally, progress: Callable[[str], None]) 
             traced = call.traced()
         if traced is None or not _differing(call.eager, traced):
             return None
-        fault = _end_to_end(call, traced, Tally(doubts=tally.doubts))
+        fault = _end_to_end(call, traced, Tally(tally.runs, doubts=tally.doubts))
         culprit = Culprit("dynamo", "tracing")
         return fault and replace(fault, judgement=replace(fault.judgement, culprit=culprit))
     if call.is_random and runs:
@@ -143,7 +144,7 @@ def _end_to_end(call: DeepCall, claims: Results, tally: Tally) -> Fault | None:
     differing = _differing(call.eager, claims)
     tally.values += len(differing)
     try:
-        outlier = judge_by_noise(run, differing, call.eager, tally.resolutions)
+        outlier = judge_by_noise(run, differing, call.eager, tally.resolutions, runs=tally.runs)
     except Exception as error:
         tally.doubts.append(f"it could not be run in fp64: {first_line(error)}")
         return None

@@ -164,9 +164,9 @@ def _check(piece: _Piece, claims: Claims, tally: Tally) -> Fault | None:
             return _misshapen(piece, node, claim, eager[node])
     if not differing:
         return None
-    outlier = judge_by_noise(piece.shadowed, differing, eager, tally.resolutions, seeks_bias=True)
+    outlier = judge_by_noise(piece.shadowed, differing, eager, tally.resolutions, True, tally.runs)
     if outlier and (specified := _specified(piece, differing, eager)) is not None:
-        outlier = judge_by_noise(piece.shadowed, specified, eager, [])
+        outlier = judge_by_noise(piece.shadowed, specified, eager, [], runs=tally.runs)
     if outlier and piece.shadowed()[0].met_tie:
         tally.remarks.append("values that hang on the order of equal elements went unchecked")
         return None

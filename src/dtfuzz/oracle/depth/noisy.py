@@ -11,12 +11,20 @@ from torch import Tensor
 
 from dtfuzz.oracle.depth import precision
 from dtfuzz.oracle.depth.shadow import Noise, Shadow
-from dtfuzz.oracle.depth.spread import FIRST_RUNS, MOST_RUNS, Excess, Extent, Spread, is_same
+from dtfuzz.oracle.depth.spread import (
+    FIRST_RUNS,
+    HASTY_RUNS,
+    MOST_RUNS,
+    Excess,
+    Extent,
+    Spread,
+    is_same,
+)
 
 K = TypeVar("K", bound=Hashable)
 # Computes under a new `Shadow` with these settings; gives it, and its value for each result.
 Run = Callable[..., tuple[Shadow, dict[K, Tensor]]]
-_COHERENT_RUNS = 4  # the last ones
+_COHERENT_EVERY = 8  # runs
 _PROBE = 2.0**-7  # the change of one op by which its effect is measured
 _BIAS_ROUNDINGS = 3  # an op is biased when it is off by this many roundings, all one way
 _BIAS_SHARE = 0.25  # of the error, that the bias has to explain
@@ -51,15 +59,18 @@ def judge_by_noise(
     eager: Mapping[K, Tensor],
     resolutions: list[float],
     seeks_bias: bool = False,
+    runs: int = MOST_RUNS,
 ) -> Outlier[K] | None:
     """The first claim that no rounding explains. Appends the resolution of each that passes."""
     plain, exact = run()
     spreads = {key: Spread(claim, exact[key], eager[key]) for key, claim in claims.items()}
     is_smooth = True
     pending, excesses = dict(spreads), {}
-    for seed in range(MOST_RUNS):
+    for seed in range(runs):
         try:
-            shadow, noisy = run(noise=Noise(seed, is_coherent=seed + _COHERENT_RUNS >= MOST_RUNS))
+            shadow, noisy = run(
+                noise=Noise(seed, is_coherent=seed % _COHERENT_EVERY == HASTY_RUNS - 1)
+            )
         except (RuntimeError, IndexError):
             continue  # noise pushed an index out of range
         flipped = [

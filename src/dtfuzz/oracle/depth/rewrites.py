@@ -30,7 +30,7 @@ from dtfuzz.capture.trace import Trace, slots_in, trace
 from dtfuzz.oracle.depth.faults import GROSS, Fault, Tally, if_possible
 from dtfuzz.oracle.depth.noisy import Outlier
 from dtfuzz.oracle.depth.shadow import Noise, RewriteNoise, Shadow
-from dtfuzz.oracle.depth.spread import FIRST_RUNS, MOST_RUNS, Spread, is_same
+from dtfuzz.oracle.depth.spread import FIRST_RUNS, HASTY_RUNS, MOST_RUNS, Spread, is_same
 from dtfuzz.results.verdict import Culprit, Part, bug
 
 Print = tuple[float, float]  # the sums of a tensor's magnitudes and of their squares
@@ -102,7 +102,8 @@ def check_rewrites(run: GraphRun, tally: Tally) -> Fault | None:
     judgement = replace(bug(kind, reason.partition(", beyond")[0]), evidence=evidence)
     fault = Fault(judgement, _describe(run.graph, part, position))
     with if_possible():
-        judgement = replace(judgement, culprit=_guilty_pass(run, original))
+        culprit = _guilty_pass(run, original) if tally.runs == MOST_RUNS else None
+        judgement = replace(judgement, culprit=culprit)
         fault = replace(fault, judgement=judgement)
     with if_possible():
         ops, guess = _first_lost(original, rewritten, outlier)
@@ -131,7 +132,7 @@ def _compare(original: _Form, rewritten: _Form, tally: Tally) -> Outlier[Key] | 
         tally.remarks.append("the rewrites of a graph went unchecked, as it draws in other ways")
         return None
     excesses, differing = {}, _substantial(list(pending.values()), expected)
-    for seed in range(MOST_RUNS if pending else 0):
+    for seed in range(tally.runs if pending else 0):
         noise = RewriteNoise(seed, frozenset(before.sources))
         _, noisy = rewritten.run(noise)
         # The original may cancel to its last bits what a rewrite drops, or not repeat itself.
@@ -213,7 +214,7 @@ def _guilty_pass(run: GraphRun, original: _Form) -> Culprit | None:
         before, after = (
             replace(form, fn=partial(interpret, g)) for g in (first.before, last.after)
         )
-        return _compare(before, after, Tally()) is not None
+        return _compare(before, after, Tally(HASTY_RUNS)) is not None
 
     for kernels in run.kernel_runs:
         for stage, group in itertools.groupby(kernels.rewrites, key=lambda r: r.stage):

@@ -14,6 +14,7 @@ from dtfuzz.results.verdict import Evidence, Kind, Part
 
 FIRST_RUNS = 2  # noisy runs; more are made only while something is unexplained
 MOST_RUNS = 32  # made before a bug is reported
+HASTY_RUNS = 6  # or before one that was reported is taken to be still there
 _ELEMENT_LIMIT = 1.5  # times the furthest noisy run, each of which is already amplified
 # Rounding errors average out and a fault does not, so many elements together get less room.
 _ROW_LIMIT, _WHOLE_LIMIT = 0.45, 0.3
