@@ -37,6 +37,7 @@ TARGET = 0.8
 NOWHERE = {
     "efficient_conv_bn_eval_graph_transform": "it matches modules, which Dynamo inlines",
     "group_linear": "it needs FBGEMM's kernels",
+    "shape_padding_multiplier": "it is the name of a setting, and holds no pattern",
     "remove_profiler_ops|chain_random_ops_ordering": "it computes nothing",
 }
 CANNOT_FIRE = {
@@ -44,6 +45,7 @@ CANNOT_FIRE = {
     | {
         "(add|b)?mm_pattern|b2b_gemm_handler|unfuse_bias_add_to_pointwise": "GPU only",
         "prepare_softmax_pattern|fix_iota_device|move_constructors_to_cuda": "GPU only",
+        "bmm_to_mm|decompose_triton_kernel_wrapper_functional": "GPU only",
     },
     "cuda": NOWHERE
     | {
@@ -70,7 +72,7 @@ def watch(log, replace=setattr):
     from torch._inductor.fx_passes import group_batch_fusion as batching
     from torch.fx.passes.graph_transform_observer import GraphTransformObserver
 
-    from dtfuzz.targets.patterns import name_of
+    from dtfuzz.targets.patterns import fusion_name, name_of
 
     holders = r"pass_pattern_\d|group_batch_fusion\w*|\w+_custom_\w*pass\w*|\w+_pass"
     noted = set()
@@ -105,8 +107,7 @@ def watch(log, replace=setattr):
         return not re.fullmatch(holders, observer.passname) and observer.passname, observer.gm.graph
 
     def of_fusion(graph, rule):
-        fusions = batching.PRE_GRAD_FUSIONS | batching.POST_GRAD_FUSIONS
-        return next(name for name, kind in fusions.items() if type(rule) is kind), graph
+        return fusion_name(rule), graph
 
     for kind in ("Lowering", "Graph", "Replacement"):
         entry = getattr(pattern_matcher, f"{kind}PatternEntry")

@@ -40,7 +40,7 @@ class Queue(Enum):
 
 
 class _Sketch(NamedTuple):
-    familiarity: tuple[bool, int]  # when last looked at; it only ever rises
+    familiarity: tuple[bool, float]  # when last looked at; it only ever rises
     is_oddity: bool  # not a wrong value in a long program, whose inputs are all ordinary
     minus_id: int  # of equals, the newest goes first
     kind: Kind
@@ -129,12 +129,12 @@ class Backlog:
             heapq.heapreplace(heap, heap[0]._replace(familiarity=now))
         return heapq.heappop(heap)
 
-    def _familiarity(self, sketch: _Sketch) -> tuple[bool, int]:
+    def _familiarity(self, sketch: _Sketch) -> tuple[bool, float]:
         """An op found guilty since, or one that keeps turning up, probably causes this hit too."""
         kind, ops = sketch.kind, sketch.ops
         reduced = max((self._reduced[kind, op] for op in ops), default=0)
         if not sketch.is_oddity:
-            return False, reduced // _SILENT_WORTH
+            return False, reduced / _SILENT_WORTH - 1
         return any((kind.family, op) in self._guilty for op in ops), reduced
 
 
@@ -148,4 +148,5 @@ def _scene(hit: Hit) -> str:
     """Models all hold the same ops. They differ in where they go wrong, and in what mode."""
     program, judgement = hit.program, hit.judgement
     modes = bool(program.switches), program.dynamic is not False, program.is_large
-    return repr((judgement.op or judgement.source, judgement.is_in_gradient, modes))
+    where = judgement.op or judgement.source, judgement.culprit, judgement.is_in_gradient
+    return repr((*where, modes))

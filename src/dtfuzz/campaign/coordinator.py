@@ -16,9 +16,11 @@ from dtfuzz.campaign.pace import SMALL_BATCH, Pace
 from dtfuzz.campaign.ration import SeedRation
 from dtfuzz.campaign.schedule import Schedule
 from dtfuzz.campaign.seeds import Seed
+from dtfuzz.campaign.sources import FINDING_WORTH
 from dtfuzz.campaign.steering import Steering
 from dtfuzz.coverage.energy import Coverage
 from dtfuzz.findings import upstream
+from dtfuzz.generate.order import Source
 from dtfuzz.program.graph import Program
 from dtfuzz.program.scope import Scope
 from dtfuzz.results.finding import Case, Environment, Hit
@@ -110,6 +112,7 @@ class Coordinator:
         self._knowledge = Knowledge()
         self._learnt = True
         self._steered = self._beaten = 0.0
+        self._origins: dict[int, Source] = {}  # of the hits that wait
         self._said: set[str] = set()
         self._stopping = False
 
@@ -206,6 +209,7 @@ class Coordinator:
             self._coverage,
             plan.blind,
             steering,
+            greeting.motifs,
         )
         if not self._coverage.known["cells"]:
             writer.retry_files()
@@ -304,6 +308,7 @@ class Coordinator:
             self._backlog.discard(dropped)
             for hit_id in dropped:
                 self._ration.hits.pop(hit_id, None)
+                self._origins.pop(hit_id, None)
         for resolution in result.resolutions:
             self._record_resolution(resolution)
             if (resolution.dropped or resolution.unoptimised_only) and isinstance(job, ReduceJob):
@@ -338,18 +343,25 @@ class Coordinator:
         elif added and not self._plan.blind and self._schedule.wants(graph):
             writer.add_to_corpus(graph.program, added, CAMPAIGN)
             self._schedule.add(graph.program, added)
+        if order.motif:
+            self._schedule.sources.pay(order.motif.source, len(new["decisions"]), graph.seconds)
         is_wanted = not progress.steering or progress.steering.note(order, graph.features.aimed)
         for hit in graph.hits:
             hit_id = writer.push_hit(hit)
             if is_wanted:
                 self._enqueue(hit_id, hit)
+            if order.motif and self._plan.reduce:
+                self._origins[hit_id] = order.motif.source
 
     def _record_resolution(self, resolution: Resolution) -> None:
         progress, writer = self.progress, self._writer
         writer.drop_hit(resolution.hit_id)
         report = self._ration.hits.pop(resolution.hit_id, None)
+        origin = self._origins.pop(resolution.hit_id, None)
         for case, triggers in resolution.cases:
             recorded = writer.record_case(case, triggers)
+            if recorded.new and origin:
+                self._schedule.sources.pay(origin, FINDING_WORTH)
             self._learnt = True
             self._backlog.learn(triggers)
             if report:

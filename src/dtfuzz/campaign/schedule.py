@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import random
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 
 from dtfuzz.campaign.ration import SEED_SHARE
+from dtfuzz.campaign.sources import Sources
 from dtfuzz.campaign.steering import Steering
 from dtfuzz.coverage.energy import Coverage
-from dtfuzz.generate.order import Order, graph_seed
-from dtfuzz.program.graph import Program
+from dtfuzz.generate.order import GENRES, Motif, Order, Source, graph_seed
+from dtfuzz.program.graph import Genre, Program
 from dtfuzz.program.scope import Scope, admits
 from dtfuzz.results.outcome import GraphResult
 from dtfuzz.store.corpus import CAMPAIGN, SEED
 
-MUTATION_SHARE = 0.1  # a mutant repeats most of its parent: a new graph reaches nearly 3x as much
 SEED_MUTATION_SHARE = 0.3  # of the mutations: bugs keep company
 MAX_CORPUS = 20_000
 _RERANK_EVERY = 256  # orders, at least
@@ -38,11 +39,13 @@ class Schedule:
         coverage: Coverage,
         blind: bool,
         steering: Steering | None = None,
+        motifs: Mapping[Motif, float] | None = None,
     ) -> None:
         self._steering = steering
         self.index = index  # of the next graph
         self._seed, self._scope, self._coverage, self._blind = seed, scope, coverage, blind
         self._random = random.Random(graph_seed(seed, -1 - index))
+        self.sources = Sources(motifs or {}, self._random)
         self._untried_files: deque[Program] = deque()
         self._untried_seeds: deque[Program] = deque()
         self._since_seed = 0  # orders
@@ -53,7 +56,8 @@ class Schedule:
 
     def wants(self, graph: GraphResult) -> bool:
         """Mutants of a buggy graph would show the same bug, and those of a large one are dear."""
-        return not graph.hits and not graph.program.is_large and len(self._corpus) < MAX_CORPUS
+        can_mutate = graph.program.genre is not Genre.MEMORY and not graph.program.is_large
+        return can_mutate and not graph.hits and len(self._corpus) < MAX_CORPUS
 
     def add(self, program: Program, features: frozenset[str], origin: str = CAMPAIGN) -> None:
         """A seed or a user's file that has no features has not been tried yet."""
@@ -66,7 +70,11 @@ class Schedule:
     def orders(self, count: int, with_seeds: bool = True) -> tuple[Order, ...]:
         is_due = self.index - self._ranked_at > max(_RERANK_EVERY, len(self._corpus) // 4)
         if is_due or not self._ranked:
-            energies = (self._coverage.energy(p.features, p.mutations) for p in self._corpus)
+            # A short parent is cheaper, and its mutants stay nearer to what made it rare.
+            energies = (
+                self._coverage.energy(p.features, p.mutations) / len(p.program.nodes)
+                for p in self._corpus
+            )
             self._ranked, self._ranked_at = list(accumulate(energies)), self.index
         return tuple(self._next(with_seeds) for _ in range(count))
 
@@ -81,15 +89,16 @@ class Schedule:
         if with_seeds and self._untried_seeds and self._since_seed * SEED_SHARE >= 1:
             self._since_seed = 0
             return Order(seed, self._untried_seeds.popleft(), verbatim=True)
-        if (
-            self._blind
-            or not (self._ranked or self._seeds)
-            or self._random.random() >= MUTATION_SHARE
-        ):
+        if self._blind:
             return Order(seed)
+        plain = [source for source, genre in GENRES.items() if genre in self._scope.genres]
+        plain += [Source.MUTANT] if self._ranked or self._seeds else []
+        motif = self.sources.next(plain, self._coverage.known["decisions"])
+        if motif.source is not Source.MUTANT:
+            return Order(seed, motif=motif)
         parent = self._parent()
         parent.mutations += 1
-        return Order(seed, parent.program, self._parent().program)
+        return Order(seed, parent.program, self._parent().program, motif=motif)
 
     def _parent(self) -> Parent:
         if self._seeds and (not self._ranked or self._random.random() < SEED_MUTATION_SHARE):

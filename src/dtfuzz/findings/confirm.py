@@ -125,7 +125,7 @@ class Confirmer:
             # What is wrong before code is generated, or alike on two devices, names no device.
             is_portable = alike or DECOMPOSED in failing
             places = [self.kind, f"portable {self._backend}"] if is_portable else [self.kind]
-            shared += (signing.cure_signature(place, case, cure, setup) for place in places)
+            shared += (signing.cure_signature(at, case.judgement, cure, setup) for at in places)
         else:
             if DECOMPOSED in failing and case.judgement.blame is not Blame.EAGER:
                 shared.append(signing.front_end_signature(case, DYNAMO in failing, setup))
@@ -185,5 +185,7 @@ def _as_attempted(program: Program, attempt: Attempt) -> Program:
 
 def _answer(case: Case, outcome: Outcome) -> Answer:
     replay = replay_of(case, outcome)
-    is_traded = replay is Replay.PASSES and outcome.result and outcome.result.hits
+    # A fused op may come with other strides than eager's, and its values are right all the same.
+    others = {hit.judgement.kind for hit in outcome.result.hits} if outcome.result else set()
+    is_traded = replay is Replay.PASSES and others - {Kind.STRIDE}
     return Answer(Replay.SKIPPED if is_traded else replay, outcome.uses)

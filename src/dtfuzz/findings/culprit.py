@@ -177,6 +177,11 @@ def _in_code(
     return _broad("codegen", "vectorisation", _as_option(_FLAGS[SCALAR])) if by_vectors else None
 
 
+def presumed(use: Use) -> Cure:
+    """What `examine` would find, were this part the only one to cure a case."""
+    return _narrow(use, None, *([[use.switch.name]] if use.switch.stage == LOWERING else []))
+
+
 def _computes(use: Use) -> bool:
     return not use.is_view and use.switch.name not in _CONVEYORS
 

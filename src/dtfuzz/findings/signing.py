@@ -85,9 +85,8 @@ def former_signatures(target: str, failure: Failure, setup_digest: str | None) -
     return _by_ops(target, failure, setup_digest)
 
 
-def cure_signature(place: str, case: Case, cure: Cure, setup_digest: str | None) -> str:
+def cure_signature(place: str, judgement: Judgement, cure: Cure, setup_digest: str | None) -> str:
     """For the cases that one narrow switch cures, where it did the same and they fail alike."""
-    judgement = case.judgement
     assert judgement.kind
     is_error = judgement.kind in (Kind.CRASH, Kind.COMPILE_ERROR, Kind.MISSING_ERROR)
     is_slight = judgement.is_signed_zero or judgement.is_lost_alias

@@ -4,13 +4,35 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import NamedTuple
 
-from dtfuzz.program.graph import Program
+from dtfuzz.program.graph import Genre, Program
 
 
 def graph_seed(seed: int, index: int) -> int:
     """Each graph has its own seed, so it does not depend on which worker makes it."""
     return int.from_bytes(hashlib.sha256(f"{seed}/{index}".encode()).digest()[:7])
+
+
+class Source(StrEnum):
+    """Where a guided campaign's programs come from."""
+
+    OPS = "ops"
+    MEMORY = "memory"
+    MODEL = "model"
+    UNMET_PATTERN = "unmet pattern"  # one of the compiler's that has not fired yet
+    PATTERN = "pattern"  # or a near miss of it
+    SAMPLE = "sample"  # of OpInfo
+    MUTANT = "mutant"
+
+
+GENRES = {Source.OPS: Genre.OPS, Source.MEMORY: Genre.MEMORY, Source.MODEL: Genre.BLOCKS}
+
+
+class Motif(NamedTuple):
+    source: Source
+    name: str = ""  # of the first block, the pattern or the OpInfo entry
 
 
 @dataclass(frozen=True)
@@ -23,6 +45,7 @@ class Order:
     verbatim: bool = False
     tweaks: tuple[int, ...] | None = None  # seeds of changes to its choices; None if none may come
     focus: str | None = None  # an op that it must hold
+    motif: Motif | None = None
     is_users: bool = False  # `parent` keeps its dtypes, shapes, layouts and settings
 
     def redraws(self, count: int) -> list[Order]:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import warnings
 from dataclasses import replace
 
-from dtfuzz.generate import graphs
+from dtfuzz.generate import graphs, motifs
 from dtfuzz.generate.blocks import mutants
 from dtfuzz.generate.blocks import programs as blocks
 from dtfuzz.generate.choices import Choices, Seeded, Tweaked
 from dtfuzz.generate.guide import Guide
 from dtfuzz.generate.memory import programs as memory
 from dtfuzz.generate.mutate import mutate
-from dtfuzz.generate.order import Order, graph_seed
+from dtfuzz.generate.order import GENRES, Order, graph_seed
 from dtfuzz.generate.settings import settled
 from dtfuzz.inputs import runnable, values
 from dtfuzz.program import edit
@@ -34,7 +34,8 @@ def realise(order: Order, scope: Scope, guide: Guide, screen: bool = True) -> Pr
     with warnings.catch_warnings(action="ignore"):
         if order.is_users and order.parent:
             return mutants.mutate(choices, scope, order.parent, keeps_types=True)
-        program = _mutant(choices, scope, guide, order) or draw(choices, scope, guide)
+        program = _mutant(choices, scope, guide, order) or _asked(choices, scope, guide, order)
+        program = program or draw(choices, scope, guide)
     if program and program.genre is Genre.OPS:
         program = graphs.sometimes_rejected(choices, program)
     if program and scope.is_exported and program.genre is not Genre.OPS:
@@ -64,6 +65,13 @@ def _mutant(choices: Choices, scope: Scope, guide: Guide, order: Order) -> Progr
     return mutate(
         choices, scope, guide, parent, donor if donor and donor.genre is Genre.OPS else None
     )
+
+
+def _asked(choices: Choices, scope: Scope, guide: Guide, order: Order) -> Program | None:
+    if order.motif and order.motif.name:
+        return motifs.made(order.motif, choices, scope)
+    genre = order.motif and GENRES.get(order.motif.source)
+    return draw(choices, replace(scope, genres=(genre,)), guide) if genre in scope.genres else None
 
 
 def draw(choices: Choices, scope: Scope, guide: Guide, most: int | None = None) -> Program | None:

@@ -14,7 +14,7 @@ from dtfuzz.generate.choices import Choices
 from dtfuzz.program.dtypes import Number
 from dtfuzz.program.graph import Genre, GradMode, Program, Setting
 from dtfuzz.program.scope import Scope
-from dtfuzz.targets.patterns import optional_passes
+from dtfuzz.targets.patterns import optional_passes, turned_on
 from dtfuzz.targets.settings import can_set
 
 When = Callable[[Program], bool]
@@ -25,7 +25,6 @@ _RUN_AT_ONCE = frozenset({"cpp_wrapper", "max_autotune", "max_autotune_gemm"})
 _OTHER_KINDS = 0.25  # of a row's chance, for a program that is not a model: it has fewer choices
 _ALWAYS = 1 / _OTHER_KINDS
 _PASS_CHANCE = 0.7  # for each pass of a family: one hides patterns from the next
-_SMALLEST_BATCH = 2  # calls that are run as one. The default of 5 takes a larger program.
 
 
 @dataclass(frozen=True)
@@ -131,7 +130,7 @@ FAMILIES: dict[str, tuple[float, When]] = {
 
 def settled(choices: Choices, scope: Scope, program: Program) -> Program:
     """With settings drawn for it, on top of those that it was built for."""
-    given, drawn = dict(scope.settings), dict(program.settings)
+    given, drawn, own = dict(scope.settings), dict(program.settings), dict(program.settings)
     # Freezing acts only as one of the program's own settings: see `Program.switches`.
     frozen = ((FREEZING, True),) if given.get(FREEZING) and _can_freeze(program) else ()
     if not scope.draws_settings:
@@ -144,17 +143,25 @@ def settled(choices: Choices, scope: Scope, program: Program) -> Program:
             is_free = all(key not in given and can_set(key, scope.devices) for key in row.values)
             drawn |= {key: choices.pick(values) for key, values in row.values.items() if is_free}
     for family, (chance, when) in FAMILIES.items():
-        if choices.chance(chance) and when(program):
+        # The passes that a program was built for would lose their patterns to the others.
+        if choices.chance(chance) and when(program) and not any("fusion_options" in k for k in own):
             drawn |= _passes(choices, family)
     if any(value for key, value in (drawn | given).items() if key in _RUN_AT_ONCE):
         drawn.pop(THREADS, None)
     if given.get(THREADS, 1) != 1:
         drawn = {key: value for key, value in drawn.items() if key not in _RUN_AT_ONCE}
-    own = ((k, v) for k, v in drawn.items() if given.keys().isdisjoint((k, k.partition(".")[0])))
-    return replace(program, settings=(*own, *frozen))
+    free = ((k, v) for k, v in drawn.items() if given.keys().isdisjoint((k, k.partition(".")[0])))
+    return replace(program, settings=(*free, *frozen))
+
+
+def named_in(names: frozenset[str], scope: Scope) -> tuple[Setting, ...]:
+    """The table's cheap switches whose names are among these."""
+    keys = (key for row in TABLE for key, values in row.values.items() if values == ON)
+    named = (key for key in keys if key.rpartition(".")[2] in names - _RUN_AT_ONCE - {FREEZING})
+    return tuple((key, True) for key in named if can_set(key, scope.devices))
 
 
 def _passes(choices: Choices, family: str) -> Iterator[Setting]:
     first, *others = optional_passes()[family]
     for key in (first, *(key for key in others if choices.chance(_PASS_CHANCE))):
-        yield (f"{key}.min_fuse_set_size", _SMALLEST_BATCH) if "batch" in family else (key, True)
+        yield turned_on(key)

@@ -50,6 +50,7 @@ _CAPTURES = {
 _IMPORTS = {"F.": "import torch.nn.functional as F\n", "@triton.": "import triton\n"}
 _IMPORTS |= {" tl.": "import triton.language as tl\n"}
 _IMPORTS |= {f"{m}.": f"import {m}\n" for m in (*SWITCHBOARDS.values(), "torch._inductor.config")}
+_IMPORTS |= {".quantized_decomposed.": "import torch.ao.quantization.fx._decomposed\n"}
 _IMPORTS |= {" checkpoint(": "from torch.utils.checkpoint import checkpoint\n"}
 
 

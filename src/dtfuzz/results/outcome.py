@@ -27,6 +27,11 @@ class Features:
     decisions: frozenset[str] = frozenset()  # what the compiler chose to do
 
 
+def fired(pattern: str) -> str:
+    """The decision to apply one of the compiler's patterns."""
+    return f"pattern {pattern}"
+
+
 @dataclass(frozen=True)
 class GraphResult:
     target: str
@@ -39,6 +44,7 @@ class GraphResult:
     features: Features = Features()
     hits: tuple[Hit, ...] = ()
     order: int = 0  # its position in the job
+    seconds: float = 0.0  # of CPU time, to compile it; the shared C++ build is left out
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import os
 import platform
 import signal
 import sys
+import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +21,7 @@ from dtfuzz.capture.loading import apply_setup
 from dtfuzz.coverage import lines, probes
 from dtfuzz.errors import UserError, first_line
 from dtfuzz.findings.outcome import Outcome
+from dtfuzz.generate import motifs
 from dtfuzz.generate.guide import Guide
 from dtfuzz.generate.orders import realise
 from dtfuzz.inputs import runnable
@@ -120,6 +122,7 @@ class _Executor:
 
     def ready(self) -> Ready:
         setup, names = self._config.setup, self._config.targets or registry.present()
+        is_guided = not (self._config.blind or self._config.aim)
         environment = Environment(
             str(torch.__version__),
             torch.version.git_version or "",
@@ -138,6 +141,7 @@ class _Executor:
             max((t.batch_size for t in self._targets.values()), default=1),
             _cpu_seconds(),
             self._sights,
+            motifs.offered(self._config.scope) if self._new_lines and is_guided else {},
         )
 
     def answer(self, request: Request) -> Done:
@@ -208,6 +212,7 @@ class _Executor:
             self._marker.move(graph.number, Stage.LOWER)
             probes.take()
             decisions.take()
+            started = time.process_time()
             program = codec.digest(graph.program.without_values())
             # Fuzzing builds most kernels unoptimised, and nothing may be reduced on those.
             key: tuple[object, ...] = (request.target, program, request.fuzzing, request.want)
@@ -233,6 +238,7 @@ class _Executor:
                 (made, None) if isinstance(made, Lowered) else (None, made)
             )
             graph.aimed, graph.decisions = probes.take(), decisions.take()
+            graph.seconds = time.process_time() - started
             if self._new_lines and request.fuzzing:
                 graph.code = self._new_lines()
         self._marker.move(0, Stage.LINK)

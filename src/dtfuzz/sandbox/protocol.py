@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
 from typing import Any
 
 from dtfuzz.coverage.aim import Aim, Sights
-from dtfuzz.generate.order import Order
+from dtfuzz.generate.order import Motif, Order
 from dtfuzz.program.graph import Setting
 from dtfuzz.program.scope import Scope
 from dtfuzz.results.finding import Environment, Setup
@@ -90,6 +90,7 @@ class Ready:
     batch_size: int
     cpu_seconds: float
     sights: Sights | None = None
+    motifs: dict[Motif, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

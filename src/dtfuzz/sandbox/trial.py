@@ -67,6 +67,7 @@ class Trial:
     code: frozenset[str] = frozenset()
     aimed: frozenset[str] = frozenset()  # reached while it was compiled
     decisions: frozenset[str] = frozenset()
+    seconds: float = 0.0  # of CPU time, that compiling it took
     _deadly: set[int] = field(default_factory=set, init=False)
     _tensors: triggers.Tensors | None = field(default=None, init=False)
 
@@ -292,7 +293,7 @@ class Trial:
             tried = cells(self.program, triggers.types_of(self.tensors()) if is_chain else {})
             aimed = self.aimed | probes.take()
             reached = Features(self.code, features(kernels), tried, aimed, self.decisions)
-            return Outcome(self.number, replace(result, features=reached))
+            return Outcome(self.number, replace(result, features=reached, seconds=self.seconds))
         if not hits:
             return Outcome(self.number, result)
         return Outcome(self.number, result, self.tensors(), kernels, self._aten_ops(sets))

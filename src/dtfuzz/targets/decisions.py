@@ -22,11 +22,13 @@ from torch._inductor import ir
 from torch._inductor.virtualized import V
 from torch.utils._sympy.symbol import SymT, symbol_is_type
 
-from dtfuzz.targets.patterns import name_of
+from dtfuzz.results.outcome import fired
+from dtfuzz.targets.patterns import fusion_name, name_of
 
 # Given a function's arguments before it runs. It names decisions, at once or as a function to call
 # afterwards with the result.
-Watcher = Callable[..., Iterable[str] | Callable[[Any], Iterable[str]]]
+Afterwards = Callable[[Any], Iterable[str]]
+Watcher = Callable[..., Iterable[str] | Afterwards]
 _WATCHERS: dict[str, Watcher] = {}
 _made: set[str] = set()
 
@@ -87,7 +89,7 @@ _ENTRIES = ("Graph", "Lowering", "Replacement")
 
 
 @_watches(f"{_OBSERVER}.apply_gm_pass", f"{_OBSERVER}.apply_graph_pass")
-def _pass(observer: Any, *_: object) -> Callable[[Any], Iterable[str]]:
+def _pass(observer: Any, *_: object) -> Afterwards:
     before = _calls(observer.gm.graph)
     return lambda _: (
         f"{observer.passname} takes {_name(op)}" for op in before - _calls(observer.gm.graph)
@@ -95,8 +97,24 @@ def _pass(observer: Any, *_: object) -> Callable[[Any], Iterable[str]]:
 
 
 @_watches(*(f"_inductor.pattern_matcher:{kind}PatternEntry.apply" for kind in _ENTRIES))
-def _pattern(entry: Any, match: Any, graph: fx.Graph, node: fx.Node) -> Iterable[str]:
-    return [f"pattern {name_of(entry)} on {getattr(node.meta.get('val'), 'dtype', 'several')}"]
+def _pattern(entry: Any, match: Any, graph: fx.Graph, node: fx.Node) -> Afterwards:
+    dtype = getattr(node.meta.get("val", node.meta.get("example_value")), "dtype", "several")
+    return _if_changed(graph, fired(name_of(entry)), f"{fired(name_of(entry))} on {dtype}")
+
+
+@_watches("_inductor.fx_passes.group_batch_fusion.apply_group_batch_fusion")
+def _batch_fusion(graph: fx.Graph, rule: object) -> Afterwards:
+    return _if_changed(graph, fired(fusion_name(rule)))
+
+
+def _if_changed(graph: fx.Graph, *names: str) -> Afterwards:
+    """A pattern's handler may still decline. Changing a node replaces its `args` or `kwargs`."""
+
+    def parts() -> list[object]:
+        return [part for node in graph.nodes for part in (node, node.args, node.kwargs)]
+
+    before = parts()
+    return lambda _: () if list(map(id, before)) == list(map(id, parts())) else names
 
 
 @_watches("_functorch.partitioners._extract_fwd_bwd_modules")
@@ -142,7 +160,7 @@ def _loop_order(node: Any, new_order: Iterable[int]) -> Iterable[str]:
 
 
 @_watches("_inductor.codegen.cpp:TilingSelect.select_tiling")
-def _tiling(*_: object) -> Callable[[Any], Iterable[str]]:
+def _tiling(*_: object) -> Afterwards:
     return lambda chosen: [f"tiles by {chosen[0]} along {chosen[1]}"]
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import inspect
+import math
 import operator
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -22,6 +24,9 @@ from torch._inductor.fx_passes import (
     split_cat,
 )
 
+from dtfuzz.program.graph import Setting
+
+_SMALLEST_BATCH = 2  # calls that are run as one. The default of 5 takes a larger program.
 _PASSES = "torch._inductor.fx_passes."
 _AFTER_FREEZING = ("mkldnn", "mkl")  # only freezing puts these libraries' ops in a graph
 
@@ -50,13 +55,40 @@ class Example:
     arguments: Mapping[str, Any]  # tensors that hold no data, and numbers
     trains: bool
 
+    @property
+    def drops(self) -> bool:
+        return "dropout_p" in self.arguments
+
+
+@dataclass(frozen=True)
+class Chain:
+    """A pattern over lists of tensors, of which only the functions are known, innermost first."""
+
+    functions: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A fusion of several calls of one function."""
+
+    function: str
+
+
+Form = Example | Chain | Batch | tuple[PatternStep, ...]
+
 
 @dataclass(frozen=True)
 class Pattern:
     name: str
-    forms: tuple[Example | tuple[PatternStep, ...], ...]
-    needs_freezing: bool
-    setting: str | None  # that turns its pass on
+    forms: tuple[Form, ...]
+    needs_freezing: bool = False
+    settings: tuple[Setting, ...] = ()  # that turn its pass on
+    reads: frozenset[str] = frozenset()  # the names in its guard, those of settings among them
+
+    @property
+    def weight(self) -> float:
+        """Variants count, but by less than their number."""
+        return math.sqrt(len(self.forms))
 
 
 class _NotAten(Exception):
@@ -96,29 +128,40 @@ def name_of(entry: Any) -> str:
 
 @cache
 def patterns() -> tuple[Pattern, ...]:
-    """Those that can be written down, as Python or as ATen calls."""
-    forms: dict[str, list[Example | tuple[PatternStep, ...]]] = defaultdict(list)
-    frozen, settings = set(), {}
+    """Those that can be written down: as Python, as ATen calls, or by the functions in them."""
+    found: dict[str, Pattern] = {}
     after_freezing = (*freezing_patterns.pass_patterns, freezing_patterns.binary_folding_pass)
     registered, traced = list(entries()), _examples()
     for name, entry, registry in registered:
-        if registry in after_freezing:
-            frozen.add(name)
-        if registry in split_cat.POST_GRAD_PATTERNS.values():
-            (settings[name],) = _keys("post", [registry.pass_name])
         made: dict[int, PatternStep] = {}
+        settings = _pass_settings(registry)
         try:
             outputs = getattr(entry.pattern, "outputs", [entry.pattern])
-            steps = tuple(_translated(output, made) for output in outputs if output)
+            form: Form = tuple(_translated(output, made) for output in outputs if output)
         except _NotAten:
-            continue
-        if any(namespace(op) in _AFTER_FREEZING for step in made.values() for op in step.ops):
-            frozen.add(name)
-        forms[name].append(steps)
-    return tuple(
-        Pattern(name, tuple(each), name in frozen, settings.get(name))
-        for name, each in sorted({**forms, **traced}.items())
-    )
+            if not settings:
+                continue
+            form = Chain(tuple(_functions(entry.pattern)))
+        spaces = {namespace(op) for step in made.values() for op in step.ops}
+        is_frozen = registry in after_freezing or not spaces.isdisjoint(_AFTER_FREEZING)
+        known = found.get(name) or Pattern(name, (), is_frozen, settings, _names(entry.extra_check))
+        found[name] = replace(known, forms=tuple(traced.get(name) or (*known.forms, form)))
+    found |= {name: Pattern(name, tuple(traced[name])) for name in traced.keys() - found.keys()}
+    for key in (*optional_passes()["batch"], *optional_passes()["aten batch"]):
+        name = key.partition(".")[2]
+        function = re.sub("^batch_(aten_)?|_lhs$|_post_grad$", "", name)
+        found[name] = Pattern(name, (Batch(function),), settings=(turned_on(key),))
+    return tuple(found[name] for name in sorted(found))
+
+
+def turned_on(key: str) -> Setting:
+    """One of the optional passes."""
+    return (f"{key}.min_fuse_set_size", _SMALLEST_BATCH) if ".batch" in key else (key, True)
+
+
+def fusion_name(rule: Any) -> str:
+    fusions = group_batch_fusion.PRE_GRAD_FUSIONS | group_batch_fusion.POST_GRAD_FUSIONS
+    return next(name for name, kind in fusions.items() if type(rule) is kind)
 
 
 def namespace(op: Any) -> str:
@@ -132,6 +175,37 @@ def parameters(op: Any) -> list[tuple[str, str]]:
 
 def _keys(stage: str, names: Any) -> tuple[str, ...]:
     return tuple(f"{stage}_grad_fusion_options.{name}" for name in names)
+
+
+def _pass_settings(registry: Any) -> tuple[Setting, ...]:
+    """The first pass of a family puts calls in the form that the others look for."""
+    for stage, passes in (
+        ("pre", split_cat.PRE_GRAD_PATTERNS),
+        ("post", split_cat.POST_GRAD_PATTERNS),
+    ):
+        if registry in passes.values():
+            names = dict.fromkeys([next(iter(passes)), registry.pass_name])
+            return tuple(map(turned_on, _keys(stage, names)))
+    return ()
+
+
+def _functions(part: Any) -> Iterator[str]:
+    if isinstance(part, tuple | list | dict):
+        for item in part.values() if isinstance(part, dict) else part:
+            yield from _functions(item)
+    elif isinstance(part, matcher.PatternExpr):
+        inner = ("args", "kwargs", "pattern", "inner_pattern")
+        yield from _functions([getattr(part, name, None) for name in inner])
+        if fns := getattr(part, "fns", None):
+            names = (str(getattr(fn, "__name__", fn)).partition(".")[0] for fn in fns)
+            yield "|".join(dict.fromkeys(names))
+
+
+def _names(function: Any) -> frozenset[str]:
+    """Those that it, or the guard that it wraps, reads."""
+    wrapped = inspect.getclosurevars(function).nonlocals.get("extra_check")
+    own = frozenset(function.__code__.co_names)
+    return own | _names(wrapped) if inspect.isfunction(wrapped) else own
 
 
 def _needs_no_library(name: str) -> bool:
@@ -153,7 +227,7 @@ def _is_registry(item: object) -> bool:
     return isinstance(item, matcher.PatternMatcherPass)
 
 
-def _examples() -> dict[str, list[Example | tuple[PatternStep, ...]]]:
+def _examples() -> dict[str, list[Example]]:
     found: dict[str, dict[str, Example]] = defaultdict(dict)
     for function, inputs, trace, numbers, *_ in matcher._known_precompiled_patterns:
         names = [n for n in inspect.signature(function).parameters if n not in (numbers or {})]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from dtfuzz.coverage.aim import Sights
-from dtfuzz.generate.order import Order
+from dtfuzz.generate.order import Motif, Order
 from dtfuzz.results.finding import Environment, Hit
 from dtfuzz.results.outcome import GraphResult, Knowledge, Resolution
 
@@ -41,6 +41,7 @@ class Greeting:
     targets: tuple[str, ...]  # as resolved, without device indices
     batch_size: int
     sights: Sights | None = None
+    motifs: dict[Motif, float] = field(default_factory=dict)
 
 
 Job = FuzzJob | ReduceJob

@@ -12,6 +12,7 @@ from functools import partial
 
 from dtfuzz.findings.confirm import Confirmer
 from dtfuzz.findings.outcome import Outcome
+from dtfuzz.findings.recognise import recognised
 from dtfuzz.findings.resolve import Resolver
 from dtfuzz.generate.order import Order
 from dtfuzz.program.graph import Program
@@ -51,7 +52,8 @@ class Worker:
         self._setup_digest = environment.setup_digest
         self._charge("start")
         batch_size = max(ready.batch_size for ready in answers)
-        return Greeting(environment, tuple(self._targets), batch_size, answers[0].sights)
+        first = answers[0]
+        return Greeting(environment, tuple(self._targets), batch_size, first.sights, first.motifs)
 
     def run(self, job: Job) -> JobResult:
         """Raises Stopped after `stop`, and UserError if the machine cannot go on."""
@@ -111,7 +113,15 @@ class Worker:
     def _reduce(self, job: ReduceJob) -> tuple[Resolution, ...]:
         resolutions: list[Resolution] = []
         for kind in self._targets:
-            hits = [(hit_id, hit) for hit_id, hit in job.hits if hit.target == kind]
+            own = {hit_id: hit for hit_id, hit in job.hits if hit.target == kind}
+            known = recognised(
+                {hit_id: hit for hit_id, hit in own.items() if hit_id not in job.thorough},
+                job.knowledge.signatures,
+                partial(self.ask, kind),
+                self._setup_digest,
+            )
+            resolutions += (Resolution(n, attributed=(known[n],)) for n in known)
+            hits = [(hit_id, hit) for hit_id, hit in own.items() if hit_id not in known]
             resolver = Resolver(kind, job.knowledge, self._setup_digest, partial(self._parts, kind))
             described = self.ask(kind, [hit.program for _, hit in hits], want=Want.TENSORS)
             searches = [

@@ -244,7 +244,9 @@ def pooling(n: Net, x: Tensor) -> Tensor:
 
 @block(Takes.FEATURES, 1)
 def noise(n: Net, x: Tensor) -> Tensor:
-    """Dropout, and its variant that drops whole samples."""
+    """Dropout, its variant that drops whole samples, and the masking of random places."""
+    if n.chance(0.3):
+        return x.masked_fill(torch.randint(0, 8, x.shape, device=x.device) == 0, 0.5)
     if not n.trains or n.chance(0.6):
         return dropout(n, x * 2, 1)  # switched off, it returns its very operand
     draws = torch.rand(x.size(0), *[1] * (x.dim() - 1), dtype=x.dtype, device=x.device)

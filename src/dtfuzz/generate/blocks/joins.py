@@ -11,6 +11,7 @@ from torch import Tensor
 
 from dtfuzz.generate.blocks.dense import Layer, activation, project, projection
 from dtfuzz.generate.blocks.net import Net, Takes, block
+from dtfuzz.generate.composer import Refused
 
 
 def _dim(n: Net, x: Tensor) -> int:
@@ -81,6 +82,69 @@ def _tower(n: Net, width: int) -> Layer:
         lambda x: x.reshape(x.size(0), -1),
     )
     return n.pick(*layers)
+
+
+def chained(n: Net, functions: Sequence[str]) -> Tensor:
+    """A cut, these functions on each piece, and a join. "a|b" is either."""
+    names = [n.pick(*name.split("|")) for name in functions if name != "getitem"]
+    if names == ["einsum"]:
+        x = n.input(n.pick(2, 3), n.pick(4, 5), n.pick(2, 4))
+        return torch.einsum("bni,bnio->bno", x, n.weight(*x.shape, 8)) + n.weight(8)
+    count, dim = n.pick(3, 4, 4, 11), n.pick(1, 1, 1, 0, 2)
+    is_thin = not {"select", "unbind", "squeeze", "unsqueeze"}.isdisjoint(names)
+    shape = [n.pick(2, 4), n.pick(2, 4, 6), n.pick(4, 8)]
+    size, shape[dim] = (1, count) if is_thin else (shape[dim], count * shape[dim])
+    x, cut = n.input(*shape) * 2, "select" if "unsqueeze" in names else names[0]
+    if cut in ("select", "unbind"):
+        is_whole = cut == "unbind"
+        pieces = list(
+            torch.unbind(x, dim) if is_whole else (x.select(dim, i) for i in range(count))
+        )
+    else:
+        sizes = [size] * count if "sizes" in cut or n.chance(0.7) else size
+        pieces = list(torch.split(x, sizes, dim=dim))
+    reshape: Any = torch.reshape if len(names) > 1 else Tensor.reshape
+    each: dict[str, Layer] = {
+        "squeeze": lambda piece: torch.squeeze(piece, n.pick(dim, dim, dim - 3)),
+        "reshape": lambda piece: reshape(piece, (piece.size(0), -1)),
+        "clamp": lambda piece: torch.clamp(piece, -1.0, 1.0),
+        "detach": Tensor.detach,
+    }
+    for name in filter(each.__contains__, names):
+        pieces = list(map(each[name], pieces))
+    if names.count("split") > 1 or names == ["split"]:
+        pieces[:1] = torch.split(pieces[0], [1, size - 1] if n.chance(0.6) else [size], dim=dim)
+    match n.choices.below(5):
+        case 0:
+            n.keep(pieces.pop() * 2)
+        case 1:
+            pieces.append(n.input(*pieces[-1].shape))
+    join = torch.stack if "stack" in names or "unsqueeze" in names else torch.cat
+    dim = min(dim, pieces[0].dim() - 1)
+    return (join(pieces, dim=dim) if n.chance(0.6) else join(pieces, dim)).sin()
+
+
+def batched(n: Net, function: str) -> list[Tensor]:
+    """Calls of one function that do not depend on each other."""
+    rows, width, count = n.pick(*n.scale.lengths), n.width(), n.pick(2, 3, 5)
+    shared = n.input(rows, width)
+    special: dict[str, Layer] = {
+        "linear": lambda x: F.linear(n.pick(x, shared, shared), n.weight(8, width), n.weight(8)),
+        "layernorm": lambda x: F.layer_norm(x, (width,), n.gain(width), n.weight(width)),
+        "clamp": lambda x: torch.clamp(x, min=-1.0, max=1.0),
+        "dropout": lambda x: F.dropout(x, 0.1, training=n.trains),
+        "relu": F.relu,
+    }
+    if function not in special and not hasattr(torch, function):
+        raise Refused
+
+    def plain(x: Tensor) -> Any:
+        is_binary = function in ("add", "sub", "mul", "div")
+        others = [n.given(rows, width, low=0.5, high=2.0)] if is_binary else []
+        return getattr(torch, function)(x, *others)
+
+    made = [special.get(function, plain)(n.input(rows, width)) for _ in range(count)]
+    return [torch.cat(made, dim=n.pick(0, 1)) + n.weight(1)] if n.chance(0.7) else made
 
 
 def _as_features(y: Tensor) -> Tensor:

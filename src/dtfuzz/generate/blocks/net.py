@@ -68,11 +68,13 @@ class Style:
 
 
 BLOCKS: dict[Block, tuple[Takes, float]] = {}
+DEPLOYED: set[Block] = set()  # they are mostly compiled with frozen weights
 
 
-def block(takes: Takes, weight: float) -> Callable[[Block], Block]:
+def block(takes: Takes, weight: float, deployed: bool = False) -> Callable[[Block], Block]:
     def register(function: Block) -> Block:
         BLOCKS[function] = takes, weight
+        DEPLOYED.update([function] if deployed else [])
         return function
 
     return register

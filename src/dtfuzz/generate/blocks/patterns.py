@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 import operator
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -19,21 +20,39 @@ from torch.utils._pytree import tree_leaves
 
 from dtfuzz.generate.blocks.convolution import convolve
 from dtfuzz.generate.blocks.dense import projection
+from dtfuzz.generate.blocks.joins import batched, chained
 from dtfuzz.generate.blocks.net import Net
 from dtfuzz.generate.composer import Refused
-from dtfuzz.targets.patterns import Example, Hole, Pattern, PatternStep, namespace, parameters
+from dtfuzz.targets.patterns import (
+    Batch,
+    Chain,
+    Example,
+    Form,
+    Hole,
+    PatternStep,
+    namespace,
+    parameters,
+)
 
 _FILLINGS = 12  # tried for each call
 _MOST_HOLES = 5  # in one call: a kernel that takes more seldom checks them all
 _FLAT_CHANCE = 0.9
+_ALIKE_CHANCE, _UNINTENDED_CHANCE = 0.9, 0.1
+_CAST = torch.ops.prims.convert_element_type.default
 _END = 2**63 - 1  # of a slice that runs to the end
 
 
-def instance(pattern: Pattern, n: Net) -> Tensor:
+def instance(form: Form, n: Net) -> Tensor:
     """The pattern's first result. The others are kept."""
-    fitting = (f for f in pattern.forms if not isinstance(f, Example) or f.trains == n.trains)
-    form = n.pick(*(list(fitting) or pattern.forms))
-    made = _called(n, form) if isinstance(form, Example) else _Tree(n).built(list(form))
+    match form:
+        case Example():
+            made = _called(n, form)
+        case Chain(functions):
+            made = chained(n, functions)
+        case Batch(function):
+            made = batched(n, function)
+        case _:
+            made = _Tree(n).built(list(form))
     first, *others = (leaf for leaf in tree_leaves(made) if isinstance(leaf, Tensor))
     n.keep(*others)
     # In a model it goes on into other layers, whatever strides the compiler has given it.
@@ -63,7 +82,7 @@ def _like(n: Net, name: str, example: Any, sizes: dict[int, int]) -> Any:
             shape, dtype = [sizes[size] for size in example.shape], example.dtype
             is_dense, learns = example.is_contiguous(), example.requires_grad
     if name == "dropout_p":
-        return 0.1 if n.trains and n.chance(0.5) else 0.0
+        return 0.1 if n.trains and n.chance(0.9) else 0.0
     if is_number:
         if isinstance(example, Tensor) and n.chance(0.1):
             return n.given(low=1.0, high=4.0)
@@ -86,6 +105,7 @@ class _Tree:
     def __init__(self, n: Net) -> None:
         self.n = n
         self._made: dict[PatternStep | str, Any] = {}
+        self._fillings: dict[tuple[Any, str], Tensor] = {}  # the last, by op and parameter
         self._shapes: list[tuple[int, ...]] = []
         # Operands that were drawn apart fit together only if few sizes are in use.
         self._sizes = [n.width(), *([] if n.chance(0.6) else [n.pick(*n.scale.lengths)])]
@@ -111,8 +131,11 @@ class _Tree:
         if sum(isinstance(leaf, Hole) for leaf in tree_leaves((args, keywords))) > _MOST_HOLES:
             raise Refused
         results: list[Any] = []
-        for _ in range(_FILLINGS):
-            if n.attempt(partial(self._call, n.pick(*step.ops), args, keywords, results)):
+        # Tracing turns most other overloads into that one.
+        usual = [op for op in step.ops if str(op).endswith(".Tensor")] or step.ops
+        for count in range(_FILLINGS):
+            op = n.pick(*(step.ops if count % 2 else usual))
+            if n.attempt(partial(self._call, op, args, keywords, results)):
                 return results[0]
         raise Refused
 
@@ -127,7 +150,7 @@ class _Tree:
         return convolve(n, x, n.pick(*n.scale.channels))
 
     def _call(self, op: Any, args: list[Any], keywords: dict[str, Any], results: list[Any]) -> None:
-        bound, kinds = dict(self._made), dict(parameters(op))
+        bound, fillings, kinds = dict(self._made), dict(self._fillings), dict(parameters(op))
         if len(args) > len(kinds):
             raise Refused
         known = (bound.get(a.name or "") if isinstance(a, Hole) else a for a in tree_leaves(args))
@@ -141,22 +164,55 @@ class _Tree:
             if part.name in bound:
                 return bound[part.name]
             kind = kinds.get(name) or kinds.get(name[:-2], "").replace("List", "")
-            value = self._operand(name, kind, near[0] if near else None)
+            value = self._like_before(op, name)
+            if value is None and "Tensor" in kind and "List" not in kind:
+                value = self._named(op, part.name or name, near[0] if near else None)
+            if value is None:
+                value = self._operand(name, kind, near[0] if near else None)
+            fillings.update({(op, name): value} if _is_tensor(value) else {})
             near.extend(filter(_is_tensor, [value]))
             bound.update({part.name: value} if part.name else {})
             return value
 
         given = [filled(name, part) for name, part in zip(kinds, args, strict=False)]
         named = {key: filled(key, part) for key, part in keywords.items()}
-        if op is torch.ops.prims.convert_element_type.default:
+        if op is _CAST:
             result = given[0].to(given[1])
         elif namespace(op) == "aten":
             result = op(*given, **named)
         else:
             raise Refused
-        self._made = bound
+        self._made, self._fillings = bound, fillings
         self._shapes += (tuple(t.shape) for t in (*near, result) if isinstance(t, Tensor))
         results.append(result)
+
+    def _like_before(self, op: Any, name: str) -> Tensor | None:
+        """A pattern that repeats a call is about parallel layers."""
+        before = self._fillings.get((op, name))
+        if before is None or not before.is_floating_point() or not self.n.chance(_ALIKE_CHANCE):
+            return None
+        return self.n.weight(*before.shape)
+
+    def _named(self, op: Any, name: str, near: Tensor | None) -> Tensor | None:
+        """The names in a pattern say what its author had in mind, which is mostly taken."""
+        n = self.n
+        if name in ("index", "selector") and near is not None and near.dim():
+            return n.indices(*near.shape[:-1], n.pick(1, 1, 2), limit=min(near.shape))
+        if "_int_" in str(op) and near is None:
+            return n.given(*self._shape(None), low=-9, high=9, dtype=torch.int8)
+        if "_int_" in str(op) or (name == "weight" and n.chance(0.8)):
+            return n.constant(*self._shape(near), low=-9, high=9, dtype=torch.int8)
+        if n.chance(_UNINTENDED_CHANCE):
+            return None
+        if re.fullmatch(r"[bs]\d|bias|\w*scales?", name):
+            return n.gain(self._sizes[0] if near is None or not near.dim() else near.size(-1))
+        if re.fullmatch(r"w\d", name):
+            return n.weight(self._sizes[0], self._sizes[0])
+        if name in ("inp", "x"):
+            return n.input(n.pick(*n.scale.lengths), self._sizes[0])
+        if name == "other" and near is not None and n.chance(0.5):
+            return n.input(*near.shape, image=near.dim() > 3)
+        return None
 
     def _operand(self, name: str, kind: str, near: Tensor | None) -> Any:
         n, rank = self.n, near.dim() if near is not None else 2
@@ -173,13 +229,12 @@ class _Tree:
                 return n.pick(*_swaps(rank))
             return [dim] if name == "dim" else list(n.pick(*self._reshapes(near)))
         if "ScalarType" in kind:
-            return n.pick(
-                n.dtype, n.dtype, torch.float32, torch.float32, torch.bfloat16, torch.half
-            )
+            is_own = near is not None and near.dtype == n.dtype
+            return n.pick(*[torch.float32 if is_own else n.dtype] * 4, torch.bfloat16, torch.half)
         if "int" in kind.lower():
             return dim if "dim" in name else n.pick(0, 1, 2, _END, *self._sizes)
         if "bool" in kind:
-            return name != "pin_memory" and n.chance(0.6)
+            return name != "pin_memory" and n.chance(0.75)
         if "number" in kind or "float" in kind:
             return n.pick(1, 0.5, 2.0, 0, -1.0, 3.0)
         if "Device" in kind:
@@ -187,17 +242,20 @@ class _Tree:
         return None
 
     def _tensor(self, near: Tensor | None) -> Tensor:
+        n, shape = self.n, self._shape(near)
+        if near is None or not near.dim() or n.chance(0.3):
+            return n.input(*shape)
+        return n.gain(*shape) if len(shape) != 2 else n.weight(*shape)
+
+    def _shape(self, near: Tensor | None) -> tuple[int, ...]:
         n = self.n
         size = partial(n.pick, *self._sizes)
         if near is None or not near.dim():
-            return n.input(*n.pick((), (), (), (1,), (3,)), size(), size())
+            return (*n.pick((), (), (), (1,), (3,)), n.pick(size(), size(), 1, 512), size())
         shape = tuple(near.shape)
         per_channel = (*shape[1:2], *[1] * (len(shape) - 2))
         factor = (*shape[:-2], shape[-1], size())
-        drawn = n.pick(shape, shape, shape[-1:], per_channel, factor, factor, (size(), size()), ())
-        if n.chance(0.3):
-            return n.input(*drawn)
-        return n.gain(*drawn) if len(drawn) != 2 else n.weight(*drawn)
+        return n.pick(shape, shape, shape[-1:], per_channel, factor, factor, (size(), size()), ())
 
     def _reshapes(self, near: Tensor | None) -> Sequence[tuple[int, ...]]:
         if near is None or not near.dim():

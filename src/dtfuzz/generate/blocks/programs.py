@@ -23,17 +23,17 @@ from dtfuzz.generate.blocks import (  # noqa: F401  (they fill BLOCKS)
     optimisers,
     quantised,
 )
-from dtfuzz.generate.blocks.net import BLOCKS, Block, Net, Scale, Style, Takes
+from dtfuzz.generate.blocks.net import BLOCKS, DEPLOYED, Block, Net, Scale, Style, Takes
 from dtfuzz.generate.blocks.patterns import instance
 from dtfuzz.generate.blocks.samples import OpSample, called, samples
 from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.composer import Refused, Value
 from dtfuzz.generate.memory import moves
-from dtfuzz.generate.settings import FREEZING
+from dtfuzz.generate.settings import FREEZING, named_in
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Genre, GradMode, Mode, Program, Role
 from dtfuzz.program.scope import Scope
-from dtfuzz.targets.patterns import Pattern, patterns
+from dtfuzz.targets.patterns import Example, Pattern, patterns
 
 MAX_STATEMENTS = 120
 TRIES = 8
@@ -66,8 +66,10 @@ _TRAINING_CHANCE, _CALLS_CHANCE, _AUTOCAST_CHANCE, _FROZEN_CHANCE = 0.33, 0.16, 
 _RESIDUAL_CHANCE, _CHECKPOINT_CHANCE = 0.25, 0.15
 _LARGEST = 1000.0  # of an activation: beyond it the next product would overflow in fp16
 _PATTERN_CHANCE, _NEAR_MISS_CHANCE = 0.25, 0.4
+_MOST_INSTANCES, _SHORT_PATTERNS = 4, 11  # of one pattern in a program; statements
 _SAMPLE_CHANCE = 0.15
-_ATTEMPTS_PER_BLOCK, _ATTEMPTS_PER_PATTERN, _ATTEMPTS_PER_SAMPLE = 6, 6, 4
+_PLAIN_MODES = (Mode.FORWARD, Mode.BACKWARD)
+_ATTEMPTS_PER_BLOCK, _ATTEMPTS_PER_PATTERN, _ATTEMPTS_PER_SAMPLE = 6, 10, 4
 
 
 def generate(choices: Choices, scope: Scope, first: Block | None = None) -> Program | None:
@@ -78,28 +80,42 @@ def generate(choices: Choices, scope: Scope, first: Block | None = None) -> Prog
         elif not first and choices.chance(_SAMPLE_CHANCE):
             program = from_sample(choices, scope, choices.pick(choices.pick([*samples().values()])))
         else:
-            n = new_net(choices, scope)
+            n = new_net(choices, scope, wants_freezing=first in DEPLOYED and choices.chance(0.8))
             program = _stacked(n, first) if n else None
         if program:
             return program
     return None
 
 
-def from_pattern(choices: Choices, scope: Scope, pattern: Pattern) -> Program | None:
-    """One of the compiler's patterns, or a near miss of it."""
-    n = new_net(choices, scope, TOY, pattern.needs_freezing)
+def from_pattern(
+    choices: Choices, scope: Scope, pattern: Pattern, exactly: bool = False
+) -> Program | None:
+    """One of the compiler's patterns or, unless it is wanted `exactly`, perhaps a near miss."""
+    # Without gradients a pattern's dropout is off, and it is then the same as another pattern.
+    dropping = [f for f in pattern.forms if isinstance(f, Example) and f.trains and f.drops]
+    form = choices.pick(dropping if exactly and dropping else pattern.forms)
+    trains = form.trains if isinstance(form, Example) else None
+    trains = False if pattern.needs_freezing else trains
+    modes = {True: [Mode.BACKWARD], False: [Mode.FORWARD], None: _PLAIN_MODES}[trains]
+    modes = [*modes, *(() if exactly else set(Mode) - set(_PLAIN_MODES))]
+    narrowed = replace(scope, modes=tuple(m for m in scope.modes if m in modes) or scope.modes)
+    n = new_net(choices, narrowed, TOY, pattern.needs_freezing)
     if n is None:
         return None
+    results: list[Value] = []
     for _ in range(_ATTEMPTS_PER_PATTERN):
-        if (result := extend(n, partial(instance, pattern, n))) is None:
-            continue
-        if not (program := finished(n, [n.value_of(result)])):
-            return None
-        if pattern.setting and scope.draws_settings:
-            program = replace(program, settings=(*program.settings, (pattern.setting, True)))
-        missed = choices.chance(_NEAR_MISS_CHANCE) and mutants.mutate(choices, scope, program)
-        return missed or program
-    return None
+        if (result := extend(n, partial(instance, form, n))) is not None:
+            results.append(n.value_of(result))
+        # Short ones are drawn several times over, as most of their cost is in starting to compile.
+        if len(results) == _MOST_INSTANCES or len(n.nodes) > _SHORT_PATTERNS:
+            break
+    if not results or not (program := finished(n, results)):
+        return None
+    if scope.draws_settings:
+        needed = (*pattern.settings, *named_in(pattern.reads, scope))
+        program = replace(program, settings=(*program.settings, *needed))
+    is_missed = not exactly and choices.chance(_NEAR_MISS_CHANCE)
+    return (is_missed and mutants.mutate(choices, scope, program)) or program
 
 
 def from_sample(choices: Choices, scope: Scope, sample: OpSample) -> Program | None:
@@ -113,9 +129,8 @@ def from_sample(choices: Choices, scope: Scope, sample: OpSample) -> Program | N
 
 
 def _draw_pattern(choices: Choices) -> Pattern:
-    """Variants count, but by less than their number."""
     known = patterns()
-    return known[choices.weighted({n: len(each.forms) ** 0.5 for n, each in enumerate(known)})]
+    return known[choices.weighted({n: each.weight for n, each in enumerate(known)})]
 
 
 def new_net(

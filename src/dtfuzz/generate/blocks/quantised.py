@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from dtfuzz.generate.blocks.dense import activation
 from dtfuzz.generate.blocks.net import Net, Takes, block
+from dtfuzz.generate.composer import Refused
 
 
 def _scales(n: Net, *shape: int, width: int, dtype: torch.dtype | None = None) -> Tensor:
@@ -19,7 +23,7 @@ def _bytes(n: Net, *shape: int) -> Tensor:
     return n.constant(*shape, low=-127, high=127, dtype=torch.int8)
 
 
-@block(Takes.FEATURES, 1.5)
+@block(Takes.FEATURES, 1.5, deployed=True)
 def int8_weights(n: Net, x: Tensor) -> Tensor:
     x, width, out, way = n.fit(x), x.size(-1), n.width(), n.choices.below(4)
 
@@ -45,7 +49,7 @@ def int4_weights(n: Net, x: Tensor) -> Tensor:
     return F.linear(n.fit(x), weight.view(out, width), n.bias(out))
 
 
-@block(Takes.FEATURES, 1.2)
+@block(Takes.FEATURES, 1.2, deployed=True)
 def int8_product(n: Net, x: Tensor) -> Tensor:
     rows, width, out = x.reshape(-1, x.size(-1)), x.size(-1), n.width()
     if n.chance(0.5):
@@ -71,6 +75,63 @@ def fake_quantisation(n: Net, x: Tensor) -> Tensor:
     if n.chance(0.5):
         steps = n.tap(steps.to(torch.uint8 if zero else torch.int8), 0.5).to(x.dtype)
     return x + ((steps - zero) * scale - x).detach()
+
+
+class _Exported:
+    """Static int8, as `torch.export`'s quantisers write it: each float op between two casts."""
+
+    def __init__(self, n: Net) -> None:
+        self.n, self.ops = n, torch.ops.quantized_decomposed
+        if not hasattr(self.ops, "quantize_per_tensor") or n.trains or n.autocasts:
+            raise Refused
+
+    def grid(self) -> tuple[float, int, int, int, torch.dtype]:
+        return self.n.pick(0.05, 0.03125, 0.11), self.n.pick(128, 100, 0), 0, 255, torch.uint8
+
+    def snapped(self, x: Tensor, grid: tuple[object, ...] | None = None) -> Tensor:
+        grid = grid or self.grid()
+        small = self.ops.quantize_per_tensor.default(x, *grid)
+        return self.ops.dequantize_per_tensor.default(small, *grid)  # type: ignore[no-any-return]
+
+    def layer(self, function: Any, x: Tensor, *shape: int, **options: Any) -> Tensor:
+        n, out = self.n, shape[0]
+        scales = _scales(n, out, width=math.prod(shape[1:]), dtype=torch.float32)
+        zeros = n.constant(out, low=0, high=0, dtype=torch.int64)
+        grid = scales, zeros, 0, -127, 127, torch.int8
+        weight = self.ops.dequantize_per_channel.default(_bytes(n, *shape), *grid)
+        bias = n.weight(out, dtype=torch.float32) if n.chance(0.6) else None
+        return function(x, weight, bias, **options)  # type: ignore[no-any-return]
+
+
+@block(Takes.FEATURES, 1, deployed=True)
+def exported_int8_layers(n: Net, x: Tensor) -> Tensor:
+    int8, width = _Exported(n), x.size(-1)
+    if n.chance(0.2):
+        half = int8.ops.convert_element_type.no_fuse(n.weight(8, width).float(), torch.float16)
+        return F.linear(x.float(), half.float())
+    snapped = int8.snapped(x.float())
+    act: Any = n.pick(F.relu, F.gelu, torch.positive)
+    y = int8.snapped(act(int8.layer(F.linear, snapped, width, width)))
+    y = int8.layer(F.linear, y, width, width)
+    y = y + n.pick(snapped, n.input(*x.shape, dtype=torch.float32)) if n.chance(0.7) else y
+    return int8.snapped(F.relu(y)) if n.chance(0.5) else y
+
+
+@block(Takes.IMAGE, 1, deployed=True)
+def exported_int8_convolutions(n: Net, x: Tensor) -> Tensor:
+    int8, size = _Exported(n), n.pick(1, 3)
+    shape, grid = (x.size(1), x.size(1), size, size), int8.grid()
+    snapped = int8.snapped(x.float())
+    act = n.pick(F.relu, F.hardswish, F.silu, F.relu6)
+    y = int8.snapped(act(int8.layer(F.conv2d, snapped, *shape, padding=size // 2)))
+    y = int8.layer(F.conv2d, y, *shape, padding=size // 2)
+    y = int8.snapped(F.relu(y + snapped) if n.chance(0.6) else y, grid)
+    if n.chance(0.5):
+        y = int8.snapped(F.max_pool2d(y, 3, 2, 1), grid)
+    if n.chance(0.5):
+        other = int8.snapped(n.input(*y.shape, dtype=torch.float32), grid)
+        y = int8.snapped(torch.cat([y, other], 1), grid)
+    return int8.snapped(y.reshape(*y.shape[:2], -1), grid) if n.chance(0.5) else y
 
 
 @block(Takes.FEATURES, 0.6)

@@ -1,0 +1,59 @@
+"""Know a long program's bug by its cure, which takes two compilations where reducing takes fifty.
+
+A hit is a known finding's if the compiler part that is blamed for that finding did the same to this
+program, and turning just that part off cures it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+
+from dtfuzz.findings import culprit, signing
+from dtfuzz.findings.outcome import Outcome
+from dtfuzz.program.graph import Genre
+from dtfuzz.results.finding import Hit
+from dtfuzz.results.switch import Switch
+from dtfuzz.results.target import INDUCTOR, TargetName
+from dtfuzz.results.verdict import Kind, Verdict
+
+
+def recognised(
+    hits: Mapping[int, Hit],
+    known: frozenset[str],
+    ask: Callable[..., list[Outcome]],
+    setup_digest: str | None,
+) -> dict[int, str]:
+    """The signature of each hit that has one. `ask` runs programs on the hits' own target."""
+    hits = {n: hit for n, hit in hits.items() if known and _may_be_cured(hit)}
+    if not hits:
+        return {}
+    seen = ask([hit.program for hit in hits.values()], off=[frozenset()] * len(hits))
+    suspects = [
+        (n, switch, signature)
+        for n, outcome in zip(hits, seen, strict=True)
+        for switch, signature in _signatures(outcome, setup_digest)
+        if signature in known
+    ]
+    if not suspects:
+        return {}
+    programs = [hits[n].program for n, _, _ in suspects]
+    tried = ask(programs, off=[frozenset({switch}) for _, switch, _ in suspects])
+    return {n: s for (n, _, s), outcome in zip(suspects, tried, strict=True) if _passes(outcome)}
+
+
+def _may_be_cured(hit: Hit) -> bool:
+    """An error is known by its message, and trying a hang again would cost a time limit."""
+    is_long = hit.program.genre is not Genre.OPS and hit.judgement.kind is not Kind.TIMEOUT
+    has_switches = TargetName.parse(hit.target).backend == INDUCTOR
+    return is_long and has_switches and not signing.error_signature(hit.target, hit.judgement)
+
+
+def _signatures(outcome: Outcome, setup_digest: str | None) -> Iterator[tuple[Switch, str]]:
+    for hit in outcome.result.hits[:1] if outcome.result else ():
+        for use in outcome.uses:
+            cure = culprit.presumed(use)
+            yield use.switch, signing.cure_signature(hit.target, hit.judgement, cure, setup_digest)
+
+
+def _passes(outcome: Outcome) -> bool:
+    return bool(outcome.result and outcome.result.verdict in (Verdict.MATCH, Verdict.ROUNDING))
