@@ -180,4 +180,4 @@ def test_one_cure_merges_wrong_values_only_if_it_did_the_same_and_layouts_by_the
     ]
     for kind, count in ((Kind.VALUE, 7), (Kind.DTYPE, 6), (Kind.TIMEOUT, 6), (Kind.STRIDE, 4)):
         case = make_case("cpu", failure_of(("exp",), judgement=bug(kind, "wrong")), None)
-        assert len({cure_signature("cpu", case, one, None) for one in cures}) == count
+        assert len({cure_signature("cpu", case.judgement, one, None) for one in cures}) == count

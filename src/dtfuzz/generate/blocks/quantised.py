@@ -82,7 +82,8 @@ class _Exported:
 
     def __init__(self, n: Net) -> None:
         self.n, self.ops = n, torch.ops.quantized_decomposed
-        if not hasattr(self.ops, "quantize_per_tensor") or n.trains or n.autocasts:
+        is_supported = hasattr(self.ops, "quantize_per_tensor") and n.scope.devices == ("cpu",)
+        if not is_supported or n.trains or n.autocasts:
             raise Refused
 
     def grid(self) -> tuple[float, int, int, int, torch.dtype]:
