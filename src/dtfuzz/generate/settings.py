@@ -109,7 +109,7 @@ TABLE = (
     Option(
         {"triton.prefer_nd_tiling": ON, "triton.use_block_ptr": (False, True)}, 0.04, device="gpu"
     ),
-    Option({"efficient_conv_bn_eval_fx_passes": ON}, 0.3, _calls("conv|linear", "batch_norm")),
+    Option({"efficient_conv_bn_eval_fx_passes": ON}, 0.4, _calls("conv|linear", "batch_norm")),
     Option({"cpp.enable_concat_linear": ON}, 0.4, _frozen(_PRODUCT), "cpu"),
     Option({"enable_linear_binary_folding": ON}, 0.3, _frozen(_PRODUCT)),
     Option(

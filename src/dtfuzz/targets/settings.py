@@ -7,6 +7,7 @@ import logging
 import os
 import platform
 import subprocess
+import sys
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -30,9 +31,12 @@ from dtfuzz.results.target import INDUCTOR
 from dtfuzz.targets.base import CompileFailure, MachineFault, Target, Unit
 from dtfuzz.targets.inductor import require_cpp_compiler
 
-# Where dtypes are decided: lowerings, decompositions, references, folding and code generation.
-_WATCHED = (
+_COMPILER = ("_decomp/", "_refs/", "_inductor/", "_functorch/")
+# Python 3.11 has to rewrite each function that it watches, and all of them would add a fifth to a
+# program's cost. These are where dtypes, rewrites and fusions are decided.
+_DECIDING = (
     "_decomp/decompositions.py",
+    "_functorch/partitioners.py",
     "_refs/__init__.py",
     "_refs/nn/",
     "_refs/special/",
@@ -40,12 +44,14 @@ _WATCHED = (
     "_inductor/codegen/cpp_utils.py",
     "_inductor/constant_folding.py",
     "_inductor/decomposition.py",
-    "_inductor/fx_passes/joint_graph.py",
-    "_inductor/fx_passes/post_grad.py",
+    "_inductor/dtype_propagation.py",
+    "_inductor/fx_passes/",
     "_inductor/index_propagation.py",
     "_inductor/lowering.py",
+    "_inductor/scheduler.py",
+    "_inductor/sizevars.py",
 )
-_WATCHED_ON_GPUS = ("_inductor/codegen/triton.py",)
+_DECIDING_ON_GPUS = ("_inductor/codegen/simd.py", "_inductor/codegen/triton.py")
 _COMPILER_TIMEOUT = 30  # seconds, for `--version`
 
 
@@ -99,8 +105,9 @@ def compiler_version() -> str:
 
 def watched_code() -> tuple[str, tuple[str, ...]]:
     """torch's folder, and the paths under it whose lines count as coverage."""
-    on_gpus = _WATCHED_ON_GPUS if torch.accelerator.is_available() else ()
-    return os.path.dirname(torch.__file__) + os.sep, _WATCHED + on_gpus
+    deciding = _DECIDING + (_DECIDING_ON_GPUS if torch.accelerator.is_available() else ())
+    watched = _COMPILER if hasattr(sys, "monitoring") else deciding
+    return os.path.dirname(torch.__file__) + os.sep, watched
 
 
 def warm_up(target: Target) -> None:

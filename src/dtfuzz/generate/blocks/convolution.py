@@ -166,6 +166,17 @@ def rearrange(n: Net, x: Tensor) -> Tensor:
     return windows.permute(0, 2, 4, 1, 3, 5).reshape(-1, channels, 4, 4)
 
 
+@block(Takes.IMAGE, 1.2)
+def exported_convolution(n: Net, x: Tensor) -> Tensor:
+    """As `torch.export` writes a model: in ATen's own calls, and with a check before each cast."""
+    aten, out, x = torch.ops.aten, _channels(n, x), n.fit(x)
+    y = aten.conv2d.default(x, n.weight(out, x.size(1), 3, 3), n.bias(out), [n.pick(1, 2)] * 2)
+    statistics = n.constant(out), n.constant(out, low=0.5, high=1.5)
+    y = aten.batch_norm.default(y, n.gain(out), n.weight(out), *statistics, False, 0.1, 1e-5, False)
+    aten._assert_tensor_metadata.default(y, None, None, y.dtype)
+    return aten.to.dtype(y, torch.float32)  # type: ignore[no-any-return]
+
+
 @block(Takes.IMAGE, 0.5)
 def change_format(n: Net, x: Tensor) -> Tensor:
     last = torch.channels_last if x.dim() == 4 else torch.channels_last_3d

@@ -103,10 +103,10 @@ def chained(n: Net, functions: Sequence[str]) -> Tensor:
     else:
         sizes = [size] * count if "sizes" in cut or n.chance(0.7) else size
         pieces = list(torch.split(x, sizes, dim=dim))
-    reshape: Any = torch.reshape if len(names) > 1 else Tensor.reshape
+    owner: Any = torch if len(names) > 1 else Tensor  # alone, it is there to be respelt
     each: dict[str, Layer] = {
-        "squeeze": lambda piece: torch.squeeze(piece, n.pick(dim, dim, dim - 3)),
-        "reshape": lambda piece: reshape(piece, (piece.size(0), -1)),
+        "squeeze": lambda piece: owner.squeeze(piece, dim),
+        "reshape": lambda piece: owner.reshape(piece, (piece.size(0), -1)),
         "clamp": lambda piece: torch.clamp(piece, -1.0, 1.0),
         "detach": Tensor.detach,
     }

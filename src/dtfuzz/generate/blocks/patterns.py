@@ -211,7 +211,8 @@ class _Tree:
         if name in ("inp", "x"):
             return n.input(n.pick(*n.scale.lengths), self._sizes[0])
         if name == "other" and near is not None and n.chance(0.5):
-            return n.input(*near.shape, image=near.dim() > 3)
+            other = n.input(*near.shape, image=near.dim() > 3)
+            return other.sin() if n.chance(0.5) else other  # only a computed one may be overwritten
         return None
 
     def _operand(self, name: str, kind: str, near: Tensor | None) -> Any:
