@@ -17,6 +17,8 @@ from dtfuzz.capture.loading import current_line, is_library
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 # Dynamo spells a module's path as code: L['self']._modules['layers'][0].norm
 _PATH_PART = re.compile(r"\['([^']+)'\]|\[(\d+)\]|\.(\w+)|, '(\w+)'\)")
+# A wrapper of a module's `forward` knows the module as `fn`, or as the first of its `args`.
+_WRAPPER = re.compile(r"^L\['(fn'|args'\]\[0)\]")
 _running: ContextVar[fx.Node | None] = ContextVar("node", default=None)
 
 
@@ -31,8 +33,7 @@ def place_of(node: fx.Node) -> Place:
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     lines = [f"{file}:{line}" for file, line in frames if not is_library(file)]
     stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
-    # Dynamo calls one of torch's own modules through a wrapper, which knows it as `fn`.
-    paths = [path.removeprefix("L['fn']") for path, _ in stack.values()]
+    paths = [_WRAPPER.sub("", path) for path, _ in stack.values() if "__import_" not in path]
     parts = ["".join(groups) for groups in _PATH_PART.findall(paths[-1])] if paths else []
     module = ".".join(part for part in parts if part not in ("self", "_modules"))
     return Place(lines[-1] if lines else None, module or None)

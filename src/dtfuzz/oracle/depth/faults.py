@@ -13,6 +13,9 @@ from dtfuzz.oracle.depth.spread import MOST_RUNS
 from dtfuzz.results.verdict import Judgement
 
 GROSS = 0.5  # a check that could not have seen this relative error has judged nothing
+# A resolution is met by this share of the values. Up to a fifth are zero but for rounding, such as
+# the means of rows that were normalised before.
+_MOST = 0.75
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,10 @@ class Tally:
     coarsest: float = 2.0**-16  # the resolution of the rewrite check, which all ops pass through
     doubts: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
+
+
+def met_by_most(resolutions: list[float]) -> float:
+    return sorted(resolutions)[int(_MOST * len(resolutions))] if resolutions else 0.0
 
 
 @contextlib.contextmanager

@@ -18,17 +18,13 @@ from dtfuzz.capture.modes import Modes
 from dtfuzz.capture.observe import Key, Results, Subject, observe
 from dtfuzz.capture.recording import Recording
 from dtfuzz.errors import first_line
-from dtfuzz.oracle.depth.faults import GROSS, Fault, Tally
+from dtfuzz.oracle.depth.faults import GROSS, Fault, Tally, met_by_most
 from dtfuzz.oracle.depth.kernels import check_kernels
 from dtfuzz.oracle.depth.noisy import judge_by_noise
 from dtfuzz.oracle.depth.rewrites import check_rewrites
 from dtfuzz.oracle.depth.shadow import Shadow
 from dtfuzz.oracle.depth.spread import HASTY_RUNS, MOST_RUNS, is_same
 from dtfuzz.results.verdict import Culprit, Judgement, Verdict, bug, unjudged
-
-# The resolution is met by this share of the values. Up to a fifth are zero but for rounding, such
-# as the means of rows that were normalised before.
-_COARSEST = 0.75
 
 
 @dataclass(frozen=True)
@@ -66,8 +62,7 @@ def judge_at_depth(call: DeepCall, progress: Callable[[str], None] = lambda _: N
         return DeepRuling(fault.judgement, fault, remarks)
     if tally.doubts:
         return DeepRuling(unjudged(tally.doubts[0]), None, remarks)
-    resolutions = sorted(tally.resolutions) or [0.0]
-    resolution = float(f"{max(resolutions[int(_COARSEST * len(resolutions))], tally.coarsest):.2g}")
+    resolution = float(f"{max(met_by_most(tally.resolutions), tally.coarsest):.2g}")
     if resolution > GROSS:
         reason = "rounding alone could change its results beyond recognition"
         return DeepRuling(unjudged(reason), None, remarks)

@@ -27,7 +27,7 @@ from dtfuzz.capture.observe import Key, Subject, observe
 from dtfuzz.capture.places import interpret
 from dtfuzz.capture.recording import GraphRun, Rewrite
 from dtfuzz.capture.trace import Trace, slots_in, trace
-from dtfuzz.oracle.depth.faults import GROSS, Fault, Tally, if_possible
+from dtfuzz.oracle.depth.faults import GROSS, Fault, Tally, if_possible, met_by_most
 from dtfuzz.oracle.depth.noisy import Outlier
 from dtfuzz.oracle.depth.shadow import Noise, RewriteNoise, Shadow
 from dtfuzz.oracle.depth.spread import FIRST_RUNS, HASTY_RUNS, MOST_RUNS, Spread, is_same
@@ -149,7 +149,9 @@ def _compare(original: _Form, rewritten: _Form, tally: Tally) -> Outlier[Key] | 
     if after.sources - before.sources and (
         found := [*filter(None, map(Spread.resolution, differing))]
     ):
-        tally.coarsest = max(tally.coarsest, statistics.median(found))
+        agreeing = [0.0] * (len(expected) - len(found))
+        coarsest = min(statistics.median(found), met_by_most(found + agreeing))
+        tally.coarsest = max(tally.coarsest, coarsest)
     return next((Outlier(key, pending[key], excess) for key, excess in excesses.items()), None)
 
 
