@@ -7,7 +7,7 @@ TIME ?= 2m
 # `silent_results` reads the store that `rediscovery` leaves.
 EVALS ?= false_alarms memory_false_alarms blocks_false_alarms case_verdicts planted_faults \
 	structural_faults blocks_faults like_fault causes healthy_models faulty_models \
-	buried_division check_cost opinfo_gap rediscovery silent_results guidance
+	buried_division check_cost opinfo_gap rediscovery silent_results guidance aimed_patches
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 

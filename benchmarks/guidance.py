@@ -1,4 +1,7 @@
-"""Pairs of one-worker campaigns, guided against --blind: kernel features and findings."""
+"""Pairs of one-worker campaigns, guided against --blind: compiler decisions and findings.
+
+Both sides of a pair run together for the same time. Read the stores to count the real causes.
+"""
 
 import argparse
 import json
@@ -9,59 +12,46 @@ from pathlib import Path
 
 from dtfuzz.workers.allotment import default_workers
 
-TARGET = 1.25
+TARGETS = {"decisions": 1.5, "findings": 1.3}
+FEWEST_PROGRAMS = 3000  # on each side, over all its seeds
 
 
 def campaign(seed, blind, time, out):
     db = out / f"{'blind' if blind else 'guided'}_{seed}.db"
     db.unlink(missing_ok=True)
-    flags = [
-        "--time",
-        time,
-        "--seed",
-        str(seed),
-        "--db",
-        str(db),
-        "--target",
-        "cpu",
-        *["--blind"] * blind,
-    ]
-    command = [
-        sys.executable,
-        "-m",
-        "dtfuzz",
-        "run",
-        "--workers",
-        "1",
-        "--no-seeds",
-        "--json",
-        *flags,
-    ]
-    run = json.loads(
-        subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL).stdout
-    )
+    command = [sys.executable, "-m", "dtfuzz", "run", "--workers", "1", "--no-seeds", "--json"]
+    command += ["--time", time, "--seed", str(seed), "--db", str(db), "--target", "cpu"]
+    done = subprocess.run(command + ["--blind"] * blind, capture_output=True)
+    run = json.loads(done.stdout)
     print(
-        f"{db.stem}: {run['graphs']} graphs in {sum(run['cpu_seconds'].values()):.0f} CPU-s, "
-        f"{run['coverage']}, {run['findings']} findings",
+        f"{db.stem}: {run['graphs']} programs, {run['cpu_seconds']}, {run['coverage']}, "
+        f"{run['findings']} findings, {run['backlog']} hits left",
         flush=True,
     )
-    return run["coverage"]["kernel"], run["findings"]
+    return run | run["coverage"]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--time", default="10m")
-    parser.add_argument("--pairs", type=int, default=3)
+    parser.add_argument("--time", default="40m")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--out", type=Path, default=Path("results"))
     args = parser.parse_args()
     args.out.mkdir(exist_ok=True)
-    runs = [(seed, blind) for seed in range(1, args.pairs + 1) for blind in (False, True)]
+    runs = [(seed, blind) for seed in args.seeds for blind in (False, True)]
     with ThreadPoolExecutor(default_workers()) as pool:
         results = list(pool.map(lambda run: campaign(*run, args.time, args.out), runs))
-    guided, blind = ([sum(column) for column in zip(*results[n::2], strict=True)] for n in (0, 1))
-    print(f"kernel features: guided {guided[0] / blind[0]:.2f}x blind, target {TARGET}x")
-    print(f"findings, summed over the pairs: guided {guided[1]}, blind {blind[1]}")
-    return guided[0] < TARGET * blind[0] or guided[1] < blind[1]
+
+    def totals(name):
+        return [sum(run[name] for run in results[side::2]) for side in (0, 1)]
+
+    falls_short = min(totals("graphs")) < FEWEST_PROGRAMS
+    print("programs: guided {}, blind {}".format(*totals("graphs")))
+    for name, target in TARGETS.items():
+        guided, blind = totals(name)
+        print(f"{name}: guided {guided}, blind {blind}: {guided / blind:.2f}x, target {target}x")
+        falls_short |= guided < target * blind
+    return falls_short
 
 
 if __name__ == "__main__":

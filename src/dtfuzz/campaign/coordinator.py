@@ -200,7 +200,8 @@ class Coordinator:
         progress.findings, self._batch_size = writer.finding_count(), greeting.batch_size
         self._fuzzed_before = writer.seconds_fuzzed()
         self._coverage = Coverage(writer.features())
-        steering = Steering(greeting.sights, plan.seed) if greeting.sights else None
+        sights = greeting.sights
+        steering = Steering(sights, plan.seed, greeting.motifs) if sights else None
         progress.steering = steering
         self._schedule = Schedule(
             plan.seed,

@@ -8,20 +8,23 @@ from __future__ import annotations
 
 import random
 from collections import Counter, defaultdict, deque
+from collections.abc import Iterable
 from dataclasses import replace
 
 from dtfuzz.coverage.aim import Sights
-from dtfuzz.generate.order import Order
+from dtfuzz.generate.order import Motif, Order
 
 _VARIANT_SHARE = 0.75  # of the orders, once there is a program to vary
-_MENTIONED_SHARE = 0.7  # of the new programs: they hold an op that the aimed-at code mentions
+_MENTIONED_SHARE = 0.7  # of the new programs: they hold an op or pattern that the code mentions
 _AIMED_WEIGHT = 4  # against a statement that is only in the same function
 _KEPT = 8  # programs for each statement, the latest
 _LONGEST_LINEAGE = 12
 
 
 class Steering:
-    def __init__(self, sights: Sights, seed: int) -> None:
+    def __init__(self, sights: Sights, seed: int, motifs: Iterable[Motif] = ()) -> None:
+        self._leads = [Order(0, focus=op) for op in sights.ops]
+        self._leads += (Order(0, motif=motif) for motif in motifs)
         self._sights, self._aimed = sights, frozenset(sights.lines)
         self._random = random.Random(seed)
         self._counts: Counter[str] = Counter()
@@ -50,8 +53,8 @@ class Steering:
             (line,) = rng.choices(list(self._orders), list(map(self._weight, self._orders)))
             parent = rng.choice(self._orders[line])
             return replace(parent, tweaks=(*(parent.tweaks or ()), seed))
-        mentions = self._sights.ops and rng.random() < _MENTIONED_SHARE
-        return Order(seed, tweaks=(), focus=rng.choice(self._sights.ops) if mentions else None)
+        is_led = self._leads and rng.random() < _MENTIONED_SHARE
+        return replace(rng.choice(self._leads) if is_led else Order(0), seed=seed, tweaks=())
 
     def _weight(self, line: str) -> float:
         return (_AIMED_WEIGHT if line in self._aimed else 1) / self._counts[line] ** 2

@@ -39,6 +39,7 @@ class Sights:
 
     lines: tuple[str, ...] = ()  # "path:line" of each statement that is aimed at
     ops: tuple[str, ...] = ()  # those of the catalogue that their functions mention
+    words: frozenset[str] = frozenset()  # all that they mention: their names, and ATen's
 
 
 def read_aim(what: str) -> Aim:

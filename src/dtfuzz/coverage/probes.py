@@ -15,6 +15,7 @@ import os
 import pkgutil
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from types import CodeType, FunctionType
 
@@ -24,6 +25,7 @@ from dtfuzz.ops import CATALOGUE
 from dtfuzz.results.finding import Setup
 
 _PROBE = "__dtfuzz_reach__"
+_FEW_CALLERS = 6
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _reached: set[str] = set()
 
@@ -44,15 +46,16 @@ def install(aim: Aim, root: str, setup: Setup | None) -> Sights:
         is_torch = file.filename.startswith(root)
         name = f"torch/{file.filename.removeprefix(root)}" if is_torch else Path(file.filename).name
         tree = ast.parse(file.text)
-        for function in list(_outermost(tree)):
+        functions = list(_outermost(tree))
+        for function in functions:
             if aimed := _aimed_statements(function, file.lines):
                 lines += (f"{name}:{line}" for line in aimed)
-                words |= _words(function)
+                words |= _words(function) | _callers_words(function, functions)
                 _add_probes(function, name)
         _swap(compile(ast.fix_missing_locations(tree), file.filename, "exec", dont_inherit=True))
     if not lines:
         raise UserError(f"--aim {aim.name} holds no line inside a function, so none can be reached")
-    return Sights(tuple(lines), tuple(sorted(words & CATALOGUE.keys())))
+    return Sights(tuple(lines), tuple(sorted(words & CATALOGUE.keys())), frozenset(words))
 
 
 def take() -> frozenset[str]:
@@ -131,6 +134,19 @@ def _words(function: _Function) -> set[str]:
         return {n.attr.strip("_") for n in found if ast.unparse(n.value).endswith("aten")}
 
     return {function.name.strip("_")} | (ops(function.decorator_list) or ops(function.body))
+
+
+def _callers_words(helper: _Function, functions: list[_Function]) -> set[str]:
+    """A helper is registered for nothing, and is there for the few functions that name it."""
+    if helper.decorator_list:
+        return set()
+    callers = [f for f in functions if f is not helper and helper.name in _names(f)]
+    return set().union(*map(_words, callers)) if len(callers) <= _FEW_CALLERS else set()
+
+
+@cache
+def _names(function: _Function) -> frozenset[str]:
+    return frozenset(node.id for node in ast.walk(function) if isinstance(node, ast.Name))
 
 
 def _add_probes(function: _Function, name: str) -> None:

@@ -114,7 +114,7 @@ class Composer:
         had_written, self._has_written = self._has_written, False
         try:
             move()
-        except (Refused, IndexError, ValueError):  # the last two: nothing to choose from
+        except (Refused, IndexError, ValueError, ZeroDivisionError):  # or nothing to choose from
             del self.nodes[nodes:], self.values[values:]
             for call in self._inputs:
                 del call[inputs:]

@@ -24,6 +24,17 @@ def offered(scope: Scope) -> dict[Motif, float]:
     return {motif: weight for motif, (_, weight) in _table().items()}
 
 
+def mentioned(scope: Scope, words: frozenset[str]) -> dict[Motif, float]:
+    """The patterns and OpInfo entries that some of the compiler's code, by these words, is for."""
+    code = {each.name: each.code for each in patterns()}
+
+    def is_meant(motif: Motif) -> bool:
+        names = (motif.name.rpartition(".")[2], *code.get(motif.name, ()))
+        return motif.source is not Source.MODEL and any(n.strip("_") in words for n in names)
+
+    return {motif: weight for motif, weight in offered(scope).items() if is_meant(motif)}
+
+
 def made(motif: Motif, choices: Choices, scope: Scope) -> Program | None:
     maker, _ = _table().get(motif, (None, 0))  # another worker's torch may have other patterns
     return maker(choices, scope) if maker and Genre.BLOCKS in scope.genres else None

@@ -35,7 +35,7 @@ MAX_ELEMENTS = 2**33
 MAX_CHAIN, MAX_CHAIN_ELEMENTS = 64, 2**22
 SETTING_KEY = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*", re.ASCII)
 _NAME = re.compile(r"[a-z][0-9]{1,6}")
-_WORD = re.compile(r"[a-z]\w*", re.ASCII | re.IGNORECASE)
+_WORD = re.compile(r"_?[a-z]\w*", re.ASCII | re.IGNORECASE)
 _SYMBOL = re.compile(
     r"device|strided|\w+_format|channels_last(_3d)?|(complex|float|u?int)\d\w*", re.ASCII
 )

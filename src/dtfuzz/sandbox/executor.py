@@ -23,10 +23,14 @@ from dtfuzz.errors import UserError, first_line
 from dtfuzz.findings.outcome import Outcome
 from dtfuzz.generate import motifs
 from dtfuzz.generate.guide import Guide
+from dtfuzz.generate.order import Motif, Order
 from dtfuzz.generate.orders import realise
 from dtfuzz.inputs import runnable
 from dtfuzz.kernels.signature import digest
 from dtfuzz.program import codec
+from dtfuzz.program.graph import Program
+from dtfuzz.program.scope import Scope
+from dtfuzz.program.validate import validate
 from dtfuzz.results.finding import Environment
 from dtfuzz.results.outcome import GraphResult
 from dtfuzz.results.switch import Use
@@ -122,7 +126,6 @@ class _Executor:
 
     def ready(self) -> Ready:
         setup, names = self._config.setup, self._config.targets or registry.present()
-        is_guided = not (self._config.blind or self._config.aim)
         environment = Environment(
             str(torch.__version__),
             torch.version.git_version or "",
@@ -141,8 +144,14 @@ class _Executor:
             max((t.batch_size for t in self._targets.values()), default=1),
             _cpu_seconds(),
             self._sights,
-            motifs.offered(self._config.scope) if self._new_lines and is_guided else {},
+            self._motifs(),
         )
+
+    def _motifs(self) -> dict[Motif, float]:
+        if self._sights:
+            return motifs.mentioned(self._config.scope, self._sights.words)
+        is_guided = self._new_lines and not self._config.blind
+        return motifs.offered(self._config.scope) if is_guided else {}
 
     def answer(self, request: Request) -> Done:
         target = self._target(request.target)
@@ -183,7 +192,7 @@ class _Executor:
             self._marker.move(trial.number, Stage.GENERATE)
             graph: Trial | None = None
             for order in trial.order.redraws(DRAWS_FOR_DEVICE):
-                program = realise(order, scope, guide, screen=request.fuzzing)
+                program = self._realised(order, scope, guide, request.fuzzing)
                 graph = (
                     None
                     if program is None
@@ -204,6 +213,21 @@ class _Executor:
             else:
                 graphs.append(graph)
         return graphs
+
+    def _realised(self, order: Order, scope: Scope, guide: Guide, screen: bool) -> Program | None:
+        """A fault in one of the generator's rarer paths must not end a campaign of days."""
+        try:
+            program = realise(order, scope, guide, screen)
+            return program if order.verbatim else program and validate(program)
+        except (MemoryError, OSError):
+            raise
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            self._notices.setdefault(
+                f"a program was lost to a fault in dtfuzz's generator: {first_line(error)} "
+                f"({os.path.basename(place.filename)}:{place.lineno})"
+            )
+            return None
 
     def _compile(self, graphs: Sequence[Trial], request: Request, target: Target) -> bool:
         """False if a graph has left the device unusable."""

@@ -84,6 +84,7 @@ class Pattern:
     needs_freezing: bool = False
     settings: tuple[Setting, ...] = ()  # that turn its pass on
     reads: frozenset[str] = frozenset()  # the names in its guard, those of settings among them
+    code: frozenset[str] = frozenset()  # the names of its guard and of its replacement
 
     @property
     def weight(self) -> float:
@@ -145,7 +146,8 @@ def patterns() -> tuple[Pattern, ...]:
         spaces = {namespace(op) for step in made.values() for op in step.ops}
         is_frozen = registry in after_freezing or not spaces.isdisjoint(_AFTER_FREEZING)
         known = found.get(name) or Pattern(name, (), is_frozen, settings, _names(entry.extra_check))
-        found[name] = replace(known, forms=tuple(traced.get(name) or (*known.forms, form)))
+        forms = tuple(traced.get(name) or (*known.forms, form))
+        found[name] = replace(known, forms=forms, code=known.code | _code(entry))
     found |= {name: Pattern(name, tuple(traced[name])) for name in traced.keys() - found.keys()}
     for key in (*optional_passes()["batch"], *optional_passes()["aten batch"]):
         name = key.partition(".")[2]
@@ -199,6 +201,14 @@ def _functions(part: Any) -> Iterator[str]:
         if fns := getattr(part, "fns", None):
             names = (str(getattr(fn, "__name__", fn)).partition(".")[0] for fn in fns)
             yield "|".join(dict.fromkeys(names))
+
+
+def _code(entry: Any) -> set[str]:
+    held = inspect.getclosurevars(entry.extra_check).nonlocals
+    functions = (entry.extra_check, held.get("extra_check"), held.get("replace_fn"))
+    named = (f for f in functions if inspect.isfunction(f))
+    # A closure goes by the function that makes it, and a bound one by the name that it borrows.
+    return {name for f in named for name in (f.__name__, f.__qualname__.partition(".")[0])}
 
 
 def _names(function: Any) -> frozenset[str]:
