@@ -16,7 +16,7 @@ SEEDS = [program(scalar=n + 0.5) for n in range(4)]
 
 
 def planned(blind=False, index=0, coverage=None, **scope):
-    coverage = coverage or Coverage({"kernel": set()})
+    coverage = coverage or Coverage({"kernel": set(), "decisions": set()})
     return Schedule(1, index, make_scope(**scope), coverage, blind)
 
 
@@ -48,7 +48,7 @@ def test_what_lacks_the_ops_asked_for_is_neither_run_nor_mutated():
     assert {order.parent for order in plan.orders(300)} == {None, wanted}
 
 
-def test_a_tenth_are_mutants_and_a_blind_run_has_none():
+def test_about_a_tenth_are_mutants_and_a_blind_run_has_none():
     def parents(plan):
         plan.add(SEEDS[0], SOME, "seed:x")
         plan.add(program("add"), SOME)
@@ -61,7 +61,7 @@ def test_a_tenth_are_mutants_and_a_blind_run_has_none():
 
 
 def test_rare_features_earn_mutations_until_their_holder_has_had_its_turn():
-    coverage = Coverage({"kernel": set()})
+    coverage = Coverage({"kernel": set(), "decisions": set()})
     for _ in range(100):
         coverage.add(Features(kernel=SOME))
     plan, rare, common = planned(coverage=coverage), program("add"), program("mul")

@@ -90,3 +90,10 @@ def test_a_tweak_changes_some_choices_and_leaves_the_others():
 
     kept = {tuple(a == b for a, b in zip(draws(), draws(n), strict=True)) for n in range(2, 60)}
     assert kept >= {(True, False), (False, True)}
+
+
+def test_a_helper_is_aimed_at_through_the_ops_of_its_callers(tmp_path, monkeypatch):
+    text = "def helper():\n    return 1\n\ndef lower():\n    return helper(aten.erf)\n"
+    (tmp_path / "aimed_helper.py").write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert probes.install(read_aim("aimed_helper.helper"), "/torch/", None).ops == ("erf",)

@@ -51,8 +51,9 @@ def test_a_pattern_that_is_new_in_the_registry_gets_programs_that_fire_it(monkey
     assert fires(pattern("novelty"))
 
 
-def test_a_traced_pattern_fires(fires):
-    assert fires(pattern("_sfdp_pattern_1"))
+@pytest.mark.parametrize("name", ["_sfdp_pattern_1", "merge_getitem_cat", "batch_tanh"])
+def test_a_traced_pattern_a_split_cat_one_and_a_batch_fusion_fire(fires, name):
+    assert fires(pattern(name))
 
 
 def test_near_misses_differ_and_can_be_stored():

@@ -324,3 +324,12 @@ def test_the_example_is_a_bug_only_without_its_row(monkeypatch, row):
 def test_other_correct_compilers_are_not_blamed(fn, compiled, args):
     found = judged(fn, compiled, *args, samples=SAMPLES)
     assert not found.is_bug and "no error bound" not in (found.reason or ""), found.reason
+
+
+@pytest.mark.parametrize(
+    ("fn", "x"), [(torch.square, full(2e19)), (lambda x: x * 2, full(1.5e308, torch.float64))]
+)
+def test_no_product_need_overflow_inside_an_fma(monkeypatch, fn, x):
+    on_accelerator(monkeypatch)
+    y = torch.full_like(x, INF)
+    assert not judged(lambda x, y: y - fn(x), lambda x, y: y, x, y, samples=SAMPLES).is_bug

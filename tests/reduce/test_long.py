@@ -82,3 +82,21 @@ def test_sizes_are_halved_until_a_threshold_shows_and_a_needed_setting_stays():
     small = shrunk(program, fails)
     assert (small.ops, small.tensors[0].shape) == (("flip",), (10000,))
     assert (small.settings, small.earlier, small.dynamic) == (settings[:1], (), False)
+
+
+def test_a_bug_near_the_start_of_a_model_takes_few_candidates():
+    ops = ["neg"] * 3 + ["sin"] + ["neg"] * 36
+    names = ["x0", *(f"t{n}" for n in range(len(ops)))]
+    nodes = tuple(Node(names[n + 1], op, (Ref(names[n]),)) for n, op in enumerate(ops))
+    program = Program((Tensor("x0", DType.FP32, (2,), (1.0, 2.0)),), nodes, ("t39",))
+    tried = []
+
+    def failure(p):
+        tried.append(len(p.nodes))
+        tensors = {t.name: t for t in p.tensors} | runnable.intermediates(p)
+        return Failure(p, bug(Kind.VALUE, "made up"), tensors) if "sin" in p.ops else None
+
+    search = long.shrink(failure(replace(program, genre=Genre.BLOCKS)), lambda _: True)
+    (small,) = run_together([search], lambda batch: list(map(failure, batch)))
+    assert small.program.ops == ("sin",)
+    assert len(tried) < 25 and sum(tried) < 4 * len(ops)

@@ -134,7 +134,7 @@ class Backlog:
         kind, ops = sketch.kind, sketch.ops
         reduced = max((self._reduced[kind, op] for op in ops), default=0)
         if not sketch.is_oddity:
-            return False, reduced / _SILENT_WORTH - 1
+            return False, (reduced + 1) / _SILENT_WORTH - 1
         return any((kind.family, op) in self._guilty for op in ops), reduced
 
 

@@ -11,6 +11,7 @@ from dtfuzz.oracle import positions
 from dtfuzz.oracle.allowances import FP32_TINY
 from dtfuzz.oracle.cases import Effect, Site, SpecialCase
 from dtfuzz.oracle.library import Attention
+from dtfuzz.oracle.plan import Plan
 
 _SCATTERED_INTEGER = 16  # samples this far apart cannot be trusted to hit every value between
 _SCATTERED_FLOAT = 0.1  # likewise, as a share of the value
@@ -49,6 +50,10 @@ def _scaled_up(at: Site) -> Tensor:
 
 def _fp16_or_fp32_overflow(at: Site) -> Tensor:
     return at.terms > min(at.plan.bound.ceiling, at.plan.limits.max / at.plan.length)
+
+
+def _is_product(op: Plan) -> bool:
+    return op.name == "mul" or (op.name == "pow" and op.args.get("exponent") == 2)
 
 
 EXEMPTIONS = (
@@ -128,8 +133,8 @@ EXEMPTIONS = (
         "overflow in a fused product",
         "The product inside an accelerator's FMA does not overflow.",
         Effect.WIDE,
-        lambda op: op.is_float and op.name == "mul" and op.on_accelerator,
-        lambda at: at.unrounded.isfinite() & at.value.isinf(),
+        lambda op: op.is_float and op.on_accelerator and _is_product(op),
+        lambda at: at.value.isinf() & ~at.reached_by(_not_finite),
     ),
     SpecialCase(
         "infinite statistic",

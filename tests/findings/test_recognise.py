@@ -1,0 +1,50 @@
+"""Two faults in one pass, and a later hit of the first."""
+
+from contextlib import closing
+
+from dtfuzz.program.dtypes import DType
+from dtfuzz.program.graph import Genre, Literal, Node, Program, Ref, Tensor
+from dtfuzz.program.scope import make_scope
+from dtfuzz.results.finding import Setup
+from dtfuzz.results.outcome import Knowledge
+from dtfuzz.sandbox.protocol import WorkerConfig
+from dtfuzz.workers.jobs import ReduceJob
+from dtfuzz.workers.worker import Worker
+
+SETUP = """
+import torch
+
+def careless(graph):
+    for op in (torch.ops.aten.cumsum.default, torch.ops.aten.cummax.default):
+        for node in graph.find_nodes(op="call_function", target=op):
+            node.update_arg(1, 0)
+
+torch._inductor.config.post_grad_custom_pre_pass = careless
+"""
+
+
+def program(op, *before):
+    x = Tensor("x0", DType.FP32, (2, 2), (3.0, 1.0, 2.0, 5.0))
+    names = ["x0", *(f"t{n}" for n in range(len(before) + 1))]
+    nodes = [Node(names[n + 1], each, (Ref(names[n]),)) for n, each in enumerate(before)]
+    nodes.append(Node(names[-1], op, (Ref(names[-2]), Literal(-1))))
+    return Program((x,), tuple(nodes), (names[-1],), genre=Genre.MEMORY)
+
+
+def test_a_known_cure_spares_the_reduction_of_its_own_bug_only():
+    config = WorkerConfig(("cpu",), make_scope(), setup=Setup("f.py", SETUP), coverage=False)
+    with closing(Worker(config, 0)) as worker:
+
+        def resolved(programs, known=frozenset()):
+            hits = [outcome.result.hits[0] for outcome in worker.ask("cpu", programs)]
+            job = ReduceJob(tuple(enumerate(hits)), knowledge=Knowledge(known))
+            return sorted(worker.run(job).resolutions, key=lambda resolution: resolution.hit_id)
+
+        worker.start()
+        (((first, _),),) = (each.cases for each in resolved([program("cumsum")]))
+        later = [program("cumsum", "neg", "abs"), program("cummax_values")]
+        again, other = resolved(later, frozenset(first.signatures))
+    assert first.diagnosis.change == "changes the operands of aten.cumsum"
+    assert not again.cases and set(again.attributed) < set(first.signatures)
+    assert again.attributed and not other.attributed
+    assert set(other.cases[0][0].signatures).isdisjoint(first.signatures)
