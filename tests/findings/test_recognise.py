@@ -15,9 +15,9 @@ SETUP = """
 import torch
 
 def careless(graph):
-    for op in (torch.ops.aten.cumsum.default, torch.ops.aten.cummax.default):
+    for op, dim in ((torch.ops.aten.cumsum.default, 0), (torch.ops.prims.rev.default, [0])):
         for node in graph.find_nodes(op="call_function", target=op):
-            node.update_arg(1, 0)
+            node.update_arg(1, dim)
 
 torch._inductor.config.post_grad_custom_pre_pass = careless
 """
@@ -42,7 +42,7 @@ def test_a_known_cure_spares_the_reduction_of_its_own_bug_only():
 
         worker.start()
         (((first, _),),) = (each.cases for each in resolved([program("cumsum")]))
-        later = [program("cumsum", "neg", "abs"), program("cummax_values")]
+        later = [program("cumsum", "neg", "abs"), program("flip")]
         again, other = resolved(later, frozenset(first.signatures))
     assert first.diagnosis.change == "changes the operands of aten.cumsum"
     assert not again.cases and set(again.attributed) < set(first.signatures)
