@@ -16,7 +16,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from dtfuzz.capture import exports, files, loading
-from dtfuzz.capture.files import BadFile, Source
+from dtfuzz.capture.files import BadFile, UserFile
 from dtfuzz.capture.intercept import Compilation, Function, intercepting
 from dtfuzz.capture.loading import CaseFile
 from dtfuzz.capture.program import capture
@@ -104,7 +104,7 @@ def _in_place_of(old: Input, new: Input) -> Input:
     return replace(new, name=old.name) if type(old) is type(new) else old
 
 
-def _programs(source: Source) -> list[Program]:
+def _programs(source: UserFile) -> list[Program]:
     if (cases := exports.cases_in(source)) is not None:
         if not cases:
             raise BadFile("it is an exported suite that has no case in or beside it")

@@ -9,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from dtfuzz.capture import files
-from dtfuzz.capture.files import BadFile, Source
+from dtfuzz.capture.files import BadFile, UserFile
 from dtfuzz.program.source import imports
 from dtfuzz.report.reproducer import MARKER
 
 
-def cases_in(suite: Source) -> list[Source] | None:
+def cases_in(suite: UserFile) -> list[UserFile] | None:
     """None unless the file is an exported suite."""
     if suite.is_case or not suite.text.startswith(MARKER):
         return None
@@ -32,7 +32,7 @@ def cases_in(suite: Source) -> list[Source] | None:
     return [source for source in found if source.is_case]
 
 
-def _from_method(suite: Source, method: ast.FunctionDef) -> Source:
+def _from_method(suite: UserFile, method: ast.FunctionDef) -> UserFile:
     """A method defines its case, then names its device, then runs it."""
     head = itertools.takewhile(lambda s: not ast.unparse(s).startswith("device ="), method.body)
     body = "\n".join(ast.unparse(s) for s in head if not isinstance(s, ast.Import))

@@ -23,7 +23,7 @@ class BadFile(Exception):
 
 
 @dataclass(frozen=True)
-class Source:
+class UserFile:
     path: str  # absolute, since the file may change the working directory
     text: str
     is_case: bool  # otherwise a script
@@ -45,7 +45,7 @@ def expand(paths: Iterable[Path]) -> list[Path]:
     return list(found.values())
 
 
-def read(path: Path) -> Source:
+def read(path: Path) -> UserFile:
     """Read a file as Python would: by its BOM or coding line, with any line ending."""
     try:
         if path.exists() and not path.is_file():
@@ -68,7 +68,7 @@ def read(path: Path) -> Source:
     except (LookupError, MemoryError, RecursionError, ValueError) as error:
         raise BadFile(f"it is not Python source: {error}") from error
     defined = {s.get_name() for s in symbols if s.is_assigned() or s.is_imported()}
-    return Source(os.path.abspath(path), text, defined >= _CASE_NAMES)
+    return UserFile(os.path.abspath(path), text, defined >= _CASE_NAMES)
 
 
 def _python_files(folder: Path) -> list[Path]:

@@ -14,7 +14,7 @@ from typing import Any
 import multiprocess
 import torch
 
-from dtfuzz.capture.files import BadFile, Source
+from dtfuzz.capture.files import BadFile, UserFile
 from dtfuzz.errors import UserError, first_line
 from dtfuzz.results.finding import Setup
 
@@ -77,7 +77,7 @@ class CaseFile:
         return list(map(_arguments, (*single, *made)))
 
 
-def execute(source: Source, *, as_main: bool) -> dict[str, Any]:
+def execute(source: UserFile, *, as_main: bool) -> dict[str, Any]:
     """Run the file as `python FILE` would, or as an import would, and return its globals."""
     module = ModuleType("__main__" if as_main else _CASE_MODULE)
     module.__file__ = source.path

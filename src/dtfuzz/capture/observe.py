@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
+from dtfuzz.inputs.autocast import autocast_contained
 from dtfuzz.results.verdict import Part
 
 Key = tuple[Part, int]
@@ -29,7 +30,8 @@ def observe(fn: Callable[..., Any], args: tuple[Any, ...], random_incoming_grad:
     inputs = {n: arg for n, arg in enumerate(tree_leaves(args)) if isinstance(arg, torch.Tensor)}
     # Before the call: an in-place op can make an input require grad.
     learning = {n: tensor for n, tensor in inputs.items() if tensor.requires_grad}
-    outputs = tree_leaves(fn(*args))
+    with autocast_contained():
+        outputs = tree_leaves(fn(*args))
     results: Results = {(Part.OUTPUT, n): output for n, output in enumerate(outputs)}
     roots = [o for o in outputs if isinstance(o, torch.Tensor) and o.requires_grad]
     gradients: tuple[torch.Tensor | None, ...] = (None,) * len(learning)

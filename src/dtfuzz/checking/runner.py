@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from dtfuzz.capture import convert, loading
-from dtfuzz.capture.files import BadFile, Source
+from dtfuzz.capture.files import BadFile, UserFile
 from dtfuzz.capture.loading import CaseFile
 from dtfuzz.capture.modes import Modes
 from dtfuzz.checking import compilers, scripts
@@ -40,7 +40,7 @@ def survey(connection: Any, setup: Setup | None, targets: tuple[str, ...] | None
         connection.send(error)
 
 
-def check(connection: Any, source: Source, request: CheckRequest, scratch: str) -> None:
+def check(connection: Any, source: UserFile, request: CheckRequest, scratch: str) -> None:
     """Send progress and verdicts, then None. The parent removes `scratch`, however this ends."""
     _start(request.setup)
     process = os.getpid()
@@ -66,7 +66,9 @@ def _start(setup: Setup | None) -> None:
         loading.apply_setup(setup)
 
 
-def _check_case(source: Source, request: CheckRequest, name: TargetName, checker: Checker) -> None:
+def _check_case(
+    source: UserFile, request: CheckRequest, name: TargetName, checker: Checker
+) -> None:
     checker.begin(str(name), None)
     try:
         target = registry.resolve(name, fast=False)
@@ -93,7 +95,7 @@ def _check_options(case: CaseFile) -> None:
         raise BadFile(str(error).replace("--inductor", "OPTIONS", 1)) from error
 
 
-def _program(case: CaseFile, source: Source) -> Program:
+def _program(case: CaseFile, source: UserFile) -> Program:
     program = convert.from_case(case, keep_arguments=True)
     if skipped := [op for op in program.ops if op not in CATALOGUE]:
         raise BadFile(f"the target takes only ops of the catalogue, not {', '.join(skipped)}")

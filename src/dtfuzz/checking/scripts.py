@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 
 from dtfuzz.capture import loading
 from dtfuzz.capture.copies import Archive
-from dtfuzz.capture.files import Source
+from dtfuzz.capture.files import UserFile
 from dtfuzz.capture.intercept import Compilation, Function, intercepting
 from dtfuzz.capture.modes import Modes
 from dtfuzz.capture.repeatable import Arguments
@@ -39,7 +39,7 @@ class _EndOfScript(BaseException):
     """Ends the script, past any `except Exception` of its own."""
 
 
-def run(source: Source, checker: Checker, autopsy: Activity | None) -> None:
+def run(source: UserFile, checker: Checker, autopsy: Activity | None) -> None:
     listener = _ScriptListener(checker, autopsy)
     problem = None
     try:

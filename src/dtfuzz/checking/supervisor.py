@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from dtfuzz.capture import files
-from dtfuzz.capture.files import BadFile, Source
+from dtfuzz.capture.files import BadFile, UserFile
 from dtfuzz.checking.filing import Filer
 from dtfuzz.checking.result import Activity, CheckRequest, CheckResult, Leads, Phase, Suspect
 from dtfuzz.errors import UserError
@@ -40,14 +40,14 @@ def check_files(
 ) -> Generator[list[CheckResult], None, None]:
     """The verdicts by file and target, in order. Raises UserError for a bad target or setup."""
     sources = [_read(path) for path in paths]
-    needs_targets = bool(targets) or any(isinstance(s, Source) and s.is_case for s in sources)
+    needs_targets = bool(targets) or any(isinstance(s, UserFile) and s.is_case for s in sources)
     supervisor = _Supervisor(timeout, show_progress)
     if setup or needs_targets:
         targets = supervisor.survey(setup, tuple(targets) if needs_targets else None)
     jobs = [
         (path, source, CheckRequest(setup, target, reduces=filer is not None))
         for path, source in zip(paths, sources, strict=True)
-        for target in (targets if isinstance(source, Source) and source.is_case else [None])
+        for target in (targets if isinstance(source, UserFile) and source.is_case else [None])
     ]
     pool = ThreadPoolExecutor(workers)
     try:
@@ -74,7 +74,7 @@ def _filed(results: list[CheckResult], leads: _LeadsByCall, filer: Filer) -> lis
     return list(map(filed, results))
 
 
-def _read(path: Path) -> Source | BadFile:
+def _read(path: Path) -> UserFile | BadFile:
     try:
         return files.read(path)
     except BadFile as error:
@@ -141,7 +141,7 @@ class _Supervisor:
         return answer
 
     def check(
-        self, path: Path, source: Source | BadFile, request: CheckRequest
+        self, path: Path, source: UserFile | BadFile, request: CheckRequest
     ) -> tuple[list[CheckResult], _LeadsByCall]:
         if isinstance(source, BadFile):
             return [replace(CheckResult.of(unjudged(str(source)), None, None), file=str(path))], {}
@@ -166,7 +166,7 @@ class _Supervisor:
         return [_as_named(replace(r, file=str(path))) for r in results.values()], story.leads
 
     def _follow(
-        self, source: Source, request: CheckRequest
+        self, source: UserFile, request: CheckRequest
     ) -> tuple[_Transcript, Judgement | None]:
         """What a child said, and the verdict on its end unless that was the proper one."""
         with (

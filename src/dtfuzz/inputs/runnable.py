@@ -19,6 +19,7 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
+from dtfuzz.inputs.autocast import autocast_contained
 from dtfuzz.inputs.describe import MAX_VALUES, describe, is_describable
 from dtfuzz.inputs.dtypes import TORCH_DTYPES
 from dtfuzz.ops import op_of
@@ -187,6 +188,7 @@ def step(program: Program, node: Node, live: dict[str, Any], device: str = "cpu"
     region = node.autocast or program.autocast
     autocast = TORCH_DTYPES[region] if region and region is not DType.FP32 else None
     with (
+        autocast_contained(),
         torch.autocast(torch.device(device).type, autocast, enabled=autocast is not None),
         torch.set_grad_enabled(program.grad_mode is GradMode.ENABLED and not node.no_grad),
     ):
