@@ -1,4 +1,4 @@
-"""UserFile text of back ends that run ATen graphs in eager, each with one op made wrong."""
+"""Source text of back ends that run ATen graphs in eager, each with one op made wrong."""
 
 BACKENDS = """\
 import ctypes, time, torch

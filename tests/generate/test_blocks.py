@@ -40,6 +40,11 @@ def test_an_opinfo_sample_gives_a_program_that_calls_its_op(entry):
     assert graphs.eager_accepts(program, as_it_is=True)
 
 
+def test_memory_that_a_sample_leaves_empty_is_filled_before_it_is_read():
+    ops = programs.from_sample(Seeded(1), SCOPE, samples()["empty_like"][0]).ops
+    assert ops[ops.index("torch.empty_like") + 1] == "Tensor.fill_"
+
+
 def test_a_seed_gives_one_program():
     assert orders.blind_case(3, 1, SCOPE) == orders.blind_case(3, 1, SCOPE)
     assert orders.blind_case(3, 1, SCOPE) != orders.blind_case(3, 2, SCOPE)

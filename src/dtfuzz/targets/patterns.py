@@ -163,7 +163,7 @@ def turned_on(key: str) -> Setting:
 
 def fusion_name(rule: Any) -> str:
     fusions: Any = group_batch_fusion.PRE_GRAD_FUSIONS | group_batch_fusion.POST_GRAD_FUSIONS
-    return next(name for name, kind in fusions.items() if type(rule) is kind)
+    return next(str(name) for name, kind in fusions.items() if type(rule) is kind)
 
 
 def namespace(op: Any) -> str:

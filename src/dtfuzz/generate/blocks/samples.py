@@ -57,6 +57,8 @@ def called(sample: OpSample, n: Net) -> Tensor:
     if sample.function.startswith("masked."):  # tracing would take it apart
         function = lambda *args, **keywords: n.record(sample.function, args, keywords)  # noqa: E731
     first, *others = tree_leaves(function(*args, **keywords))
+    if "empty" in sample.function:  # what it holds until then could not be judged
+        first = first.fill_(1)
     n.keep(*(result for result in others if isinstance(result, Tensor)))
     if not isinstance(first, Tensor):
         return n.input(3) * first  # type: ignore[no-any-return]
