@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 
@@ -13,6 +15,6 @@ def test_an_error_that_is_freed_later_does_not_turn_autocast_on():
         observe(fn, (torch.ones(40, 40, dtype=torch.float16),), False)
     caught.value.__traceback__ = None
     del caught
-    is_on = torch.is_autocast_enabled("cpu")
-    torch.set_autocast_enabled("cpu", False)
-    assert not is_on
+    gc.collect()
+    assert not torch.is_autocast_enabled("cpu")
+    assert torch.vmap(torch.dot)(torch.ones(2, 3), torch.ones(2, 3)).tolist() == [3, 3]

@@ -13,16 +13,16 @@ from collections.abc import Iterator
 
 import torch
 
-_DEVICES = ("cpu", "cuda")
-
 
 @contextlib.contextmanager
 def autocast_contained() -> Iterator[None]:
-    before = [torch.is_autocast_enabled(device) for device in _DEVICES]
-    try:
-        yield
-    except Exception as error:
-        traceback.clear_frames(error.__traceback__)
-        for device, was_on in zip(_DEVICES, before, strict=True):
-            torch.set_autocast_enabled(device, was_on)
-        raise
+    # No public call restores the whole state. Dynamo puts this guard around each compilation.
+    with torch._C._PreserveDispatchKeyGuard():
+        try:
+            yield
+        except Exception as error:
+            link: BaseException | None = error
+            while link is not None:
+                traceback.clear_frames(link.__traceback__)
+                link = link.__context__
+            raise
