@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from dtfuzz.generate import graphs, orders
-from dtfuzz.generate.blocks import programs
+from dtfuzz.generate.blocks import attention, programs
 from dtfuzz.generate.blocks.net import BLOCKS
 from dtfuzz.generate.blocks.samples import samples
 from dtfuzz.generate.choices import Seeded
@@ -103,3 +103,13 @@ def test_a_program_for_export_is_passed_its_state_and_has_no_inputs_that_overlap
     usual, exported = drawn(scope), drawn(replace(scope, is_exported=True))
     assert any(program.state for program in usual) and any(map(overlap, usual))
     assert len(exported) > 20 and not any(p.state or overlap(p) for p in exported)
+
+
+def test_fused_attention_has_no_more_scores_than_the_oracle_can_hold(monkeypatch):
+    def fuses(seed):
+        ops = programs.generate(Seeded(seed), SCOPE, first=attention.attention).ops
+        return "F.scaled_dot_product_attention" in ops
+
+    assert any(map(fuses, range(6)))
+    monkeypatch.setattr(attention, "MAX_SCORES", 0)
+    assert not any(map(fuses, range(6)))

@@ -11,6 +11,15 @@ from torch import Tensor
 from dtfuzz.generate.blocks.dense import dropout, project, projection
 from dtfuzz.generate.blocks.net import Net, Takes, block
 from dtfuzz.generate.blocks.norms import rms_norm
+from dtfuzz.generate.composer import Refused
+
+MAX_SCORES = 2**23
+
+
+def _require_room(*sizes: int) -> None:
+    """A fused kernel never holds all its scores, but the oracle does, in fp64 and many times."""
+    if math.prod(map(int, sizes)) > MAX_SCORES:
+        raise Refused
 
 
 def _split_heads(n: Net, x: Tensor, heads: int, way: int) -> Tensor:
@@ -140,6 +149,7 @@ def _added(n: Net, q: Tensor, k: Tensor) -> Tensor:
 
 
 def _fused(n: Net, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    _require_room(*q.shape[:3], k.size(2))
     options: dict[str, object] = {"enable_gqa": True} if q.size(1) != k.size(1) else {}
     match n.choices.below(4):
         case 1:
@@ -221,21 +231,10 @@ def multi_head_attention(n: Net, x: Tensor) -> Tensor:
     """What `nn.MultiheadAttention` calls."""
     x, width = n.fit(x).transpose(0, 1), x.size(2)
     inner, outer = (n.weight(3 * width, width), n.bias(3 * width)), n.weight(width, width)
+    heads = n.divisor(width, 4)
+    _require_room(x.size(1), heads, x.size(0), x.size(0))
     y, weights = F.multi_head_attention_forward(
-        *(
-            x,
-            x,
-            x,
-            width,
-            n.divisor(width, 4),
-            *inner,
-            None,
-            None,
-            False,
-            0.0,
-            outer,
-            n.bias(width),
-        ),
+        *(x, x, x, width, heads, *inner, None, None, False, 0.0, outer, n.bias(width)),
         training=n.trains,
         need_weights=n.chance(0.5),
     )
