@@ -72,3 +72,12 @@ def test_a_mutant_can_keep_its_parents_dtypes_shapes_and_layouts():
     parent = programs.from_pattern(Seeded(0), SCOPE, pattern("_sfdp_pattern_1"))
     made = (mutants.mutate(Seeded(seed), scope, parent, keeps_types=True) for seed in range(20))
     assert all(types(program) <= types(parent) for program in made)
+
+
+def test_registries_of_an_unknown_form_cost_only_the_patterns(monkeypatch):
+    monkeypatch.setattr(matcher, "_known_precompiled_patterns", [object()])
+    with pytest.warns(UserWarning, match="patterns cannot be read"):
+        assert patterns.__wrapped__() == ()
+    monkeypatch.setattr(programs, "patterns", tuple)
+    monkeypatch.setattr(programs, "_PATTERN_CHANCE", 1)
+    assert programs.generate(Seeded(1), SCOPE).nodes

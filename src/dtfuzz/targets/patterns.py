@@ -7,9 +7,10 @@ import math
 import operator
 import re
 import sys
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -24,6 +25,7 @@ from torch._inductor.fx_passes import (
     split_cat,
 )
 
+from dtfuzz.errors import first_line
 from dtfuzz.program.graph import Setting
 
 _SMALLEST_BATCH = 2  # calls that are run as one. The default of 5 takes a larger program.
@@ -130,6 +132,15 @@ def name_of(entry: Any) -> str:
 @cache
 def patterns() -> tuple[Pattern, ...]:
     """Those that can be written down: as Python, as ATen calls, or by the functions in them."""
+    try:
+        return _read_patterns()
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        message = f"this torch's patterns cannot be read, so none is aimed at: {first_line(error)}"
+        warnings.warn(message, stacklevel=1)
+        return ()
+
+
+def _read_patterns() -> tuple[Pattern, ...]:
     found: dict[str, Pattern] = {}
     after_freezing = (*freezing_patterns.pass_patterns, freezing_patterns.binary_folding_pass)
     registered, traced = list(entries()), _examples()
@@ -239,7 +250,9 @@ def _is_registry(item: object) -> bool:
 
 def _examples() -> dict[str, list[Example]]:
     found: dict[str, dict[str, Example]] = defaultdict(dict)
-    for function, inputs, trace, numbers, *_ in matcher._known_precompiled_patterns:
+    for known in matcher._known_precompiled_patterns:
+        fields = vars(known).values() if is_dataclass(known) else known  # 2.13 has tuples
+        function, inputs, trace, numbers, *_ = fields
         names = [n for n in inspect.signature(function).parameters if n not in (numbers or {})]
         arguments = dict(zip(names, inputs, strict=False)) | (numbers or {})
         trains = trace is matcher.joint_fwd_bwd

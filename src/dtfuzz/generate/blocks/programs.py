@@ -75,7 +75,7 @@ _ATTEMPTS_PER_BLOCK, _ATTEMPTS_PER_PATTERN, _ATTEMPTS_PER_SAMPLE = 6, 10, 4
 def generate(choices: Choices, scope: Scope, first: Block | None = None) -> Program | None:
     """None if the scope seems to allow no such program."""
     for _ in range(TRIES):
-        if not first and choices.chance(_PATTERN_CHANCE):
+        if not first and choices.chance(_PATTERN_CHANCE) and patterns():
             program = from_pattern(choices, scope, _draw_pattern(choices))
         elif not first and choices.chance(_SAMPLE_CHANCE):
             program = from_sample(choices, scope, choices.pick(choices.pick([*samples().values()])))
