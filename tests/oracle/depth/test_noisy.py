@@ -5,6 +5,7 @@ import torch
 
 from dtfuzz.oracle.depth.noisy import judge_by_noise
 from dtfuzz.oracle.depth.shadow import Shadow
+from dtfuzz.oracle.depth.spread import Spread
 
 
 def outlier(fn, buffer, claim):
@@ -33,3 +34,12 @@ def test_the_mean_of_a_normalised_row_is_no_biased_op():
     torch.manual_seed(0)
     fine = norm(torch.randn(256, 16))
     assert outlier(norm, fine.bfloat16(), norm(fine).bfloat16()) is None
+
+
+@pytest.mark.parametrize(("steps", "is_bug"), [(2, False), (3, True)])
+def test_a_quantised_value_may_go_one_step_further_than_noise_took_it(steps, is_bug):
+    exact = torch.tensor([4.5])
+    spread = Spread(exact + 0.0625 * steps, exact.double())
+    for moved in (1e-7, 0.0625 + 1e-7):
+        spread.add(exact.double() + moved)
+    assert bool(spread.excess(is_smooth=False)) == is_bug

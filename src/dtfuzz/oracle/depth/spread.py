@@ -16,6 +16,9 @@ FIRST_RUNS = 2  # noisy runs; more are made only while something is unexplained
 MOST_RUNS = 32  # made before a bug is reported
 HASTY_RUNS = 6  # or before one that was reported is taken to be still there
 _ELEMENT_LIMIT = 1.5  # times the furthest noisy run, each of which is already amplified
+# An element that noise either leaves alone or moves far is on a staircase, as a quantised one is,
+# and may go a whole step further than it was seen to.
+_STEP, _STEPPED_LIMIT = 1024, 2.0
 # Rounding errors average out and a fault does not, so many elements together get less room.
 _ROW_LIMIT, _WHOLE_LIMIT = 0.45, 0.3
 _FAR = 30  # times an element's room
@@ -51,6 +54,7 @@ class Spread:
         self.claimed, self.exact = _numbers(claimed), _numbers(exact)
         self.eager = None if eager is None else _numbers(eager)
         self.reach = torch.zeros_like(self.exact, dtype=torch.float64)
+        self.nearest = torch.full_like(self.reach, torch.inf)
         self.singular: Tensor | None = None  # elements that any noise at all makes far smaller
         self.error = distance(self.claimed, self.exact)
         self.floor: Tensor | float = 0.0
@@ -66,7 +70,8 @@ class Spread:
 
     def add(self, noisy: Tensor, around: Tensor | None = None) -> None:
         centre = self.exact if around is None else _numbers(around)
-        self.reach = torch.maximum(self.reach, distance(_numbers(noisy), centre))
+        moved = distance(_numbers(noisy), centre)
+        self.reach, self.nearest = self.reach.maximum(moved), self.nearest.minimum(moved)
         if self.is_float:
             collapsed = (_numbers(noisy).abs() * _COLLAPSE < centre.abs()) & centre.isfinite()
             self.singular = collapsed if self.singular is None else self.singular & collapsed
@@ -77,7 +82,8 @@ class Spread:
         if isinstance(self.floor, float):  # any integer may come of a choice that noise changes
             return torch.where(self.reach > 0, torch.inf, 0.0)
         stored = self.exact.abs().nan_to_num(0, 0, 0) * torch.finfo(self.dtype).eps / 2
-        room = torch.maximum(_ELEMENT_LIMIT * self.reach, stored) + self.floor
+        limit = torch.where(self.nearest * _STEP < self.reach, _STEPPED_LIMIT, _ELEMENT_LIMIT)
+        room = torch.maximum(limit * self.reach, stored) + self.floor
         if self.singular is not None:  # as the inverse of a singular matrix is: rounding alone
             room = room.masked_fill(self.singular, torch.inf)
         return room if self.eager is None else room + 2 * distance(self.eager, self.exact)
