@@ -15,7 +15,7 @@ from contextlib import closing
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
-from dtfuzz.generate.blocks.programs import from_sample
+from dtfuzz.generate.blocks.programs import from_samples
 from dtfuzz.generate.blocks.samples import samples
 from dtfuzz.generate.choices import Seeded
 from dtfuzz.generate.order import Order, graph_seed
@@ -41,7 +41,7 @@ def is_in_catalogue(info):
 
 def program_of(entry, choices):
     for _ in range(TRIES if entry in samples() else 0):
-        if program := from_sample(choices, SCOPE, choices.pick(samples()[entry])):
+        if program := from_samples(choices, SCOPE, samples()[entry]):
             return program
     return None
 

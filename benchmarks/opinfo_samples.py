@@ -1,10 +1,14 @@
-"""Write the samples of the OpInfo entries that the catalogue lacks, for `blocks` programs."""
+"""Write the samples of OpInfo's entries, for `blocks` programs.
+
+Of an op that the catalogue has, they are those with options, since it draws only the common ones.
+"""
 
 import json
 import random
 import re
 import sys
 import warnings
+from contextlib import suppress
 from dataclasses import astuple
 from pathlib import Path
 
@@ -19,7 +23,7 @@ from dtfuzz.program.scope import make_scope
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from benchmarks.opinfo_gap import ENTRIES, is_in_catalogue
 
-KEPT, TRIED = 6, 40  # samples of each entry
+FEWEST, MOST, TRIED = 4, 12, 120  # samples of each entry
 MOST_ELEMENTS, MOST_LISTED = 4096, 64
 SCOPE = make_scope(dtypes=["bf16", "fp32", "int64"], modes=["forward"], programs=["blocks"])
 # Given one place twice, these may write either value.
@@ -90,23 +94,33 @@ def sample_of(info, given):
 def usable(info):
     learns = torch.bfloat16 in info.supported_backward_dtypes("cpu") and info.supports_autograd
     inputs = list(info.sample_inputs("cpu", torch.bfloat16, requires_grad=learns))
-    found = []
+    left = []
     for given in random.Random(0).sample(inputs, min(TRIED, len(inputs))):
-        try:
-            sample = sample_of(info, given)
-        except (Unfit, RuntimeError, IndexError, AssertionError):  # the last: it needs a GPU
-            continue
-        if sample not in found and programs.from_sample(Seeded(0), SCOPE, sample):
-            found.append(sample)
-        if len(found) == KEPT:
+        # An AssertionError says that it needs a GPU.
+        with suppress(Unfit, RuntimeError, IndexError, AssertionError):
+            left.append(sample_of(info, given))
+    found, seen = [], set()
+    fewest = 0 if is_in_catalogue(info) else FEWEST
+    while left and len(found) < MOST:
+        left.remove(sample := max(left, key=lambda sample: len(options(sample) - seen)))
+        if options(sample) <= seen and len(found) >= fewest:
             break
+        if sample not in found and programs.from_samples(Seeded(0), SCOPE, [sample]):
+            found.append(sample)
+            seen |= options(sample)
     return found
+
+
+def options(sample):
+    """Its operands that are no tensors, each with its place."""
+    operands = (*enumerate(sample.args), *sample.keywords.items())
+    return {(place, repr(value)) for place, value in operands if "'shape'" not in repr(value)}
 
 
 def main():
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    kept = [sample for info in ENTRIES if not is_in_catalogue(info) for sample in usable(info)]
+    kept = [sample for info in ENTRIES for sample in usable(info)]
     lines = (json.dumps(astuple(sample), separators=(",", ":")) + "\n" for sample in kept)
     Path(samples.__file__).with_name(samples.FILE).write_text("".join(lines))
     print(f"{len(kept)} samples of {len({sample.entry for sample in kept})} entries")

@@ -3,14 +3,23 @@
 import difflib
 import importlib
 import os
+from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from dtfuzz.campaign.steering import Steering
 from dtfuzz.coverage import probes
-from dtfuzz.coverage.aim import Sights, read_aim
+from dtfuzz.coverage.aim import Sights, kinship, read_aim
 from dtfuzz.errors import UserError
 from dtfuzz.generate.choices import Tweaked
+from dtfuzz.generate.guide import Guide
+from dtfuzz.generate.order import Order
+from dtfuzz.generate.orders import realise
+from dtfuzz.program.graph import Program
+from dtfuzz.program.scope import make_scope
+from dtfuzz.results.outcome import Features, GraphResult
+from dtfuzz.results.verdict import Verdict
 
 BEFORE = """\
 def lower(n):
@@ -48,7 +57,7 @@ def test_a_diff_aims_at_its_changed_statements_wherever_they_now_stand(patched, 
     diff.write_bytes(saved(diff.read_bytes()))
     sights = probes.install(read_aim(str(diff)), root, None)
     (line,) = sights.lines
-    assert line.endswith(".py:4") and sights.ops == ("erf",)
+    assert line.endswith(".py:4") and sights.ops == {"erf": 1}
     assert (module.lower(1), module.other()) == (0, 1)
     near = probes.take()
     assert len(near) == 2 and line not in near
@@ -71,14 +80,42 @@ def test_an_aim_that_names_nothing_is_refused(what, cause):
         probes.install(read_aim(what), "", None)
 
 
+def reaching(*lines):
+    features = Features(aimed=frozenset(lines))
+    return GraphResult("cpu", Program((), (), ()), Verdict.MATCH, features=features)
+
+
 def test_the_program_that_reached_a_rare_statement_is_varied_most():
-    steering = Steering(Sights(("f:2", "f:3")), seed=1)
-    for seed in range(20):
-        order = steering.order(seed)
-        is_met = steering.note(order, frozenset({"f:1", "f:2"} if seed == 0 else {"f:1"}))
-        assert is_met == (seed == 0)
+    steering, rare = Steering(Sights(("f:2", "f:3")), 1, {}), reaching("f:1", "f:2")
+    assert steering.note(Order(0, tweaks=()), rare)
+    for seed in range(1, 20):
+        assert not steering.note(Order(seed, tweaks=()), reaching("f:1"))
     assert (steering.reached, steering.unreached) == ({"f:2": 1}, ["f:3"])
-    assert sum(steering.order(seed).seed == 0 for seed in range(100, 200)) > 60
+    orders = list(filter(None, map(steering.order, range(100, 200))))
+    assert sum(order.seed == 0 for order in orders) > 30
+    assert sum(order.parent is rare.program for order in orders) > 15
+
+
+def test_a_lead_that_never_enters_the_code_gives_way_to_one_that_does():
+    steering = Steering(Sights(("f:2",), {"erf": 1, "erfc": 0.1}), 1, {})
+    for seed in range(200):
+        if order := steering.order(seed):
+            result = reaching("f:1") if order.focus == "erfc" else reaching()
+            steering.note(replace(order, tweaks=None), result)  # so that it is not varied
+    focuses = Counter(order.focus for order in map(steering.order, range(100)) if order)
+    assert focuses["erfc"] > 10 * focuses["erf"]
+
+
+def test_most_of_a_focused_program_is_its_op():
+    scope = make_scope(programs=["ops"])
+    drawn = (realise(Order(n, focus="erf"), scope, Guide(scope, None)) for n in range(10))
+    ops = [op for program in drawn for op in program.ops]
+    assert ops.count("erf") > len(ops) / 2
+
+
+def test_a_name_that_shares_a_telling_part_is_a_weaker_lead():
+    names = {name: [name] for name in ("pow", "pow_small", "sum")}
+    assert kinship({"pow", "pow_recursive"}, names) == {"pow": 1, "pow_small": 1 / 3}
 
 
 def test_a_tweak_changes_some_choices_and_leaves_the_others():
@@ -96,4 +133,4 @@ def test_a_helper_is_aimed_at_through_the_ops_of_its_callers(tmp_path, monkeypat
     text = "def helper():\n    return 1\n\ndef lower():\n    return helper(aten.erf)\n"
     (tmp_path / "aimed_helper.py").write_text(text)
     monkeypatch.syspath_prepend(tmp_path)
-    assert probes.install(read_aim("aimed_helper.helper"), "/torch/", None).ops == ("erf",)
+    assert probes.install(read_aim("aimed_helper.helper"), "/torch/", None).ops == {"erf": 1}

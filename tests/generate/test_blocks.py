@@ -33,7 +33,7 @@ def test_every_block_gives_a_program_that_can_be_stored_and_run(first):
 
 @pytest.mark.parametrize("entry", ["index_reduce.mean", "masked.sum", "mT", "randn", "unbind"])
 def test_an_opinfo_sample_gives_a_program_that_calls_its_op(entry):
-    program = programs.from_sample(Seeded(1), SCOPE, samples()[entry][0])
+    program = programs.from_samples(Seeded(1), SCOPE, samples()[entry])
     word = entry.removesuffix(".mean")
     assert any(op.endswith(word) for op in program.ops)
     assert codec.loads(codec.dumps(program)) == program
@@ -41,7 +41,7 @@ def test_an_opinfo_sample_gives_a_program_that_calls_its_op(entry):
 
 
 def test_memory_that_a_sample_leaves_empty_is_filled_before_it_is_read():
-    ops = programs.from_sample(Seeded(1), SCOPE, samples()["empty_like"][0]).ops
+    ops = programs.from_samples(Seeded(1), SCOPE, samples()["empty_like"]).ops
     assert ops[ops.index("torch.empty_like") + 1] == "Tensor.fill_"
 
 

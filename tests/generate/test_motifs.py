@@ -26,5 +26,6 @@ def test_a_run_that_is_narrowed_away_from_models_is_offered_none():
 
 def test_code_leads_to_the_pattern_or_the_opinfo_entry_that_it_is_for():
     found = motifs.mentioned(SCOPE, frozenset({"sfdp_replacement_13", "unbind"}))
-    assert {motif.name for motif in found} == {"_sfdp_pattern_13", "unbind"}
+    assert {m.name for m, weight in found.items() if weight == 1} == {"_sfdp_pattern_13", "unbind"}
     assert Motif(Source.SAMPLE, "unbind") in found
+    assert Motif(Source.MODEL, "pool") in motifs.mentioned(SCOPE, frozenset({"avg_poolnd"}))

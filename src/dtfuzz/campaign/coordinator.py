@@ -201,7 +201,7 @@ class Coordinator:
         self._fuzzed_before = writer.seconds_fuzzed()
         self._coverage = Coverage(writer.features())
         sights = greeting.sights
-        steering = Steering(sights, plan.seed, greeting.motifs) if sights else None
+        steering = Steering(sights, plan.seed, greeting.leads) if sights else None
         progress.steering = steering
         self._schedule = Schedule(
             plan.seed,
@@ -346,7 +346,7 @@ class Coordinator:
             self._schedule.add(graph.program, added)
         if order.motif:
             self._schedule.sources.pay(order.motif.source, len(new["decisions"]), graph.seconds)
-        is_wanted = not progress.steering or progress.steering.note(order, graph.features.aimed)
+        is_wanted = not progress.steering or progress.steering.note(order, graph)
         for hit in graph.hits:
             hit_id = writer.push_hit(hit)
             if is_wanted:

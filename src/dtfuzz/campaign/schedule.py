@@ -84,21 +84,23 @@ class Schedule:
         if self._untried_files:
             return Order(seed, self._untried_files.popleft(), verbatim=True)
         if self._steering:
-            return self._steering.order(seed)
+            return self._steering.order(seed) or Order(seed, tweaks=(), motif=self._motif())
         self._since_seed += 1
         if with_seeds and self._untried_seeds and self._since_seed * SEED_SHARE >= 1:
             self._since_seed = 0
             return Order(seed, self._untried_seeds.popleft(), verbatim=True)
         if self._blind:
             return Order(seed)
-        plain = [source for source, genre in GENRES.items() if genre in self._scope.genres]
-        plain += [Source.MUTANT] if self._ranked or self._seeds else []
-        motif = self.sources.next(plain, self._coverage.known["decisions"])
+        motif = self._motif(*([Source.MUTANT] if self._ranked or self._seeds else []))
         if motif.source is not Source.MUTANT:
             return Order(seed, motif=motif)
         parent = self._parent()
         parent.mutations += 1
         return Order(seed, parent.program, self._parent().program, motif=motif)
+
+    def _motif(self, *others: Source) -> Motif:
+        plain = [source for source, genre in GENRES.items() if genre in self._scope.genres]
+        return self.sources.next([*plain, *others], self._coverage.known["decisions"])
 
     def _parent(self) -> Parent:
         if self._seeds and (not self._ranked or self._random.random() < SEED_MUTATION_SHARE):

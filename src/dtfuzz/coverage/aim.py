@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from typing import TypeVar
 
 from unidiff.errors import UnidiffParseError
 from unidiff.patch import PatchSet
@@ -13,6 +16,9 @@ from dtfuzz.errors import UserError
 
 _DOTTED = re.compile(r"[^\W\d]\w*([.:][^\W\d]\w*)+")
 _FILE_ENDINGS = (".py", ".diff", ".patch")
+_PART = re.compile("[a-z]{3,}")  # of a name
+_MOST_SHARERS = 12  # a part of more names than this, such as "pattern", tells nothing
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -38,8 +44,26 @@ class Sights:
     """An aim as one build of torch has it."""
 
     lines: tuple[str, ...] = ()  # "path:line" of each statement that is aimed at
-    ops: tuple[str, ...] = ()  # those of the catalogue that their functions mention
-    words: frozenset[str] = frozenset()  # all that they mention: their names, and ATen's
+    ops: Mapping[str, float] = field(default_factory=dict)  # of the catalogue, by `kinship`
+    words: frozenset[str] = frozenset()  # what their functions mention: own names, and ATen's
+
+
+def kinship(words: Collection[str], names: Mapping[T, Collection[str]]) -> dict[T, float]:
+    """How likely code with these words is meant for each thing that goes by these names.
+
+    It is 1 if a name is among the words. For one that only shares a part with them, as `pow_small`
+    does with `pow_recursive`, it is less the more names have that part.
+    """
+    parts = {thing: set(_PART.findall(" ".join(own))) for thing, own in names.items()}
+    sharers = Counter(part for own in parts.values() for part in own)
+    telling = {p for p in _PART.findall(" ".join(words)) if sharers[p] <= _MOST_SHARERS}
+    found = {}
+    for thing, own in names.items():
+        if any(name.strip("_") in words for name in own):
+            found[thing] = 1.0
+        elif shared := parts[thing] & telling:
+            found[thing] = max(1 / (1 + sharers[part]) for part in shared)
+    return found
 
 
 def read_aim(what: str) -> Aim:

@@ -19,7 +19,7 @@ from functools import cache
 from pathlib import Path
 from types import CodeType, FunctionType
 
-from dtfuzz.coverage.aim import Aim, Hunk, Sights
+from dtfuzz.coverage.aim import Aim, Hunk, Sights, kinship
 from dtfuzz.errors import UserError, first_line
 from dtfuzz.ops import CATALOGUE
 from dtfuzz.results.finding import Setup
@@ -55,7 +55,8 @@ def install(aim: Aim, root: str, setup: Setup | None) -> Sights:
         _swap(compile(ast.fix_missing_locations(tree), file.filename, "exec", dont_inherit=True))
     if not lines:
         raise UserError(f"--aim {aim.name} holds no line inside a function, so none can be reached")
-    return Sights(tuple(lines), tuple(sorted(words & CATALOGUE.keys())), frozenset(words))
+    ops = kinship(words, {op: [op] for op in CATALOGUE})
+    return Sights(tuple(lines), ops, frozenset(words))
 
 
 def take() -> frozenset[str]:

@@ -23,6 +23,7 @@ CANDIDATES, USES = 2, 3
 _AVOID_CHANCE, _AVOID_CHANCE_IF_VALUES_MATTER = 0.9, 0.4
 _VALUE_AVOID_CHANCE = 0.9
 _COMMON_APPEAL = 0.6
+_FOCUS_ODDS = 2
 # Two ops make a new kernel feature only if they fuse, so some graphs are chains of those that do.
 # Most bugs need just one op, so chains get this share only as the ops' dtypes have been tried.
 _CHAIN_CHANCE = 0.4
@@ -67,6 +68,13 @@ class Guide:
         chain = copy(self)
         chain.weights, chain.is_chain = self._chain_weights, True
         return chain
+
+    def focused(self, op: str) -> Guide:
+        """Most of an `ops` program is then this op, so that one compilation tries many uses."""
+        narrow = copy(self)
+        narrow.weights = self.weights | {op: _FOCUS_ODDS * sum(self.weights.values())}
+        narrow._required = {op: 1.0}
+        return narrow
 
     def required_op(self, choices: Choices) -> str:
         """Of the ops that the user named, those with no known bug yet get the most programs."""

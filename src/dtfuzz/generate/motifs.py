@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from functools import cache, partial
+from itertools import groupby
 
+from dtfuzz.coverage.aim import kinship
 from dtfuzz.generate.blocks import programs
-from dtfuzz.generate.blocks.net import BLOCKS
+from dtfuzz.generate.blocks.net import BLOCKS, Block
 from dtfuzz.generate.blocks.samples import samples
 from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.order import Motif, Source
@@ -25,14 +28,14 @@ def offered(scope: Scope) -> dict[Motif, float]:
 
 
 def mentioned(scope: Scope, words: frozenset[str]) -> dict[Motif, float]:
-    """The patterns and OpInfo entries that some of the compiler's code, by these words, is for."""
+    """Those that the compiler's code with these words may be for, each with how likely that is."""
     code = {each.name: each.code for each in patterns()}
-
-    def is_meant(motif: Motif) -> bool:
-        names = (motif.name.rpartition(".")[2], *code.get(motif.name, ()))
-        return motif.source is not Source.MODEL and any(n.strip("_") in words for n in names)
-
-    return {motif: weight for motif, weight in offered(scope).items() if is_meant(motif)}
+    code |= {block.__name__: frozenset({_source_of(block)}) for block in BLOCKS}
+    found: dict[Motif, float] = {}
+    for _, alike in groupby(sorted(offered(scope)), lambda motif: motif.source):
+        names = {m: (m.name.rpartition(".")[2], *code.get(m.name, ())) for m in alike}
+        found |= kinship(words, names)
+    return found
 
 
 def made(motif: Motif, choices: Choices, scope: Scope) -> Program | None:
@@ -51,10 +54,13 @@ def _table() -> dict[Motif, tuple[Maker, float]]:
             exactly = source is Source.UNMET_PATTERN
             maker = partial(programs.from_pattern, pattern=pattern, exactly=exactly)
             table[Motif(source, pattern.name)] = maker, pattern.weight
-    for entry in samples():
-        table[Motif(Source.SAMPLE, entry)] = partial(_sampled, entry), 1
+    for entry, given in samples().items():
+        table[Motif(Source.SAMPLE, entry)] = partial(programs.from_samples, given=given), 1
     return table
 
 
-def _sampled(entry: str, choices: Choices, scope: Scope) -> Program | None:
-    return programs.from_sample(choices, scope, choices.pick(samples()[entry]))
+def _source_of(block: Block) -> str:
+    """With that of the functions in its module that it calls."""
+    named = (block.__globals__.get(name) for name in block.__code__.co_names)
+    own = (f for f in named if inspect.isfunction(f) and f.__module__ == block.__module__)
+    return "".join(map(inspect.getsource, (block, *own)))

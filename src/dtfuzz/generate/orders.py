@@ -30,7 +30,7 @@ def realise(order: Order, scope: Scope, guide: Guide, screen: bool = True) -> Pr
         return order.parent if fits else None
     choices = Seeded(order.seed) if order.tweaks is None else Tweaked(order.seed, order.tweaks)
     if order.focus in scope.ops and not scope.required:
-        scope = replace(scope, required=(order.focus,))
+        scope, guide = replace(scope, required=(order.focus,)), guide.focused(order.focus)
     with warnings.catch_warnings(action="ignore"):
         if order.is_users and order.parent:
             return mutants.mutate(choices, scope, order.parent, keeps_types=True)

@@ -23,7 +23,7 @@ from dtfuzz.errors import UserError, first_line
 from dtfuzz.findings.outcome import Outcome
 from dtfuzz.generate import motifs
 from dtfuzz.generate.guide import Guide
-from dtfuzz.generate.order import Motif, Order
+from dtfuzz.generate.order import Order
 from dtfuzz.generate.orders import realise
 from dtfuzz.inputs import runnable
 from dtfuzz.kernels.signature import digest
@@ -126,6 +126,7 @@ class _Executor:
 
     def ready(self) -> Ready:
         setup, names = self._config.setup, self._config.targets or registry.present()
+        scope = self._config.scope
         environment = Environment(
             str(torch.__version__),
             torch.version.git_version or "",
@@ -144,14 +145,9 @@ class _Executor:
             max((t.batch_size for t in self._targets.values()), default=1),
             _cpu_seconds(),
             self._sights,
-            self._motifs(),
+            motifs.offered(scope) if self._new_lines and not self._config.blind else {},
+            motifs.mentioned(scope, self._sights.words) if self._sights else {},
         )
-
-    def _motifs(self) -> dict[Motif, float]:
-        if self._sights:
-            return motifs.mentioned(self._config.scope, self._sights.words)
-        is_guided = self._new_lines and not self._config.blind
-        return motifs.offered(self._config.scope) if is_guided else {}
 
     def answer(self, request: Request) -> Done:
         target = self._target(request.target)

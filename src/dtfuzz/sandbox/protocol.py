@@ -91,6 +91,7 @@ class Ready:
     cpu_seconds: float
     sights: Sights | None = None
     motifs: dict[Motif, float] = field(default_factory=dict)
+    leads: dict[Motif, float] = field(default_factory=dict)  # those that may reach the aim
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,7 @@ class Greeting:
     batch_size: int
     sights: Sights | None = None
     motifs: dict[Motif, float] = field(default_factory=dict)
+    leads: dict[Motif, float] = field(default_factory=dict)  # those that may reach the aim
 
 
 Job = FuzzJob | ReduceJob

@@ -52,8 +52,8 @@ class Worker:
         self._setup_digest = environment.setup_digest
         self._charge("start")
         batch_size = max(ready.batch_size for ready in answers)
-        first = answers[0]
-        return Greeting(environment, tuple(self._targets), batch_size, first.sights, first.motifs)
+        first, kinds = answers[0], tuple(self._targets)
+        return Greeting(environment, kinds, batch_size, first.sights, first.motifs, first.leads)
 
     def run(self, job: Job) -> JobResult:
         """Raises Stopped after `stop`, and UserError if the machine cannot go on."""

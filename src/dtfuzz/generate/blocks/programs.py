@@ -66,10 +66,11 @@ _TRAINING_CHANCE, _CALLS_CHANCE, _AUTOCAST_CHANCE, _FROZEN_CHANCE = 0.33, 0.16, 
 _RESIDUAL_CHANCE, _CHECKPOINT_CHANCE = 0.25, 0.15
 _LARGEST = 1000.0  # of an activation: beyond it the next product would overflow in fp16
 _PATTERN_CHANCE, _NEAR_MISS_CHANCE = 0.25, 0.4
-_MOST_INSTANCES, _SHORT_PATTERNS = 4, 11  # of one pattern in a program; statements
+_MOST_INSTANCES = 4  # of one pattern or op in a program
+_SHORT_PATTERNS, _SHORT_SAMPLES = 11, 6  # statements
 _SAMPLE_CHANCE = 0.15
 _PLAIN_MODES = (Mode.FORWARD, Mode.BACKWARD)
-_ATTEMPTS_PER_BLOCK, _ATTEMPTS_PER_PATTERN, _ATTEMPTS_PER_SAMPLE = 6, 10, 4
+_ATTEMPTS_PER_BLOCK, _ATTEMPTS_PER_PATTERN, _ATTEMPTS_PER_SAMPLE = 6, 10, 6
 
 
 def generate(choices: Choices, scope: Scope, first: Block | None = None) -> Program | None:
@@ -78,7 +79,7 @@ def generate(choices: Choices, scope: Scope, first: Block | None = None) -> Prog
         if not first and choices.chance(_PATTERN_CHANCE) and patterns():
             program = from_pattern(choices, scope, _draw_pattern(choices))
         elif not first and choices.chance(_SAMPLE_CHANCE):
-            program = from_sample(choices, scope, choices.pick(choices.pick([*samples().values()])))
+            program = from_samples(choices, scope, choices.pick([*samples().values()]))
         else:
             n = new_net(choices, scope, wants_freezing=first in DEPLOYED and choices.chance(0.8))
             program = _stacked(n, first) if n else None
@@ -118,14 +119,19 @@ def from_pattern(
     return (is_missed and mutants.mutate(choices, scope, program)) or program
 
 
-def from_sample(choices: Choices, scope: Scope, sample: OpSample) -> Program | None:
-    """One op that the catalogue lacks."""
-    n = new_net(choices, scope, TOY)
-    for _ in range(_ATTEMPTS_PER_SAMPLE if n else 0):
-        assert n
+def from_samples(choices: Choices, scope: Scope, given: list[OpSample]) -> Program | None:
+    """One op, called as a few of these samples call it."""
+    if (n := new_net(choices, scope, TOY)) is None:
+        return None
+    left, results = list(given), []
+    for _ in range(_ATTEMPTS_PER_SAMPLE):
+        sample = choices.pick(left)
         if (result := extend(n, partial(called, sample, n))) is not None:
-            return finished(n, [n.value_of(result)])
-    return None
+            results.append(n.value_of(result))
+            left.remove(sample)
+        if not left or len(results) == _MOST_INSTANCES or len(n.nodes) > _SHORT_SAMPLES:
+            break
+    return finished(n, results) if results else None
 
 
 def _draw_pattern(choices: Choices) -> Pattern:

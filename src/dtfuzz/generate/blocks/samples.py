@@ -1,4 +1,4 @@
-"""The ops that the catalogue lacks, called as torch's own OpInfo samples call them.
+"""The ops and options that the catalogue lacks, as torch's own OpInfo samples call them.
 
 A sample gives the shapes, the indices and every other argument. Dtypes, layouts, values and modes
 are drawn. The samples are kept in a file, since importing OpInfo takes seconds and changes torch's
