@@ -134,3 +134,12 @@ def test_a_helper_is_aimed_at_through_the_ops_of_its_callers(tmp_path, monkeypat
     (tmp_path / "aimed_helper.py").write_text(text)
     monkeypatch.syspath_prepend(tmp_path)
     assert probes.install(read_aim("aimed_helper.helper"), "/torch/", None).ops == {"erf": 1}
+
+
+@pytest.mark.parametrize(("gone", "aimed"), [("        b()", "a()"), ("    b()", "c()")])
+def test_a_removed_line_is_aimed_at_through_its_own_block(tmp_path, gone, aimed):
+    lines = ["     if x:", "         a()", f"-{gone}", "     c()"]
+    header = "--- a/torch/f.py\n+++ b/torch/f.py\n@@ -1,4 +1,3 @@\n"
+    (diff := tmp_path / "my.diff").write_text(header + "\n".join(lines) + "\n")
+    (hunk,) = read_aim(str(diff)).hunks
+    assert [hunk.text[n].strip() for n in hunk.changed] == [aimed]

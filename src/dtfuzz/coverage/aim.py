@@ -92,10 +92,26 @@ def _hunks(patch: PatchSet) -> tuple[Hunk, ...]:
         for hunk in file:
             text: list[str] = []
             changed = set()
+            removed: dict[int, str] = {}  # the first of each run, by where it stood
             for line in hunk:
-                if line.is_added or line.is_removed:  # for a removed one, what now stands there
+                if line.is_added:
                     changed.add(len(text))
+                if line.is_removed and line.value.strip():
+                    removed.setdefault(len(text), line.value)
                 if line.is_added or line.is_context:
                     text.append(line.value.rstrip())
+            changed |= {
+                _stand_in(text, at, gone) for at, gone in removed.items() if at not in changed
+            }
             found.append(Hunk(path, hunk.target_start, tuple(text), tuple(sorted(changed))))
     return tuple(found)
+
+
+def _stand_in(text: list[str], at: int, removed: str) -> int:
+    """The line that now stands where one was removed or, if that ended a block, the one before."""
+    following = next((line for line in text[at:] if line), "")
+    return at - 1 if at and _indent(following) < _indent(removed) else at
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
