@@ -71,3 +71,11 @@ def test_seeds_hits_go_only_as_far_as_they_are_paid_for():
     backlog.discard({5})
     assert backlog.take(0, 0.5, False, inf, seeded=2) == [0, 4, 3]
     assert backlog.take(0, 0.5, True, inf) == [2, 1]
+
+
+def test_under_an_aim_a_hit_waits_neither_for_company_nor_for_time():
+    backlog = holding(1)
+    backlog.is_urgent = True
+    assert backlog.take(0, 0.5, False, inf) == [0]
+    backlog.add(1, HIT)
+    assert backlog.take(0, 0.5, False, 0.1) == [1]

@@ -92,15 +92,15 @@ def test_the_program_that_reached_a_rare_statement_is_varied_most():
         assert not steering.note(Order(seed, tweaks=()), reaching("f:1"))
     assert (steering.reached, steering.unreached) == ({"f:2": 1}, ["f:3"])
     orders = list(filter(None, map(steering.order, range(100, 200))))
-    assert sum(order.seed == 0 for order in orders) > 30
-    assert sum(order.parent is rare.program for order in orders) > 15
+    assert sum(order.seed == 0 for order in orders) > 20
+    assert sum(order.parent is rare.program for order in orders) > 10
 
 
 def test_a_lead_that_never_enters_the_code_gives_way_to_one_that_does():
     steering = Steering(Sights(("f:2",), {"erf": 1, "erfc": 0.1}), 1, {})
     for seed in range(200):
         if order := steering.order(seed):
-            result = reaching("f:1") if order.focus == "erfc" else reaching()
+            result = reaching("f:2") if order.focus == "erfc" else reaching()
             steering.note(replace(order, tweaks=None), result)  # so that it is not varied
     focuses = Counter(order.focus for order in map(steering.order, range(100)) if order)
     assert focuses["erfc"] > 10 * focuses["erf"]
@@ -143,3 +143,13 @@ def test_a_removed_line_is_aimed_at_through_its_own_block(tmp_path, gone, aimed)
     (diff := tmp_path / "my.diff").write_text(header + "\n".join(lines) + "\n")
     (hunk,) = read_aim(str(diff)).hunks
     assert [hunk.text[n].strip() for n in hunk.changed] == [aimed]
+
+
+def test_neither_a_buggy_program_nor_one_family_takes_all_the_variants():
+    steering = Steering(Sights(("f:2",)), 1, {})
+    steering.note(Order(1, tweaks=()), reaching("f:2"))
+    for tweak in range(20):
+        steering.note(Order(2, tweaks=(tweak,)), reaching("f:2"))
+    steering.note(Order(3, tweaks=()), replace(reaching("f:2"), hits=("a hit",)))
+    seeds = Counter(order.seed for order in map(steering.order, range(10, 400)) if order)
+    assert seeds[1] > seeds[2] / 2 > seeds[3] == 0

@@ -22,7 +22,7 @@ from dtfuzz.results.verdict import Kind
 AUDIT_SHARE = 1 / 20  # of familiar hits, reduced anyway to measure how often attribution errs
 HITS_PER_JOB = 12  # their candidates share each C++ build, whose start is half a small job's cost
 # Costs are in ordinary hits. That of a long program grows with its statements, up to a point.
-_STATEMENTS_PER_COST = {Genre.MEMORY: 5, Genre.BLOCKS: 3}
+_STATEMENTS_PER_COST = 5
 _MAX_HIT_COST, _MAX_JOB_COST = 6, 24
 _SILENT_WORTH = 20  # oddities, for one wrong result on ordinary values
 _WORTH_A_JOB, _PATIENCE_SECONDS = 9, 90  # fewer hits than this wait that long for company
@@ -50,6 +50,7 @@ class _Sketch(NamedTuple):
 
 class Backlog:
     def __init__(self, seed: int) -> None:
+        self.is_urgent = False  # one finding is the whole answer, so jobs are small and never wait
         self._random = random.Random(seed)
         self._heaps: dict[Queue, list[_Sketch]] = {queue: [] for queue in Queue}
         self._patient_until = 0.0
@@ -87,9 +88,9 @@ class Backlog:
         fresh = self.waiting(Queue.UNFAMILIAR) + min(seeded, self.waiting(Queue.SEEDED))
         is_few = fresh < _WORTH_A_JOB and self.waiting(Queue.FAMILIAR) < HITS_PER_JOB
         can_wait = time.monotonic() < self._patient_until and room >= HITS_PER_JOB
-        if is_few and can_wait and not draining:
+        if is_few and can_wait and not draining and not self.is_urgent:
             return taken
-        room = min(room, _MAX_JOB_COST)
+        room = _MAX_HIT_COST if self.is_urgent else min(room, _MAX_JOB_COST)
         if draining:
             room = max(room, _MAX_HIT_COST)  # a job that may not finish beats an idle worker
         for queue, heap in self._heaps.items():
@@ -141,7 +142,7 @@ class Backlog:
 def _cost(program: Program) -> float:
     if program.genre is Genre.OPS:
         return 1
-    return min(max(1, len(program.nodes) / _STATEMENTS_PER_COST[program.genre]), _MAX_HIT_COST)
+    return min(max(1, len(program.nodes) / _STATEMENTS_PER_COST), _MAX_HIT_COST)
 
 
 def _scene(hit: Hit) -> str:

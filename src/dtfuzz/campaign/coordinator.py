@@ -17,7 +17,7 @@ from dtfuzz.campaign.ration import SeedRation
 from dtfuzz.campaign.schedule import Schedule
 from dtfuzz.campaign.seeds import Seed
 from dtfuzz.campaign.sources import FINDING_WORTH
-from dtfuzz.campaign.steering import Steering
+from dtfuzz.campaign.steering import AIMED_BATCH, Steering
 from dtfuzz.coverage.energy import Coverage
 from dtfuzz.findings import upstream
 from dtfuzz.generate.order import Source
@@ -202,7 +202,9 @@ class Coordinator:
         self._coverage = Coverage(writer.features())
         sights = greeting.sights
         steering = Steering(sights, plan.seed, greeting.leads) if sights else None
-        progress.steering = steering
+        if steering:
+            progress.steering, self._backlog.is_urgent = steering, True
+            self._batch_size = min(self._batch_size, AIMED_BATCH)
         self._schedule = Schedule(
             plan.seed,
             writer.next_index(plan.seed),

@@ -8,7 +8,7 @@ first, then a program that reached it, and that program is drawn again with some
 from __future__ import annotations
 
 import random
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -17,10 +17,13 @@ from dtfuzz.generate.order import Motif, Order, Source
 from dtfuzz.program.graph import Genre, Program
 from dtfuzz.results.outcome import GraphResult
 
-_VARIANT_SHARE = 0.65  # of the orders, once there is a program to vary
+_VARIANT_SHARE = 0.55  # of the orders, once there is a program to vary
 _MUTANT_SHARE = 0.35  # of the variants: they keep the program and change an operand or two
 _LED_SHARE = 0.85  # of the new programs, while the leads hold
 _AIMED_WEIGHT = 4  # against a statement that is only in the same function
+_NEAR = 0.15  # what entering an aimed-at function is worth to a lead, against meeting the aim
+_USUAL_SECONDS = 0.6  # to compile; a dearer program counts as several tries
+AIMED_BATCH = 10  # programs; each batch is chosen knowing only those before it
 _KEPT = 8  # programs for each statement, the latest
 _LONGEST_LINEAGE = 12
 _OP_SOURCES = {Source.OPS: 0.8, Source.MEMORY: 0.2}
@@ -32,14 +35,14 @@ class Steering:
         self._leads: dict[_Lead, float] = {(None, m): weight for m, weight in motifs.items()}
         for source, share in _OP_SOURCES.items():
             self._leads |= {(op, Motif(source)): share * w for op, w in sights.ops.items()}
-        self._tries: Counter[_Lead] = Counter()
-        self._touches: Counter[_Lead] = Counter()
+        self._tries: dict[_Lead, float] = defaultdict(float)
+        self._touches: dict[_Lead, float] = defaultdict(float)
         self._sights, self._aimed = sights, frozenset(sights.lines)
         self._random = random.Random(seed)
         self._counts: Counter[str] = Counter()
-        self._parents: dict[str, deque[tuple[Order, Program]]] = defaultdict(
-            lambda: deque(maxlen=_KEPT)
-        )
+        # One for each family, by its first seed, or a single program's variants would fill it.
+        self._parents: dict[str, dict[int, tuple[Order, Program]]] = defaultdict(dict)
+        self._families: dict[int, int] = {}  # of mutants, which have seeds of their own
 
     @property
     def reached(self) -> dict[str, int]:
@@ -54,20 +57,25 @@ class Steering:
         """Whether the program met the aim. One that did not says nothing about it."""
         reached, lead = graph.features.aimed, (order.focus, order.motif)
         self._counts.update(reached)
-        self._tries[lead] += 1
-        self._touches[lead] += bool(reached)
-        if order.tweaks is not None and len(order.tweaks) < _LONGEST_LINEAGE:
-            for line in sorted(reached):
-                self._parents[line].append((order, graph.program))
-        return not self._aimed.isdisjoint(reached)
+        self._tries[lead] += max(1, graph.seconds / _USUAL_SECONDS)
+        is_met = not self._aimed.isdisjoint(reached)
+        self._touches[lead] += 1 if is_met else _NEAR * bool(reached)
+        # The variants of a buggy program would show that bug again, and it may hide another.
+        if order.tweaks is not None and len(order.tweaks) < _LONGEST_LINEAGE and not graph.hits:
+            for kept in (self._parents[line] for line in sorted(reached)):
+                kept[self._family(order)] = order, graph.program
+                if len(kept) > _KEPT:
+                    del kept[next(iter(kept))]
+        return is_met
 
     def order(self, seed: int) -> Order | None:
         """None where any new program will do."""
         rng = self._random
         if self._parents and rng.random() < _VARIANT_SHARE:
             (line,) = rng.choices(list(self._parents), list(map(self._weight, self._parents)))
-            order, program = rng.choice(self._parents[line])
+            order, program = rng.choice(list(self._parents[line].values()))
             if program.genre is not Genre.MEMORY and rng.random() < _MUTANT_SHARE:
+                self._families[seed] = self._family(order)
                 return replace(order, seed=seed, parent=program, tweaks=())
             return replace(order, tweaks=(*(order.tweaks or ()), seed))
         weights = list(map(self._promise, self._leads))
@@ -76,9 +84,12 @@ class Steering:
         ((focus, motif),) = rng.choices(list(self._leads), weights)
         return Order(seed, tweaks=(), focus=focus, motif=motif)
 
+    def _family(self, order: Order) -> int:
+        return self._families.get(order.seed, order.seed)
+
     def _weight(self, line: str) -> float:
         return (_AIMED_WEIGHT if line in self._aimed else 1) / self._counts[line] ** 2
 
     def _promise(self, lead: _Lead) -> float:
-        """The chance that its next program enters an aimed-at function."""
+        """The chance that its next program meets the aim."""
         return (self._touches[lead] + self._leads[lead]) / (self._tries[lead] + 1)
