@@ -78,3 +78,17 @@ def test_a_model_of_many_ops_is_halved_and_nothing_is_tried_twice():
     uses = tuple(Use(Switch(LOWERING, f"aten.op{n}")) for n in range(64))
     assert diagnosed(["aten.op21"], uses, asked=asked).culprit.name == "aten.op21"
     assert len(set(asked)) == len(asked) < 24
+
+
+def test_a_pattern_is_blamed_although_another_would_take_its_place():
+    twin = Use(Switch(PATTERN, "twin"))
+
+    def answer(attempt):
+        off = {switch.name for switch in attempt.off or ()}
+        is_cured = attempt.backend != "inductor" or "patterns" in off or off >= {"addmm", "twin"}
+        uses = (*USES, twin) if "addmm" in off else USES
+        return Answer(Replay.PASSES if is_cured else Replay.FAILS, uses)
+
+    search = examine("inductor", (), ())
+    (found,) = run_in_step([search], lambda round_: [answer(attempt) for _, attempt in round_])
+    assert astuple(found.cure.diagnosis.culprit) == (PATTERN, "addmm")

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import TypeVar
 
 from dtfuzz.program.graph import Setting
@@ -23,6 +24,7 @@ from dtfuzz.results.verdict import Culprit
 
 T = TypeVar("T")
 ONE_BY_ONE = 6  # switches; a longer list is halved first
+_MOST_STAND_INS = 4  # rounds of patterns that take another's place
 DYNAMO, AOT_AUTOGRAD, DECOMPOSED = "dynamo", "aot_eager", "aot_eager_decomp_partition"
 EMULATED, SCALAR = "emulate_precision_casts", "cpp.simdlen=1"
 _BACKENDS = {DYNAMO: "eager", AOT_AUTOGRAD: AOT_AUTOGRAD, DECOMPOSED: DECOMPOSED}
@@ -147,9 +149,28 @@ def _in_graph(uses: list[Use]) -> Experiments[Cure | None]:
     passes = [use for use in uses if use.switch.stage != DECOMPOSITION]
     passes.sort(key=lambda use: bool(use.takes or use.makes or use.alters))  # some only reorder
     if cures := (yield from _cures(passes)):
+        if cures[-1].switch.stage != PATTERN:
+            after = uses[uses.index(cures[-1]) + 1 :]
+            within = takewhile(lambda use: use.switch.stage == PATTERN, after)
+            cures += yield from _stood_in_for(list(within), {use.switch for use in uses})
         return _narrow(cures[-1], (yield from _first_option(_options_for(cures))))
     cures = yield from _cures([use for use in uses if use not in passes])
     return _narrow(cures[-1], None) if cures else None
+
+
+def _stood_in_for(patterns: list[Use], original: set[Switch]) -> Experiments[list[Use]]:
+    """The pattern that cures it together with those that match once it is off, if there is one."""
+    groups = {use: frozenset({use.switch}) for use in patterns[-ONE_BY_ONE:]}
+    for _ in range(_MOST_STAND_INS):
+        answers = (yield [Attempt(off=off) for off in groups.values()]) if groups else []
+        for (use, off), answer in zip(list(groups.items()), answers, strict=True):
+            if answer.replay is Replay.PASSES:
+                return [use]
+            matched = {other.switch for other in answer.uses if other.switch.stage == PATTERN}
+            del groups[use]
+            if new := matched - original - off:
+                groups[use] = off | new
+    return []
 
 
 def _in_code(
