@@ -40,3 +40,8 @@ def test_what_dynamo_cannot_trace_whole_is_still_taken_apart():
         return torch.nn.functional.elu(x)
 
     assert "torch.expm1(x0)" in spelt(fn, torch.ones(3))
+
+
+def test_a_call_that_only_works_out_a_shape_is_no_part():
+    assert not parts([("sin", (torch.ones(3, device="meta"),), {})])
+    assert parts([("sin", (torch.ones(3),), {})])

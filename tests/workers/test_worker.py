@@ -1,13 +1,14 @@
 from contextlib import closing
 from dataclasses import replace
 
+from dtfuzz.findings.resolve import Resolver
 from dtfuzz.generate.order import Motif, Order, Source
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Node, Program, Ref, Tensor
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.finding import Hit, Setup
 from dtfuzz.results.verdict import Kind, bug
-from dtfuzz.sandbox.protocol import WorkerConfig
+from dtfuzz.sandbox.protocol import Want, WorkerConfig
 from dtfuzz.workers.jobs import FuzzJob, ReduceJob
 from dtfuzz.workers.worker import Worker
 
@@ -43,3 +44,30 @@ def test_a_fault_in_the_generator_costs_one_program_and_is_told():
         result = worker.run(FuzzJob(orders))
     assert [graph.order for graph in result.graphs] == [1]
     assert any("division by zero (f.py:2)" in notice for notice in result.notices)
+
+
+def one_op(op):
+    return Program(
+        (Tensor("x0", DType.FP32, (), (0.5,)),), (Node("t0", op, (Ref("x0"),)),), ("t0",)
+    )
+
+
+def test_a_fault_anywhere_in_a_sandbox_costs_one_program_and_is_told():
+    source = "from dtfuzz.sandbox.trial import Trial\n"
+    source += "Trial.parts = lambda self: () if self.number else 1 / 0"
+    config = WorkerConfig(("eager:cpu",), make_scope(), setup=Setup("f.py", source), coverage=False)
+    with closing(Worker(config, 0)) as worker:
+        worker.start()
+        assert len(worker.ask("eager:cpu", [one_op("sin")] * 2, want=Want.PARTS)) == 2
+        result = worker.run(FuzzJob((Order(0, one_op("cos"), verbatim=True),)))
+    assert len(result.graphs) == 1
+    assert any("ZeroDivisionError" in notice for notice in result.notices)
+
+
+def test_a_fault_in_the_reducer_drops_one_hit_with_its_reason(monkeypatch):
+    monkeypatch.setattr(Resolver, "_attribute", lambda *_: 1 / 0)
+    hit = Hit("eager:cpu", one_op("sin"), bug(Kind.VALUE, "off"))
+    with closing(Worker(WorkerConfig(("eager:cpu",), make_scope(), coverage=False), 0)) as worker:
+        worker.start()
+        (resolution,) = worker.run(ReduceJob(((1, hit),), frozenset())).resolutions
+    assert "division by zero" in resolution.dropped

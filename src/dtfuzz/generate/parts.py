@@ -19,6 +19,8 @@ def parts(calls: Iterable[tuple[str, tuple[Any, ...], dict[str, Any]]]) -> tuple
     """The calls that a catalogue entry can make with the same arguments."""
     found: list[Program | None] = []
     for op, args, options in calls:
+        if any(isinstance(arg, torch.Tensor) and arg.is_meta for arg in args):
+            continue  # it only works out a shape
         if (name := kernel_of(op, options)) in CATALOGUE:
             found += (_program(name, args), *_reductions(name, args))
         # An op with several results has an entry for each.

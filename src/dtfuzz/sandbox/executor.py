@@ -74,7 +74,8 @@ def serve(
     except EOFError:
         pass
     except Exception:
-        connection.send(Refusal(f"a fault in dtfuzz itself:\n{traceback.format_exc()}", True))
+        message = f"a fault in dtfuzz itself:\n{traceback.format_exc()}"
+        connection.send(Refusal(message, transient=True, is_own=True))
 
 
 class _Executor:

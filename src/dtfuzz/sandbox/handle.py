@@ -40,6 +40,10 @@ class _Setback(Exception):
     """Trouble that is not the graph's fault."""
 
 
+class _OwnFault(_Setback):
+    """An error in dtfuzz. One in a rare path must not end a campaign of days."""
+
+
 class Sandbox:
     def __init__(self, config: WorkerConfig, seat: int, *, fast: bool) -> None:
         self._config, self._seat, self._fast = config, seat, fast
@@ -101,6 +105,9 @@ class Sandbox:
                 trials[trial.number] = replace(trial, death=Death(position, code))
             elif (setbacks := setbacks + 1) == MAX_SETBACKS:
                 raise UserError(f"workers keep failing, through no fault of torch: {trouble}")
+            elif isinstance(trouble, _OwnFault) and position.stage not in (Stage.IDLE, Stage.LINK):
+                outcomes.setdefault(position.trial, Outcome(position.trial))
+                self.notices.append(f"a program was lost to {trouble}")
         self._trials += len(trials)
         return outcomes
 
@@ -177,6 +184,6 @@ class Sandbox:
                 if not message.transient:
                     raise UserError(message.message)
                 time.sleep(_POLL_SECONDS)
-                raise _Setback(message.message)
+                raise (_OwnFault if message.is_own else _Setback)(message.message)
             return message
         raise Stopped

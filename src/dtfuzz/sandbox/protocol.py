@@ -105,6 +105,7 @@ class Done:
 class Refusal:
     message: str
     transient: bool  # a machine fault, which may pass, and not the user's mistake
+    is_own: bool = False  # a fault in dtfuzz, which the same program would meet again
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from dtfuzz.errors import UserError, first_line
 from dtfuzz.findings.confirm import Confirmer
 from dtfuzz.findings.outcome import Outcome
 from dtfuzz.findings.recognise import recognised
@@ -17,7 +18,7 @@ from dtfuzz.findings.resolve import Resolver
 from dtfuzz.generate.order import Order
 from dtfuzz.program.graph import Program
 from dtfuzz.reduce.failure import Failure
-from dtfuzz.reduce.search import run_together
+from dtfuzz.reduce.search import Search, run_together
 from dtfuzz.results.finding import Hit
 from dtfuzz.results.outcome import GraphResult, Resolution
 from dtfuzz.results.switch import Switch
@@ -25,6 +26,16 @@ from dtfuzz.results.target import TargetName
 from dtfuzz.sandbox.handle import Sandbox, Stopped
 from dtfuzz.sandbox.protocol import Request, Task, Want, WorkerConfig
 from dtfuzz.workers.jobs import FuzzJob, Greeting, Job, JobResult, ReduceJob
+
+
+def _contained(hit_id: int, search: Search[Resolution]) -> Search[Resolution]:
+    """A hit stays in the store until it is resolved, so an error would end later runs too."""
+    try:
+        return (yield from search)
+    except (Stopped, UserError):
+        raise
+    except Exception as error:
+        return Resolution(hit_id, dropped=f"dtfuzz could not reduce it: {first_line(error)}")
 
 
 class Worker:
@@ -125,7 +136,9 @@ class Worker:
             resolver = Resolver(kind, job.knowledge, self._setup_digest, partial(self._parts, kind))
             described = self.ask(kind, [hit.program for _, hit in hits], want=Want.TENSORS)
             searches = [
-                resolver.resolve(n, o.failure(hit.program, hit.judgement), n in job.thorough)
+                _contained(
+                    n, resolver.resolve(n, o.failure(hit.program, hit.judgement), n in job.thorough)
+                )
                 for (n, hit), o in zip(hits, described, strict=True)
             ]
             resolved = run_together(searches, partial(self._failures, kind))
