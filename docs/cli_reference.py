@@ -11,8 +11,8 @@ WIDTH = 100
 HEADING = """\
 # Command reference
 
-Generated from `--help` by `python docs/cli_reference.py`. A flag is described where it first appears,
-and every command takes `--help`.
+Generated from `--help` by `python docs/cli_reference.py`. A flag is described where it first
+appears, and every command takes `--help`.
 
 | Exit code | Meaning |
 |---|---|

@@ -63,4 +63,4 @@ def _source_of(block: Block) -> str:
     """With that of the functions in its module that it calls."""
     named = (block.__globals__.get(name) for name in block.__code__.co_names)
     own = (f for f in named if inspect.isfunction(f) and f.__module__ == block.__module__)
-    return "".join(map(inspect.getsource, (block, *own)))
+    return inspect.getsource(block) + "".join(inspect.getsource(function) for function in own)
