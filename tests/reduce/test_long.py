@@ -100,3 +100,11 @@ def test_a_bug_near_the_start_of_a_model_takes_few_candidates():
     (small,) = run_together([search], lambda batch: list(map(failure, batch)))
     assert small.program.ops == ("sin",)
     assert len(tried) < 25 and sum(tried) < 4 * len(ops)
+
+
+def test_of_many_settings_that_each_do_the_harm_one_is_left_and_no_idle_mode():
+    settings = tuple((f"pre_grad_fusion_options.pass_{letter}", True) for letter in "abcdefghijkl")
+    x, node = Tensor("x0", DType.FP32, (2,), (1.0, 2.0)), Node("t0", "clone", (Ref("x0"),))
+    program = Program((x,), (node,), ("t0",), genre=Genre.MEMORY, settings=settings)
+    small = shrunk(replace(program, fullgraph=True), lambda p: bool(p.settings))
+    assert (len(small.settings), small.fullgraph) == (1, False)

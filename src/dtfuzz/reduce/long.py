@@ -77,6 +77,7 @@ def shrink(failure: Failure, same: Same) -> Search[Failure]:
         short = current = yield from _repeat(current, _bypasses, same)
         if short is plain:
             break
+        current = yield from _repeat(current, _settings, same)
         current = yield from _apply(current, _circumstances, same)
         current = yield from _apply(current, _operands, same)
         plain = current = yield from _repeat(current, _sizes, same)
@@ -233,14 +234,19 @@ def _without(names: Collection[str], tensors: Tensors, program: Program) -> Prog
 # Plainer circumstances and operands
 
 
+def _settings(failure: Failure) -> Iterator[Edit]:
+    """Several may each do the harm, so that any one can go and not all: this pass is repeated."""
+    program = failure.program
+    for key, _ in program.settings:
+        yield lambda p, key=key: replace(p, settings=tuple(s for s in p.settings if s[0] != key))  # type: ignore[misc]
+
+
 def _circumstances(failure: Failure) -> Iterator[Edit]:
     program = failure.program
     for n, call in enumerate(program.earlier):
         yield lambda p, call=call: replace(p, earlier=tuple(c for c in p.earlier if c != call))  # type: ignore[misc]
         for item in call:
             yield partial(_as_in_last_call, n, item.name)
-    for key, _ in program.settings:
-        yield lambda p, key=key: replace(p, settings=tuple(s for s in p.settings if s[0] != key))  # type: ignore[misc]
     yield partial(_with, dynamic=False)
     yield partial(_with, fullgraph=False)
     yield partial(_with, grad_mode=GradMode.ENABLED)
