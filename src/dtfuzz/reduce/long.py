@@ -10,9 +10,10 @@ from __future__ import annotations
 
 import math
 import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 
 from dtfuzz.ops import op_of
 from dtfuzz.program import edit, source
@@ -31,6 +32,7 @@ from dtfuzz.program.graph import (
     Ref,
     Role,
     Scalar,
+    Shape,
     Span,
     Tensor,
 )
@@ -43,6 +45,7 @@ from dtfuzz.results.triggers import Tensors
 from dtfuzz.results.verdict import Kind, Part
 
 Pass = Callable[[Failure], Iterator[Edit]]
+Change = tuple[frozenset[object], frozenset[object]]
 MAX_ROUNDS = 3  # over all passes; the third seldom finds anything
 MAX_REPEATS = 24  # of one pass: enough to halve any size down to 2
 _CHUNKS = 4  # at the coarsest level; halves of a tangled program hardly ever fail alone
@@ -50,6 +53,7 @@ _RADII = (0, 2, 5)  # in statements, around the one where a model went wrong
 # A model's candidates are dear, so operands are made plainer only in a short one, and sizes are
 # shrunk only in a large one.
 _FEW_STATEMENTS, _FEW_ELEMENTS = 8, 512
+_RETRIED_STATEMENTS = 3  # in a longer program, an edit that has lost the failure is not tried again
 _NEAR = 3  # sizes this close to each other are probably one size and slices of it
 _PLAINEST = ("add", "add_operator", "clone")
 _LISTED = 7  # a prime, so that the values repeat out of step with the rows
@@ -72,18 +76,20 @@ def shrink(failure: Failure, same: Same) -> Search[Failure]:
     if current.judgement.kind is Kind.TIMEOUT:
         return current  # each further candidate would cost a time limit
     plain = None
+    futile: defaultdict[Pass, set[Change]] = defaultdict(set)
     for _ in range(MAX_ROUNDS):
-        current = yield from _repeat(current, _statements, same)
-        short = current = yield from _repeat(current, _bypasses, same)
+        current = yield from _repeat(current, _statements, same, futile[_statements])
+        short = current = yield from _repeat(current, _bypasses, same, futile[_bypasses])
         if short is plain:
             break
         current = yield from _repeat(current, _settings, same)
         current = yield from _apply(current, _circumstances, same)
-        current = yield from _apply(current, _operands, same)
+        current = yield from _apply(current, _operands, same, futile[_operands])
+        current = yield from _boldly(current, _tiny_sizes, same)
         plain = current = yield from _repeat(current, _sizes, same)
         if plain is short:
             break
-    return (yield from _apply(current, _values, same))
+    return (yield from _boldly(current, _values, same))
 
 
 def complexity(program: Program) -> tuple[int, ...]:
@@ -111,19 +117,31 @@ def complexity(program: Program) -> tuple[int, ...]:
     )
 
 
-def _repeat(current: Failure, propose: Pass, same: Same) -> Search[Failure]:
+def _repeat(
+    current: Failure, propose: Pass, same: Same, futile: set[Change] | None = None
+) -> Search[Failure]:
     for _ in range(MAX_REPEATS):
-        before, current = current, (yield from _apply(current, propose, same))
+        before, current = current, (yield from _apply(current, propose, same, futile))
         if current is before:
             break
     return current
 
 
-def _apply(current: Failure, propose: Pass, same: Same) -> Search[Failure]:
+def _boldly(current: Failure, propose: Pass, same: Same) -> Search[Failure]:
+    """For edits that nearly always keep the failure: one candidate tries them all."""
+    together = partial(simplify.combined, edits=list(propose(current)))
+    leapt = yield from _apply(current, lambda _: iter([together]), same)
+    return (yield from _apply(current, propose, same)) if leapt is current else leapt
+
+
+def _apply(
+    current: Failure, propose: Pass, same: Same, futile: set[Change] | None = None
+) -> Search[Failure]:
+    """`futile` holds what has lost the failure before, and gains what loses it now."""
     start, bar = current.program, complexity(current.program)
 
     def tried(groups: list[list[Edit]]) -> Search[list[tuple[list[Edit], Failure]]]:
-        made = ((g, edit.prune(reduce(lambda p, change: change(p), g, start))) for g in groups)
+        made = ((g, edit.prune(simplify.combined(start, g))) for g in groups)
         # Edits that are each sound can clash, and the store takes only valid programs.
         usable = [(g, p) for g, p in made if is_valid(p) and complexity(p) < bar]
         outcomes = yield [edit.tidy(program, keep_order=True) for _, program in usable]
@@ -131,13 +149,29 @@ def _apply(current: Failure, propose: Pass, same: Same) -> Search[Failure]:
         # A wrong value that has reached a result must stay in one.
         return [(g, f) for g, f in failed if f.judgement.is_inside <= current.judgement.is_inside]
 
-    kept = yield from tried([[change] for change in propose(current)])
+    changes = {change: _change(start, change) for change in propose(current)}
+    if futile and len(start.nodes) > _RETRIED_STATEMENTS:
+        changes = {change: what for change, what in changes.items() if what not in futile}
+    kept = yield from tried([[change] for change in changes])
     kept.sort(key=lambda item: complexity(item[1].program))
     edits = [change for (change,), _ in kept]
+    if futile is not None:
+        futile |= set(changes.values()) - {changes[change] for change in edits}
     if len(edits) > 1:
         counts = {len(edits), max(2, len(edits) // 2), 2}
         kept += yield from tried([edits[:count] for count in sorted(counts)])
     return min((f for _, f in kept), key=lambda f: complexity(f.program), default=current)
+
+
+def _change(program: Program, change: Edit) -> Change:
+    """Names shift as a program shrinks, so an edit is known by the ops that it takes and gives."""
+
+    def statements(p: Program) -> Counter[object]:
+        makers = {name: node.op for node in p.nodes for name in node.results}
+        return Counter([*(n.op for n in p.nodes), *(("returns", makers.get(o)) for o in p.outputs)])
+
+    before, after = statements(program), statements(edit.prune(change(program)))
+    return frozenset((before - after).items()), frozenset((after - before).items())
 
 
 # Fewer statements
@@ -236,9 +270,14 @@ def _without(names: Collection[str], tensors: Tensors, program: Program) -> Prog
 
 def _settings(failure: Failure) -> Iterator[Edit]:
     """Several may each do the harm, so that any one can go and not all: this pass is repeated."""
-    program = failure.program
-    for key, _ in program.settings:
-        yield lambda p, key=key: replace(p, settings=tuple(s for s in p.settings if s[0] != key))  # type: ignore[misc]
+    keys = [key for key, _ in failure.program.settings]
+    size = math.ceil(len(keys) / _CHUNKS)
+    for start in range(0, len(keys), size) if keys else ():
+        yield partial(_without_settings, keys[start : start + size])
+
+
+def _without_settings(keys: Collection[str], program: Program) -> Program:
+    return replace(program, settings=tuple(s for s in program.settings if s[0] not in keys))
 
 
 def _circumstances(failure: Failure) -> Iterator[Edit]:
@@ -344,19 +383,30 @@ def _without_item(name: str, position: int, program: Program) -> Program:
 # Smaller and plainer data
 
 
+def _tiny_sizes(failure: Failure) -> Iterator[Edit]:
+    return (partial(_resized, {size: 2}) for size in _largest_sizes(failure.program))
+
+
 def _sizes(failure: Failure) -> Iterator[Edit]:
-    """Halving shows where a threshold lies; most bugs take the leap to a tiny size at once."""
-    tensors = [t for t in failure.program.tensors if t.role is not Role.STORAGE]
-    if failure.program.genre is Genre.BLOCKS and all(t.numel <= _FEW_ELEMENTS for t in tensors):
-        return
-    for size in sorted({n for tensor in tensors for n in tensor.shape if n > 2}, reverse=True)[:3]:
+    """Halving shows where a threshold lies."""
+    for size in _largest_sizes(failure.program):
         for new in {2, min(4, size - 1), (size + 1) // 2}:
             yield partial(_resized, {size: new})
             near = range(max(size - new, size - _NEAR) + 1, size + _NEAR + 1)
             yield partial(_resized, {n: n - size + new for n in near})
-    rank = max(len(tensor.shape) for tensor in tensors)
+    rank = max(map(len, _shapes_to_shrink(failure.program)), default=0)
     for dim in range(rank) if rank > 1 else ():
         yield partial(_without_dim, rank, dim)
+
+
+def _largest_sizes(program: Program) -> list[int]:
+    return sorted({n for shape in _shapes_to_shrink(program) for n in shape if n > 2})[::-1][:3]
+
+
+def _shapes_to_shrink(program: Program) -> list[Shape]:
+    tensors = [t for t in program.tensors if t.role is not Role.STORAGE]
+    is_small = program.genre is Genre.BLOCKS and all(t.numel <= _FEW_ELEMENTS for t in tensors)
+    return [] if is_small else [tensor.shape for tensor in tensors]
 
 
 def _resized(sizes: dict[int, int], program: Program) -> Program:

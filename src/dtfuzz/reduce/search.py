@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import replace
-from functools import reduce
 from typing import TypeVar
 
 from dtfuzz.program import codec, edit
@@ -160,9 +159,9 @@ def canonicalise(failure: Failure, same: Same, is_known: Same = lambda _: False)
 
 def _leaps(failure: Failure) -> list[Program]:
     """Straight to the canonical form of a pointwise bug, or nearly."""
-    plain = _combined(failure.program, simplify.SURFACE)
+    plain = simplify.combined(failure.program, simplify.SURFACE)
     pinned = data.pinned(plain, failure.judgement.evidence, VECTOR)
-    retyped = _combined(simplify.tensor_operands(pinned), simplify.PREFERRED_DTYPES)
+    retyped = simplify.combined(simplify.tensor_operands(pinned), simplify.PREFERRED_DTYPES)
     # Eager's vector loop takes more 16-bit elements than fp32 ones, and may share a bug.
     has_half = any(tensor.dtype.is_half for tensor in plain.tensors)
     return [retyped, *[data.pinned(retyped, None, TAIL)] * has_half, pinned, plain]
@@ -196,14 +195,10 @@ def _descend(
         if not kept:
             break
         current = min((found for _, found in kept), key=lambda found: complexity(found.program))
-        together = yield from _best(current, [_combined(start, [e for e, _ in kept])], same)
+        together = yield from _best(current, [simplify.combined(start, [e for e, _ in kept])], same)
         if together or len(kept) == 1:
             return together or current  # what failed to help before will hardly help now
     return current
-
-
-def _combined(program: Program, edits: Iterable[Edit]) -> Program:
-    return reduce(lambda so_far, change: change(so_far), edits, program)
 
 
 def _best(

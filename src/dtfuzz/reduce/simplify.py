@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 from dtfuzz.ops import CATALOGUE, op_of, spec
 from dtfuzz.program import edit
@@ -26,6 +26,10 @@ from dtfuzz.program.graph import (
 
 Edit = Callable[[Program], Program]
 _PLAIN_NUMBERS: dict[type, Number] = {bool: 2, int: 2, float: 1.5}
+
+
+def combined(program: Program, edits: Iterable[Edit]) -> Program:
+    return reduce(lambda so_far, change: change(so_far), edits, program)
 
 
 def _on_tensors(**changes: object) -> Edit:
