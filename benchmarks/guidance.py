@@ -1,10 +1,11 @@
-"""Pairs of one-worker campaigns, guided against --blind: compiler decisions and findings.
+"""Pairs of campaigns, guided against --blind: compiler decisions and findings.
 
 Both sides of a pair run together for the same time. Read the stores to count the real causes.
 """
 
 import argparse
 import json
+import math
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,12 +17,14 @@ TARGETS = {"decisions": 1.5, "findings": 1.3}
 FEWEST_PROGRAMS = 3000  # on each side, over all its seeds
 
 
-def campaign(seed, blind, time, out):
-    db = out / f"{'blind' if blind else 'guided'}_{seed}.db"
+def campaign(seed, blind, args):
+    db = args.out / f"{'blind' if blind else 'guided'}_{seed}.db"
     db.unlink(missing_ok=True)
-    command = [sys.executable, "-m", "dtfuzz", "run", "--workers", "1", "--no-seeds", "--json"]
-    command += ["--time", time, "--seed", str(seed), "--db", str(db), "--target", "cpu"]
-    done = subprocess.run(command + ["--blind"] * blind, capture_output=True)
+    command = [sys.executable, "-m", "dtfuzz", "run", "--no-seeds", "--json", "--db", str(db)]
+    command += ["--time", args.time, "--seed", str(seed), "--workers", str(args.workers)]
+    command += ["--target", args.target, *["--blind"] * blind]
+    with db.with_suffix(".log").open("w") as log:
+        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=log)
     run = json.loads(done.stdout)
     print(
         f"{db.stem}: {run['graphs']} programs, {run['cpu_seconds']}, {run['coverage']}, "
@@ -35,12 +38,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--time", default="40m")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--target", default="cpu")
+    parser.add_argument("--workers", type=int, default=1, help="of each campaign")
     parser.add_argument("--out", type=Path, default=Path("results"))
     args = parser.parse_args()
     args.out.mkdir(exist_ok=True)
     runs = [(seed, blind) for seed in args.seeds for blind in (False, True)]
-    with ThreadPoolExecutor(default_workers()) as pool:
-        results = list(pool.map(lambda run: campaign(*run, args.time, args.out), runs))
+    pairs = math.ceil(default_workers([args.target]) / (2 * args.workers))
+    with ThreadPoolExecutor(2 * pairs) as pool:
+        results = list(pool.map(lambda run: campaign(*run, args), runs))
 
     def totals(name):
         return [sum(run[name] for run in results[side::2]) for side in (0, 1)]

@@ -42,3 +42,11 @@ def test_shares_follow_the_yield_for_cpu_time_and_starve_no_source():
         sources.pay(Source.OPS, 1, 1)
         sources.pay(Source.MEMORY, 0, 1)
     assert sources.share(Source.MEMORY) < SHARES[Source.MEMORY]
+
+
+def test_a_scout_that_has_run_dry_is_all_but_dropped():
+    sources = Sources({Motif(Source.SCOUT): 1}, random.Random(0))
+    for _ in range(1000):
+        sources.pay(Source.OPS, 1, 1)
+        sources.pay(Source.SCOUT, 0, 1)
+    assert 0 < sources.share(Source.SCOUT) < 0.15 * SHARES[Source.SCOUT]

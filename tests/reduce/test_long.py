@@ -108,3 +108,22 @@ def test_of_many_settings_that_each_do_the_harm_one_is_left_and_no_idle_mode():
     program = Program((x,), (node,), ("t0",), genre=Genre.MEMORY, settings=settings)
     small = shrunk(replace(program, fullgraph=True), lambda p: bool(p.settings))
     assert (len(small.settings), small.fullgraph) == (1, False)
+
+
+def test_a_statement_that_a_long_bug_needs_is_tried_once_and_not_in_every_round():
+    ops = ["sin", "cos", "tanh", "atan", "erf", "sigmoid", "neg", "abs"]
+    names = ["x0", *(f"t{n}" for n in range(len(ops)))]
+    nodes = tuple(Node(names[n + 1], op, (Ref(names[n]),)) for n, op in enumerate(ops))
+    x = Tensor("x0", DType.BF16, (40, 50), recipe=Recipe(Draw.NORMAL, 0, 1, 1))
+    tried = []
+
+    def failure(p):
+        tried.append(p.ops)
+        tensors = {t.name: t for t in p.tensors} | runnable.intermediates(p)
+        return Failure(p, bug(Kind.VALUE, "made up"), tensors) if list(p.ops) == ops else None
+
+    program = Program((x,), nodes, (names[-1],), genre=Genre.BLOCKS)
+    search = long.shrink(failure(program), lambda _: True)
+    (small,) = run_together([search], lambda batch: list(map(failure, batch)))
+    assert [(t.dtype, t.shape) for t in small.program.tensors] == [(DType.FP32, (2, 2))]
+    assert tried.count(tuple(op for op in ops if op != "atan")) == 1

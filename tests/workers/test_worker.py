@@ -71,3 +71,25 @@ def test_a_fault_in_the_reducer_drops_one_hit_with_its_reason(monkeypatch):
         worker.start()
         (resolution,) = worker.run(ReduceJob(((1, hit),), frozenset())).resolutions
     assert "division by zero" in resolution.dropped
+
+
+def test_a_slow_compilation_is_given_up_sooner_where_a_hang_is_expected():
+    source = """
+import time, torch
+from dtfuzz.sandbox import executor
+
+executor.IMPATIENT_SECONDS = 0.2
+
+@torch._dynamo.register_backend
+def slow(graph, inputs):
+    end = time.process_time() + 0.5
+    while time.process_time() < end:
+        sum(range(100_000))
+    return graph
+"""
+    config = WorkerConfig(("slow:cpu",), make_scope(), setup=Setup("f.py", source), coverage=False)
+    with closing(Worker(config, 0)) as worker:
+        worker.start()
+        usual, short = (worker.ask("slow:cpu", [one_op("sin")], impatient=i) for i in (False, True))
+    assert usual[0].result.verdict == "match"
+    assert [hit.judgement.kind for hit in short[0].result.hits] == [Kind.TIMEOUT]

@@ -22,11 +22,13 @@ SHARES = {
     Source.PATTERN: 0.04,
     Source.SAMPLE: 0.08,
     Source.MUTANT: 0.08,
+    Source.SCOUT: 0.08,
 }
 FINDING_WORTH = 20  # new decisions
 MOST_TRIES = 6  # for a pattern to fire: some cannot on this device
 # Decisions say nothing of the bugs that only some values show, so no source is ever starved.
 _LEAST, _MOST = 0.6, 2.0  # times its share
+_LEAST_SCOUTING = 0.1  # but the scout soon runs dry, and its programs are then of little use
 _PRIOR_SECONDS = 40.0  # of earning at the common rate, which each source is credited with
 _HALF_LIFE = 600.0  # CPU-seconds of fuzzing
 
@@ -72,4 +74,5 @@ class Sources:
         common = earned / (sum(self._spent.values()) or 1)
         own = self._earned[source] + common * _PRIOR_SECONDS
         relative = own / (self._spent[source] + _PRIOR_SECONDS) / common
-        return SHARES[source] * min(max(relative, _LEAST), _MOST)
+        least = _LEAST_SCOUTING if source is Source.SCOUT else _LEAST
+        return SHARES[source] * min(max(relative, least), _MOST)

@@ -158,11 +158,12 @@ class Confirmer:
 
     def _attempt(self, asked: list[tuple[Case, Attempt]]) -> list[Answer]:
         answers = {}
-        for backend in dict.fromkeys(attempt.backend for _, attempt in asked):
-            group = {n: item for n, item in enumerate(asked) if item[1].backend == backend}
+        ways = [(attempt.backend, case.judgement.kind is Kind.TIMEOUT) for case, attempt in asked]
+        for backend, hangs in dict.fromkeys(ways):
+            group = {n: item for n, item in enumerate(asked) if ways[n] == (backend, hangs)}
             programs = [_as_attempted(case.program, attempt) for case, attempt in group.values()]
             off = [attempt.off for _, attempt in group.values()]
-            outcomes = self.ask(self.kind, programs, backend=backend, off=off)
+            outcomes = self.ask(self.kind, programs, backend=backend, off=off, impatient=hangs)
             for (n, (case, _)), outcome in zip(group.items(), outcomes, strict=True):
                 answers[n] = _answer(case, outcome)
         return [answers[n] for n in range(len(asked))]

@@ -7,6 +7,7 @@ program, and turning just that part off cures it.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 from dtfuzz.findings import culprit, signing
 from dtfuzz.findings.outcome import Outcome
@@ -24,7 +25,19 @@ def recognised(
     setup_digest: str | None,
 ) -> dict[int, str]:
     """The signature of each hit that has one. `ask` runs programs on the hits' own target."""
-    hits = {n: hit for n, hit in hits.items() if known and _may_be_cured(hit)}
+    curable = {n: hit for n, hit in hits.items() if known and _may_be_cured(hit)}
+    hangs = {n: hit for n, hit in curable.items() if hit.judgement.kind is Kind.TIMEOUT}
+    others = {n: hit for n, hit in curable.items() if n not in hangs}
+    found = _by_cure(others, known, ask, setup_digest)
+    return found | _by_cure(hangs, known, partial(ask, impatient=True), setup_digest)
+
+
+def _by_cure(
+    hits: Mapping[int, Hit],
+    known: frozenset[str],
+    ask: Callable[..., list[Outcome]],
+    setup_digest: str | None,
+) -> dict[int, str]:
     if not hits:
         return {}
     seen = ask([hit.program for hit in hits.values()], off=[frozenset()] * len(hits))
@@ -42,8 +55,8 @@ def recognised(
 
 
 def _may_be_cured(hit: Hit) -> bool:
-    """An error is known by its message, and trying a hang again would cost a time limit."""
-    is_long = hit.program.genre is not Genre.OPS and hit.judgement.kind is not Kind.TIMEOUT
+    """An error is known by its message."""
+    is_long = hit.program.genre is not Genre.OPS
     has_switches = TargetName.parse(hit.target).backend == INDUCTOR
     return is_long and has_switches and not signing.error_signature(hit.target, hit.judgement)
 

@@ -25,6 +25,7 @@ class Source(StrEnum):
     PATTERN = "pattern"  # or a near miss of it
     SAMPLE = "sample"  # of OpInfo
     MUTANT = "mutant"
+    SCOUT = "scout"  # one op whose decomposition goes wrong
 
 
 GENRES = {Source.OPS: Genre.OPS, Source.MEMORY: Genre.MEMORY, Source.MODEL: Genre.BLOCKS}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,6 +61,9 @@ class _Source:
         exponents = self.rng.uniform(low, high, self.size if per_element else (self.size[0], 1))
         values = self.typed(self.rng.standard_normal(self.size) * 2 ** (exponents * bits))
         return values if dtype.is_float else values | self.rng.integers(0, 4, self.size)
+
+
+Themes = Mapping[Callable[[_Source], Array], int]
 
 
 def ordinary(s: _Source) -> Array:
@@ -129,7 +132,7 @@ def non_finite(s: _Source) -> Array:
 
 
 # Input sets per theme. The plainest come first, as the oracle takes its evidence from the earliest.
-THEMES: dict[Callable[[_Source], Array], int] = {
+THEMES: Themes = {
     ordinary: 5,
     positive: 3,
     negative: 1,
@@ -155,13 +158,20 @@ def own_set(program: Program) -> Values:
 
 def input_sets(program: Program, seed: int, avoid: frozenset[str] = frozenset()) -> list[Values]:
     rng = np.random.default_rng(seed)
-    scalars = numbers.scalars_of(program)
-    with np.errstate(all="ignore"):
-        stacks = {t.name: _stack(rng, t, scalars, avoid).unbind() for t in _varied(program)}
-    sets: list[Values] = [
-        {name: rows[n] for name, rows in stacks.items()} for n in range(sum(THEMES.values()))
-    ]
+    sets = themed_sets(program, rng, THEMES, avoid)
     return [own_set(program), *sets, *onto_kinks(program, sets[:KINK_SETS], rng)]
+
+
+def themed_sets(
+    program: Program,
+    seed: int | np.random.Generator,
+    themes: Themes,
+    avoid: frozenset[str] = frozenset(),
+) -> list[Values]:
+    rng, scalars = np.random.default_rng(seed), numbers.scalars_of(program)
+    with np.errstate(all="ignore"):
+        stacks = {t.name: _stack(rng, t, scalars, themes, avoid).unbind() for t in _varied(program)}
+    return [{name: rows[n] for name, rows in stacks.items()} for n in range(sum(themes.values()))]
 
 
 def _varied(program: Program) -> list[Tensor]:
@@ -170,9 +180,13 @@ def _varied(program: Program) -> list[Tensor]:
 
 
 def _stack(
-    rng: np.random.Generator, tensor: Tensor, scalars: list[Number], avoid: frozenset[str]
+    rng: np.random.Generator,
+    tensor: Tensor,
+    scalars: list[Number],
+    themes: Themes,
+    avoid: frozenset[str],
 ) -> torch.Tensor:
-    dtype, size = tensor.dtype, (sum(THEMES.values()), tensor.numel)
+    dtype, size = tensor.dtype, (sum(themes.values()), tensor.numel)
     source = _Source(rng, dtype, size, scalars, avoid)
     values: Array
     if tensor.domain is Domain.INDEX:
@@ -188,7 +202,7 @@ def _stack(
     else:
         themed = (
             theme(_Source(rng, dtype, (count, tensor.numel), scalars, avoid))
-            for theme, count in THEMES.items()
+            for theme, count in themes.items()
         )
         values = np.concatenate(list(themed))
         if tensor.domain is Domain.POSITIVE:

@@ -44,7 +44,7 @@ class GraphResult:
     features: Features = Features()
     hits: tuple[Hit, ...] = ()
     order: int = 0  # its position in the job
-    seconds: float = 0.0  # of CPU time, to compile it; the shared C++ build is left out
+    seconds: float = 0.0  # of CPU time, to draw and compile it; the shared C++ build is left out
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from dtfuzz.errors import UserError, first_line
 from dtfuzz.findings.outcome import Outcome
 from dtfuzz.generate import motifs
 from dtfuzz.generate.guide import Guide
-from dtfuzz.generate.order import Order
+from dtfuzz.generate.order import Motif, Order, Source
 from dtfuzz.generate.orders import realise
 from dtfuzz.inputs import runnable
 from dtfuzz.kernels.signature import digest
@@ -36,6 +36,7 @@ from dtfuzz.results.outcome import GraphResult
 from dtfuzz.results.switch import Use
 from dtfuzz.results.target import TargetName
 from dtfuzz.results.verdict import Verdict
+from dtfuzz.sandbox import scout
 from dtfuzz.sandbox.child import FAULTS
 from dtfuzz.sandbox.protocol import (
     Death,
@@ -53,6 +54,7 @@ from dtfuzz.targets import decisions, registry, settings, shortcuts, switches
 from dtfuzz.targets.base import CompileFailure, Lowered, MachineFault, Target, TooSlow, Unsupported
 
 LOWERING_SECONDS = 20  # of CPU time; fifty times what a graph usually takes
+IMPATIENT_SECONDS = 4  # a search for the culprit of a hang meets the limit dozens of times
 MAX_KEPT = 96  # compiled programs, kept so that a change of values needs no new compilation
 # Compiling makes millions of short-lived objects; collecting less often saves a tenth of its time.
 _GC_THRESHOLDS = (200_000, 10, 10)
@@ -128,6 +130,11 @@ class _Executor:
     def ready(self) -> Ready:
         setup, names = self._config.setup, self._config.targets or registry.present()
         scope = self._config.scope
+        offered = {}
+        if self._new_lines and not self._config.blind:
+            offered = motifs.offered(scope)
+            if not self._sights and scout.is_useful(scope, list(map(TargetName.parse, names))):
+                offered[Motif(Source.SCOUT)] = 1
         environment = Environment(
             str(torch.__version__),
             torch.version.git_version or "",
@@ -146,7 +153,7 @@ class _Executor:
             max((t.batch_size for t in self._targets.values()), default=1),
             _cpu_seconds(),
             self._sights,
-            motifs.offered(scope) if self._new_lines and not self._config.blind else {},
+            offered,
             motifs.mentioned(scope, self._sights.words) if self._sights else {},
         )
 
@@ -188,8 +195,9 @@ class _Executor:
         for trial in request.trials:
             self._marker.move(trial.number, Stage.GENERATE)
             graph: Trial | None = None
+            started = time.process_time()
             for order in trial.order.redraws(DRAWS_FOR_DEVICE):
-                program = self._realised(order, scope, guide, request.fuzzing)
+                program = self._realised(order, scope, guide, request)
                 graph = (
                     None
                     if program is None
@@ -208,13 +216,19 @@ class _Executor:
             elif request.want is Want.PARTS:
                 self._connection.send(Outcome(trial.number, parts=graph.parts()))
             else:
+                graph.seconds = time.process_time() - started
                 graphs.append(graph)
         return graphs
 
-    def _realised(self, order: Order, scope: Scope, guide: Guide, screen: bool) -> Program | None:
+    def _realised(
+        self, order: Order, scope: Scope, guide: Guide, request: Request
+    ) -> Program | None:
         """A fault in one of the generator's rarer paths must not end a campaign of days."""
         try:
-            program = realise(order, scope, guide, screen)
+            if order.motif == Motif(Source.SCOUT) and request.knowledge:
+                program = scout.scouted(order.seed, scope, request.knowledge.cells)
+            else:
+                program = realise(order, scope, guide, request.fuzzing)
             return program if order.verbatim else program and validate(program)
         except (MemoryError, OSError):
             raise
@@ -236,7 +250,13 @@ class _Executor:
             started = time.process_time()
             program = codec.digest(graph.program.without_values())
             # Fuzzing builds most kernels unoptimised, and nothing may be reduced on those.
-            key: tuple[object, ...] = (request.target, program, request.fuzzing, request.want)
+            key: tuple[object, ...] = (
+                request.target,
+                program,
+                request.fuzzing,
+                request.want,
+                request.impatient,
+            )
             hooks: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
             if (switched := off[graph.number]) is not None:
                 key = (len(self._kept), *key)  # never met again
@@ -244,7 +264,8 @@ class _Executor:
             if key not in self._kept:
                 try:
                     unit = graph.unit(self._marker, self._options)
-                    with hooks, _lowering_limit(), runnable.grad_mode(graph.program):
+                    limit = _lowering_limit(request.impatient)
+                    with hooks, limit, runnable.grad_mode(graph.program):
                         self._kept[key] = target.lower(unit)
                 except (CompileFailure, Unsupported) as failure:
                     failure.__cause__ = failure.__context__ = None  # they hold whole graphs
@@ -259,7 +280,7 @@ class _Executor:
                 (made, None) if isinstance(made, Lowered) else (None, made)
             )
             graph.aimed, graph.decisions = probes.take(), decisions.take()
-            graph.seconds = time.process_time() - started
+            graph.seconds += time.process_time() - started
             if self._new_lines and request.fuzzing:
                 graph.code = self._new_lines()
         self._marker.move(0, Stage.LINK)
@@ -338,12 +359,12 @@ class _OutOfTime(BaseException):
 
 
 @contextlib.contextmanager
-def _lowering_limit() -> Iterator[None]:
+def _lowering_limit(impatient: bool) -> Iterator[None]:
     def interrupt(*_: object) -> None:
         raise _OutOfTime
 
     signal.signal(signal.SIGVTALRM, interrupt)
-    signal.setitimer(signal.ITIMER_VIRTUAL, LOWERING_SECONDS)
+    signal.setitimer(signal.ITIMER_VIRTUAL, IMPATIENT_SECONDS if impatient else LOWERING_SECONDS)
     # No handler runs while a kernel spins, and lowering runs those that are built at once.
     signal.setitimer(signal.ITIMER_PROF, LOWERING_SECONDS + HANG_SECONDS)
     try:

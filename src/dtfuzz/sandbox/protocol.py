@@ -81,6 +81,7 @@ class Request:
     want: Want = Want.VERDICT
     steering: tuple[str, ...] = ()  # the targets whose known bugs the generator avoids
     cautious: bool = True  # wait for the device after each call, to see which call breaks it
+    impatient: bool = False  # its programs are known to hang, so they get a shorter time limit
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Try input sets on the CPU first, for a process that holds a GPU and so cannot fork.
+"""Try input sets on the CPU without forking, which a process that holds a GPU cannot do.
 
 A bad index would poison the GPU's context, and a zero divisor there would raise nothing.
 """
@@ -13,15 +13,19 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from dtfuzz.capture.observe import Subject
-from dtfuzz.oracle.runs import run_sets
+from dtfuzz.oracle.runs import Runs, run_sets
 from dtfuzz.program.graph import Program
 
 _MAY_TRAP = frozenset({"div_trunc", "lcm"})
 
 
 def accepted(program: Program, on_cpu: Subject, sets: Iterable[int]) -> list[int]:
+    return list(runs(program, on_cpu, sets).results)
+
+
+def runs(program: Program, on_cpu: Subject, sets: Iterable[int]) -> Runs:
     with nullcontext() if _MAY_TRAP.isdisjoint(program.ops) else _RaisingForTraps():
-        return list(run_sets(on_cpu.fn, on_cpu, sets).results)
+        return run_sets(on_cpu.fn, on_cpu, sets)
 
 
 class _RaisingForTraps(TorchFunctionMode):

@@ -67,7 +67,7 @@ class Trial:
     code: frozenset[str] = frozenset()
     aimed: frozenset[str] = frozenset()  # reached while it was compiled
     decisions: frozenset[str] = frozenset()
-    seconds: float = 0.0  # of CPU time, that compiling it took
+    seconds: float = 0.0  # of CPU time, that drawing and compiling it took
     _deadly: set[int] = field(default_factory=set, init=False)
     _tensors: triggers.Tensors | None = field(default=None, init=False)
 

@@ -172,6 +172,7 @@ class Worker:
         backend: str | None = None,
         want: Want = Want.VERDICT,
         off: Sequence[frozenset[Switch] | None] = (),
+        impatient: bool = False,
     ) -> list[Outcome]:
         """Run programs, on their own values, on one of this worker's targets.
 
@@ -183,7 +184,9 @@ class Worker:
             Task(n, Order(0, program, verbatim=True), off=off[n] if off else None)
             for n, program in enumerate(programs)
         )
-        outcomes = self._sandbox(kind, fast).ask(Request(target, trials, want=want))
+        outcomes = self._sandbox(kind, fast).ask(
+            Request(target, trials, want=want, impatient=impatient)
+        )
         return [outcomes[n] for n in range(len(programs))]
 
     def _parts(self, kind: str, program: Program) -> tuple[Program, ...]:
