@@ -1,7 +1,8 @@
 """A long campaign in which workers and the coordinator are killed. Exits 1 if it comes to harm.
 
 The coordinator's kills all fall in the first half, so that the second half is one unbroken
-process in which a leak would show. Arguments after `--` go to `dtfuzz run`.
+process in which a leak would show. Whenever the campaign is seen over its memory cap, its largest
+process is killed, as the system would do. Arguments after `--` go to `dtfuzz run`.
 """
 
 import argparse
@@ -24,6 +25,7 @@ from dtfuzz import spelling
 from dtfuzz.errors import UserError
 from dtfuzz.store import progress
 from dtfuzz.store.connection import reading
+from dtfuzz.workers.allotment import WORKER_MEMORY
 
 MB = 2**20
 MIN_RATE_KEPT = 0.9
@@ -71,6 +73,11 @@ def total(measure, items):
     return amount
 
 
+def proportional_memory(process):
+    """The pages that forked processes share count once."""
+    return process.memory_full_info().pss
+
+
 class Soak:
     def __init__(self, args, db, scratch):
         self.args, self.db, self.scratch = args, db, scratch
@@ -78,6 +85,7 @@ class Soak:
         self.samples = [Sample(time.monotonic())]
         self.findings, self.corpus = set(), set()
         self.victims, self.misses = [], []
+        self.over_cap = 0
         self.next_kill = time.monotonic() + args.kill_every
 
     def say(self, words):
@@ -130,6 +138,8 @@ class Soak:
             if now.at - worked > STALL_SECONDS:
                 self.miss(f"no job was finished in {STALL_SECONDS} s")
                 return
+            if now.memory > self.args.cap * self.args.workers * MB:
+                self.kill_the_largest(coordinator.pid)
             if now.working == at_start:
                 continue
             if now.at >= self.next_kill and (now.at < until or not killed):
@@ -150,11 +160,17 @@ class Soak:
                 self.say(f"SIGKILL to {name} ({victim.pid}, {memory / MB:.0f} MB)")
                 return
 
+    def kill_the_largest(self, leader):
+        victim = max(session(leader), key=lambda process: total(proportional_memory, [process]))
+        with contextlib.suppress(psutil.Error):
+            victim.kill()
+            self.over_cap += 1
+            self.say(f"over the memory cap: SIGKILL to {victim.pid}")
+
     def sample(self, leader):
         files = [Path(root, name) for root, _, names in os.walk(self.scratch) for name in names]
         disk = total(lambda path: path.lstat().st_size, [*files, self.db, Path(f"{self.db}-wal")])
-        # Proportional, so that the pages which forked processes share count once.
-        memory = total(lambda process: process.memory_full_info().pss, session(leader))
+        memory = total(proportional_memory, session(leader))
         try:
             graphs, cpu = self.read_store()
         except UserError:
@@ -210,6 +226,7 @@ class Soak:
         if left := [path.name for path in self.scratch.glob("dtfuzz-sandbox-*")]:
             self.miss(f"left in the scratch folder: {' '.join(left)}")
         print(f"{len(campaigns)} campaigns, {len(self.victims)} worker processes killed")
+        print(f"{self.over_cap} more killed for passing the memory cap")
         print(f"{self.samples[-1].graphs} graphs on {handed_out} indices")
         print(f"{len(self.findings)} findings, {len(self.corpus)} in the corpus")
         print(f"store {self.db.stat().st_size / MB:.1f} MB, integrity check: {integrity}")
@@ -257,6 +274,7 @@ def main():
     parser.add_argument("--kill-every", type=spelling.duration, default="1m", metavar="T")
     parser.add_argument("--restarts", type=int, default=5, help="kills of the coordinator")
     parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--cap", type=int, default=WORKER_MEMORY // MB, help="MB for each worker")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--db", type=Path, help="keep the store here; it must be new")
     parser.add_argument("--python", default=sys.executable, help="runs the campaign")
