@@ -30,6 +30,13 @@ def test_a_pattern_is_tried_until_it_fires_or_seems_unable_to():
     assert (counts[met], counts[unable]) == (0, MOST_TRIES)
 
 
+def test_a_pattern_that_shows_a_bug_is_not_tried_again_for_not_firing():
+    broken = Motif(Source.UNMET_PATTERN, "broken")
+    sources = Sources({broken: 1}, random.Random(0))
+    sources.note_bug(broken)
+    assert broken not in drawn(sources, 100)
+
+
 def test_shares_follow_the_yield_for_cpu_time_and_starve_no_source():
     sources = Sources({}, random.Random(0))
     for _ in range(300):

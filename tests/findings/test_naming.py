@@ -181,3 +181,11 @@ def test_one_cure_merges_wrong_values_only_if_it_did_the_same_and_layouts_by_the
     for kind, count in ((Kind.VALUE, 7), (Kind.DTYPE, 6), (Kind.TIMEOUT, 6), (Kind.STRIDE, 4)):
         case = make_case("cpu", failure_of(("exp",), judgement=bug(kind, "wrong")), None)
         assert len({cure_signature("cpu", case.judgement, one, None) for one in cures}) == count
+
+
+def test_one_cure_merges_crashes_whose_messages_differ_only_in_their_later_clauses():
+    cure = Cure(Diagnosis(Culprit(LOWERING, "aten.clone")), (LOWERING, "aten.clone"))
+    clause = "expected size 2==2, stride 1==2 at dim=0"
+    reasons = (clause, f"{clause}; {clause}", "index out of bounds")
+    one, two, other = (cure_signature("cpu", bug(Kind.CRASH, r), cure, None) for r in reasons)
+    assert one == two != other

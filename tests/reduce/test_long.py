@@ -127,3 +127,12 @@ def test_a_statement_that_a_long_bug_needs_is_tried_once_and_not_in_every_round(
     (small,) = run_together([search], lambda batch: list(map(failure, batch)))
     assert [(t.dtype, t.shape) for t in small.program.tensors] == [(DType.FP32, (2, 2))]
     assert tried.count(tuple(op for op in ops if op != "atan")) == 1
+
+
+def test_an_idle_setting_goes_even_if_it_stands_between_needed_ones():
+    settings = tuple((f"pre_grad_fusion_options.pass_{letter}", True) for letter in "abcdef")
+    x, node = Tensor("x0", DType.FP32, (2,), (1.0, 2.0)), Node("t0", "clone", (Ref("x0"),))
+    program = Program((x,), (node,), ("t0",), genre=Genre.MEMORY, settings=settings)
+    assert (
+        shrunk(program, lambda p: set(settings[::2]) <= set(p.settings)).settings == settings[::2]
+    )

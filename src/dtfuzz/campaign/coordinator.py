@@ -348,6 +348,8 @@ class Coordinator:
             self._schedule.add(graph.program, added)
         if order.motif:
             self._schedule.sources.pay(order.motif.source, len(new["decisions"]), graph.seconds)
+            if graph.hits:
+                self._schedule.sources.note_bug(order.motif)
         is_wanted = not progress.steering or progress.steering.note(order, graph)
         for hit in graph.hits:
             hit_id = writer.push_hit(hit)

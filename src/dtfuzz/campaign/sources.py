@@ -53,6 +53,10 @@ class Sources:
         self._earned[source] += worth
         self._spent[source] += seconds
 
+    def note_bug(self, motif: Motif) -> None:
+        """A pattern that breaks the compiler never fires, and more tries would show the same."""
+        self._motifs[Source.UNMET_PATTERN].pop(motif, None)
+
     def next(self, plain: Collection[Source], decisions: Container[str]) -> Motif:
         """`plain` are the sources that need no motif and can be used now."""
         unmet = self._motifs[Source.UNMET_PATTERN]

@@ -90,7 +90,8 @@ def cure_signature(place: str, judgement: Judgement, cure: Cure, setup_digest: s
     assert judgement.kind
     is_error = judgement.kind in (Kind.CRASH, Kind.COMPILE_ERROR, Kind.MISSING_ERROR)
     is_slight = judgement.is_signed_zero or judgement.is_lost_alias
-    symptom = _message(judgement) if is_error else is_slight
+    # Some messages have a clause for each dimension.
+    symptom = _message(judgement).partition("; ")[0] if is_error else is_slight
     mark = _rule(judgement, cure) or cure.mark
     # A patched compiler gets its own, so that a new fault is not taken for an old one.
     return digest("cure", place, judgement.kind.family, symptom, *mark, setup_digest)

@@ -82,7 +82,8 @@ def shrink(failure: Failure, same: Same) -> Search[Failure]:
         short = current = yield from _repeat(current, _bypasses, same, futile[_bypasses])
         if short is plain:
             break
-        current = yield from _repeat(current, _settings, same)
+        for parts in (_CHUNKS, len(current.program.settings)):
+            current = yield from _repeat(current, partial(_settings, parts), same)
         current = yield from _apply(current, _circumstances, same)
         current = yield from _apply(current, _operands, same, futile[_operands])
         current = yield from _boldly(current, _tiny_sizes, same)
@@ -268,11 +269,11 @@ def _without(names: Collection[str], tensors: Tensors, program: Program) -> Prog
 # Plainer circumstances and operands
 
 
-def _settings(failure: Failure) -> Iterator[Edit]:
+def _settings(parts: int, failure: Failure) -> Iterator[Edit]:
     """Several may each do the harm, so that any one can go and not all: this pass is repeated."""
     keys = [key for key, _ in failure.program.settings]
-    size = math.ceil(len(keys) / _CHUNKS)
-    for start in range(0, len(keys), size) if keys else ():
+    size = math.ceil(len(keys) / parts) if keys else 1
+    for start in range(0, len(keys), size):
         yield partial(_without_settings, keys[start : start + size])
 
 
