@@ -41,3 +41,39 @@ def test_gradients_are_judged_where_autograd_cannot_fork_and_a_dead_judge_is_nam
         wrong, unjudged = worker.run(job).graphs
     assert wrong.verdict == "bug"
     assert (unjudged.verdict, unjudged.reason) == ("unjudged", "the judge stage dies of SIGFPE")
+
+
+# As a CUDA build of torch 2.16 is on a host with no GPU.
+MAKES_UP_DEVICES = """
+import os, signal, torch
+from dtfuzz.targets import settings
+
+def refuse(*args, **kwargs):
+    raise RuntimeError("Unable to handle autograd's threading in combination with fork")
+
+def grad(*args, right=torch.autograd.grad, **kwargs):
+    settings.warm_up = lambda target: None
+    return right(*args, **kwargs)
+
+def warm_up(target):
+    os.register_at_fork(after_in_child=lambda: setattr(torch.autograd, "grad", refuse))
+
+torch.autograd.grad, settings.warm_up = grad, warm_up
+
+@torch._dynamo.register_backend
+def deadly(module, inputs):
+    compiler = os.getpid()
+    return lambda *args: module(*args) if os.getpid() == compiler else os.abort()
+"""
+
+
+def test_programs_run_in_a_fork_even_if_compiling_would_give_autograd_threads():
+    setup = Setup("host.py", MAKES_UP_DEVICES)
+    config = WorkerConfig(("deadly:cpu",), make_scope(), setup=setup, coverage=False)
+    with closing(Worker(config, 0)) as worker:
+        worker.start()
+        result = worker.run(FuzzJob((Order(0, program(), verbatim=True),)))
+    assert ([hit.judgement.kind for hit in result.graphs[0].hits], result.restarts) == (
+        ["crash"],
+        0,
+    )

@@ -107,13 +107,14 @@ class _Executor:
         if config.setup:
             apply_setup(config.setup)
         self._options = settings.checked_options(config.settings)
+        # Autograd counts the devices once. Compiling makes some up, and each would get a thread.
+        self._forks = any(name.runs_on_cpu for name in names) and _autograd_survives_fork()
         for name in names:
             registry.take_card(name, seat)
             self._target(str(name))
         if names:
             settings.warm_up(self._target(str(names[0])))
             warm_up_oracle()
-        self._forks = any(name.runs_on_cpu for name in names) and _autograd_survives_fork()
         self._sights = None
         if fast and config.aim:
             self._sights = probes.install(config.aim, settings.watched_code()[0], config.setup)

@@ -38,7 +38,7 @@ class InductorTarget(Target):
             require_cpp_compiler()
         elif fast:
             os.environ.setdefault("TRITON_STORE_BINARY_ONLY", "1")  # and not each stage's IR
-        self._defers = fast and on_cpu and _can_defer()
+        self._defers = self.shares_builds = fast and on_cpu and _can_defer()
         self._waiting: list[cpp_batch.Kernel] = []
         self._explored = 0
         self.batch_size = CPU_BATCH if on_cpu else DEVICE_BATCH
