@@ -93,3 +93,13 @@ def slow(graph, inputs):
         usual, short = (worker.ask("slow:cpu", [one_op("sin")], impatient=i) for i in (False, True))
     assert usual[0].result.verdict == "match"
     assert [hit.judgement.kind for hit in short[0].result.hits] == [Kind.TIMEOUT]
+
+
+def test_hooks_that_do_not_fit_this_torch_are_told_of():
+    source = "from dtfuzz.targets import switches\nswitches._Hooks.apply_step = lambda self: None"
+    config = WorkerConfig(("cpu",), make_scope(), setup=Setup("f.py", source), coverage=False)
+    with closing(Worker(config, 0)) as worker:
+        worker.start()
+        worker.ask("cpu", [one_op("sin")], off=[frozenset()])
+        (notice,) = worker.run(FuzzJob(())).notices
+    assert notice.startswith("no culprit can be named on this torch: TypeError")

@@ -260,6 +260,7 @@ class _Executor:
             )
             hooks: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
             if (switched := off[graph.number]) is not None:
+                switches.warn_if_unfit()
                 key = (len(self._kept), *key)  # never met again
                 hooks = switches.turned_off(switched, self._uses.setdefault(graph.number, []))
             if key not in self._kept:

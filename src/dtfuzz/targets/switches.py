@@ -11,6 +11,7 @@ import functools
 import inspect
 import os
 import pkgutil
+import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
@@ -38,6 +39,7 @@ from dtfuzz.results.switch import (
     Switch,
     Use,
 )
+from dtfuzz.targets.dynamo import failure_from
 
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _STAGES = {"pre_grad_passes": PRE_GRAD, "joint_graph_passes": JOINT, "post_grad_passes": POST_GRAD}
@@ -131,6 +133,17 @@ def turned_off(switches: Collection[Switch], uses: list[Use]) -> Iterator[None]:
             )
 
 
+@functools.cache
+def warn_if_unfit() -> None:
+    """Hooks that do not fit this torch fail every experiment, which looks as if nothing cures."""
+    try:
+        with turned_off((), []):
+            torch.compile(lambda x: x @ x)(torch.ones(9, 9))  # which needs no kernel built
+    except Exception as error:
+        cause = failure_from(error)
+        warnings.warn(f"no culprit can be named on this torch: {cause}", stacklevel=1)
+
+
 @contextlib.contextmanager
 def _in_eager(ops: Iterable[Switch]) -> Iterator[None]:
     with (
@@ -167,7 +180,9 @@ class _Hooks:
         use = Use(Switch(self._stage, observer.passname), _source(run))
         return self._rewrite(use, observer.gm.graph, lambda: apply(observer, run))
 
-    def apply_step(self, tables: list[dict[Any, Any]], step: Function, *args: Any) -> Any:
+    def apply_step(
+        self, tables: list[dict[Any, Any]], step: Function, *args: Any, **kwargs: Any
+    ) -> Any:
         graph = args[0].graph if isinstance(args[0], fx.GraphModule) else args[0]
         use = Use(Switch(self._stage, step.__name__), _source(step), within=self._pass)
         entries = {
@@ -184,7 +199,7 @@ class _Hooks:
                     if _key(replace(use.switch, op=_op_name(op))) not in self._off
                 }
                 stack.enter_context(patch.dict(table, kept, clear=True))
-            result = self._rewrite(use, graph, lambda: step(*args))
+            result = self._rewrite(use, graph, lambda: step(*args, **kwargs))
         left = set(graph.nodes)
         for node, (op, what) in entries.items():
             if node not in left or node.target is not op:
