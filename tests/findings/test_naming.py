@@ -13,7 +13,7 @@ from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.search import run_together
 from dtfuzz.results.finding import Diagnosis
 from dtfuzz.results.outcome import Knowledge
-from dtfuzz.results.switch import LOWERING, PATTERN
+from dtfuzz.results.switch import JOINT, LOWERING, PATTERN
 from dtfuzz.results.verdict import Culprit, Evidence, Kind, Part, bug
 
 WRONG = bug(Kind.VALUE, "wrong")
@@ -177,8 +177,15 @@ def test_one_cure_merges_wrong_values_only_if_it_did_the_same_and_layouts_by_the
         *(cure(LOWERING, "aten.exp", takes=takes) for takes in ("floats", "bools")),
         *(cure(LOWERING, name, by_view=True) for name in ("aten.slice", "aten.select")),
         *(cure(PATTERN, place, place) for place in ("a.py:1", "a.py:9", "b.py:1")),
+        *(cure(JOINT, "no_ops", takes=takes) for takes in ("aten.add", "aten.mul")),
     ]
-    for kind, count in ((Kind.VALUE, 7), (Kind.DTYPE, 6), (Kind.TIMEOUT, 6), (Kind.STRIDE, 4)):
+    for kind, count in {
+        Kind.VALUE: 9,
+        Kind.DTYPE: 8,
+        Kind.TIMEOUT: 8,
+        Kind.STRIDE: 5,
+        Kind.ALIAS: 8,
+    }.items():
         case = make_case("cpu", failure_of(("exp",), judgement=bug(kind, "wrong")), None)
         assert len({cure_signature("cpu", case.judgement, one, None) for one in cures}) == count
 

@@ -20,7 +20,7 @@ from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.order import OBSERVER
 from dtfuzz.results import triggers
 from dtfuzz.results.finding import Case
-from dtfuzz.results.switch import DECOMPOSITION, LOWERING, PATTERN
+from dtfuzz.results.switch import DECOMPOSITION, JOINT, LOWERING, PATTERN, POST_GRAD, PRE_GRAD
 from dtfuzz.results.target import INDUCTOR, TargetName
 from dtfuzz.results.verdict import Blame, Judgement, Kind
 
@@ -98,12 +98,14 @@ def cure_signature(place: str, judgement: Judgement, cure: Cure, setup_digest: s
 
 
 def _rule(judgement: Judgement, cure: Cure) -> tuple[str, ...]:
-    """A result's dtype and strides follow from a rule, whatever the operands and the code."""
+    """A result's dtype, strides and sharing follow from a rule, whatever the operands and code."""
     kind, culprit, source = judgement.kind, cure.diagnosis.culprit, cure.diagnosis.source
     if cure.by_view and (kind is Kind.STRIDE or judgement.is_lost_alias):
         return LOWERING, "views"  # what they view is laid out right once it is computed
     if kind is Kind.STRIDE and culprit.stage == PATTERN and source:
         return PATTERN, source.rpartition(":")[0]  # a file's patterns spell one rewrite
+    if kind in (Kind.STRIDE, Kind.ALIAS) and culprit.stage in (PRE_GRAD, JOINT, POST_GRAD):
+        return "rewrite", culprit.name  # it does not ask what is returned, whichever op it meets
     # A hang is too dear to reduce to its plainest dtype.
     if kind in (Kind.DTYPE, Kind.STRIDE, Kind.TIMEOUT) and culprit.stage in (
         DECOMPOSITION,
