@@ -319,6 +319,16 @@ def test_the_example_is_a_bug_only_without_its_row(monkeypatch, row):
             lambda x: x.numpy().cumsum()[-1] + x[0] * 0,
             [torch.cat([full(0.1, size=3000), full(-0.3, size=999)])],
         ),
+        (
+            lambda a, b: torch.lerp(a, b, -0.5),
+            lambda a, b: b + (b - a) * -1.5,
+            [full(1, torch.half), full(8.7734375, torch.half)],
+        ),
+        (
+            lambda x: torch.addmm(x, x * 1e-9, x * 1e-9, alpha=2**40) / 3 * 3,
+            lambda x: torch.addmm(x, x * 1e-9, x * 1e-9, alpha=2**40) * (1 + 2**-6),
+            [normal(8, 8).bfloat16() + 4],
+        ),
     ],
 )
 def test_other_correct_compilers_are_not_blamed(fn, compiled, args):

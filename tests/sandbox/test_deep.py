@@ -1,6 +1,7 @@
 """Model blocks in a campaign: judged at depth, and reduced until a result shows the fault."""
 
 from contextlib import closing
+from dataclasses import replace
 
 from benchmarks.blocks_false_alarms import judged_by_correct
 from dtfuzz.generate.order import Order
@@ -18,10 +19,12 @@ from dtfuzz.program.graph import (
     Tensor,
 )
 from dtfuzz.program.scope import make_scope
+from dtfuzz.program.source import case_file
 from dtfuzz.results.finding import Replay, Setup
 from dtfuzz.sandbox.protocol import WorkerConfig
 from dtfuzz.workers.jobs import FuzzJob, ReduceJob
 from dtfuzz.workers.worker import Worker
+from tests.cli.invoke import dtfuzz
 
 SETUP = Setup(
     "tanh.py",
@@ -49,7 +52,7 @@ def layers(first):
     ]
     nodes = [Node(f"t{n}", op, tuple(map(Ref, args))) for n, (op, *args) in enumerate(calls)]
     # This hides the fault from any comparison of results.
-    nodes.append(Node("t5", "aten.add.Tensor", (Ref("t4"), Literal(40.1))))
+    nodes.append(Node("t5", "aten.add.Tensor", (Ref("t4"), Literal(400.1))))
     return Program(inputs, tuple(nodes), ("t5",), genre=Genre.BLOCKS)
 
 
@@ -78,3 +81,23 @@ def test_a_composite_op_may_stay_unrounded_under_inference_mode():
     )
     program = Program(inputs, nodes, ("t1",), genre=Genre.BLOCKS, grad_mode=GradMode.INFERENCE)
     assert judged_by_correct(program).verdict == "rounding"
+
+
+def test_an_op_may_be_folded_into_frozen_16_bit_weights(tmp_path):
+    x = Tensor("x0", DType.BF16, (1, 16), tuple(n / 4 - 0.75 for n in range(7)))
+    recipe = Recipe(Draw.NORMAL, 0, 0.12, 9247)
+    weight = Tensor("c0", DType.BF16, (16, 256), role=Role.PARAMETER, recipe=recipe)
+    nodes = (
+        Node("t0", "aten.mm.default", (Ref("x0"), Ref("c0"))),
+        Node("t1", "aten.div.Tensor", (Ref("t0"), Literal(-1.5))),
+    )
+    settings = (("freezing", True), ("enable_linear_binary_folding", True))
+    program = Program((x, weight), nodes, ("t1",), genre=Genre.BLOCKS, settings=settings)
+    program = replace(program, grad_mode=GradMode.NO_GRAD)
+    with closing(Worker(WorkerConfig(("cpu",), make_scope(), coverage=False), 0)) as worker:
+        worker.start()
+        assert worker.ask("cpu", [program])[0].result.verdict == "rounding"
+    (tmp_path / "case.py").write_text(case_file(program))
+    assert [result["verdict"] for result in dtfuzz("check", tmp_path, "--json").json] == [
+        "rounding"
+    ]

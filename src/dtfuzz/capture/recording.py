@@ -8,12 +8,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 
 from dtfuzz.capture.modes import Modes
+from dtfuzz.inputs.dtypes import HALVES
 
 
 @dataclass(frozen=True)
@@ -64,3 +66,11 @@ class Recording:
     def has_taps(self) -> bool:
         """Otherwise the back end is a black box."""
         return any(run.kernel_runs for run in self.graph_runs)
+
+    @property
+    def has_frozen_halves(self) -> bool:
+        """Whether 16-bit weights are built into the code, perhaps with other ops folded in."""
+        graphs = (kernels.graph for run in self.graph_runs for kernels in run.kernel_runs)
+        held = (attrgetter(n.target)(g) for g in graphs for n in g.graph.find_nodes(op="get_attr"))
+        tensors = (value for value in held if isinstance(value, Tensor))
+        return any(t.dtype in HALVES and t.dim() > 1 for t in tensors)

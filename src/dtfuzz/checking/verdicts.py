@@ -12,7 +12,7 @@ from dtfuzz.capture.observe import Results
 from dtfuzz.capture.recording import Recording
 from dtfuzz.checking.comparison import ONLY_SET, CallPair, Function
 from dtfuzz.oracle.depth.faults import Fault
-from dtfuzz.oracle.depth.judge import DeepCall, DeepRuling, judge_at_depth
+from dtfuzz.oracle.depth.judge import DeepCall, DeepRuling, is_folding, judge_at_depth
 from dtfuzz.oracle.exact import layout_difference
 from dtfuzz.oracle.runs import Runs, rule
 from dtfuzz.results.verdict import Judgement, Kind, Part, Verdict
@@ -93,7 +93,7 @@ def _by_value(
     from_depth = CallVerdict(
         deep.judgement, deep.fault, deep.remarks, deep.judgement.verdict is not Verdict.MATCH
     )
-    if not pair.is_short:
+    if not pair.is_short or is_folding(tight, deep.judgement, call.recording):
         return from_depth
     # Bounds that know each op say more about a short call, wherever they say anything.
     is_wrong = deep.judgement.kind is Kind.VALUE and tight.verdict is not Verdict.UNDEFINED

@@ -79,7 +79,8 @@ def _cut_short(at: Site) -> Tensor:
 def _stored_sums(at: Site) -> Tensor:
     """The roundings of partial sums add up as squares do, and so do the terms in those sums."""
     squares = map_stacked(at.args, lambda t: t.double().nan_to_num(0, 0, 0).square())
-    scales = {name: at.args[name] ** 2 for name in ("alpha", "beta") if name in at.args}
+    given = {name: float(at.args[name]) for name in ("alpha", "beta") if name in at.args}
+    scales = {name: scale * scale for name, scale in given.items()}  # `**` raises on overflow
     size = at.evaluate(squares | scales)[at.plan.step.outs.index(at.window)].sqrt()
     # A tensor core adds 16 terms at once to an accumulator.
     roundings = at.plan.length / 16 if at.plan.step.precision.accumulator else 1

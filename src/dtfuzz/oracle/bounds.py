@@ -105,6 +105,7 @@ _TABLE: dict[str, Bound] = {
     "lerp": replace(
         _ARITHMETIC,
         terms=terms.formula_of(lambda a, b, w: (a + b) * (w + 1), "self", "end", "weight"),
+        stores_terms=True,
     ),
     "addcmul addcdiv": replace(_ARITHMETIC, terms=terms.scaled_product),
     "hardsigmoid": replace(_ARITHMETIC, terms=terms.one),

@@ -20,7 +20,7 @@ from dtfuzz.capture.recording import Recording
 from dtfuzz.errors import first_line
 from dtfuzz.inputs import runnable
 from dtfuzz.oracle import exact
-from dtfuzz.oracle.depth.judge import DeepCall, judge_at_depth
+from dtfuzz.oracle.depth.judge import DeepCall, is_folding, judge_at_depth
 from dtfuzz.oracle.judge import Ruling, structural_mismatch
 from dtfuzz.oracle.runs import Runs, rule, run_sets
 from dtfuzz.program.graph import GradMode, Program
@@ -83,6 +83,8 @@ class ModelCall:
             tight = rule(
                 self.transparent, a, b, explain, emulates_casts=self.emulates_casts
             ).overall
+            if is_folding(tight, inside, call.recording):
+                return shown
             if tight.is_bug and not (inside.is_bug and tight.kind is Kind.SCALAR_ROUNDING):
                 return tight
         return shown

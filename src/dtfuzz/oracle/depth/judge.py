@@ -24,7 +24,7 @@ from dtfuzz.oracle.depth.noisy import judge_by_noise
 from dtfuzz.oracle.depth.rewrites import check_rewrites
 from dtfuzz.oracle.depth.shadow import Shadow
 from dtfuzz.oracle.depth.spread import HASTY_RUNS, MOST_RUNS, is_same
-from dtfuzz.results.verdict import Culprit, Judgement, Verdict, bug, unjudged
+from dtfuzz.results.verdict import Culprit, Judgement, Kind, Verdict, bug, unjudged
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,12 @@ def judge_at_depth(call: DeepCall, progress: Callable[[str], None] = lambda _: N
     return DeepRuling(
         Judgement(Verdict.ROUNDING, reason=reason, resolution=resolution), None, remarks
     )
+
+
+def is_folding(tight: Judgement, deep: Judgement, recording: Recording) -> bool:
+    """Weights that an op is folded into are rounded again, which no op's own bound allows for."""
+    is_slight = tight.kind in (Kind.VALUE, Kind.ACCURACY) and deep.verdict is Verdict.ROUNDING
+    return is_slight and recording.has_frozen_halves
 
 
 def largest_difference(eager: Results, compiled: Results) -> float:
