@@ -1,62 +1,71 @@
-"""Pairs of campaigns, guided against --blind: compiler decisions and findings.
+"""A guided campaign beside a --blind one: compiler decisions, findings and the cost of reducing.
 
-Both sides of a pair run together for the same time. Read the stores to count the real causes.
+Each side keeps one store and resumes it with each seed in turn, since guidance has nothing to add
+while nearly every program is new. Read the stores to count the real causes.
 """
 
 import argparse
 import json
-import math
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from dtfuzz.workers.allotment import default_workers
-
 TARGETS = {"decisions": 1.5, "findings": 1.3}
 FEWEST_PROGRAMS = 3000  # on each side, over all its seeds
+MOST_COST = 1.4  # of a campaign after its first seed, against its fuzzing alone
 
 
-def campaign(seed, blind, args):
-    db = args.out / f"{'blind' if blind else 'guided'}_{seed}.db"
+def campaign(side, args):
+    db = args.out / f"{side}.db"
     db.unlink(missing_ok=True)
     command = [sys.executable, "-m", "dtfuzz", "run", "--no-seeds", "--json", "--db", str(db)]
-    command += ["--time", args.time, "--seed", str(seed), "--workers", str(args.workers)]
-    command += ["--target", args.target, *["--blind"] * blind]
+    command += ["--time", args.time, "--workers", str(args.workers), "--target", args.target]
+    command += ["--blind"] * (side == "blind")
+    runs = []
     with db.with_suffix(".log").open("w") as log:
-        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=log)
-    run = json.loads(done.stdout)
-    print(
-        f"{db.stem}: {run['graphs']} programs, {run['cpu_seconds']}, {run['coverage']}, "
-        f"{run['findings']} findings, {run['backlog']} hits left",
-        flush=True,
-    )
-    return run | run["coverage"]
+        for seed in args.seeds:
+            done = subprocess.run([*command, "--seed", seed], stdout=subprocess.PIPE, stderr=log)
+            runs.append(run := json.loads(done.stdout))
+            print(
+                f"{side}, seed {seed}: {run['graphs']} programs, {run['cpu_seconds']}, "
+                f"{run['coverage']}, {len(run['new'])} new findings, {run['backlog']} hits left",
+                flush=True,
+            )
+    return runs
+
+
+def totals(runs):
+    return {
+        "programs": sum(run["graphs"] for run in runs),
+        "CPU-seconds": round(sum(sum(run["cpu_seconds"].values()) for run in runs)),
+        "decisions": runs[-1]["coverage"]["decisions"],
+        "findings": sum(len(run["new"]) for run in runs),
+    }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--time", default="40m")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--time", default="42m", help="for each seed")
+    parser.add_argument("--seeds", nargs="+", default=["1", "2", "3"])
     parser.add_argument("--target", default="cpu")
-    parser.add_argument("--workers", type=int, default=1, help="of each campaign")
+    parser.add_argument("--workers", type=int, default=1, help="of each side")
     parser.add_argument("--out", type=Path, default=Path("results"))
     args = parser.parse_args()
     args.out.mkdir(exist_ok=True)
-    runs = [(seed, blind) for seed in args.seeds for blind in (False, True)]
-    pairs = math.ceil(default_workers([args.target]) / (2 * args.workers))
-    with ThreadPoolExecutor(2 * pairs) as pool:
-        results = list(pool.map(lambda run: campaign(*run, args), runs))
+    with ThreadPoolExecutor() as pool:
+        sides = list(pool.map(lambda side: campaign(side, args), ("guided", "blind")))
 
-    def totals(name):
-        return [sum(run[name] for run in results[side::2]) for side in (0, 1)]
-
-    falls_short = min(totals("graphs")) < FEWEST_PROGRAMS
-    print("programs: guided {}, blind {}".format(*totals("graphs")))
-    for name, target in TARGETS.items():
-        guided, blind = totals(name)
-        print(f"{name}: guided {guided}, blind {blind}: {guided / blind:.2f}x, target {target}x")
-        falls_short |= guided < target * blind
+    guided, blind = map(totals, sides)
+    for name in guided:
+        ratio = guided[name] / blind[name]
+        print(f"{name}: guided {guided[name]}, blind {blind[name]}: {ratio:.2f}x")
+    falls_short = min(guided["programs"], blind["programs"]) < FEWEST_PROGRAMS
+    falls_short |= any(guided[name] < target * blind[name] for name, target in TARGETS.items())
+    if later := sides[0][1:]:
+        cost = totals(later)["CPU-seconds"] / sum(run["cpu_seconds"]["fuzz"] for run in later)
+        print(f"after its first seed, the guided campaign cost {cost:.2f}x its fuzzing")
+        falls_short |= cost > MOST_COST
     return falls_short
 
 
