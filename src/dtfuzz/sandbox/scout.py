@@ -27,7 +27,7 @@ from dtfuzz.targets.decompose import decomposing
 from dtfuzz.targets.dynamo import explain
 
 USES = 150  # for one program, which then costs about what a model block does
-_THEMES = {values.ordinary: 1, values.ties: 1, values.near_scalars: 1}
+_THEMES: values.Themes = {values.ordinary: 1, values.ties: 1, values.near_scalars: 1}
 _MODES = (Mode.FORWARD, Mode.BACKWARD)  # the others need a compiler
 _OF_FORM = (Kind.DTYPE, Kind.SHAPE, Kind.CRASH)
 _SAMPLES = 16

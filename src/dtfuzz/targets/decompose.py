@@ -37,7 +37,7 @@ def after_dynamo(fn: Function, args: Sequence[Any]) -> tuple[Function, Sequence[
 @contextlib.contextmanager
 def decomposing() -> Iterator[None]:
     """Run each op as Inductor would decompose it, without tracing."""
-    with enable_python_dispatcher(), _Decomposing():
+    with enable_python_dispatcher(), _Decomposing():  # type: ignore[no-untyped-call]
         yield
 
 
