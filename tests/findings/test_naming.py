@@ -6,14 +6,14 @@ import pytest
 from dtfuzz.findings.culprit import Cure
 from dtfuzz.findings.naming import make_case, make_trigger
 from dtfuzz.findings.resolve import Resolver, known_in
-from dtfuzz.findings.signing import cure_signature, front_end_signature
+from dtfuzz.findings.signing import cure_signature, front_end_signature, is_telling
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Form, Genre, Layout, Literal, Node, Program, Ref, Scalar, Tensor
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.search import run_together
 from dtfuzz.results.finding import Diagnosis
 from dtfuzz.results.outcome import Knowledge
-from dtfuzz.results.switch import JOINT, LOWERING, PATTERN
+from dtfuzz.results.switch import JOINT, LAYOUT, LOWERING, PATTERN
 from dtfuzz.results.verdict import Culprit, Evidence, Kind, Part, bug
 
 WRONG = bug(Kind.VALUE, "wrong")
@@ -188,6 +188,42 @@ def test_one_cure_merges_wrong_values_only_if_it_did_the_same_and_layouts_by_the
     }.items():
         case = make_case("cpu", failure_of(("exp",), judgement=bug(kind, "wrong")), None)
         assert len({cure_signature("cpu", case.judgement, one, None) for one in cures}) == count
+
+
+def test_an_alias_and_wrong_strides_from_one_pass_are_one_finding():
+    cure = Cure(Diagnosis(Culprit(JOINT, "no_ops")), (JOINT, "no_ops"))
+    kinds = (Kind.ALIAS, Kind.STRIDE, Kind.VALUE)
+    alias, stride, value = (cure_signature("cpu", bug(k, "wrong"), cure, None) for k in kinds)
+    assert alias == stride != value
+
+
+def test_a_choice_of_layout_explains_wrong_strides_but_not_wrong_values():
+    cure = Cure(Diagnosis(Culprit(LAYOUT, "stride padding")))
+    assert is_telling(bug(Kind.STRIDE, "wrong"), cure) and not is_telling(WRONG, cure)
+
+
+@pytest.mark.parametrize(("kind", "count"), [(Kind.STRIDE, 1), (Kind.VALUE, 2)])
+def test_wrong_strides_in_tracing_are_one_finding_whatever_the_layout(kind, count):
+    case = make_case("cpu", failure_of(("exp",), judgement=bug(kind, "wrong")), None)
+    (x,) = case.program.inputs
+    programs = (
+        replace(case.program, genre=Genre.BLOCKS, inputs=(replace(x, layout=layout),))
+        for layout in (Layout.EXPANDED, Layout.TRANSPOSED)
+    )
+    cases = (replace(case, program=program) for program in programs)
+    assert len({front_end_signature(one, False, None) for one in cases}) == count
+
+
+def test_an_error_in_a_helper_is_parted_by_its_caller_and_still_meets_its_old_finding():
+    def case(source):
+        error = bug(Kind.COMPILE_ERROR, "AssertionError: no", source)
+        return make_case("cpu", failure_of(("exp",), judgement=error), None)
+
+    old = case("utils/a.py:check")
+    one, other = (case(f"utils/a.py:check, called by b.py:{name}") for name in "fg")
+    assert one.signatures != other.signatures
+    assert one.former_signatures == other.former_signatures == old.signatures
+    assert not old.former_signatures
 
 
 def test_one_cure_merges_crashes_whose_messages_differ_only_in_their_later_clauses():

@@ -3,7 +3,7 @@ import torch
 
 from dtfuzz.results.target import TargetName
 from dtfuzz.targets.base import Unit, Unsupported
-from dtfuzz.targets.dynamo import DynamoTarget
+from dtfuzz.targets.dynamo import DynamoTarget, failure_from
 
 
 @pytest.mark.parametrize(
@@ -13,3 +13,12 @@ def test_a_write_that_torch_says_it_cannot_compile_is_no_bug(view):
     target = DynamoTarget(TargetName("aot_eager", "cpu"), fast=False)
     with pytest.raises(Unsupported, match="functionaliz"):
         target.lower(Unit(lambda x: view(x).add_(1).sum(), [(torch.ones(8),)]))
+
+
+def test_an_error_in_one_of_torchs_helpers_names_the_caller_too():
+    graph = torch.fx.Graph()
+    graph.output(graph.call_function(torch.utils.data.default_collate, ([None],)))
+    with pytest.raises(TypeError) as raised:
+        torch.fx.Interpreter(torch.fx.GraphModule({}, graph)).run()
+    raiser, caller = failure_from(raised.value).frame.split(", called by ")
+    assert raiser.startswith("utils/data/") and caller == "fx/interpreter.py:call_function"

@@ -121,7 +121,7 @@ class Confirmer:
             and any(signing.is_alike(case.judgement, j) for j in _failures_like(case, outcome))
         ]
         shared: list[str] = []
-        if cure and cure.mark:
+        if cure and signing.is_telling(case.judgement, cure):
             # What is wrong before code is generated, or alike on two devices, names no device.
             is_portable = alike or DECOMPOSED in failing
             places = [self.kind, f"portable {self._backend}"] if is_portable else [self.kind]

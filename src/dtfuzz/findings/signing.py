@@ -8,6 +8,7 @@ duplicate costs a reader a minute, and a wrong merge hides a bug for good.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from dtfuzz.findings.culprit import Cure
 from dtfuzz.kernels.signature import canonical_kernel, canonical_message, digest
@@ -20,9 +21,17 @@ from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.order import OBSERVER
 from dtfuzz.results import triggers
 from dtfuzz.results.finding import Case
-from dtfuzz.results.switch import DECOMPOSITION, JOINT, LOWERING, PATTERN, POST_GRAD, PRE_GRAD
+from dtfuzz.results.switch import (
+    DECOMPOSITION,
+    JOINT,
+    LAYOUT,
+    LOWERING,
+    PATTERN,
+    POST_GRAD,
+    PRE_GRAD,
+)
 from dtfuzz.results.target import INDUCTOR, TargetName
-from dtfuzz.results.verdict import Blame, Judgement, Kind
+from dtfuzz.results.verdict import CALLED_BY, Blame, Judgement, Kind
 
 _ALIKE_DIGITS = 6  # devices differ in the last bits of one wrong formula
 
@@ -78,11 +87,22 @@ def signatures(target: str, failure: Failure, setup_digest: str | None) -> tuple
 
 
 def former_signatures(target: str, failure: Failure, setup_digest: str | None) -> tuple[str, ...]:
-    """Release 0.1 merged by ops on every target. They are looked up, and never stored afresh."""
-    is_new_kind = failure.program.genre is not Genre.OPS
-    if is_new_kind or error_signature(target, failure.judgement):
+    """Release 0.1 merged by ops on every target, and errors by the raising frame alone.
+
+    They are looked up, and never stored afresh.
+    """
+    judgement = failure.judgement
+    if failure.program.genre is not Genre.OPS:
         return ()
+    raiser, has_caller, _ = (judgement.source or "").partition(CALLED_BY)
+    if signature := error_signature(target, replace(judgement, source=raiser)):
+        return (signature,) if has_caller else ()
     return _by_ops(target, failure, setup_digest)
+
+
+def is_telling(judgement: Judgement, cure: Cure) -> bool:
+    """Whether other cases with this cure have the same cause."""
+    return bool(_rule(judgement, cure) or cure.mark)
 
 
 def cure_signature(place: str, judgement: Judgement, cure: Cure, setup_digest: str | None) -> str:
@@ -92,16 +112,21 @@ def cure_signature(place: str, judgement: Judgement, cure: Cure, setup_digest: s
     is_slight = judgement.is_signed_zero or judgement.is_lost_alias
     # Some messages have a clause for each dimension.
     symptom = _message(judgement).partition("; ")[0] if is_error else is_slight
-    mark = _rule(judgement, cure) or cure.mark
+    rule = _rule(judgement, cure)
+    # A result that is another tensor's memory shows as an alias, or as that tensor's strides.
+    family = Kind.STRIDE if rule and judgement.kind is Kind.ALIAS else judgement.kind.family
     # A patched compiler gets its own, so that a new fault is not taken for an old one.
-    return digest("cure", place, judgement.kind.family, symptom, *mark, setup_digest)
+    return digest("cure", place, family, symptom, *(rule or cure.mark), setup_digest)
 
 
 def _rule(judgement: Judgement, cure: Cure) -> tuple[str, ...]:
     """A result's dtype, strides and sharing follow from a rule, whatever the operands and code."""
     kind, culprit, source = judgement.kind, cure.diagnosis.culprit, cure.diagnosis.source
-    if cure.by_view and (kind is Kind.STRIDE or judgement.is_lost_alias):
+    is_of_layout = kind is Kind.STRIDE or judgement.is_lost_alias
+    if is_of_layout and cure.by_view:
         return LOWERING, "views"  # what they view is laid out right once it is computed
+    if is_of_layout and culprit.stage == LAYOUT:
+        return LAYOUT, culprit.name
     if kind is Kind.STRIDE and culprit.stage == PATTERN and source:
         return PATTERN, source.rpartition(":")[0]  # a file's patterns spell one rewrite
     if kind in (Kind.STRIDE, Kind.ALIAS) and culprit.stage in (PRE_GRAD, JOINT, POST_GRAD):
@@ -150,8 +175,9 @@ def front_end_signature(case: Case, in_dynamo: bool, setup_digest: str | None) -
         return digest(kind.family, classes, setup_digest)
     # A long program ends up with the same plain arithmetic, whatever its bug. What it is about is
     # then its unusual inputs and calls or, with none of those, its views and writes.
-    is_chain = program.genre is Genre.OPS
-    needs = [*_needs(program)] if is_chain else _circumstances(program) or program.ops
+    # Wrong strides need some unusual layout, and which one says nothing of their cause.
+    unusual = [] if kind is Kind.STRIDE else _circumstances(program)
+    needs = [*_needs(program)] if program.genre is Genre.OPS else unusual or program.ops
     return digest(kind.family, case.aten_ops or program.ops, *needs, setup_digest)
 
 

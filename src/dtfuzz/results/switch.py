@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from dtfuzz.program.graph import Setting
 
 PRE_GRAD, JOINT, POST_GRAD = "pre-grad", "joint", "post-grad"
-PATTERN, DECOMPOSITION, LOWERING = "pattern", "decomposition", "lowering"
+PATTERN, DECOMPOSITION, LOWERING, LAYOUT = "pattern", "decomposition", "lowering", "layout"
 
 
 @dataclass(frozen=True)

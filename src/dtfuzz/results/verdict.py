@@ -7,6 +7,7 @@ from enum import StrEnum
 
 from dtfuzz.program.dtypes import Number
 
+CALLED_BY = ", called by "  # between the frames in an error's source
 EAGER_REFUSES = "eager refuses every input"  # the reason for `unjudged` where neither side ran
 
 

@@ -21,7 +21,7 @@ from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Mode
 from dtfuzz.program.scope import Scope
 from dtfuzz.results.target import TargetName
-from dtfuzz.results.verdict import Judgement, Kind, bug, unjudged
+from dtfuzz.results.verdict import CALLED_BY, Judgement, Kind, bug, unjudged
 from dtfuzz.targets.base import (
     CompileFailure,
     Function,
@@ -33,6 +33,7 @@ from dtfuzz.targets.base import (
     Unsupported,
 )
 
+_HELPERS = "utils/"
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _MACHINE_FAULT = re.compile(
     r"Killed signal terminated|terminated program cc1|Cannot allocate memory|out of memory"
@@ -190,9 +191,13 @@ def _chain(error: BaseException) -> list[BaseException]:
 
 
 def _innermost_frame(chain: list[BaseException]) -> str | None:
-    for error in reversed(chain):
-        for frame in reversed(traceback.extract_tb(error.__traceback__)):
-            path = frame.filename.removeprefix(_TORCH_FOLDER)
-            if path != frame.filename and path not in ("_ops.py", "__init__.py"):
-                return f"{path}:{frame.name}"
-    return None
+    """With its caller if it is a shared helper, whose one check unlike bugs run into."""
+    frames = [
+        f"{path}:{frame.name}"
+        for error in reversed(chain)
+        for frame in reversed(traceback.extract_tb(error.__traceback__))
+        if (path := frame.filename.removeprefix(_TORCH_FOLDER)) != frame.filename
+        and path not in ("_ops.py", "__init__.py")
+    ]
+    callers = [frame for frame in frames if not frame.startswith(_HELPERS)]
+    return CALLED_BY.join(dict.fromkeys(frames[:1] + callers[:1])) or None

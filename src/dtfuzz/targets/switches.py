@@ -32,6 +32,7 @@ from dtfuzz.program.graph import Setting
 from dtfuzz.results.switch import (
     DECOMPOSITION,
     JOINT,
+    LAYOUT,
     LOWERING,
     PATTERN,
     POST_GRAD,
@@ -53,12 +54,12 @@ _STEPS: tuple[tuple[Any, str, tuple[str, ...]], ...] = (
 # Optimisations that leave each op's own code as it is: the setting that turns each off, and where
 # in `torch._inductor` it is done. In pipeline order.
 _OPTIMISATIONS: dict[Switch, tuple[Setting, str]] = {
-    Switch("layout", "channels-last convolutions"): (
+    Switch(LAYOUT, "channels-last convolutions"): (
         ("layout_optimization", False),
         "graph:GraphLowering.decide_layout_opt",
     ),
     Switch("scheduler", "fusion"): (("max_fusion_size", 1), "scheduler:Scheduler.fuse_nodes"),
-    Switch("layout", "stride padding"): (
+    Switch(LAYOUT, "stride padding"): (
         ("comprehensive_padding", False),
         "ir:Layout._pad_strides",
     ),
