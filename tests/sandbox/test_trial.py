@@ -10,7 +10,7 @@ from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Draw, Node, Program, Recipe, Ref, Tensor
 from dtfuzz.sandbox.protocol import Request
 from dtfuzz.sandbox.trial import Trial
-from dtfuzz.targets.base import CompileFailure, Lowered
+from dtfuzz.targets.base import CompileFailure, Lowered, TooSlow
 
 X = Tensor("x0", DType.BF16, (64,), recipe=Recipe(Draw.NORMAL, 0, 9, 0))
 
@@ -18,8 +18,9 @@ X = Tensor("x0", DType.BF16, (64,), recipe=Recipe(Draw.NORMAL, 0, 9, 0))
 def verdict(last, options=None, **compiled):
     nodes = Node("t0", "aten.mul.Tensor", (Ref("x0"), Ref("x0"))), Node("t1", last, (Ref("t0"),))
     target, request = Mock(device="cpu", fast=True), Request("cpu", ())
-    trial = Trial(0, 0, Program((X,), nodes, ("t1",)), target, request, Mock(), **compiled)
-    return trial.run(Mock(), options or {}).result.verdict
+    program = Program((X,), nodes, ("t1",))
+    trial = Trial(0, 0, program, target, request, Mock(), options=options or {}, **compiled)
+    return trial.run(Mock()).result.verdict
 
 
 @pytest.mark.parametrize(
@@ -35,3 +36,9 @@ def test_eagers_roundings_count_wherever_they_were_promised(options):
 
 def test_a_graph_that_neither_side_runs_is_no_match():
     assert verdict("aten.bitwise_not.default", failure=CompileFailure("no", None)) == "unjudged"
+
+
+def test_a_slow_compilation_is_no_bug_if_it_was_asked_to_tune():
+    slow = TooSlow("the compiler does not finish")
+    assert verdict("aten.frac.default", failure=slow) == "bug"
+    assert verdict("aten.frac.default", {"max_autotune": True}, failure=slow) == "unjudged"

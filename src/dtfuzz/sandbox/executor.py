@@ -203,7 +203,14 @@ class _Executor:
                     None
                     if program is None
                     else Trial(
-                        trial.number, order.seed, program, target, request, guide, order.verbatim
+                        trial.number,
+                        order.seed,
+                        program,
+                        target,
+                        request,
+                        guide,
+                        order.verbatim,
+                        self._options,
                     )
                 )
                 if not graph or order.verbatim or graph.suits_device():
@@ -265,7 +272,7 @@ class _Executor:
                 hooks = switches.turned_off(switched, self._uses.setdefault(graph.number, []))
             if key not in self._kept:
                 try:
-                    unit = graph.unit(self._marker, self._options)
+                    unit = graph.unit(self._marker)
                     limit = _lowering_limit(request.impatient)
                     with hooks, limit, runnable.grad_mode(graph.program):
                         self._kept[key] = target.lower(unit)
@@ -293,10 +300,9 @@ class _Executor:
 
     def _run(self, graphs: Sequence[Trial], request: Request) -> bool:
         """False if a graph has left the device unusable."""
-        options = self._options
         for graph in graphs:
             try:
-                outcome = graph.run(self._marker, options)
+                outcome = graph.run(self._marker)
             except (MachineFault, MemoryError):
                 raise
             except Exception as error:

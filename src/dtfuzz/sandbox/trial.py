@@ -62,6 +62,7 @@ class Trial:
     request: Request
     guide: Guide
     verbatim: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)  # the campaign's, for Inductor
     lowered: Lowered | None = None
     failure: CompileFailure | Unsupported | None = None
     code: frozenset[str] = frozenset()
@@ -78,7 +79,7 @@ class Trial:
         except Unsupported:
             return bool(registry.trouble_with(self.target.device))  # which is then written up
 
-    def unit(self, marker: Marker, options: Mapping[str, Any]) -> Unit:
+    def unit(self, marker: Marker) -> Unit:
         program, device = self.program, self.target.device
         marker.move(self.number, Stage.EAGER)
         if missing := runnable.missing_op(program):
@@ -87,11 +88,11 @@ class Trial:
             )
         calls = runnable.calls(self._example, device)
         marker.move(self.number, Stage.LOWER)
-        fn, options = runnable.load(program, device), program.options | dict(options)
+        fn = runnable.load(program, device)
         arguments = [call[: len(program.arguments)] for call in calls]
-        return Unit(fn, arguments, program.dynamic, options, program, program.fullgraph)
+        return Unit(fn, arguments, program.dynamic, self._options, program, program.fullgraph)
 
-    def run(self, marker: Marker, options: Mapping[str, Any]) -> Outcome:
+    def run(self, marker: Marker) -> Outcome:
         marker.move(self.number, Stage.EAGER)
         sets = self._input_sets()
         if isinstance(self.failure, Unsupported) and self.program.genre is not Genre.OPS:
@@ -123,7 +124,7 @@ class Trial:
                 Ruling(judgement, ((shown, judgement),) if judgement.is_bug else ()), sets, 0
             )
         compiled, watched = Runs({}, {}), partial(self._watched, marker)
-        emulates_casts = watch.emulates_casts(self.program.options | dict(options))
+        emulates_casts = watch.emulates_casts(self._options)
         if compiled_fn is not None:  # a compiled module has no truth value
             compiled_fn = runnable.caller(self.program, compiled_fn)
         if compiled_fn is not None and self.program.genre is Genre.BLOCKS:
@@ -196,6 +197,10 @@ class Trial:
 
         own = set(map(triggers.plain_op, self.program.nodes))
         return tuple(p for p in parts(decomposed_calls(observed, args)) if own.isdisjoint(p.ops))
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        return self.program.options | dict(self.options)
 
     @property
     def _target_name(self) -> str:
@@ -281,6 +286,8 @@ class Trial:
         )
 
     def _outcome(self, ruling: Ruling, sets: list[Values], ran: int) -> Outcome:
+        if ruling.overall.kind is Kind.TIMEOUT and watch.tunes(self._options):
+            ruling = Ruling(unjudged("autotuning did not end within the time limit"))
         overall, kernels = ruling.overall, self.lowered.kernels if self.lowered else ()
         hits = tuple(self._hit(sets, n, judgement) for n, judgement in ruling.bugs)
         counts = ran, overall.elements, overall.too_wide

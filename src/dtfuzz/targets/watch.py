@@ -19,6 +19,12 @@ from torch._dynamo.output_graph import OutputGraph
 
 _LOWERED_OP = re.compile(r"^\s*target: \w+\.(\w+)", re.MULTILINE)
 _USER_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+_TUNING = (
+    "max_autotune",
+    "max_autotune_gemm",
+    "max_autotune_pointwise",
+    "coordinate_descent_tuning",
+)
 _STRICT = ("strict", "strict_pointwise")  # `numerics` that round after each pointwise op
 _USER_STACK = "from user code:"
 
@@ -91,6 +97,12 @@ def emulates_casts(options: Mapping[str, Any]) -> bool:
     """Whether Inductor, with these options on top of its settings, promises eager's roundings."""
     settings = _in_effect(options)
     return bool(settings.get("emulate_precision_casts")) or settings.get("numerics") in _STRICT
+
+
+def tunes(options: Mapping[str, Any]) -> bool:
+    """Whether Inductor builds and times many kernels, for as long as that takes."""
+    settings = _in_effect(options)
+    return any(settings.get(name) for name in _TUNING)
 
 
 def replays_graphs(options: Mapping[str, Any]) -> bool:
