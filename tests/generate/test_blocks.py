@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from dtfuzz.generate import graphs, orders
-from dtfuzz.generate.blocks import attention, programs
+from dtfuzz.generate.blocks import attention, convolution, programs
 from dtfuzz.generate.blocks.net import BLOCKS
 from dtfuzz.generate.blocks.samples import samples
 from dtfuzz.generate.choices import Seeded
@@ -43,6 +43,13 @@ def test_an_opinfo_sample_gives_a_program_that_calls_its_op(entry):
 def test_memory_that_a_sample_leaves_empty_is_filled_before_it_is_read():
     ops = programs.from_samples(Seeded(1), SCOPE, samples()["empty_like"]).ops
     assert ops[ops.index("torch.empty_like") + 1] == "Tensor.fill_"
+
+
+@pytest.mark.parametrize("second", [convolution.pool, convolution.resample])
+def test_a_block_for_images_declines_what_is_none(second):
+    stack = programs._Stack(programs.new_net(Seeded(1), SCOPE))
+    assert stack.add(convolution.convolution) and stack.add(lambda n, x: x.mean())
+    assert not any(stack.add(second) for _ in range(8))
 
 
 def test_a_seed_gives_one_program():

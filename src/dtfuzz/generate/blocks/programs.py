@@ -36,6 +36,7 @@ from dtfuzz.program.scope import Scope
 from dtfuzz.targets.patterns import Example, Pattern, patterns
 
 MAX_STATEMENTS = 120
+_IMAGE_RANKS = (3, 4, 5)
 TRIES = 8
 TOY = Scale(
     batches=(2, 1, 3, 4),
@@ -267,6 +268,8 @@ class _Stack:
 
     def _wrapped(self, chosen: Block, takes: Takes | None, x: Tensor) -> Tensor:
         n = self.n
+        if takes is Takes.IMAGE and x.dim() not in _IMAGE_RANKS:
+            raise Refused
         with contextlib.ExitStack() as regions:
             if n.trains and n.chance(_CHECKPOINT_CHANCE):
                 regions.enter_context(n.region(checkpoint=True))
