@@ -6,7 +6,7 @@ import pytest
 from dtfuzz.findings.culprit import Cure
 from dtfuzz.findings.naming import make_case, make_trigger
 from dtfuzz.findings.resolve import Resolver, known_in
-from dtfuzz.findings.signing import cure_signature, front_end_signature, is_telling
+from dtfuzz.findings.signing import cure_signature, front_end_signature, telling
 from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Form, Genre, Layout, Literal, Node, Program, Ref, Scalar, Tensor
 from dtfuzz.reduce.failure import Failure
@@ -197,21 +197,56 @@ def test_an_alias_and_wrong_strides_from_one_pass_are_one_finding():
     assert alias == stride != value
 
 
+def findings_among(cure, judgement, *programs):
+    case = make_case("cpu", failure_of(("exp",), judgement=judgement), None)
+    cures = cure if isinstance(cure, list) else [cure] * len(programs)
+    marked = [telling(replace(case, program=p), c) for p, c in zip(programs, cures, strict=True)]
+    return len(
+        {cure_signature("cpu", judgement, c, None) if c else n for n, c in enumerate(marked)}
+    )
+
+
+def ending_in(op, *args, form=Form.PLAIN):
+    start = failure_of(("neg",)).program
+    last = Node("t1", op, (Ref("x0"), *args), form)
+    return replace(start, nodes=(*start.nodes, last), genre=Genre.MEMORY)
+
+
+STRIDES = bug(Kind.STRIDE, "wrong")
+WRITES = [ending_in(op, Ref("t0"), form=Form.IN_PLACE) for op in ("add", "mul")]
+
+
 def test_a_choice_of_layout_explains_wrong_strides_but_not_wrong_values():
     cure = Cure(Diagnosis(Culprit(LAYOUT, "stride padding")))
-    assert is_telling(bug(Kind.STRIDE, "wrong"), cure) and not is_telling(WRONG, cure)
+    programs = ending_in("sin"), ending_in("cos")
+    assert findings_among(cure, STRIDES, *programs) == 1
+    assert findings_among(cure, WRONG, *programs) == 2
 
 
-@pytest.mark.parametrize(("kind", "count"), [(Kind.STRIDE, 1), (Kind.VALUE, 2)])
-def test_wrong_strides_in_tracing_are_one_finding_whatever_the_layout(kind, count):
-    case = make_case("cpu", failure_of(("exp",), judgement=bug(kind, "wrong")), None)
-    (x,) = case.program.inputs
-    programs = (
-        replace(case.program, genre=Genre.BLOCKS, inputs=(replace(x, layout=layout),))
-        for layout in (Layout.EXPANDED, Layout.TRANSPOSED)
-    )
-    cases = (replace(case, program=program) for program in programs)
-    assert len({front_end_signature(one, False, None) for one in cases}) == count
+def test_faults_of_tracing_are_parted_by_their_op_their_write_or_their_message():
+    cure = Cure(Diagnosis(Culprit("aot-autograd", "tracing")))
+    programs = (*WRITES, ending_in("sin"), ending_in("sin"), ending_in("cos"))
+    assert findings_among(cure, STRIDES, *programs) == 3
+    assert findings_among(cure, bug(Kind.CRASH, "AssertionError: no"), *programs) == 1
+    assert findings_among(cure, WRONG, *programs) == 5
+
+
+def lowerings(*names, **how):
+    return [Cure(Diagnosis(Culprit(LOWERING, name)), (LOWERING, name), **how) for name in names]
+
+
+def test_a_read_that_a_write_overtakes_is_known_by_the_write():
+    custom = [ending_in(op, Ref("t0")) for op in ("custom_bump_both", "custom_reverse_into")]
+    assert findings_among(lowerings("add", "clone", by_pointwise=True), WRONG, *custom) == 1
+    assert findings_among(lowerings("sum", "cat"), WRONG, *custom) == 2
+    both = custom[0], WRITES[0]
+    assert findings_among(lowerings("add", "add", by_pointwise=True), WRONG, *both) == 2
+
+
+@pytest.mark.parametrize(("constant", "count"), [(-0.0, 1), (0.0, 2)])
+def test_a_constant_that_loses_its_sign_is_one_finding_whichever_op_takes_it(constant, count):
+    programs = (ending_in(op, Literal(constant)) for op in ("add", "full_like"))
+    assert findings_among(lowerings("add", "full"), showing(-0.0, 0.0), *programs) == count
 
 
 def test_an_error_in_a_helper_is_parted_by_its_caller_and_still_meets_its_old_finding():

@@ -121,12 +121,12 @@ class Confirmer:
             and any(signing.is_alike(case.judgement, j) for j in _failures_like(case, outcome))
         ]
         shared: list[str] = []
-        if cure and signing.is_telling(case.judgement, cure):
+        if cure and (marked := signing.telling(case, cure)):
             # What is wrong before code is generated, or alike on two devices, names no device.
             is_portable = alike or DECOMPOSED in failing
             places = [self.kind, f"portable {self._backend}"] if is_portable else [self.kind]
-            shared += (signing.cure_signature(at, case.judgement, cure, setup) for at in places)
-        else:
+            shared += (signing.cure_signature(at, case.judgement, marked, setup) for at in places)
+        if not (cure and cure.mark):
             if DECOMPOSED in failing and case.judgement.blame is not Blame.EAGER:
                 shared.append(signing.front_end_signature(case, DYNAMO in failing, setup))
             if alike:

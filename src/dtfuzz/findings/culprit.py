@@ -26,6 +26,7 @@ T = TypeVar("T")
 ONE_BY_ONE = 6  # switches; a longer list is halved first
 _MOST_STAND_INS = 4  # rounds of patterns that take another's place
 DYNAMO, AOT_AUTOGRAD, DECOMPOSED = "dynamo", "aot_eager", "aot_eager_decomp_partition"
+TRACER = "aot-autograd"
 EMULATED, SCALAR = "emulate_precision_casts", "cpp.simdlen=1"
 _BACKENDS = {DYNAMO: "eager", AOT_AUTOGRAD: AOT_AUTOGRAD, DECOMPOSED: DECOMPOSED}
 _FLAGS: dict[str, Setting] = {EMULATED: (EMULATED, True), SCALAR: ("cpp.simdlen", 1)}
@@ -54,6 +55,7 @@ class Cure:
     # What cases with this cause have in common. Empty if the switch is too broad to tell.
     mark: tuple[object, ...] = ()
     by_view: bool = False  # running a view in eager cures it too
+    by_pointwise: bool = False  # the op that cures it in eager would otherwise be computed later
 
 
 @dataclass(frozen=True)
@@ -106,13 +108,13 @@ def examine(
     elif DYNAMO in failing:
         cure = _broad("dynamo", "tracing")
     elif AOT_AUTOGRAD in failing and DECOMPOSED not in cured:
-        cure = _broad("aot-autograd", "tracing")
+        cure = _broad(TRACER, "tracing")
     elif INDUCTOR in cured:  # the hooks turn the graph caches off
         cure = yield from _in_settings(settings)
     else:
         cure = yield from _in_inductor(answers[INDUCTOR].uses, settings, SCALAR in cured)
     if cure is None and DECOMPOSED in failing:
-        cure = _broad("aot-autograd", "decomposition or partitioning")
+        cure = _broad(TRACER, "decomposition or partitioning")
     if cure is None and INDUCTOR in failing and DECOMPOSED in cured:
         cure = _broad(INDUCTOR, "as a whole")
     if cure is None:
@@ -193,8 +195,8 @@ def _in_code(
         use = replace(cures[-1], source=cures[-1].vector_source or cures[-1].source)
         return _narrow(use, _as_option(_FLAGS[SCALAR]), ops, SCALAR)
     if cures:
-        by_view = any(use.is_view for use in cures)
-        return replace(_narrow(cures[-1], cures[-1].call, ops), by_view=by_view)
+        cure, by_view = _narrow(cures[-1], cures[-1].call, ops), any(use.is_view for use in cures)
+        return replace(cure, by_view=by_view, by_pointwise=cures[-1].is_pointwise)
     return _broad("codegen", "vectorisation", _as_option(_FLAGS[SCALAR])) if by_vectors else None
 
 

@@ -10,12 +10,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from dtfuzz.findings.culprit import Cure
+from dtfuzz.findings.culprit import TRACER, Cure
 from dtfuzz.kernels.signature import canonical_kernel, canonical_message, digest
 from dtfuzz.ops import op_of
 from dtfuzz.program import edit
 from dtfuzz.program.dtypes import DType
-from dtfuzz.program.graph import Genre, GradMode, Layout, Mode, Program, Scalar
+from dtfuzz.program.graph import Genre, GradMode, Layout, Literal, Mode, Program, Scalar
 from dtfuzz.program.value_classes import class_of
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.order import OBSERVER
@@ -100,20 +100,40 @@ def former_signatures(target: str, failure: Failure, setup_digest: str | None) -
     return _by_ops(target, failure, setup_digest)
 
 
-def is_telling(judgement: Judgement, cure: Cure) -> bool:
-    """Whether other cases with this cure have the same cause."""
-    return bool(_rule(judgement, cure) or cure.mark)
+def telling(case: Case, cure: Cure) -> Cure | None:
+    """The cure, marked with what the cases of its cause share. None if that cannot be told."""
+    mark = _in_program(case, cure) or cure.mark
+    return replace(cure, mark=mark) if mark or _rule(case.judgement, cure) else None
+
+
+def _in_program(case: Case, cure: Cure) -> tuple[object, ...]:
+    """A mark for the cases whose programs say more of their cause than the switch does."""
+    program, kind, culprit = case.program, case.judgement.kind, cure.diagnosis.culprit
+    writes = [node for node in program.nodes if edit.written(node)]
+    if cure.by_pointwise and writes and (program.genre, kind) == (Genre.MEMORY, Kind.VALUE):
+        # The op is right by itself. Any other would be overtaken by the write just the same.
+        return "overtaken", bool(op_of(writes[-1].op).prelude), *_circumstances(program)
+    literals = (arg for node in program.nodes for arg in node.args if isinstance(arg, Literal))
+    has_negative_zero = any(repr(arg.value) == "-0.0" for arg in literals)
+    if has_negative_zero and case.judgement.is_signed_zero and culprit.stage == LOWERING:
+        return LOWERING, "constants"  # all are printed by the same code, whichever op takes them
+    if cure.mark:
+        return ()
+    if kind is Kind.STRIDE:
+        # Tracing puts a fresh tensor in the place of a written one, whichever op writes.
+        return culprit.stage, bool(writes) or program.ops[-1]
+    return (culprit,) if kind is Kind.CRASH and culprit.stage == TRACER else ()
 
 
 def cure_signature(place: str, judgement: Judgement, cure: Cure, setup_digest: str | None) -> str:
     """For the cases that one narrow switch cures, where it did the same and they fail alike."""
     assert judgement.kind
     is_error = judgement.kind in (Kind.CRASH, Kind.COMPILE_ERROR, Kind.MISSING_ERROR)
-    is_slight = judgement.is_signed_zero or judgement.is_lost_alias
+    rule = _rule(judgement, cure)
+    is_slight = judgement.is_signed_zero or (judgement.is_lost_alias and not rule)
     # Some messages have a clause for each dimension.
     symptom = _message(judgement).partition("; ")[0] if is_error else is_slight
-    rule = _rule(judgement, cure)
-    # A result that is another tensor's memory shows as an alias, or as that tensor's strides.
+    # A result in the wrong memory shows as an alias gained or lost, or as other strides.
     family = Kind.STRIDE if rule and judgement.kind is Kind.ALIAS else judgement.kind.family
     # A patched compiler gets its own, so that a new fault is not taken for an old one.
     return digest("cure", place, family, symptom, *(rule or cure.mark), setup_digest)
@@ -127,7 +147,7 @@ def _rule(judgement: Judgement, cure: Cure) -> tuple[str, ...]:
         return LOWERING, "views"  # what they view is laid out right once it is computed
     if is_of_layout and culprit.stage == LAYOUT:
         return LAYOUT, culprit.name
-    if kind is Kind.STRIDE and culprit.stage == PATTERN and source:
+    if is_of_layout and culprit.stage == PATTERN and source:
         return PATTERN, source.rpartition(":")[0]  # a file's patterns spell one rewrite
     if kind in (Kind.STRIDE, Kind.ALIAS) and culprit.stage in (PRE_GRAD, JOINT, POST_GRAD):
         return "rewrite", culprit.name  # it does not ask what is returned, whichever op it meets
@@ -175,9 +195,8 @@ def front_end_signature(case: Case, in_dynamo: bool, setup_digest: str | None) -
         return digest(kind.family, classes, setup_digest)
     # A long program ends up with the same plain arithmetic, whatever its bug. What it is about is
     # then its unusual inputs and calls or, with none of those, its views and writes.
-    # Wrong strides need some unusual layout, and which one says nothing of their cause.
-    unusual = [] if kind is Kind.STRIDE else _circumstances(program)
-    needs = [*_needs(program)] if program.genre is Genre.OPS else unusual or program.ops
+    is_chain = program.genre is Genre.OPS
+    needs = [*_needs(program)] if is_chain else _circumstances(program) or program.ops
     return digest(kind.family, case.aten_ops or program.ops, *needs, setup_digest)
 
 
