@@ -181,7 +181,7 @@ def test_one_cure_merges_wrong_values_only_if_it_did_the_same_and_layouts_by_the
     ]
     for kind, count in {
         Kind.VALUE: 9,
-        Kind.DTYPE: 8,
+        Kind.DTYPE: 7,
         Kind.TIMEOUT: 8,
         Kind.STRIDE: 5,
         Kind.ALIAS: 8,
@@ -237,8 +237,9 @@ def lowerings(*names, **how):
 
 def test_a_read_that_a_write_overtakes_is_known_by_the_write():
     custom = [ending_in(op, Ref("t0")) for op in ("custom_bump_both", "custom_reverse_into")]
-    assert findings_among(lowerings("add", "clone", by_pointwise=True), WRONG, *custom) == 1
-    assert findings_among(lowerings("sum", "cat"), WRONG, *custom) == 2
+    assert findings_among(lowerings("sum", "cat"), WRONG, *custom) == 1
+    assert findings_among(lowerings("add", "clone", by_pointwise=True), WRONG, *WRITES) == 1
+    assert findings_among(lowerings("sum", "cat"), WRONG, *WRITES) == 2
     both = custom[0], WRITES[0]
     assert findings_among(lowerings("add", "add", by_pointwise=True), WRONG, *both) == 2
 
@@ -264,6 +265,7 @@ def test_an_error_in_a_helper_is_parted_by_its_caller_and_still_meets_its_old_fi
 def test_one_cure_merges_crashes_whose_messages_differ_only_in_their_later_clauses():
     cure = Cure(Diagnosis(Culprit(LOWERING, "aten.clone")), (LOWERING, "aten.clone"))
     clause = "expected size 2==2, stride 1==2 at dim=0"
-    reasons = (clause, f"{clause}; {clause}", "index out of bounds")
-    one, two, other = (cure_signature("cpu", bug(Kind.CRASH, r), cure, None) for r in reasons)
-    assert one == two != other
+    reasons = [clause, f"{clause}; {clause}", "out of bounds: 0 <= i", "out of bounds: 0 <= i < n"]
+    crashes = (bug(Kind.CRASH, f"RuntimeError: {reason}") for reason in reasons)
+    one, two, three, four = (cure_signature("cpu", crash, cure, None) for crash in crashes)
+    assert one == two != three == four

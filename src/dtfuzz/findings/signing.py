@@ -7,6 +7,7 @@ duplicate costs a reader a minute, and a wrong merge hides a bug for good.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -33,6 +34,7 @@ from dtfuzz.results.switch import (
 from dtfuzz.results.target import INDUCTOR, TargetName
 from dtfuzz.results.verdict import CALLED_BY, Blame, Judgement, Kind
 
+_LATER_CLAUSES = re.compile(r"(;|(?<!Error):) .*")  # one for each dimension, or the failed check
 _ALIKE_DIGITS = 6  # devices differ in the last bits of one wrong formula
 
 
@@ -110,9 +112,11 @@ def _in_program(case: Case, cure: Cure) -> tuple[object, ...]:
     """A mark for the cases whose programs say more of their cause than the switch does."""
     program, kind, culprit = case.program, case.judgement.kind, cure.diagnosis.culprit
     writes = [node for node in program.nodes if edit.written(node)]
-    if cure.by_pointwise and writes and (program.genre, kind) == (Genre.MEMORY, Kind.VALUE):
+    is_custom = any(op_of(node.op).prelude for node in writes)
+    is_about_write = (writes and cure.by_pointwise) or (is_custom and culprit.stage == LOWERING)
+    if is_about_write and (program.genre, kind) == (Genre.MEMORY, Kind.VALUE):
         # The op is right by itself. Any other would be overtaken by the write just the same.
-        return "overtaken", bool(op_of(writes[-1].op).prelude), *_circumstances(program)
+        return "overtaken", is_custom, *_circumstances(program)
     literals = (arg for node in program.nodes for arg in node.args if isinstance(arg, Literal))
     has_negative_zero = any(repr(arg.value) == "-0.0" for arg in literals)
     if has_negative_zero and case.judgement.is_signed_zero and culprit.stage == LOWERING:
@@ -131,8 +135,7 @@ def cure_signature(place: str, judgement: Judgement, cure: Cure, setup_digest: s
     is_error = judgement.kind in (Kind.CRASH, Kind.COMPILE_ERROR, Kind.MISSING_ERROR)
     rule = _rule(judgement, cure)
     is_slight = judgement.is_signed_zero or (judgement.is_lost_alias and not rule)
-    # Some messages have a clause for each dimension.
-    symptom = _message(judgement).partition("; ")[0] if is_error else is_slight
+    symptom = _LATER_CLAUSES.sub("", _message(judgement)) if is_error else is_slight
     # A result in the wrong memory shows as an alias gained or lost, or as other strides.
     family = Kind.STRIDE if rule and judgement.kind is Kind.ALIAS else judgement.kind.family
     # A patched compiler gets its own, so that a new fault is not taken for an old one.
@@ -147,7 +150,7 @@ def _rule(judgement: Judgement, cure: Cure) -> tuple[str, ...]:
         return LOWERING, "views"  # what they view is laid out right once it is computed
     if is_of_layout and culprit.stage == LAYOUT:
         return LAYOUT, culprit.name
-    if is_of_layout and culprit.stage == PATTERN and source:
+    if (is_of_layout or kind is Kind.DTYPE) and culprit.stage == PATTERN and source:
         return PATTERN, source.rpartition(":")[0]  # a file's patterns spell one rewrite
     if kind in (Kind.STRIDE, Kind.ALIAS) and culprit.stage in (PRE_GRAD, JOINT, POST_GRAD):
         return "rewrite", culprit.name  # it does not ask what is returned, whichever op it meets
