@@ -64,7 +64,9 @@ def run(
         ),
     ] = None,
     blind: Annotated[bool, typer.Option("--blind", help="No feedback and no mutation.")] = False,
-    no_seeds: Annotated[bool, typer.Option("--no-seeds", help="No seed corpus.")] = False,
+    no_seeds: Annotated[
+        bool, typer.Option("--no-seeds", help="No seeds, nor files from `corpus add`.")
+    ] = False,
     no_reduce: Annotated[
         bool, typer.Option("--no-reduce", help="Leave divergences for a later run to reduce.")
     ] = False,
