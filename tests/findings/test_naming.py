@@ -237,6 +237,7 @@ def lowerings(*names, **how):
 
 def test_a_read_that_a_write_overtakes_is_known_by_the_write():
     custom = [ending_in(op, Ref("t0")) for op in ("custom_bump_both", "custom_reverse_into")]
+    custom[1] = replace(custom[1], genre=Genre.BLOCKS, dynamic=True)
     assert findings_among(lowerings("sum", "cat"), WRONG, *custom) == 1
     assert findings_among(lowerings("add", "clone", by_pointwise=True), WRONG, *WRITES) == 1
     assert findings_among(lowerings("sum", "cat"), WRONG, *WRITES) == 2

@@ -112,11 +112,12 @@ def _in_program(case: Case, cure: Cure) -> tuple[object, ...]:
     """A mark for the cases whose programs say more of their cause than the switch does."""
     program, kind, culprit = case.program, case.judgement.kind, cure.diagnosis.culprit
     writes = [node for node in program.nodes if edit.written(node)]
-    is_custom = any(op_of(node.op).prelude for node in writes)
-    is_about_write = (writes and cure.by_pointwise) or (is_custom and culprit.stage == LOWERING)
-    if is_about_write and (program.genre, kind) == (Genre.MEMORY, Kind.VALUE):
+    if kind is Kind.VALUE and culprit.stage == LOWERING and writes:
         # The op is right by itself. Any other would be overtaken by the write just the same.
-        return "overtaken", is_custom, *_circumstances(program)
+        if any(op_of(node.op).prelude for node in writes):
+            return ("overtaken by a custom op",)
+        if cure.by_pointwise and program.genre is Genre.MEMORY:
+            return "overtaken", *_circumstances(program)
     literals = (arg for node in program.nodes for arg in node.args if isinstance(arg, Literal))
     has_negative_zero = any(repr(arg.value) == "-0.0" for arg in literals)
     if has_negative_zero and case.judgement.is_signed_zero and culprit.stage == LOWERING:
