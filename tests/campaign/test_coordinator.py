@@ -102,6 +102,21 @@ def test_a_resumed_campaign_repeats_no_graph_and_takes_up_corpus_and_backlog(tmp
     assert parents & {order.seed for order in first.orders}
 
 
+def test_a_file_that_covers_no_cell_is_tried_once_and_not_in_every_campaign(tmp_path):
+    class LongPool(InstantPool):
+        def graph(self, n, order):
+            graph = super().graph(n, order)
+            return replace(graph, features=Features()) if order.verbatim else graph
+
+    with CampaignWriter(tmp_path / "a.db") as writer:
+        writer.add_to_corpus(samples.program(), frozenset(), "user:mine")
+    pools = LongPool(1), LongPool(1)
+    for pool in pools:
+        with CampaignWriter(tmp_path / "a.db") as writer:
+            Coordinator(RunOptions(5, make_scope(), graphs=8), writer, pool, Observer()).run()
+    assert [sum(order.verbatim for order in pool.orders) for pool in pools] == [1, 0]
+
+
 class HitPool(InstantPool):
     """Every graph diverges, as a hit that looks familiar."""
 

@@ -26,7 +26,7 @@ from dtfuzz.program.scope import Scope
 from dtfuzz.results.finding import Case, Environment, Hit
 from dtfuzz.results.outcome import GraphResult, Knowledge, Resolution
 from dtfuzz.results.verdict import Verdict
-from dtfuzz.store.corpus import CAMPAIGN
+from dtfuzz.store.corpus import CAMPAIGN, TRIED
 from dtfuzz.store.progress import DROPPED, WorkerHealth
 from dtfuzz.store.writer import CampaignWriter
 from dtfuzz.workers.jobs import FuzzJob, Greeting, Job, JobResult, ReduceJob
@@ -342,7 +342,8 @@ class Coordinator:
         if self._likeness:
             self._likeness.note(order, graph)  # and the user's model stays out of the corpus
         elif seed:
-            writer.add_to_corpus(seed, graph.features.cells, CAMPAIGN)
+            # Only `ops` programs have cells, and a file with no feature would count as untried.
+            writer.add_to_corpus(seed, graph.features.cells or frozenset({TRIED}), CAMPAIGN)
         elif added and not self._plan.blind and self._schedule.wants(graph):
             writer.add_to_corpus(graph.program, added, CAMPAIGN)
             self._schedule.add(graph.program, added)

@@ -16,6 +16,7 @@ from dtfuzz.program.graph import Program
 from dtfuzz.store import records
 
 CAMPAIGN, SEED = "campaign", "seed:"  # an origin, and the start of one
+TRIED = "tried"  # the feature of a file that has been run and has no other
 
 
 @dataclass(frozen=True)
