@@ -251,6 +251,13 @@ def test_a_constant_that_loses_its_sign_is_one_finding_whichever_op_takes_it(con
     assert findings_among(lowerings("add", "full"), showing(-0.0, 0.0), *programs) == count
 
 
+def test_errors_downstream_of_a_pattern_are_one_finding_with_its_wrong_shape():
+    cure = Cure(Diagnosis(Culprit(PATTERN, "fold"), "torch/fold.py:3"), (PATTERN, "fold"))
+    errors = (bug(Kind.COMPILE_ERROR, name, f"{name}.py:f") for name in ("cat", "add", "fold"))
+    shape, *others = (cure_signature("cpu", j, cure, None) for j in (bug(Kind.SHAPE, ""), *errors))
+    assert [other == shape for other in others] == [True, True, False]
+
+
 def test_an_error_in_a_helper_is_parted_by_its_caller_and_still_meets_its_old_finding():
     def case(source):
         error = bug(Kind.COMPILE_ERROR, "AssertionError: no", source)

@@ -132,6 +132,8 @@ def _in_program(case: Case, cure: Cure) -> tuple[object, ...]:
 
 def cure_signature(place: str, judgement: Judgement, cure: Cure, setup_digest: str | None) -> str:
     """For the cases that one narrow switch cures, where it did the same and they fail alike."""
+    if _is_knock_on(judgement, cure):
+        judgement = replace(judgement, kind=Kind.SHAPE)
     assert judgement.kind
     is_error = judgement.kind in (Kind.CRASH, Kind.COMPILE_ERROR, Kind.MISSING_ERROR)
     rule = _rule(judgement, cure)
@@ -141,6 +143,13 @@ def cure_signature(place: str, judgement: Judgement, cure: Cure, setup_digest: s
     family = Kind.STRIDE if rule and judgement.kind is Kind.ALIAS else judgement.kind.family
     # A patched compiler gets its own, so that a new fault is not taken for an old one.
     return digest("cure", place, family, symptom, *(rule or cure.mark), setup_digest)
+
+
+def _is_knock_on(judgement: Judgement, cure: Cure) -> bool:
+    """A pattern's result of the wrong form breaks whatever reads it, each with its own message."""
+    found, raiser = cure.diagnosis, (judgement.source or "").partition(":")[0]
+    is_error = judgement.kind is Kind.COMPILE_ERROR
+    return is_error and found.culprit.stage == PATTERN and raiser not in (found.source or "")
 
 
 def _rule(judgement: Judgement, cure: Cure) -> tuple[str, ...]:
