@@ -3,7 +3,7 @@
 Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 """
 
-# lerp(full(1.5, fp16), full(1.5, fp16), 2147483647): RuntimeError: value cannot be converted to type c10::Half without overflow
+# softmax_dtype(empty int64, int64): RuntimeError: value cannot be converted to type int64_t without overflow
 # Finding 05ff56fd41, on cpu with torch 2.16.0+cu132.
 
 import multiprocessing
@@ -17,13 +17,12 @@ except (ImportError, OSError) as error:
 
 
 def fn(x0):
-    t0 = torch.full(x0.shape, 1.5, dtype=torch.float16, device=x0.device)
-    t1 = torch.lerp(t0, t0, 2147483647)
-    return t1
+    t0 = torch.softmax(x0, -1, dtype=torch.int64)
+    return t0
 
 
 def make_inputs(device):
-    x0 = torch.full((32,), 3.0, dtype=torch.float16, device=device)
+    x0 = torch.full((2, 0), 0, dtype=torch.int64, device=device)
     return (x0,)
 
 

@@ -5,6 +5,7 @@ Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 
 # to(abs(int8), fp32): 128.0, not -128.0, at -128
 # Finding 0d43888123, on cpu with torch 2.16.0+cu132.
+# Same cause as pytorch/pytorch#187018
 
 import multiprocessing
 import sys

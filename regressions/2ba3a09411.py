@@ -5,6 +5,7 @@ Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 
 # prod_dtype(fp32, bool): AssertionError: expected reduction_type in ("min", "max", "any", "sum")
 # Finding 2ba3a09411, on cpu with torch 2.16.0+cu132.
+# Same cause as pytorch/pytorch#197106
 
 import multiprocessing
 import sys

@@ -3,7 +3,7 @@
 Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 """
 
-# masked_fill(bf16, bool, -1e+39): no error, where eager says value cannot be converted to type c10::BFloat16 without overflow
+# threshold(uint8, -257, 1.0): no error, where eager says value cannot be converted to type uint8_t without overflow
 # Finding 59d04ef237, on cpu with torch 2.16.0+cu132.
 
 import multiprocessing
@@ -11,20 +11,20 @@ import sys
 
 try:
     import torch
+    import torch.nn.functional as F
 except (ImportError, OSError) as error:
     print("cannot run here:", repr(error))
     sys.exit(125)
 
 
-def fn(x0, x1):
-    t0 = torch.masked_fill(x0, x1, -1e+39)
+def fn(x0):
+    t0 = F.threshold(x0, -257, 1.0)
     return t0
 
 
 def make_inputs(device):
-    x0 = torch.full((32,), 3.0, dtype=torch.bfloat16, device=device)
-    x1 = torch.full((32,), True, dtype=torch.bool, device=device)
-    return (x0, x1)
+    x0 = torch.full((32,), 1, dtype=torch.uint8, device=device)
+    return (x0,)
 
 
 def main(device="cpu"):

@@ -3,8 +3,9 @@
 Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 """
 
-# sum_dtype(fp32, bool): CppCompileError: no match for \u2018operator+\u2019 (operand types are \u2018at::vec::CPU_CAPABILITY::VecMask<float, 1>\u2019 and \u2018at::vec::CPU_CAPABILITY::VecMask<float, 1>\u2019)
+# sum_dtype(int8, bool): CppCompileError: no match for \u2018operator|\u2019 (operand types are \u2018at::vec::CPU_CAPABILITY::VecMask<float, 1>\u2019 and \u2018at::vec::CPU_CAPABILITY::VecMask<signed char, 1>\u2019)
 # Finding 6517a9a33e, on cpu with torch 2.16.0+cu132.
+# Same cause as pytorch/pytorch#197106
 
 import multiprocessing
 import sys
@@ -17,12 +18,12 @@ except (ImportError, OSError) as error:
 
 
 def fn(x0):
-    t0 = torch.sum(x0, 0, dtype=torch.bool)
+    t0 = torch.sum(x0, -1, dtype=torch.bool)
     return t0
 
 
 def make_inputs(device):
-    x0 = torch.full((5, 2), 1.0, dtype=torch.float32, device=device)
+    x0 = torch.full((32,), 1, dtype=torch.int8, device=device)
     return (x0,)
 
 

@@ -3,8 +3,9 @@
 Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 """
 
-# div_floor(int64, fp32): 5000.0, not 4999.0, at 5, 0.001
+# floor_divide(fp32, fp32): -0.0, not -1.0, at -2.58845e-30, 7.3787e+19
 # Finding 8d983b777e, on cpu with torch 2.16.0+cu132.
+# Same cause as pytorch/pytorch#197895
 
 import multiprocessing
 import sys
@@ -17,13 +18,13 @@ except (ImportError, OSError) as error:
 
 
 def fn(x0, x1):
-    t0 = torch.div(x0, x1, rounding_mode='floor')
+    t0 = torch.floor_divide(x0, x1)
     return t0
 
 
 def make_inputs(device):
-    x0 = torch.full((32,), 5, dtype=torch.int64, device=device)
-    x1 = torch.full((32,), 0.001, dtype=torch.float32, device=device)
+    x0 = torch.full((32,), -2.5884498e-30, dtype=torch.float32, device=device)
+    x1 = torch.full((32,), 7.378698e+19, dtype=torch.float32, device=device)
     return (x0, x1)
 
 
@@ -40,8 +41,8 @@ def main(device="cpu"):
     compiled = compiled_fn(*inputs)
     print("compiled:", compiled)
     got, want = compiled[0].item(), eager[0].item()
-    print("the output [0] is", got, "and may be 4999.0")
-    sys.exit(0 if repr(got) == repr(want) or got == 4999.0 else 1)
+    print("the output [0] is", got, "and may be -1.0")
+    sys.exit(0 if repr(got) == repr(want) or got == -1.0 else 1)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def fn(x0):
 
 
 def make_inputs(device):
-    x0 = torch.full((32,), 1.0, dtype=torch.float32, device=device)
+    x0 = torch.full((32,), 3.0, dtype=torch.float32, device=device)
     return (x0,)
 
 

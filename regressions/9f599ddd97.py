@@ -5,6 +5,7 @@ Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 
 # atanh(fp32): 0.0, not -0.0, at -0.0
 # Finding 9f599ddd97, on cpu with torch 2.16.0+cu132.
+# Same cause as pytorch/pytorch#198183
 
 import multiprocessing
 import sys

@@ -3,8 +3,9 @@
 Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 """
 
-# linspace(-2, 1.5, int64): 0, not -1, at -2, 1.5
+# linspace(2, -2.5, int64): 0, not 1, at 2, -2.5
 # Finding b1a132da3b, on cpu with torch 2.16.0+cu132.
+# Same cause as pytorch/pytorch#187396
 
 import multiprocessing
 import sys
@@ -17,12 +18,12 @@ except (ImportError, OSError) as error:
 
 
 def fn(x0):
-    t0 = torch.linspace(-2, 1.5, x0.shape[-1], dtype=torch.int64, device=x0.device)
+    t0 = torch.linspace(2, -2.5, x0.shape[-1], dtype=torch.int64, device=x0.device)
     return t0
 
 
 def make_inputs(device):
-    x0 = torch.full((32,), 3, dtype=torch.int64, device=device)
+    x0 = torch.full((32,), 1.0, dtype=torch.float32, device=device)
     return (x0,)
 
 
@@ -38,9 +39,9 @@ def main(device="cpu"):
     print("eager:   ", eager, flush=True)
     compiled = compiled_fn(*inputs)
     print("compiled:", compiled)
-    got, want = compiled[9].item(), eager[9].item()
-    print("the output [9] is", got, "and may be -1")
-    sys.exit(0 if repr(got) == repr(want) or got == -1 else 1)
+    got, want = compiled[7].item(), eager[7].item()
+    print("the output [7] is", got, "and may be 1")
+    sys.exit(0 if repr(got) == repr(want) or got == 1 else 1)
 
 
 if __name__ == "__main__":

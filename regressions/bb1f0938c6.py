@@ -5,6 +5,7 @@ Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 
 # sum_dtype(int64, bool): CppCompileError: no matching function for call to \u2018sum_masked_reduce(at::vec::CPU_CAPABILITY::VecMask<float, 1>&, at::vec::CPU_CAPABILITY::VecMask<long int, 2>&, int64_t)\u2019
 # Finding bb1f0938c6, on cpu with torch 2.16.0+cu132.
+# Same cause as pytorch/pytorch#197106
 
 import multiprocessing
 import sys
@@ -22,7 +23,7 @@ def fn(x0):
 
 
 def make_inputs(device):
-    x0 = torch.full((1, 2, 17), 1, dtype=torch.int64, device=device)
+    x0 = torch.full((1, 2, 9), 1, dtype=torch.int64, device=device)
     return (x0,)
 
 

@@ -5,6 +5,7 @@ Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 
 # any(uint8): eager gives uint8, compiled bool
 # Finding bee59a754f, on cpu with torch 2.16.0+cu132.
+# Same cause as pytorch/pytorch#198081
 
 import multiprocessing
 import sys

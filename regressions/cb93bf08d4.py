@@ -3,8 +3,9 @@
 Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 """
 
-# fmod(bf16, 5.8): scalar not rounded to bf16
+# fmod(bf16, 30.7): scalar not rounded to bf16
 # Finding cb93bf08d4, on cpu with torch 2.16.0+cu132.
+# Same cause as pytorch/pytorch#186875
 
 import multiprocessing
 import sys
@@ -17,12 +18,12 @@ except (ImportError, OSError) as error:
 
 
 def fn(x0):
-    t0 = torch.fmod(x0, 5.8)
+    t0 = torch.fmod(x0, 30.7)
     return t0
 
 
 def make_inputs(device):
-    x0 = torch.full((32,), 12.0, dtype=torch.bfloat16, device=device)
+    x0 = torch.full((32,), 31.0, dtype=torch.bfloat16, device=device)
     return (x0,)
 
 
@@ -39,8 +40,8 @@ def main(device="cpu"):
     compiled = compiled_fn(*inputs)
     print("compiled:", compiled)
     got, want = compiled[0].item(), eager[0].item()
-    print("the output [0] is", got, "and may be 0.375")
-    sys.exit(0 if repr(got) == repr(want) or got == 0.375 else 1)
+    print("the output [0] is", got, "and may be 0.25")
+    sys.exit(0 if repr(got) == repr(want) or got == 0.25 else 1)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 """
 
-# sum_dtype(fp32, int8): 64, not 16, at 1.0
+# sum_dtype(fp32, int8): -128, not 32, at 1.0
 # Finding d3d6be9adf, on cpu with torch 2.16.0+cu132.
 
 import multiprocessing
@@ -22,7 +22,7 @@ def fn(x0):
 
 
 def make_inputs(device):
-    x0 = torch.full((16,), 1.0, dtype=torch.float32, device=device)
+    x0 = torch.full((32,), 1.0, dtype=torch.float32, device=device)
     return (x0,)
 
 
@@ -39,8 +39,8 @@ def main(device="cpu"):
     compiled = compiled_fn(*inputs)
     print("compiled:", compiled)
     got, want = compiled.item(), eager.item()
-    print("the output is", got, "and may be 16")
-    sys.exit(0 if repr(got) == repr(want) or got == 16 else 1)
+    print("the output is", got, "and may be 32")
+    sys.exit(0 if repr(got) == repr(want) or got == 32 else 1)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 """
 
-# multi_margin_loss(fp32, int64, 2) [autocast]: nan, not 1.44238
+# multi_margin_loss(fp32, int64, 1.5): nan, not 0.0
 # Finding e65a91859e, on cpu with torch 2.16.0+cu132.
 
 import multiprocessing
@@ -18,14 +18,13 @@ except (ImportError, OSError) as error:
 
 
 def fn(x0, x1):
-    with torch.autocast(x0.device.type, dtype=torch.float16):
-        t0 = F.multi_margin_loss(x0, x1, margin=2, reduction='none')
+    t0 = F.multi_margin_loss(x0, x1, margin=1.5, reduction='none')
     return t0
 
 
 def make_inputs(device):
-    x0 = torch.tensor([1.0, torch.nan, 3.0, 0.76953125], dtype=torch.float32, device=device).reshape(1, 4)
-    x1 = torch.full((1,), 0, dtype=torch.int64, device=device)
+    x0 = torch.tensor([torch.nan, 0.15203837], dtype=torch.float32, device=device).reshape(1, 2)
+    x1 = torch.full((1,), 1, dtype=torch.int64, device=device)
     return (x0, x1)
 
 
@@ -42,8 +41,8 @@ def main(device="cpu"):
     compiled = compiled_fn(*inputs)
     print("compiled:", compiled)
     got, want = compiled[0].item(), eager[0].item()
-    print("the output [0] is", got, "and may be 1.4423635005950928 to 1.4424021244049072")
-    sys.exit(0 if repr(got) == repr(want) or 1.4423635005950928 <= got <= 1.4424021244049072 else 1)
+    print("the output [0] is", got, "and may be -1.236003072335734e-06 to 1.236003072335734e-06")
+    sys.exit(0 if repr(got) == repr(want) or -1.236003072335734e-06 <= got <= 1.236003072335734e-06 else 1)
 
 
 if __name__ == "__main__":

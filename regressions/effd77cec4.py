@@ -5,6 +5,7 @@ Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 
 # pow(fp32, -0.5): inf, not -inf, at -0.0, -0.5
 # Finding effd77cec4, on cpu with torch 2.16.0+cu132.
+# Same cause as pytorch/pytorch#127163
 
 import multiprocessing
 import sys

@@ -5,6 +5,7 @@ Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 
 # threshold(int64, -2.5, 2): -2, not 2, at -2, -2.5, 2
 # Finding f17f13e5b1, on cpu with torch 2.16.0+cu132.
+# Same cause as pytorch/pytorch#118642
 
 import multiprocessing
 import sys

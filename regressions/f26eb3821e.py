@@ -3,7 +3,7 @@
 Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 """
 
-# index_add(int64, int64, int64, 3.0): RuntimeError: alpha argument of type <class 'float'> cannot be safely cast to type <class 'int'>!
+# index_add(int64, int64, int64, 1.5): RuntimeError: alpha argument of type <class 'float'> cannot be safely cast to type <class 'int'>!
 # Finding f26eb3821e, on cpu with torch 2.16.0+cu132.
 
 import multiprocessing
@@ -17,14 +17,14 @@ except (ImportError, OSError) as error:
 
 
 def fn(x0, x1, x2):
-    t0 = torch.index_add(x0, 0, x1, x2, alpha=3.0)
+    t0 = torch.index_add(x0, 1, x1, x2, alpha=1.5)
     return t0
 
 
 def make_inputs(device):
-    x0 = torch.full((32,), 1, dtype=torch.int64, device=device)
-    x1 = torch.full((32,), 0, dtype=torch.int64, device=device)
-    x2 = torch.full((32,), 1, dtype=torch.int64, device=device)
+    x0 = torch.full((2, 2), 1, dtype=torch.int64, device=device)
+    x1 = torch.tensor([0, 1], dtype=torch.int64, device=device)
+    x2 = torch.full((2, 2), 1, dtype=torch.int64, device=device)
     return (x0, x1, x2)
 
 

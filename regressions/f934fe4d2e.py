@@ -3,7 +3,7 @@
 Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 """
 
-# remainder(fp32, fp32): -0.402344, not -0.401855, at -32768.0, -0.577637
+# remainder(fp32, fp32): 16.0, not 6.0, at -2.39577e+08, 10.0
 # Finding f934fe4d2e, on cpu with torch 2.16.0+cu132.
 # Same cause as pytorch/pytorch#198057
 
@@ -23,8 +23,8 @@ def fn(x0, x1):
 
 
 def make_inputs(device):
-    x0 = torch.full((32,), -32768.0, dtype=torch.float32, device=device)
-    x1 = torch.full((32,), -0.5776367, dtype=torch.float32, device=device)
+    x0 = torch.full((32,), -239576940.0, dtype=torch.float32, device=device)
+    x1 = torch.full((32,), 10.0, dtype=torch.float32, device=device)
     return (x0, x1)
 
 
@@ -41,8 +41,8 @@ def main(device="cpu"):
     compiled = compiled_fn(*inputs)
     print("compiled:", compiled)
     got, want = compiled[0].item(), eager[0].item()
-    print("the output [0] is", got, "and may be -0.40185546875")
-    sys.exit(0 if repr(got) == repr(want) or got == -0.40185546875 else 1)
+    print("the output [0] is", got, "and may be 6.0")
+    sys.exit(0 if repr(got) == repr(want) or got == 6.0 else 1)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 """
 
-# sub_alpha(bf16, bf16, -2.46): scalar not rounded to bf16
+# sub_alpha(bf16, bf16, -2.79): scalar not rounded to bf16
 # Finding fe37670f83, on cpu with torch 2.16.0+cu132.
 
 import multiprocessing
@@ -17,13 +17,13 @@ except (ImportError, OSError) as error:
 
 
 def fn(x0, x1):
-    t0 = torch.sub(x0, x1, alpha=-2.46)
+    t0 = torch.sub(x0, x1, alpha=-2.79)
     return t0
 
 
 def make_inputs(device):
-    x0 = torch.full((32,), -5.3125, dtype=torch.bfloat16, device=device)
-    x1 = torch.full((32,), 2.125, dtype=torch.bfloat16, device=device)
+    x0 = torch.full((32,), -1.296875, dtype=torch.bfloat16, device=device)
+    x1 = torch.full((32,), 0.4921875, dtype=torch.bfloat16, device=device)
     return (x0, x1)
 
 
@@ -40,8 +40,8 @@ def main(device="cpu"):
     compiled = compiled_fn(*inputs)
     print("compiled:", compiled)
     got, want = compiled[0].item(), eager[0].item()
-    print("the output [0] is", got, "and may be -0.099609375")
-    sys.exit(0 if repr(got) == repr(want) or got == -0.099609375 else 1)
+    print("the output [0] is", got, "and may be 0.0791015625 to 0.08056640625")
+    sys.exit(0 if repr(got) == repr(want) or 0.0791015625 <= got <= 0.08056640625 else 1)
 
 
 if __name__ == "__main__":

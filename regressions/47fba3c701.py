@@ -3,8 +3,8 @@
 Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 """
 
-# bitwise_left_shift(int64, bool): RuntimeError: lshift: Expected shift value to have an integral dtype. Got torch.bool
-# Finding b83a5e77db, on cpu with torch 2.16.0+cu132.
+# clone, diagonal, index, setitem (fp32): an output shares memory with another output only in eager
+# Finding 47fba3c701, on cpu with torch 2.16.0+cu132.
 
 import multiprocessing
 import sys
@@ -16,20 +16,27 @@ except (ImportError, OSError) as error:
     sys.exit(125)
 
 
-def fn(x0, x1):
-    t0 = x0 << x1
-    return t0
+def fn(x0):
+    t0 = torch.clone(x0)
+    t1 = torch.diagonal(t0, -1)
+    t2 = t0[None, 0:]
+    t0[None, 0:] = 2
+    return t1, t2
 
 
 def make_inputs(device):
-    x0 = torch.full((32,), 1, dtype=torch.int64, device=device)
-    x1 = torch.full((32,), True, dtype=torch.bool, device=device)
-    return (x0, x1)
+    x0 = torch.tensor([1.0, 2.0, 3.0, 4.0], dtype=torch.float32, device=device).reshape(2, 2)
+    return (x0,)
+
+
+def run(f, inputs):
+    outputs = f(*inputs)
+    return outputs[0].untyped_storage().data_ptr() == outputs[1].untyped_storage().data_ptr()
 
 
 def main(device="cpu"):
     try:
-        eager = fn(*make_inputs(device))
+        eager = run(fn, make_inputs(device))
         torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
         inputs = make_inputs(device)
         compiled_fn = torch.compile(fn, dynamic=False)
@@ -37,8 +44,9 @@ def main(device="cpu"):
         print("cannot run here:", repr(error))
         sys.exit(125)
     print("eager:   ", eager, flush=True)
-    compiled = compiled_fn(*inputs)
+    compiled = run(compiled_fn, inputs)
     print("compiled:", compiled)
+    torch.testing.assert_close(compiled, eager, equal_nan=True)
 
 
 if __name__ == "__main__":

@@ -3,27 +3,31 @@
 Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 """
 
-# div_trunc(1.46, bf16): scalar not rounded to bf16
-# Finding 4c390dad61, on cpu with torch 2.16.0+cu132.
+# index_select(pad_mode(repeat_interleave(fp32)), int64): AssertionError: sympy expression is NaN
+# Finding 8dc23c55b8, on cpu with torch 2.16.0+cu132.
 
 import multiprocessing
 import sys
 
 try:
     import torch
+    import torch.nn.functional as F
 except (ImportError, OSError) as error:
     print("cannot run here:", repr(error))
     sys.exit(125)
 
 
-def fn(x0):
-    t0 = torch.div(1.46, x0, rounding_mode='trunc')
-    return t0
+def fn(x0, x1):
+    t0 = torch.repeat_interleave(x0, 2, -1)
+    t1 = F.pad(t0, (1, 0), mode='reflect')
+    t2 = torch.index_select(t1, 2, x1)
+    return t2
 
 
 def make_inputs(device):
-    x0 = torch.full((32,), -0.73046875, dtype=torch.bfloat16, device=device)
-    return (x0,)
+    x0 = torch.full((2, 2, 2), 1.0, dtype=torch.float32, device=device)
+    x1 = torch.tensor([0, 1], dtype=torch.int64, device=device)
+    return (x0, x1)
 
 
 def main(device="cpu"):
@@ -38,9 +42,6 @@ def main(device="cpu"):
     print("eager:   ", eager, flush=True)
     compiled = compiled_fn(*inputs)
     print("compiled:", compiled)
-    got, want = compiled[0].item(), eager[0].item()
-    print("the output [0] is", got, "and may be -2.0")
-    sys.exit(0 if repr(got) == repr(want) or got == -2.0 else 1)
 
 
 if __name__ == "__main__":

@@ -3,8 +3,8 @@
 Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 """
 
-# angle.out(fp32) [dynamic]: RuntimeError: /__w/pytorch/pytorch/build/aten/src/ATen/RegisterMeta_0.cpp:5013: SymIntArrayRef expected to contain only concrete integers that are stored inline and can be viewed as an IntArrayRef. Found symbolic SymInt at index 0: s4 in SymIntArrayRef [s4]. This commonly happens when an operator/ke
-# Finding 293ad956eb, on cpu with torch 2.16.0+cu132.
+# index, add_ (fp32): RuntimeError: more than one element of the written-to tensor refers to a single memory location
+# Finding 92507fa6b7, on cpu with torch 2.16.0+cu132.
 
 import multiprocessing
 import sys
@@ -16,18 +16,15 @@ except (ImportError, OSError) as error:
     sys.exit(125)
 
 
-DYNAMIC = True
-
-
-def fn(x0, x1):
-    t0 = torch.angle(x0, out=x1)
-    return t0
+def fn(x0):
+    t0 = x0[0]
+    t0.add_(1)
+    return ()
 
 
 def make_inputs(device):
-    x0 = torch.full((32,), 1.0, dtype=torch.float32, device=device)
-    x1 = torch.full((32,), 1.0, dtype=torch.float32, device=device)
-    return (x0, x1)
+    x0 = torch.tensor([1.0, 2.0], dtype=torch.float32, device=device)[..., :1].expand((2,))
+    return (x0,)
 
 
 def main(device="cpu"):
@@ -35,7 +32,7 @@ def main(device="cpu"):
         eager = fn(*make_inputs(device))
         torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
         inputs = make_inputs(device)
-        compiled_fn = torch.compile(fn, dynamic=DYNAMIC)
+        compiled_fn = torch.compile(fn, dynamic=False)
     except Exception as error:
         print("cannot run here:", repr(error))
         sys.exit(125)

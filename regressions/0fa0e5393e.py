@@ -3,8 +3,8 @@
 Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 """
 
-# ldexp(int64, fp64): eager gives fp64, compiled fp32
-# Finding 10b4264d23, on cpu with torch 2.16.0+cu132.
+# max_all(isclose(fp32, fp32)): CppCompileError: no matching function for call to \u2018max_masked_reduce(at::vec::CPU_CAPABILITY::VecMask<float, 1>&, at::vec::CPU_CAPABILITY::VecMask<int, 1>&, int64_t)\u2019
+# Finding 0fa0e5393e, on cpu with torch 2.16.0+cu132.
 
 import multiprocessing
 import sys
@@ -17,13 +17,14 @@ except (ImportError, OSError) as error:
 
 
 def fn(x0, x1):
-    t0 = torch.ldexp(x0, x1)
-    return t0
+    t0 = torch.isclose(x0, x1)
+    t1 = torch.max(t0)
+    return t1
 
 
 def make_inputs(device):
-    x0 = torch.full((32,), 1, dtype=torch.int64, device=device)
-    x1 = torch.full((32,), 1.0, dtype=torch.float64, device=device)
+    x0 = torch.full((35,), 1.0, dtype=torch.float32, device=device)
+    x1 = torch.full((35,), 1.0, dtype=torch.float32, device=device)
     return (x0, x1)
 
 
@@ -39,8 +40,6 @@ def main(device="cpu"):
     print("eager:   ", eager, flush=True)
     compiled = compiled_fn(*inputs)
     print("compiled:", compiled)
-    print("dtype:", eager.dtype, "in eager,", compiled.dtype, "compiled")
-    sys.exit(0 if compiled.dtype == eager.dtype else 1)
 
 
 if __name__ == "__main__":

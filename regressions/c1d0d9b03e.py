@@ -3,35 +3,36 @@
 Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 """
 
-# softmin(rsub(bf16, 0-d fp32)); argsort(rsub(bf16, 0-d fp32)): nan, not 1.0
-# Finding 2d1a5589ac, on cpu with torch 2.16.0+cu132.
+# sum, index_fill_, index, copy (fp32, int64): an output shares memory with an input only in compiled
+# Finding c1d0d9b03e, on cpu with torch 2.16.0+cu132.
 
 import multiprocessing
 import sys
 
 try:
     import torch
-    import torch.nn.functional as F
 except (ImportError, OSError) as error:
     print("cannot run here:", repr(error))
     sys.exit(125)
 
 
 def fn(x0, x1):
-    t0 = torch.rsub(x0, x1)
-    t1 = F.softmin(t0, 0)
-    t2 = torch.argsort(t0, dim=0, descending=False, stable=True)
-    return t1, t2
+    t0 = torch.sum(x0, 0, False)
+    x0.index_fill_(0, x1, 0)
+    t1 = x0[0]
+    t0.copy_(t1)
+    return t0
 
 
 def make_inputs(device):
-    x0 = torch.tensor([-0.2109375, 8257536.0, 0.0096435546875, 0.0006256103515625], dtype=torch.bfloat16, device=device)
-    x1 = torch.tensor(-2195456.0, dtype=torch.float32, device=device)
+    x0 = torch.tensor([1.0, 2.0], dtype=torch.float32, device=device)
+    x1 = torch.tensor([0, 1], dtype=torch.int64, device=device)
     return (x0, x1)
 
 
 def run(f, inputs):
-    return f(*inputs)[0]
+    outputs = [f(*inputs)]
+    return outputs[0].untyped_storage().data_ptr() == inputs[0].untyped_storage().data_ptr()
 
 
 def main(device="cpu"):
@@ -46,9 +47,7 @@ def main(device="cpu"):
     print("eager:   ", eager, flush=True)
     compiled = run(compiled_fn, inputs)
     print("compiled:", compiled)
-    got, want = compiled[1].item(), eager[1].item()
-    print("output 0 [1] is", got, "and may be 0.9921875 to 1.0")
-    sys.exit(0 if repr(got) == repr(want) or 0.9921875 <= got <= 1.0 else 1)
+    torch.testing.assert_close(compiled, eager, equal_nan=True)
 
 
 if __name__ == "__main__":

@@ -3,8 +3,9 @@
 Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 """
 
-# to(scalar_tensor(int arg, bool), fp32) [dynamic]: 5.0, not 1.0, at 5
-# Finding 8eff8159c2, on cpu with torch 2.16.0+cu132.
+# add_, unfold (fp32): AssertionError: incorrect out shape after application of ViewMeta sequence: (49, 2) (actual) vs (4, 6, 2) (expected)
+# Finding 6dd0544a49, on cpu with torch 2.16.0+cu132.
+# Same cause as pytorch/pytorch#198095
 
 import multiprocessing
 import sys
@@ -16,19 +17,17 @@ except (ImportError, OSError) as error:
     sys.exit(125)
 
 
-DYNAMIC = True
-
-
-def fn(x0, s0):
-    t0 = torch.scalar_tensor(s0, dtype=torch.bool, device=x0.device)
-    t1 = t0.to(torch.float32)
-    return t1
+def fn(x0, x1):
+    x0.add_(1)
+    t0 = x1.unfold(0, 2, 2)
+    return t0
 
 
 def make_inputs(device):
-    x0 = torch.full((32,), 1.0, dtype=torch.float32, device=device)
-    s0 = 5
-    return (x0, s0)
+    m0 = torch.tensor([1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0], dtype=torch.float32, device=device).repeat(14)[:97]
+    x0 = m0.as_strided((8, 6), (6, 1), 1)
+    x1 = m0.as_strided((8, 6), (6, 1), 48)
+    return (x0, x1)
 
 
 def main(device="cpu"):
@@ -36,16 +35,13 @@ def main(device="cpu"):
         eager = fn(*make_inputs(device))
         torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
         inputs = make_inputs(device)
-        compiled_fn = torch.compile(fn, dynamic=DYNAMIC)
+        compiled_fn = torch.compile(fn, dynamic=False)
     except Exception as error:
         print("cannot run here:", repr(error))
         sys.exit(125)
     print("eager:   ", eager, flush=True)
     compiled = compiled_fn(*inputs)
     print("compiled:", compiled)
-    got, want = compiled.item(), eager.item()
-    print("the output is", got, "and may be 1.0")
-    sys.exit(0 if repr(got) == repr(want) or got == 1.0 else 1)
 
 
 if __name__ == "__main__":

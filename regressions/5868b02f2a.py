@@ -3,26 +3,27 @@
 Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 """
 
-# linspace(-inf, 2, fp32): AssertionError: sympy expression is NaN
-# Finding 9d85da880c, on cpu with torch 2.16.0+cu132.
+# normalize(fp16): scalar not rounded to fp16
+# Finding 5868b02f2a, on cpu with torch 2.16.0+cu132.
 
 import multiprocessing
 import sys
 
 try:
     import torch
+    import torch.nn.functional as F
 except (ImportError, OSError) as error:
     print("cannot run here:", repr(error))
     sys.exit(125)
 
 
 def fn(x0):
-    t0 = torch.linspace(-torch.inf, 2, x0.shape[-1], dtype=torch.float32, device=x0.device)
+    t0 = F.normalize(x0, 2.0, 0)
     return t0
 
 
 def make_inputs(device):
-    x0 = torch.full((32,), 3.0, dtype=torch.float32, device=device)
+    x0 = torch.full((32,), -0.0, dtype=torch.float16, device=device)
     return (x0,)
 
 
@@ -38,6 +39,9 @@ def main(device="cpu"):
     print("eager:   ", eager, flush=True)
     compiled = compiled_fn(*inputs)
     print("compiled:", compiled)
+    got, want = compiled[0].item(), eager[0].item()
+    print("the output [0] is", got, "and may be nan")
+    sys.exit(0 if repr(got) == repr(want) or got != got else 1)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,72 @@
+"""Written by dtfuzz. It needs only torch.
+
+Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
+"""
+
+# conv2d, add (fp32) [freezing]: -2.75, not -1.625
+# Finding 043da1ef1d, on cpu with torch 2.16.0+cu132.
+
+import multiprocessing
+import sys
+
+try:
+    import torch
+    import torch.nn.functional as F
+    import torch._inductor.config
+except (ImportError, OSError) as error:
+    print("cannot run here:", repr(error))
+    sys.exit(125)
+
+
+torch._inductor.config.freezing = True
+
+
+OPTIONS = {'freezing': True}
+GRAD_MODE = "inference_mode"
+
+
+class Model(torch.nn.Module):
+    def forward(self, x0, x1):
+        t0 = F.conv2d(x0, self.c0, x1, padding=(3, 3))
+        t1 = t0 + self.c1
+        return t1
+
+
+fn = Model()
+
+
+def make_inputs(device):
+    x0 = torch.tensor([-0.75, -0.5, -0.25, 0.0, 0.25, 0.5, 0.75], dtype=torch.float32, device=device).repeat(11)[:75].reshape(3, 1, 5, 5)
+    fn.c0 = torch.nn.Parameter(torch.tensor([-0.75, -0.5, -0.25, 0.0, 0.25, 0.5, 0.75], dtype=torch.float32, device=device).repeat(7).reshape(1, 1, 7, 7), requires_grad=False)
+    x1 = torch.full((1,), -0.75, dtype=torch.float32, device=device)
+    fn.c1 = torch.nn.Parameter(torch.tensor([-0.75, -0.5, -0.25, 0.0, 0.25, 0.5, 0.75], dtype=torch.float32, device=device).repeat(11)[:75].reshape(3, 1, 5, 5), requires_grad=False)
+    return (x0, x1)
+
+
+def run(f, inputs):
+    return torch.inference_mode()(f)(*inputs)
+
+
+def main(device="cpu"):
+    try:
+        eager = run(fn, make_inputs(device))
+        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
+        inputs = make_inputs(device)
+        compiled_fn = torch.compile(fn, dynamic=False, options=OPTIONS)
+    except Exception as error:
+        print("cannot run here:", repr(error))
+        sys.exit(125)
+    print("eager:   ", eager, flush=True)
+    compiled = run(compiled_fn, inputs)
+    print("compiled:", compiled)
+    got, want = compiled[1, 0, 0, 4].item(), eager[1, 0, 0, 4].item()
+    print("the output [1, 0, 0, 4] is", got, "and may be -1.6250345032637035 to -1.6249654967362965")
+    sys.exit(0 if repr(got) == repr(want) or -1.6250345032637035 <= got <= -1.6249654967362965 else 1)
+
+
+if __name__ == "__main__":
+    child = multiprocessing.Process(target=main)  # so that a crash or a hang exits 1 too
+    child.start()
+    child.join(300)
+    child.kill()
+    sys.exit(child.exitcode if child.exitcode in (0, 125) else 1)

@@ -1,0 +1,63 @@
+"""Written by dtfuzz. It needs only torch.
+
+Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
+"""
+
+# detach, custom_bump_both (fp32): leaves an input -1.0, not 0.0
+# Finding 485ad577e5, on cpu with torch 2.16.0+cu132.
+
+import multiprocessing
+import sys
+
+try:
+    import torch
+except (ImportError, OSError) as error:
+    print("cannot run here:", repr(error))
+    sys.exit(125)
+
+
+@torch.library.custom_op("dtfuzz::bump_both", mutates_args=["x", "y"])
+def bump_both(x: torch.Tensor, y: torch.Tensor) -> None:
+    x.add_(1)
+    y.sub_(2)
+
+
+def fn(x0):
+    t0 = x0.detach()
+    bump_both(t0, x0)
+    return ()
+
+
+def make_inputs(device):
+    x0 = torch.tensor([1.0, 2.0], dtype=torch.float32, device=device)
+    return (x0,)
+
+
+def run(f, inputs):
+    f(*inputs)
+    return inputs[0]
+
+
+def main(device="cpu"):
+    try:
+        eager = run(fn, make_inputs(device))
+        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
+        inputs = make_inputs(device)
+        compiled_fn = torch.compile(fn, dynamic=False)
+    except Exception as error:
+        print("cannot run here:", repr(error))
+        sys.exit(125)
+    print("eager:   ", eager, flush=True)
+    compiled = run(compiled_fn, inputs)
+    print("compiled:", compiled)
+    got, want = compiled[0].item(), eager[0].item()
+    print("x0 after the call [0] is", got, "and may be -0.0 to 0.0")
+    sys.exit(0 if repr(got) == repr(want) or got == -0.0 else 1)
+
+
+if __name__ == "__main__":
+    child = multiprocessing.Process(target=main)  # so that a crash or a hang exits 1 too
+    child.start()
+    child.join(300)
+    child.kill()
+    sys.exit(child.exitcode if child.exitcode in (0, 125) else 1)

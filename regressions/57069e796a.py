@@ -1,0 +1,52 @@
+"""Written by dtfuzz. It needs only torch.
+
+Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
+"""
+
+# angle.out(fp32) [dynamic]: RuntimeError: /__w/pytorch/pytorch/build/aten/src/ATen/RegisterMeta_0.cpp:5013: SymIntArrayRef expected to contain only concrete integers that are stored inline and can be viewed as an IntArrayRef. Found symbolic SymInt at index 0: s55 in SymIntArrayRef [s55]. This commonly happens when an operator/
+# Finding 57069e796a, on cpu with torch 2.16.0+cu132.
+
+import multiprocessing
+import sys
+
+try:
+    import torch
+except (ImportError, OSError) as error:
+    print("cannot run here:", repr(error))
+    sys.exit(125)
+
+
+DYNAMIC = True
+
+
+def fn(x0, x1):
+    t0 = torch.angle(x0, out=x1)
+    return t0
+
+
+def make_inputs(device):
+    x0 = torch.full((32,), 1.0, dtype=torch.float32, device=device)
+    x1 = torch.full((32,), 1.0, dtype=torch.float32, device=device)
+    return (x0, x1)
+
+
+def main(device="cpu"):
+    try:
+        eager = fn(*make_inputs(device))
+        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
+        inputs = make_inputs(device)
+        compiled_fn = torch.compile(fn, dynamic=DYNAMIC)
+    except Exception as error:
+        print("cannot run here:", repr(error))
+        sys.exit(125)
+    print("eager:   ", eager, flush=True)
+    compiled = compiled_fn(*inputs)
+    print("compiled:", compiled)
+
+
+if __name__ == "__main__":
+    child = multiprocessing.Process(target=main)  # so that a crash or a hang exits 1 too
+    child.start()
+    child.join(300)
+    child.kill()
+    sys.exit(child.exitcode if child.exitcode in (0, 125) else 1)

@@ -1,0 +1,65 @@
+"""Written by dtfuzz. It needs only torch.
+
+Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
+"""
+
+# foreach_maximum_, custom_bump_both (fp32): leaves an input 2.0, not 1.0
+# Finding 5ce47dd2df, on cpu with torch 2.16.0+cu132.
+
+import multiprocessing
+import sys
+
+try:
+    import torch
+except (ImportError, OSError) as error:
+    print("cannot run here:", repr(error))
+    sys.exit(125)
+
+
+@torch.library.custom_op("dtfuzz::bump_both", mutates_args=["x", "y"])
+def bump_both(x: torch.Tensor, y: torch.Tensor) -> None:
+    x.add_(1)
+    y.sub_(2)
+
+
+def fn(x0, x1, x2):
+    torch._foreach_maximum_([x0], [x1])
+    bump_both(x1, x2)
+    return ()
+
+
+def make_inputs(device):
+    x0 = torch.tensor([1.0, 2.0], dtype=torch.float32, device=device)
+    x1 = torch.tensor([1.0, 2.0], dtype=torch.float32, device=device)
+    x2 = torch.full((1,), 1.0, dtype=torch.float32, device=device)
+    return (x0, x1, x2)
+
+
+def run(f, inputs):
+    f(*inputs)
+    return inputs[0]
+
+
+def main(device="cpu"):
+    try:
+        eager = run(fn, make_inputs(device))
+        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
+        inputs = make_inputs(device)
+        compiled_fn = torch.compile(fn, dynamic=False)
+    except Exception as error:
+        print("cannot run here:", repr(error))
+        sys.exit(125)
+    print("eager:   ", eager, flush=True)
+    compiled = run(compiled_fn, inputs)
+    print("compiled:", compiled)
+    got, want = compiled[0].item(), eager[0].item()
+    print("x0 after the call [0] is", got, "and may be 1.0")
+    sys.exit(0 if repr(got) == repr(want) or got == 1.0 else 1)
+
+
+if __name__ == "__main__":
+    child = multiprocessing.Process(target=main)  # so that a crash or a hang exits 1 too
+    child.start()
+    child.join(300)
+    child.kill()
+    sys.exit(child.exitcode if child.exitcode in (0, 125) else 1)

@@ -1,0 +1,52 @@
+"""Written by dtfuzz. It needs only torch.
+
+Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
+"""
+
+# ldexp(int64, bf16): eager gives bf16, compiled fp32
+# Finding 6b1f7e6e09, on cpu with torch 2.16.0+cu132.
+# Same cause as pytorch/pytorch#197091
+
+import multiprocessing
+import sys
+
+try:
+    import torch
+except (ImportError, OSError) as error:
+    print("cannot run here:", repr(error))
+    sys.exit(125)
+
+
+def fn(x0, x1):
+    t0 = torch.ldexp(x0, x1)
+    return t0
+
+
+def make_inputs(device):
+    x0 = torch.full((32,), 1, dtype=torch.int64, device=device)
+    x1 = torch.full((32,), 3.0, dtype=torch.bfloat16, device=device)
+    return (x0, x1)
+
+
+def main(device="cpu"):
+    try:
+        eager = fn(*make_inputs(device))
+        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
+        inputs = make_inputs(device)
+        compiled_fn = torch.compile(fn, dynamic=False)
+    except Exception as error:
+        print("cannot run here:", repr(error))
+        sys.exit(125)
+    print("eager:   ", eager, flush=True)
+    compiled = compiled_fn(*inputs)
+    print("compiled:", compiled)
+    print("dtype:", eager.dtype, "in eager,", compiled.dtype, "compiled")
+    sys.exit(0 if compiled.dtype == eager.dtype else 1)
+
+
+if __name__ == "__main__":
+    child = multiprocessing.Process(target=main)  # so that a crash or a hang exits 1 too
+    child.start()
+    child.join(300)
+    child.kill()
+    sys.exit(child.exitcode if child.exitcode in (0, 125) else 1)

@@ -1,0 +1,69 @@
+"""Written by dtfuzz. It needs only torch.
+
+Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
+"""
+
+# transpose, div, matmul, softmax, to (fp32) backward: RuntimeError: expected scalar type torch.fp32 but found torch.fp16
+# Finding 7991332a54, on cpu with torch 2.16.0+cu132.
+
+import multiprocessing
+import sys
+
+try:
+    import torch
+except (ImportError, OSError) as error:
+    print("cannot run here:", repr(error))
+    sys.exit(125)
+
+
+INCOMING_GRAD = "random"
+
+
+def fn(x0, x1):
+    t0 = x0.permute(0, 2, 1, 3)
+    t1 = x1.permute(0, 2, 1, 3)
+    t2 = x1.permute(0, 2, 1, 3)
+    t3 = t0 / 4.0
+    t4 = t1.transpose(-2, -1)
+    t5 = t3 @ t4
+    t6 = torch.softmax(t5, dim=-1)
+    t7 = t6.to(torch.float16)
+    t8 = t2.to(torch.float16)
+    t9 = t7 @ t8
+    return t9
+
+
+def make_inputs(device):
+    x0 = torch.tensor([-0.75, -0.5, -0.25, 0.0, 0.25, 0.5, 0.75], dtype=torch.float32, device=device).repeat(3)[:16].reshape(2, 2, 2, 2).requires_grad_()
+    x1 = torch.tensor([-0.75, -0.5, -0.25, 0.0, 0.25, 0.5, 0.75], dtype=torch.float32, device=device).repeat(3)[:16].reshape(2, 2, 2, 2).mT.contiguous().mT.requires_grad_()
+    return (x0, x1)
+
+
+def run(f, inputs):
+    outputs = [f(*inputs)]
+    outs = [o for o in outputs if o.requires_grad]
+    incoming = [torch.randn(o.shape, generator=torch.Generator().manual_seed(0)).to(o.device, o.dtype) for o in outs]
+    grads = torch.autograd.grad(outs, [inputs[0], inputs[1]], incoming, materialize_grads=True) if outs else ()
+    return [*outputs, *grads]
+
+
+def main(device="cpu"):
+    try:
+        eager = run(fn, make_inputs(device))
+        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
+        inputs = make_inputs(device)
+        compiled_fn = torch.compile(fn, dynamic=False)
+    except Exception as error:
+        print("cannot run here:", repr(error))
+        sys.exit(125)
+    print("eager:   ", eager, flush=True)
+    compiled = run(compiled_fn, inputs)
+    print("compiled:", compiled)
+
+
+if __name__ == "__main__":
+    child = multiprocessing.Process(target=main)  # so that a crash or a hang exits 1 too
+    child.start()
+    child.join(300)
+    child.kill()
+    sys.exit(child.exitcode if child.exitcode in (0, 125) else 1)

@@ -1,0 +1,69 @@
+"""Written by dtfuzz. It needs only torch.
+
+Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
+"""
+
+# F.conv_transpose2d, add (fp32) [freezing]: RuntimeError: The size of tensor a (2) must match the size of tensor b (32) at non-singleton dimension 0
+# Finding 7c06fd407f, on cpu with torch 2.16.0+cu132.
+
+import multiprocessing
+import sys
+
+try:
+    import torch
+    import torch.nn.functional as F
+    import torch._inductor.config
+except (ImportError, OSError) as error:
+    print("cannot run here:", repr(error))
+    sys.exit(125)
+
+
+torch._inductor.config.freezing = True
+
+
+OPTIONS = {'freezing': True}
+GRAD_MODE = "no_grad"
+
+
+class Model(torch.nn.Module):
+    def forward(self, x0):
+        t0 = F.conv_transpose2d(x0, self.c0, self.c1)
+        t1 = t0 + self.c2
+        return t1
+
+
+fn = Model()
+
+
+def make_inputs(device):
+    x0 = torch.tensor([-0.75, -0.5, -0.25, 0.0, 0.25, 0.5, 0.75], dtype=torch.float32, device=device).repeat(19)[:128].reshape(1, 32, 2, 2)
+    fn.c0 = torch.nn.Parameter(torch.tensor([-0.75, -0.5, -0.25, 0.0, 0.25, 0.5, 0.75], dtype=torch.float32, device=device).repeat(37)[:256].reshape(32, 2, 2, 2), requires_grad=False)
+    fn.c1 = torch.nn.Parameter(torch.tensor([-0.75, -0.5], dtype=torch.float32, device=device), requires_grad=False)
+    fn.c2 = torch.nn.Parameter(torch.tensor(-0.75, dtype=torch.float32, device=device), requires_grad=False)
+    return (x0,)
+
+
+def run(f, inputs):
+    return torch.no_grad()(f)(*inputs)
+
+
+def main(device="cpu"):
+    try:
+        eager = run(fn, make_inputs(device))
+        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
+        inputs = make_inputs(device)
+        compiled_fn = torch.compile(fn, dynamic=False, options=OPTIONS)
+    except Exception as error:
+        print("cannot run here:", repr(error))
+        sys.exit(125)
+    print("eager:   ", eager, flush=True)
+    compiled = run(compiled_fn, inputs)
+    print("compiled:", compiled)
+
+
+if __name__ == "__main__":
+    child = multiprocessing.Process(target=main)  # so that a crash or a hang exits 1 too
+    child.start()
+    child.join(300)
+    child.kill()
+    sys.exit(child.exitcode if child.exitcode in (0, 125) else 1)

@@ -1,0 +1,53 @@
+"""Written by dtfuzz. It needs only torch.
+
+Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
+"""
+
+# huber_loss(bf16, fp32, 1.0): eager gives bf16, compiled fp32
+# Finding 842d6bcbbb, on cpu with torch 2.16.0+cu132.
+# Same cause as pytorch/pytorch#197098
+
+import multiprocessing
+import sys
+
+try:
+    import torch
+    import torch.nn.functional as F
+except (ImportError, OSError) as error:
+    print("cannot run here:", repr(error))
+    sys.exit(125)
+
+
+def fn(x0, x1):
+    t0 = F.huber_loss(x0, x1, delta=1.0, reduction='none')
+    return t0
+
+
+def make_inputs(device):
+    x0 = torch.full((32,), 1.0, dtype=torch.bfloat16, device=device)
+    x1 = torch.full((32,), 1.0, dtype=torch.float32, device=device)
+    return (x0, x1)
+
+
+def main(device="cpu"):
+    try:
+        eager = fn(*make_inputs(device))
+        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
+        inputs = make_inputs(device)
+        compiled_fn = torch.compile(fn, dynamic=False)
+    except Exception as error:
+        print("cannot run here:", repr(error))
+        sys.exit(125)
+    print("eager:   ", eager, flush=True)
+    compiled = compiled_fn(*inputs)
+    print("compiled:", compiled)
+    print("dtype:", eager.dtype, "in eager,", compiled.dtype, "compiled")
+    sys.exit(0 if compiled.dtype == eager.dtype else 1)
+
+
+if __name__ == "__main__":
+    child = multiprocessing.Process(target=main)  # so that a crash or a hang exits 1 too
+    child.start()
+    child.join(300)
+    child.kill()
+    sys.exit(child.exitcode if child.exitcode in (0, 125) else 1)

@@ -1,0 +1,57 @@
+"""Written by dtfuzz. It needs only torch.
+
+Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
+"""
+
+# max_pool2d(fp32) backward: RuntimeError: index out of bounds: 0 <= tmp10 < 2L
+# Finding 9f3e411325, on cpu with torch 2.16.0+cu132.
+
+import multiprocessing
+import sys
+
+try:
+    import torch
+    import torch.nn.functional as F
+except (ImportError, OSError) as error:
+    print("cannot run here:", repr(error))
+    sys.exit(125)
+
+
+def fn(x0):
+    t0 = F.max_pool2d(x0, 3, padding=1, ceil_mode=True)
+    return t0
+
+
+def make_inputs(device):
+    x0 = torch.tensor([torch.inf, 3.0, -torch.inf, -torch.inf], dtype=torch.float32, device=device).reshape(2, 2, 1).requires_grad_()
+    return (x0,)
+
+
+def run(f, inputs):
+    outputs = [f(*inputs)]
+    outs = [o for o in outputs if o.requires_grad]
+    incoming = [torch.ones((), dtype=o.dtype, device=o.device).expand(o.shape) for o in outs]
+    grads = torch.autograd.grad(outs, [inputs[0]], incoming, materialize_grads=True) if outs else ()
+    return [*outputs, *grads]
+
+
+def main(device="cpu"):
+    try:
+        eager = run(fn, make_inputs(device))
+        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
+        inputs = make_inputs(device)
+        compiled_fn = torch.compile(fn, dynamic=False)
+    except Exception as error:
+        print("cannot run here:", repr(error))
+        sys.exit(125)
+    print("eager:   ", eager, flush=True)
+    compiled = run(compiled_fn, inputs)
+    print("compiled:", compiled)
+
+
+if __name__ == "__main__":
+    child = multiprocessing.Process(target=main)  # so that a crash or a hang exits 1 too
+    child.start()
+    child.join(300)
+    child.kill()
+    sys.exit(child.exitcode if child.exitcode in (0, 125) else 1)

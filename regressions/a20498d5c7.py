@@ -1,0 +1,58 @@
+"""Written by dtfuzz. It needs only torch.
+
+Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
+"""
+
+# unfold, add_ (fp32): leaves an input 0.0, not 3.0
+# Finding a20498d5c7, on cpu with torch 2.16.0+cu132.
+# Same cause as pytorch/pytorch#198102
+
+import multiprocessing
+import sys
+
+try:
+    import torch
+except (ImportError, OSError) as error:
+    print("cannot run here:", repr(error))
+    sys.exit(125)
+
+
+def fn(x0):
+    t0 = x0.unfold(0, 2, 2)
+    t0.add_(1)
+    return ()
+
+
+def make_inputs(device):
+    x0 = torch.tensor([1.0, 2.0, 3.0], dtype=torch.float32, device=device)
+    return (x0,)
+
+
+def run(f, inputs):
+    f(*inputs)
+    return inputs[0]
+
+
+def main(device="cpu"):
+    try:
+        eager = run(fn, make_inputs(device))
+        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
+        inputs = make_inputs(device)
+        compiled_fn = torch.compile(fn, dynamic=False)
+    except Exception as error:
+        print("cannot run here:", repr(error))
+        sys.exit(125)
+    print("eager:   ", eager, flush=True)
+    compiled = run(compiled_fn, inputs)
+    print("compiled:", compiled)
+    got, want = compiled[2].item(), eager[2].item()
+    print("x0 after the call [2] is", got, "and may be 3.0")
+    sys.exit(0 if repr(got) == repr(want) or got == 3.0 else 1)
+
+
+if __name__ == "__main__":
+    child = multiprocessing.Process(target=main)  # so that a crash or a hang exits 1 too
+    child.start()
+    child.join(300)
+    child.kill()
+    sys.exit(child.exitcode if child.exitcode in (0, 125) else 1)

@@ -1,0 +1,59 @@
+"""Written by dtfuzz. It needs only torch.
+
+Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
+"""
+
+# chunk, reshape, reshape, reshape, reshape, stack (fp32) [pre_grad_fusion_options.move_reshape_out_of_split_stack_pass]: -0.75, not 0.0
+# Finding a66f88f65e, on cpu with torch 2.16.0+cu132.
+
+import multiprocessing
+import sys
+
+try:
+    import torch
+except (ImportError, OSError) as error:
+    print("cannot run here:", repr(error))
+    sys.exit(125)
+
+
+OPTIONS = {'pre_grad_fusion_options': {'move_reshape_out_of_split_stack_pass': {}}}
+
+
+def fn(x0):
+    t0, t1, t2, t3 = torch.split(x0, (8, 8, 8, 8), dim=2)
+    t4 = torch.reshape(t0, (2, -1))
+    t5 = torch.reshape(t1, (2, -1))
+    t6 = torch.reshape(t2, (2, -1))
+    t7 = torch.reshape(t3, (2, -1))
+    t8 = torch.stack([t4, t5, t6, t7], dim=1)
+    return t8
+
+
+def make_inputs(device):
+    x0 = torch.tensor([-0.75, -0.5, -0.25, 0.0, 0.25, 0.5, 0.75], dtype=torch.float32, device=device).repeat(19)[:128].reshape(2, 2, 32).movedim(1, -1).contiguous().movedim(-1, 1)
+    return (x0,)
+
+
+def main(device="cpu"):
+    try:
+        eager = fn(*make_inputs(device))
+        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
+        inputs = make_inputs(device)
+        compiled_fn = torch.compile(fn, dynamic=False, options=OPTIONS)
+    except Exception as error:
+        print("cannot run here:", repr(error))
+        sys.exit(125)
+    print("eager:   ", eager, flush=True)
+    compiled = compiled_fn(*inputs)
+    print("compiled:", compiled)
+    got, want = compiled[0, 0, 14].item(), eager[0, 0, 14].item()
+    print("the output [0, 0, 14] is", got, "and may be -1.9073486328125e-06 to 1.9073486328125e-06")
+    sys.exit(0 if repr(got) == repr(want) or -1.9073486328125e-06 <= got <= 1.9073486328125e-06 else 1)
+
+
+if __name__ == "__main__":
+    child = multiprocessing.Process(target=main)  # so that a crash or a hang exits 1 too
+    child.start()
+    child.join(300)
+    child.kill()
+    sys.exit(child.exitcode if child.exitcode in (0, 125) else 1)

@@ -1,0 +1,52 @@
+"""Written by dtfuzz. It needs only torch.
+
+Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
+"""
+
+# var(fp32): nan, not 0.0, at -3.83346e+19
+# Finding b6b6e366bd, on cpu with torch 2.16.0+cu132.
+# Same cause as pytorch/pytorch#197089
+
+import multiprocessing
+import sys
+
+try:
+    import torch
+except (ImportError, OSError) as error:
+    print("cannot run here:", repr(error))
+    sys.exit(125)
+
+
+def fn(x0):
+    t0 = torch.var(x0, 0, correction=1)
+    return t0
+
+
+def make_inputs(device):
+    x0 = torch.full((35,), -3.833464e+19, dtype=torch.float32, device=device)
+    return (x0,)
+
+
+def main(device="cpu"):
+    try:
+        eager = fn(*make_inputs(device))
+        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
+        inputs = make_inputs(device)
+        compiled_fn = torch.compile(fn, dynamic=False)
+    except Exception as error:
+        print("cannot run here:", repr(error))
+        sys.exit(125)
+    print("eager:   ", eager, flush=True)
+    compiled = compiled_fn(*inputs)
+    print("compiled:", compiled)
+    got, want = compiled.item(), eager.item()
+    print("the output is", got, "and may be -0.0 to 3.7067283039904913e+27")
+    sys.exit(0 if repr(got) == repr(want) or -0.0 <= got <= 3.7067283039904913e+27 else 1)
+
+
+if __name__ == "__main__":
+    child = multiprocessing.Process(target=main)  # so that a crash or a hang exits 1 too
+    child.start()
+    child.join(300)
+    child.kill()
+    sys.exit(child.exitcode if child.exitcode in (0, 125) else 1)

@@ -1,0 +1,50 @@
+"""Written by dtfuzz. It needs only torch.
+
+Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
+"""
+
+# max_values(ge(fp32, bf16)): CppCompileError: no matching function for call to \u2018maximum(const at::vec::CPU_CAPABILITY::VecMask<float, 2>&, const at::vec::CPU_CAPABILITY::VecMask<float, 2>&)\u2019
+# Finding d5ec14fb49, on cpu with torch 2.16.0+cu132.
+
+import multiprocessing
+import sys
+
+try:
+    import torch
+except (ImportError, OSError) as error:
+    print("cannot run here:", repr(error))
+    sys.exit(125)
+
+
+def fn(x0, x1):
+    t0 = torch.ge(x0, x1)
+    t1 = torch.max(t0, -1).values
+    return t1
+
+
+def make_inputs(device):
+    x0 = torch.full((35,), 2.0, dtype=torch.float32, device=device)
+    x1 = torch.full((35,), 1.0, dtype=torch.bfloat16, device=device)
+    return (x0, x1)
+
+
+def main(device="cpu"):
+    try:
+        eager = fn(*make_inputs(device))
+        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
+        inputs = make_inputs(device)
+        compiled_fn = torch.compile(fn, dynamic=False)
+    except Exception as error:
+        print("cannot run here:", repr(error))
+        sys.exit(125)
+    print("eager:   ", eager, flush=True)
+    compiled = compiled_fn(*inputs)
+    print("compiled:", compiled)
+
+
+if __name__ == "__main__":
+    child = multiprocessing.Process(target=main)  # so that a crash or a hang exits 1 too
+    child.start()
+    child.join(300)
+    child.kill()
+    sys.exit(child.exitcode if child.exitcode in (0, 125) else 1)

@@ -1,0 +1,55 @@
+"""Written by dtfuzz. It needs only torch.
+
+Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
+"""
+
+# mul (fp32): an output shares memory with an input only in compiled
+# Finding e0e4587600, on cpu with torch 2.16.0+cu132.
+# Same cause as pytorch/pytorch#197893
+
+import multiprocessing
+import sys
+
+try:
+    import torch
+except (ImportError, OSError) as error:
+    print("cannot run here:", repr(error))
+    sys.exit(125)
+
+
+def fn(x0):
+    t0 = x0 * 1
+    return t0
+
+
+def make_inputs(device):
+    x0 = torch.full((1,), -4.0, dtype=torch.float32, device=device)
+    return (x0,)
+
+
+def run(f, inputs):
+    outputs = [f(*inputs)]
+    return outputs[0].untyped_storage().data_ptr() == inputs[0].untyped_storage().data_ptr()
+
+
+def main(device="cpu"):
+    try:
+        eager = run(fn, make_inputs(device))
+        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
+        inputs = make_inputs(device)
+        compiled_fn = torch.compile(fn, dynamic=False)
+    except Exception as error:
+        print("cannot run here:", repr(error))
+        sys.exit(125)
+    print("eager:   ", eager, flush=True)
+    compiled = run(compiled_fn, inputs)
+    print("compiled:", compiled)
+    torch.testing.assert_close(compiled, eager, equal_nan=True)
+
+
+if __name__ == "__main__":
+    child = multiprocessing.Process(target=main)  # so that a crash or a hang exits 1 too
+    child.start()
+    child.join(300)
+    child.kill()
+    sys.exit(child.exitcode if child.exitcode in (0, 125) else 1)

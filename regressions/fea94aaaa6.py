@@ -1,0 +1,68 @@
+"""Written by dtfuzz. It needs only torch.
+
+Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
+"""
+
+# conv2d (fp32) [freezing,layout_optimization]: eager gives strides (18, 9, 3, 1), compiled (18, 1, 6, 2)
+# Finding fea94aaaa6, on cpu with torch 2.16.0+cu132.
+
+import multiprocessing
+import sys
+
+try:
+    import torch
+    import torch.nn.functional as F
+    import torch._inductor.config
+except (ImportError, OSError) as error:
+    print("cannot run here:", repr(error))
+    sys.exit(125)
+
+
+torch._inductor.config.freezing = True
+
+
+OPTIONS = {'freezing': True, 'layout_optimization': False}
+GRAD_MODE = "inference_mode"
+
+
+class Model(torch.nn.Module):
+    def forward(self, x0):
+        t0 = F.conv2d(x0, self.c0, None, groups=2)
+        return t0
+
+
+fn = Model()
+
+
+def make_inputs(device):
+    x0 = torch.tensor([-0.75, -0.5, -0.25, 0.0, 0.25, 0.5, 0.75], dtype=torch.float32, device=device).repeat(10)[:64].reshape(2, 2, 4, 4)
+    fn.c0 = torch.nn.Parameter(torch.tensor([-0.75, -0.5, -0.25, 0.0, 0.25, 0.5, 0.75], dtype=torch.float32, device=device).repeat(2)[:8].reshape(2, 1, 2, 2), requires_grad=False)
+    return (x0,)
+
+
+def run(f, inputs):
+    outputs = [torch.inference_mode()(f)(*inputs)]
+    return [s for s, n in zip(outputs[0].stride(), outputs[0].shape) if n > 1]
+
+
+def main(device="cpu"):
+    try:
+        eager = run(fn, make_inputs(device))
+        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
+        inputs = make_inputs(device)
+        compiled_fn = torch.compile(fn, dynamic=False, options=OPTIONS)
+    except Exception as error:
+        print("cannot run here:", repr(error))
+        sys.exit(125)
+    print("eager:   ", eager, flush=True)
+    compiled = run(compiled_fn, inputs)
+    print("compiled:", compiled)
+    torch.testing.assert_close(compiled, eager, equal_nan=True)
+
+
+if __name__ == "__main__":
+    child = multiprocessing.Process(target=main)  # so that a crash or a hang exits 1 too
+    child.start()
+    child.join(300)
+    child.kill()
+    sys.exit(child.exitcode if child.exitcode in (0, 125) else 1)
