@@ -4,7 +4,11 @@ import sys
 from dataclasses import replace
 
 import pytest
+import torch
 
+from dtfuzz.inputs import runnable
+from dtfuzz.program import source
+from dtfuzz.program.graph import Role
 from dtfuzz.report.reproducer import render, render_finding
 from tests.store.samples import ENVIRONMENT, campaign, case, finding, program
 
@@ -52,3 +56,23 @@ def test_other_back_ends_are_compiled_their_own_way(target, call):
     assert call in ast.unparse(tree)
     unguarded = [node.names[0].name for node in tree.body if isinstance(node, ast.Import)]
     assert unguarded == ["multiprocessing", "sys"]
+
+
+def test_it_compiles_for_one_thread_as_the_fuzzer_did():
+    assert "set_num_threads(1)" in render(case())
+    assert "set_num_threads" not in render(case(target="cuda"))
+
+
+@pytest.mark.parametrize(("settings", "calls"), [((("freezing", True),), 2), ((), 1)])
+def test_a_frozen_model_is_called_twice_since_a_call_may_spoil_its_weights(settings, calls):
+    plain = program()
+    weight = replace(plain.inputs[0], name="c0", role=Role.PARAMETER)
+    model = replace(plain, inputs=(*plain.inputs, weight), settings=settings)
+    assert render(case(program=model)).count("compiled_fn(*inputs)") == calls
+
+
+@pytest.mark.parametrize("values", [(1.0,), (1.0, 2.0)])
+def test_an_input_is_a_view_in_the_fuzzer_only_if_it_is_one_in_the_script(values):
+    tensor = replace(program().inputs[0], shape=(2, 3), values=values)
+    written = eval(source.contents(tensor), {"torch": torch, "device": "cpu"})
+    assert (runnable.own_values(tensor)._base is None) == (written._base is None)

@@ -119,7 +119,9 @@ def own_values(tensor: Tensor, device: str = "cpu") -> torch.Tensor:
     fitted = [dtype.fit(value) for value in given] if needs_fitting else given
     pattern = torch.tensor(fitted, dtype=TORCH_DTYPES[dtype], device=device)
     tiled = pattern.repeat(math.ceil(tensor.numel / len(pattern)))
-    return tiled[: tensor.numel].reshape(tensor.shape)
+    shaped = tiled[: tensor.numel].reshape(tensor.shape)
+    # A reproducer's `torch.full` is no view, and AOTAutograd looks at the base of aliased inputs.
+    return shaped.clone() if len(given) == 1 else shaped
 
 
 def laid_out(value: torch.Tensor, layout: Layout) -> Any:

@@ -10,7 +10,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from dtfuzz.program import source
+from dtfuzz.program import edit, source
 from dtfuzz.program.graph import GradMode, Program, Setting
 from dtfuzz.program.validate import SETTING_KEY
 from dtfuzz.report import foreign
@@ -75,6 +75,8 @@ def harness(case: Case, settings: Sequence[Setting] = ()) -> Harness:
     if target.backend in (INDUCTOR, AOTI):
         op = "exp" if "cos" in program.ops else "cos"  # the bug may be in the program's own op
         probe = [f"torch.compile(lambda x: x.{op}())(torch.ones(2, device=device))  # a test run"]
+        if target.device == "cpu":
+            probe.insert(0, "torch.set_num_threads(1)  # kernels differ with the number of threads")
     imports: list[str] = []
     prepare = ["inputs = make_inputs(device)"]
     if target.backend == AOTI:
@@ -104,6 +106,9 @@ def harness(case: Case, settings: Sequence[Setting] = ()) -> Harness:
             if program.state:  # which the earlier calls may change
                 last = f"eager = {_call(runner, 'fn', 'inputs')}"
                 eager = [prepare[0], _earlier_calls(program, runner, "fn"), last]
+        elif _is_frozen(program):
+            again = "  # a call may overwrite the frozen weights"
+            compile_steps = [_call(runner, "compiled_fn", "inputs") + again]
     return Harness(
         device=target.device,
         imports=tuple(imports),
@@ -135,6 +140,12 @@ def _foreign(case: Case, target: TargetName) -> str:
         return foreign.compile_source(case.program, target)
     except DoesNotFit as error:
         raise Damaged(f"the program cannot be run on {target}: {error}") from error
+
+
+def _is_frozen(program: Program) -> bool:
+    """Its weights are constants, and in eager a second call would give what the first gave."""
+    writes = program.state or any(map(edit.written, program.nodes))
+    return bool(program.captured and program.options.get("freezing") and not writes)
 
 
 def _earlier_calls(program: Program, runner: str, function: str) -> str:
