@@ -48,6 +48,7 @@ def run(f, inputs):
 def main(device="cpu"):
     try:
         eager = run(fn, make_inputs(device))
+        torch.set_num_threads(1)  # kernels differ with the number of threads
         torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
         inputs = make_inputs(device)
         compiled_fn = torch.compile(fn, dynamic=False, options=OPTIONS)
@@ -55,6 +56,7 @@ def main(device="cpu"):
         print("cannot run here:", repr(error))
         sys.exit(125)
     print("eager:   ", eager, flush=True)
+    run(compiled_fn, inputs)  # a call may overwrite the frozen weights
     compiled = run(compiled_fn, inputs)
     print("compiled:", compiled)
     got, want = compiled[3, 2, 0, 0].item(), eager[3, 2, 0, 0].item()

@@ -31,6 +31,7 @@ def make_inputs(device):
 def main(device="cpu"):
     try:
         eager = fn(*make_inputs(device))
+        torch.set_num_threads(1)  # kernels differ with the number of threads
         torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
         inputs = make_inputs(device)
         compiled_fn = torch.compile(fn, dynamic=False)

@@ -216,7 +216,6 @@ FINDINGS = [
     pytest.param("2178738ee6", marks=still_open("div, mul, add (fp32): AttributeError: 'float' object has no attribute 'meta'")),
     pytest.param("224a6ee514", marks=still_open('transpose, matmul, div, softmax, to (fp32): eager gives fp16, compiled fp32')),
     pytest.param("2673a50d6a", marks=still_open('log_softmax(einsum(bf16, bf16)): inf, not -3.28833e+09')),
-    pytest.param("278bf8eefa", marks=still_open('div_trunc_(fp32, fp32); ones_like(): AssertionError: wrong number of dimensions3 for op: input')),
     pytest.param("27e09352a0", marks=still_open('addmv(fp32, fp32, fp32, 1.5, 0.0): nan, not 3.0')),
     pytest.param("2a7813e14d", marks=still_open('lerp(int8, int8, 0-d fp32): -33.5, not -97.5, at -65, 65, -0.25')),
     pytest.param("2ba3a09411", marks=still_open('prod_dtype(fp32, bool): AssertionError: expected reduction_type in ("min", "max", "any", "sum")')),
