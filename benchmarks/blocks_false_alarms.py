@@ -16,8 +16,8 @@ from types import SimpleNamespace
 
 import torch
 
-from dtfuzz.generate.order import Order, graph_seed
 from dtfuzz.generate.orders import blind_case
+from dtfuzz.generate.request import ProgramRequest, graph_seed
 from dtfuzz.inputs import runnable
 from dtfuzz.program.scope import make_scope
 from dtfuzz.program.source import case_file
@@ -36,7 +36,7 @@ SCOPE = make_scope(programs=["blocks"])
 
 
 def judged_by_correct(program):
-    target = SimpleNamespace(fast=False, device="cpu", keeps_layouts=True)
+    target = SimpleNamespace(patches_compiler=False, device="cpu", keeps_layouts=True)
     subject = subject_of(program, [{}])
     subject = replace(subject, fn=runnable.caller(program, subject.fn))
     call = ModelCall(program, target, subject, subject.fn, False)
@@ -56,7 +56,9 @@ def against(target, kinds, seed, count):
     with closing(Worker(WorkerConfig((target,), scope, coverage=False), 0)) as worker:
         worker.start()
         for start in range(0, count, BATCH):
-            orders = (Order(graph_seed(seed, n)) for n in range(start, min(start + BATCH, count)))
+            orders = (
+                ProgramRequest(graph_seed(seed, n)) for n in range(start, min(start + BATCH, count))
+            )
             result = worker.run(FuzzJob(tuple(orders)))
             print(f"{len(result.graphs)} in {sum(result.cpu_seconds.values()):.0f} CPU-s")
             for graph in result.graphs:

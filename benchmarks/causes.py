@@ -17,11 +17,11 @@ from dataclasses import astuple, replace
 from pathlib import Path
 
 from dtfuzz.campaign.importing import import_cases
-from dtfuzz.generate.order import Order
+from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.program.graph import Genre
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.finding import Setup
-from dtfuzz.results.outcome import Knowledge
+from dtfuzz.results.outcome import KnownFindings
 from dtfuzz.sandbox.protocol import WorkerConfig
 from dtfuzz.store.writer import CampaignWriter
 from dtfuzz.workers.jobs import FuzzJob, ReduceJob
@@ -132,12 +132,14 @@ class Score:
     def file(self, worker, writer, programs, in_full):
         """`programs` are by fault."""
         names = list(programs)
-        fuzzed = worker.run(FuzzJob(tuple(Order(0, p, verbatim=True) for p in programs.values())))
+        fuzzed = worker.run(
+            FuzzJob(tuple(ProgramRequest(0, p, verbatim=True) for p in programs.values()))
+        )
         hits = {graph.order: graph.hits[0] for graph in fuzzed.graphs if graph.hits}
         self.silent += [name for n, name in enumerate(names) if n not in hits]
         thorough = frozenset(hits if in_full else ())
         reduced = worker.run(
-            ReduceJob(tuple(hits.items()), thorough, Knowledge(*writer.knowledge()))
+            ReduceJob(tuple(hits.items()), thorough, KnownFindings(*writer.knowledge()))
         )
         self.cpu.update(fuzzed.cpu_seconds)
         self.cpu.update(reduced.cpu_seconds)

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from dtfuzz.campaign.coordinator import Coordinator, Observer, RunOptions
 from dtfuzz.cli.narrowing import scope_from
-from dtfuzz.generate.order import Order
+from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.results.outcome import Resolution
 from dtfuzz.sandbox.protocol import WorkerConfig
 from dtfuzz.store.writer import CampaignWriter
@@ -38,7 +38,7 @@ def record_sample():
     worker = Worker(WorkerConfig(("cpu",), SCOPE), 0)
     try:
         greeting = worker.start()
-        graphs = worker.run(FuzzJob(tuple(map(Order, range(SAMPLE_GRAPHS))))).graphs
+        graphs = worker.run(FuzzJob(tuple(map(ProgramRequest, range(SAMPLE_GRAPHS))))).graphs
         hits = [hit for graph in graphs for hit in graph.hits][:SAMPLE_REDUCTIONS]
         resolutions = worker.run(ReduceJob(tuple(enumerate(hits)))).resolutions
     finally:

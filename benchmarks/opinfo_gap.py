@@ -18,7 +18,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from dtfuzz.generate.blocks.programs import from_samples
 from dtfuzz.generate.blocks.samples import samples
 from dtfuzz.generate.choices import Seeded
-from dtfuzz.generate.order import Order, graph_seed
+from dtfuzz.generate.request import ProgramRequest, graph_seed
 from dtfuzz.ops import CATALOGUE
 from dtfuzz.program.scope import make_scope
 from dtfuzz.program.source import function
@@ -52,7 +52,7 @@ def judge(target, programs):
         worker.start()
         for start in range(0, len(entries), BATCH):
             batch = entries[start : start + BATCH]
-            orders = tuple(Order(0, programs[entry], verbatim=True) for entry in batch)
+            orders = tuple(ProgramRequest(0, programs[entry], verbatim=True) for entry in batch)
             for graph in worker.run(FuzzJob(orders)).graphs:
                 verdicts[graph.verdict.value] += 1
                 if graph.verdict in ("bug", "unjudged"):

@@ -25,8 +25,8 @@ from torch._inductor.fx_passes import group_batch_fusion
 from torch._inductor.graph import GraphLowering
 
 from dtfuzz.generate.guide import Guide
-from dtfuzz.generate.order import Order, graph_seed
 from dtfuzz.generate.orders import realise
+from dtfuzz.generate.request import ProgramRequest, graph_seed
 from dtfuzz.inputs import runnable
 from dtfuzz.program.scope import make_scope
 from dtfuzz.targets import patterns, settings, shortcuts
@@ -166,7 +166,7 @@ def draw_and_rewrite(args):
     gc.freeze()
     with shortcuts.taken():
         while count < args.count and time.process_time() < args.seconds:
-            program = realise(Order(graph_seed(args.seed, count)), scope, guide)
+            program = realise(ProgramRequest(graph_seed(args.seed, count)), scope, guide)
             count += 1
             try:
                 rewrite(program, args.device)

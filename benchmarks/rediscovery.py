@@ -12,7 +12,7 @@ from contextlib import closing
 from pathlib import Path
 
 from dtfuzz.campaign.importing import import_cases
-from dtfuzz.generate.order import Order
+from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.program.scope import make_scope
 from dtfuzz.sandbox.protocol import WorkerConfig
 from dtfuzz.store import connection, findings
@@ -32,7 +32,7 @@ def seed_cases():
     bugs = (name for name, target, verdict, *_ in rows if (target, verdict) == ("cpu", "bug"))
     # A script only tells one of the case files again, as its reporter did.
     paths = [SEEDS / name for name in bugs if not name.startswith("script_")]
-    orders = tuple(Order(0, seed.program, verbatim=True) for seed in import_cases(paths))
+    orders = tuple(ProgramRequest(0, seed.program, verbatim=True) for seed in import_cases(paths))
     with closing(Worker(WorkerConfig(("cpu",), make_scope(), coverage=False), 0)) as worker:
         worker.start()
         graphs = worker.run(FuzzJob(orders)).graphs

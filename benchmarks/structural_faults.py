@@ -9,7 +9,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from dtfuzz.generate.order import Order, graph_seed
+from dtfuzz.generate.request import ProgramRequest, graph_seed
 from dtfuzz.program import source
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.finding import Setup
@@ -64,7 +64,7 @@ class Hunt:
         return None
 
     def draw(self, faulty):
-        orders = tuple(Order(graph_seed(self.seed, self.drawn + n)) for n in range(BATCH))
+        orders = tuple(ProgramRequest(graph_seed(self.seed, self.drawn + n)) for n in range(BATCH))
         self.drawn += BATCH
         found = [hit.program for g in faulty.run(FuzzJob(orders)).graphs for hit in g.hits]
         outcomes = zip(found, self.healthy.ask("cpu", found), strict=True)

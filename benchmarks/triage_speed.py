@@ -20,8 +20,8 @@ from pathlib import Path
 
 import psutil
 
+from dtfuzz.dtypes import DType
 from dtfuzz.ops import CATALOGUE
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Literal, Node, Program, Ref, Tensor
 from dtfuzz.results.finding import Case, Diagnosis, Environment, Replay
 from dtfuzz.results.harm import Harm

@@ -2,8 +2,8 @@
 
 from dtfuzz.capture.observe import Subject
 from dtfuzz.generate.guide import Guide
-from dtfuzz.generate.order import Order, graph_seed
 from dtfuzz.generate.orders import realise
+from dtfuzz.generate.request import ProgramRequest, graph_seed
 from dtfuzz.inputs import runnable
 from dtfuzz.program.scope import make_scope
 
@@ -14,12 +14,15 @@ def ops_scope(*flags, **narrowing):
 
 def programs(count, **narrowing):
     scope = ops_scope(**narrowing)
-    return [realise(Order(seed), scope, Guide(scope, None)) for seed in range(count)]
+    return [realise(ProgramRequest(seed), scope, Guide(scope, None)) for seed in range(count)]
 
 
 def blind_programs(seed, count):
     scope = ops_scope()
-    return [realise(Order(graph_seed(seed, n)), scope, Guide(scope, None)) for n in range(count)]
+    return [
+        realise(ProgramRequest(graph_seed(seed, n)), scope, Guide(scope, None))
+        for n in range(count)
+    ]
 
 
 def subject_of(program, sets):

@@ -6,9 +6,9 @@ import pytest
 
 from dtfuzz import spelling
 from dtfuzz.cli.narrowing import scope_from
+from dtfuzz.dtypes import DType
 from dtfuzz.errors import UserError
 from dtfuzz.ops import CATALOGUE
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.names import dtype_named, resolve
 from dtfuzz.results.target import TargetName
 from tests.cli.invoke import dtfuzz

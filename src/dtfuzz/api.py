@@ -49,7 +49,7 @@ def check(
     tensors = tensors_in(args)
     home = next((str(tensor.device) for tensor in tensors if not tensor.is_cpu), "cpu")
     try:
-        resolved = registry.resolve(TargetName.parse(target or home), fast=False)
+        resolved = registry.resolve(TargetName.parse(target or home), patches_compiler=False)
         settings.checked_options((options or {}).items())
         filer = None if out is None else Filer(None, _REDUCING_SECONDS, Path(out))
     except UserError as error:

@@ -8,8 +8,8 @@ import pytest
 from dtfuzz.campaign.coordinator import Coordinator, Observer, RunOptions
 from dtfuzz.campaign.seeds import Seed
 from dtfuzz.cli.screen import Screen
-from dtfuzz.generate.order import graph_seed
-from dtfuzz.program.dtypes import DType
+from dtfuzz.dtypes import DType
+from dtfuzz.generate.request import graph_seed
 from dtfuzz.program.graph import Node, Program, Ref, Tensor
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.finding import Environment, Hit

@@ -6,7 +6,7 @@ from dataclasses import replace
 from dtfuzz.campaign import schedule
 from dtfuzz.campaign.schedule import Schedule
 from dtfuzz.coverage.energy import Coverage
-from dtfuzz.generate.order import graph_seed
+from dtfuzz.generate.request import graph_seed
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.outcome import Features
 from tests.store.samples import hit, program, result

@@ -4,7 +4,7 @@ import random
 from collections import Counter
 
 from dtfuzz.campaign.sources import MOST_TRIES, SHARES, Sources
-from dtfuzz.generate.order import Motif, Source
+from dtfuzz.generate.request import Motif, Source
 from dtfuzz.results.outcome import fired
 
 

@@ -6,14 +6,15 @@ import torch
 from dtfuzz.campaign.importing import import_cases, seed_files
 from dtfuzz.capture import files, loading
 from dtfuzz.capture.observe import observe
+from dtfuzz.dtypes import Domain
 from dtfuzz.generate.guide import Guide
-from dtfuzz.generate.order import Order
 from dtfuzz.generate.orders import realise
+from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.ops import CATALOGUE
 from dtfuzz.program import source
-from dtfuzz.program.graph import Domain, Form, Genre, Layout, Role
+from dtfuzz.program.graph import Form, Genre, Layout, Role
 from dtfuzz.program.scope import Scope
-from dtfuzz.results.outcome import Knowledge
+from dtfuzz.results.outcome import KnownFindings
 
 GENERATED = 60
 
@@ -59,8 +60,10 @@ def test_every_seed_becomes_a_program_with_the_same_first_result():
 
 def test_generated_files_come_back_whole(tmp_path):
     scope = Scope(tuple(CATALOGUE), genres=(Genre.OPS, Genre.MEMORY))
-    guide = Guide(scope, Knowledge())
-    programs = [p for seed in range(GENERATED) if (p := realise(Order(seed), scope, guide))]
+    guide = Guide(scope, KnownFindings())
+    programs = [
+        p for seed in range(GENERATED) if (p := realise(ProgramRequest(seed), scope, guide))
+    ]
     paths = [tmp_path / f"{n}.py" for n in range(len(programs))]
     for path, program in zip(paths, programs, strict=True):
         path.write_text(source.case_file(program))

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from dtfuzz.program.dtypes import DType
+from dtfuzz.dtypes import DType
 from tests.checking.planted import BACKENDS
 from tests.cli.invoke import dtfuzz
 from tests.store.samples import campaign, case, program

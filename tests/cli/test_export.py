@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from dtfuzz.program.dtypes import DType
+from dtfuzz.dtypes import DType
 from dtfuzz.results.verdict import Kind, bug
 from dtfuzz.store.filing import id_of
 from tests.cli.invoke import dtfuzz

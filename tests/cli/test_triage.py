@@ -1,7 +1,7 @@
 import pytest
 from rich.cells import cell_len
 
-from dtfuzz.program.dtypes import DType
+from dtfuzz.dtypes import DType
 from dtfuzz.results.finding import Replay
 from dtfuzz.results.verdict import Kind, Verdict
 from dtfuzz.store.filing import id_of

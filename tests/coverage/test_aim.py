@@ -10,12 +10,12 @@ import pytest
 
 from dtfuzz.campaign.steering import Steering
 from dtfuzz.coverage import probes
-from dtfuzz.coverage.aim import Sights, kinship, read_aim
+from dtfuzz.coverage.aim import ResolvedAim, name_similarity, read_aim
 from dtfuzz.errors import UserError
 from dtfuzz.generate.choices import Tweaked
 from dtfuzz.generate.guide import Guide
-from dtfuzz.generate.order import Order
 from dtfuzz.generate.orders import realise
+from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.program.graph import Program
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.outcome import Features, GraphResult
@@ -55,9 +55,9 @@ def patched(tmp_path, monkeypatch):
 def test_a_diff_aims_at_its_changed_statements_wherever_they_now_stand(patched, saved):
     module, root, diff = patched
     diff.write_bytes(saved(diff.read_bytes()))
-    sights = probes.install(read_aim(str(diff)), root, None)
-    (line,) = sights.lines
-    assert line.endswith(".py:4") and sights.ops == {"erf": 1}
+    resolved_aim = probes.install(read_aim(str(diff)), root, None)
+    (line,) = resolved_aim.lines
+    assert line.endswith(".py:4") and resolved_aim.ops == {"erf": 1}
     assert (module.lower(1), module.other()) == (0, 1)
     near = probes.take()
     assert len(near) == 2 and line not in near
@@ -86,10 +86,10 @@ def reaching(*lines):
 
 
 def test_the_program_that_reached_a_rare_statement_is_varied_most():
-    steering, rare = Steering(Sights(("f:2", "f:3")), 1, {}), reaching("f:1", "f:2")
-    assert steering.note(Order(0, tweaks=()), rare)
+    steering, rare = Steering(ResolvedAim(("f:2", "f:3")), 1, {}), reaching("f:1", "f:2")
+    assert steering.note(ProgramRequest(0, tweaks=()), rare)
     for seed in range(1, 20):
-        assert not steering.note(Order(seed, tweaks=()), reaching("f:1"))
+        assert not steering.note(ProgramRequest(seed, tweaks=()), reaching("f:1"))
     assert (steering.reached, steering.unreached) == ({"f:2": 1}, ["f:3"])
     orders = list(filter(None, map(steering.order, range(100, 200))))
     assert sum(order.seed == 0 for order in orders) > 20
@@ -97,7 +97,7 @@ def test_the_program_that_reached_a_rare_statement_is_varied_most():
 
 
 def test_a_lead_that_never_enters_the_code_gives_way_to_one_that_does():
-    steering = Steering(Sights(("f:2",), {"erf": 1, "erfc": 0.1}), 1, {})
+    steering = Steering(ResolvedAim(("f:2",), {"erf": 1, "erfc": 0.1}), 1, {})
     for seed in range(200):
         if order := steering.order(seed):
             result = reaching("f:2") if order.focus == "erfc" else reaching()
@@ -108,14 +108,14 @@ def test_a_lead_that_never_enters_the_code_gives_way_to_one_that_does():
 
 def test_most_of_a_focused_program_is_its_op():
     scope = make_scope(programs=["ops"])
-    drawn = (realise(Order(n, focus="erf"), scope, Guide(scope, None)) for n in range(10))
+    drawn = (realise(ProgramRequest(n, focus="erf"), scope, Guide(scope, None)) for n in range(10))
     ops = [op for program in drawn for op in program.ops]
     assert ops.count("erf") > len(ops) / 2
 
 
 def test_a_name_that_shares_a_telling_part_is_a_weaker_lead():
     names = {name: [name] for name in ("pow", "pow_small", "sum")}
-    assert kinship({"pow", "pow_recursive"}, names) == {"pow": 1, "pow_small": 1 / 3}
+    assert name_similarity({"pow", "pow_recursive"}, names) == {"pow": 1, "pow_small": 1 / 3}
 
 
 def test_a_tweak_changes_some_choices_and_leaves_the_others():
@@ -146,10 +146,10 @@ def test_a_removed_line_is_aimed_at_through_its_own_block(tmp_path, gone, aimed)
 
 
 def test_neither_a_buggy_program_nor_one_family_takes_all_the_variants():
-    steering = Steering(Sights(("f:2",)), 1, {})
-    steering.note(Order(1, tweaks=()), reaching("f:2"))
+    steering = Steering(ResolvedAim(("f:2",)), 1, {})
+    steering.note(ProgramRequest(1, tweaks=()), reaching("f:2"))
     for tweak in range(20):
-        steering.note(Order(2, tweaks=(tweak,)), reaching("f:2"))
-    steering.note(Order(3, tweaks=()), replace(reaching("f:2"), hits=("a hit",)))
+        steering.note(ProgramRequest(2, tweaks=(tweak,)), reaching("f:2"))
+    steering.note(ProgramRequest(3, tweaks=()), replace(reaching("f:2"), hits=("a hit",)))
     seeds = Counter(order.seed for order in map(steering.order, range(10, 400)) if order)
     assert seeds[1] > seeds[2] / 2 > seeds[3] == 0

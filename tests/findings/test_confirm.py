@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from dtfuzz.dtypes import DType
 from dtfuzz.findings.confirm import Confirmer
 from dtfuzz.findings.naming import make_case
 from dtfuzz.findings.outcome import Outcome
-from dtfuzz.program.dtypes import DType
 from dtfuzz.results.finding import Hit, Replay
 from dtfuzz.results.outcome import GraphResult, Resolution
 from dtfuzz.results.verdict import Culprit, Kind, Verdict, bug

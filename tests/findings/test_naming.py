@@ -3,16 +3,16 @@ from itertools import combinations
 
 import pytest
 
-from dtfuzz.findings.culprit import Cure
+from dtfuzz.dtypes import DType
+from dtfuzz.findings.culprit import FixingSwitch
 from dtfuzz.findings.naming import make_case, make_trigger
 from dtfuzz.findings.resolve import Resolver, known_in
 from dtfuzz.findings.signing import cure_signature, front_end_signature, telling
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Form, Genre, Layout, Literal, Node, Program, Ref, Scalar, Tensor
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.search import run_together
 from dtfuzz.results.finding import Diagnosis
-from dtfuzz.results.outcome import Knowledge
+from dtfuzz.results.outcome import KnownFindings
 from dtfuzz.results.switch import JOINT, LAYOUT, LOWERING, PATTERN
 from dtfuzz.results.verdict import Culprit, Evidence, Kind, Part, bug
 
@@ -108,7 +108,7 @@ def cases_of(outer, inner):
     def predicate(programs):
         return [{inner.program: inner, outer.program: outer}.get(p) for p in programs]
 
-    resolver = Resolver("cpu", Knowledge(), None, lambda program: [inner.program])
+    resolver = Resolver("cpu", KnownFindings(), None, lambda program: [inner.program])
     (resolution,) = run_together([resolver.resolve(0, outer, thorough=False)], predicate)
     return [case for case, _ in resolution.cases]
 
@@ -153,8 +153,8 @@ def test_a_hit_is_put_down_to_the_trigger_that_fits_it_best():
     }
     known = tuple((make_trigger("cpu", use, use), name) for name, use in bugs.items())
     for name, failure in bugs.items():
-        assert known_in("cpu", Knowledge(triggers=known), failure) == {"t0": name}
-    assert not known_in("cpu", Knowledge(triggers=known[:2]), bugs["any"])
+        assert known_in("cpu", KnownFindings(triggers=known), failure) == {"t0": name}
+    assert not known_in("cpu", KnownFindings(triggers=known[:2]), bugs["any"])
 
 
 def test_bugs_in_tracing_are_told_apart_by_what_they_need():
@@ -171,7 +171,7 @@ def test_bugs_in_tracing_are_told_apart_by_what_they_need():
 
 def test_one_cure_merges_wrong_values_only_if_it_did_the_same_and_layouts_by_their_rule():
     def cure(stage, name, source=None, takes="floats", by_view=False):
-        return Cure(Diagnosis(Culprit(stage, name), source), (stage, name, takes), by_view)
+        return FixingSwitch(Diagnosis(Culprit(stage, name), source), (stage, name, takes), by_view)
 
     cures = [
         *(cure(LOWERING, "aten.exp", takes=takes) for takes in ("floats", "bools")),
@@ -191,7 +191,7 @@ def test_one_cure_merges_wrong_values_only_if_it_did_the_same_and_layouts_by_the
 
 
 def test_an_alias_and_wrong_strides_from_one_pass_are_one_finding():
-    cure = Cure(Diagnosis(Culprit(JOINT, "no_ops")), (JOINT, "no_ops"))
+    cure = FixingSwitch(Diagnosis(Culprit(JOINT, "no_ops")), (JOINT, "no_ops"))
     kinds = (Kind.ALIAS, Kind.STRIDE, Kind.VALUE)
     alias, stride, value = (cure_signature("cpu", bug(k, "wrong"), cure, None) for k in kinds)
     assert alias == stride != value
@@ -217,14 +217,14 @@ WRITES = [ending_in(op, Ref("t0"), form=Form.IN_PLACE) for op in ("add", "mul")]
 
 
 def test_a_choice_of_layout_explains_wrong_strides_but_not_wrong_values():
-    cure = Cure(Diagnosis(Culprit(LAYOUT, "stride padding")))
+    cure = FixingSwitch(Diagnosis(Culprit(LAYOUT, "stride padding")))
     programs = ending_in("sin"), ending_in("cos")
     assert findings_among(cure, STRIDES, *programs) == 1
     assert findings_among(cure, WRONG, *programs) == 2
 
 
 def test_faults_of_tracing_are_parted_by_their_op_their_write_or_their_message():
-    cure = Cure(Diagnosis(Culprit("aot-autograd", "tracing")))
+    cure = FixingSwitch(Diagnosis(Culprit("aot-autograd", "tracing")))
     programs = (*WRITES, ending_in("sin"), ending_in("sin"), ending_in("cos"))
     assert findings_among(cure, STRIDES, *programs) == 3
     assert findings_among(cure, bug(Kind.CRASH, "AssertionError: no"), *programs) == 1
@@ -232,7 +232,9 @@ def test_faults_of_tracing_are_parted_by_their_op_their_write_or_their_message()
 
 
 def lowerings(*names, **how):
-    return [Cure(Diagnosis(Culprit(LOWERING, name)), (LOWERING, name), **how) for name in names]
+    return [
+        FixingSwitch(Diagnosis(Culprit(LOWERING, name)), (LOWERING, name), **how) for name in names
+    ]
 
 
 def test_a_read_that_a_write_overtakes_is_known_by_the_write():
@@ -252,7 +254,7 @@ def test_a_constant_that_loses_its_sign_is_one_finding_whichever_op_takes_it(con
 
 
 def test_errors_downstream_of_a_pattern_are_one_finding_with_its_wrong_shape():
-    cure = Cure(Diagnosis(Culprit(PATTERN, "fold"), "torch/fold.py:3"), (PATTERN, "fold"))
+    cure = FixingSwitch(Diagnosis(Culprit(PATTERN, "fold"), "torch/fold.py:3"), (PATTERN, "fold"))
     errors = (bug(Kind.COMPILE_ERROR, name, f"{name}.py:f") for name in ("cat", "add", "fold"))
     shape, *others = (cure_signature("cpu", j, cure, None) for j in (bug(Kind.SHAPE, ""), *errors))
     assert [other == shape for other in others] == [True, True, False]
@@ -271,7 +273,7 @@ def test_an_error_in_a_helper_is_parted_by_its_caller_and_still_meets_its_old_fi
 
 
 def test_one_cure_merges_crashes_whose_messages_differ_only_in_their_later_clauses():
-    cure = Cure(Diagnosis(Culprit(LOWERING, "aten.clone")), (LOWERING, "aten.clone"))
+    cure = FixingSwitch(Diagnosis(Culprit(LOWERING, "aten.clone")), (LOWERING, "aten.clone"))
     clause = "expected size 2==2, stride 1==2 at dim=0"
     reasons = [clause, f"{clause}; {clause}", "out of bounds: 0 <= i", "out of bounds: 0 <= i < n"]
     crashes = (bug(Kind.CRASH, f"RuntimeError: {reason}") for reason in reasons)

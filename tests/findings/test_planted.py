@@ -8,12 +8,12 @@ from dataclasses import astuple
 
 import pytest
 
-from dtfuzz.generate.order import Order
-from dtfuzz.program.dtypes import DType
+from dtfuzz.dtypes import DType
+from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.program.graph import Node, Program, Ref, Tensor
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.finding import Replay, Setup, Trigger
-from dtfuzz.results.outcome import Knowledge
+from dtfuzz.results.outcome import KnownFindings
 from dtfuzz.results.verdict import Kind
 from dtfuzz.sandbox.protocol import WorkerConfig
 from dtfuzz.workers.jobs import FuzzJob, ReduceJob
@@ -36,7 +36,7 @@ def chain(*ops):
 
 
 def fuzz(worker, *programs):
-    return worker.run(FuzzJob(tuple(Order(0, p, verbatim=True) for p in programs))).graphs
+    return worker.run(FuzzJob(tuple(ProgramRequest(0, p, verbatim=True) for p in programs))).graphs
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +104,9 @@ def test_each_fault_is_reduced_blamed_confirmed_and_signed_apart(resolved):
 
 def test_a_known_fault_is_counted_without_reducing_it(worker, resolved):
     triggers = tuple((trigger, case.signatures[0]) for case, found in resolved for trigger in found)
-    knowledge = Knowledge(frozenset(s for case, _ in resolved for s in case.signatures), triggers)
+    knowledge = KnownFindings(
+        frozenset(s for case, _ in resolved for s in case.signatures), triggers
+    )
     (graph,) = fuzz(worker, chain("sin", "atan", "neg"))
     (resolution,) = worker.run(ReduceJob(((1, graph.hits[0]),), knowledge=knowledge)).resolutions
     assert (resolution.cases, resolution.attributed) == ((), resolved[0][0].signatures[:1])
@@ -115,11 +117,11 @@ def test_several_targets_get_the_same_graphs_whatever_is_known_of_each():
     known = (
         Trigger("eager:cpu", Kind.VALUE, op, ("half",), False, frozenset()) for op in scope.ops
     )
-    knowledge = Knowledge(triggers=tuple((trigger, "s") for trigger in known))
+    knowledge = KnownFindings(triggers=tuple((trigger, "s") for trigger in known))
     config = WorkerConfig(("eager:cpu", "aot_eager:cpu"), scope, coverage=False)
     with closing(Worker(config, 0)) as worker:
         worker.start()
-        graphs = worker.run(FuzzJob(tuple(map(Order, range(4))), knowledge)).graphs
+        graphs = worker.run(FuzzJob(tuple(map(ProgramRequest, range(4))), knowledge)).graphs
     assert [g.target for g in graphs] == ["eager:cpu"] * 4 + ["aot_eager:cpu"] * 4
     assert [g.program for g in graphs[:4]] == [g.program for g in graphs[4:]]
 

@@ -1,8 +1,8 @@
 import math
 from dataclasses import replace
 
+from dtfuzz.dtypes import DType
 from dtfuzz.findings.naming import make_case
-from dtfuzz.program.dtypes import DType
 from dtfuzz.results.harm import Harm, low_class, why
 from dtfuzz.results.verdict import Kind, bug
 from tests.findings.test_naming import failure_of, showing

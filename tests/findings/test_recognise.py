@@ -2,11 +2,11 @@
 
 from contextlib import closing
 
-from dtfuzz.program.dtypes import DType
+from dtfuzz.dtypes import DType
 from dtfuzz.program.graph import Genre, Literal, Node, Program, Ref, Tensor
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.finding import Setup
-from dtfuzz.results.outcome import Knowledge
+from dtfuzz.results.outcome import KnownFindings
 from dtfuzz.sandbox.protocol import WorkerConfig
 from dtfuzz.workers.jobs import ReduceJob
 from dtfuzz.workers.worker import Worker
@@ -37,7 +37,7 @@ def test_a_known_cure_spares_the_reduction_of_its_own_bug_only():
 
         def resolved(programs, known=frozenset()):
             hits = [outcome.result.hits[0] for outcome in worker.ask("cpu", programs)]
-            job = ReduceJob(tuple(enumerate(hits)), knowledge=Knowledge(known))
+            job = ReduceJob(tuple(enumerate(hits)), knowledge=KnownFindings(known))
             return sorted(worker.run(job).resolutions, key=lambda resolution: resolution.hit_id)
 
         worker.start()

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from dtfuzz.generate.order import Order
-from dtfuzz.program.dtypes import DType
+from dtfuzz.dtypes import DType
+from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.program.graph import Form, Genre, Group, Literal, Node, Program, Ref, Span, Tensor
 from dtfuzz.program.scope import make_scope
 from dtfuzz.recheck.replay import Replayer
@@ -94,7 +94,7 @@ def worker():
 
 
 def resolved(worker, backend, program):
-    graphs = worker.run(FuzzJob((Order(0, program, verbatim=True),))).graphs
+    graphs = worker.run(FuzzJob((ProgramRequest(0, program, verbatim=True),))).graphs
     (hit,) = (hit for graph in graphs for hit in graph.hits if hit.target == f"{backend}:cpu")
     return [case for case, _ in worker.run(ReduceJob(((0, hit),))).resolutions[0].cases]
 

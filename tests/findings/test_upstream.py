@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
+from dtfuzz.dtypes import DType
 from dtfuzz.findings.naming import make_case
 from dtfuzz.findings.upstream import KnownBug, known_bugs, report_of
 from dtfuzz.ops import op_of
-from dtfuzz.program.dtypes import DType
 from dtfuzz.results.finding import Diagnosis
 from dtfuzz.results.verdict import Culprit, Kind, bug
 from dtfuzz.store.writer import CampaignWriter

@@ -4,6 +4,7 @@ from hypothesis import HealthCheck, Phase, find, given, settings
 
 from dtfuzz import strategies
 from dtfuzz.coverage.cells import cells
+from dtfuzz.dtypes import ARITHMETIC, DType
 from dtfuzz.generate import graphs
 from dtfuzz.generate.choices import Seeded
 from dtfuzz.generate.guide import Guide
@@ -11,12 +12,11 @@ from dtfuzz.generate.mutate import mutate
 from dtfuzz.generate.workbench import Proposal, Workbench
 from dtfuzz.inputs import runnable, values
 from dtfuzz.ops import CATALOGUE
-from dtfuzz.program.dtypes import ARITHMETIC, DType
 from dtfuzz.program.graph import Form, Layout, Literal, Mode, Node, Program, Ref, Role, Tensor
 from dtfuzz.program.scope import admits
 from dtfuzz.program.validate import validate
 from dtfuzz.results.finding import Trigger
-from dtfuzz.results.outcome import Knowledge
+from dtfuzz.results.outcome import KnownFindings
 from dtfuzz.results.triggers import types_of
 from dtfuzz.results.verdict import Kind
 from tests.generated import ops_scope, programs
@@ -69,14 +69,14 @@ def test_every_kind_of_operand_dtype_layout_and_mode_is_drawn():
 def test_graphs_and_their_mutants_keep_to_the_scope(narrowing):
     scope = ops_scope(**narrowing)
     assert all(admits(scope, validate(program)) for program in programs(25, **narrowing))
-    parents, guide = programs(25), Guide(scope, Knowledge())
+    parents, guide = programs(25), Guide(scope, KnownFindings())
     mutants = [mutate(Seeded(n), scope, guide, p, parents[n - 1]) for n, p in enumerate(parents)]
     assert sum(mutant is not None for mutant in mutants) > 15
     assert all(admits(scope, validate(mutant)) for mutant in mutants if mutant)
 
 
 def test_the_guide_steers_away_from_a_known_bug_but_never_from_required_ops():
-    known = Knowledge(
+    known = KnownFindings(
         triggers=((Trigger("cpu", Kind.VALUE, "to", ("half", "half"), False, frozenset()), "s"),)
     )
 
@@ -87,7 +87,7 @@ def test_the_guide_steers_away_from_a_known_bug_but_never_from_required_ops():
         )
         return sum(program.ops.count("to") for program in drawn)
 
-    assert casts(known) < casts(Knowledge()) / 2
+    assert casts(known) < casts(KnownFindings()) / 2
     assert casts(known, ["to"]) >= 40
 
 
@@ -124,7 +124,9 @@ def test_some_assignments_to_an_argument_are_neither_read_nor_returned():
 
 def test_the_guide_does_not_starve_int64():
     scope = ops_scope(dtypes=["bf16", "int64"], modes=["forward"])
-    drawn = [graphs.generate(Seeded(n), scope, Guide(scope, Knowledge()), 1) for n in range(100)]
+    drawn = [
+        graphs.generate(Seeded(n), scope, Guide(scope, KnownFindings()), 1) for n in range(100)
+    ]
     assert sum(all(t.dtype is DType.INT64 for t in p.tensors) for p in drawn) > 20
 
 
@@ -135,7 +137,7 @@ def test_the_guide_does_not_starve_ops_that_seldom_fuse():
         families = [CATALOGUE[op].family for program in drawn for op in program.ops]
         return sum(f in ("convolution", "indexing", "product") for f in families) / len(families)
 
-    assert share(Knowledge()) > 0.75 * share(None)
+    assert share(KnownFindings()) > 0.75 * share(None)
 
 
 def test_input_sets_hold_the_graphs_scalar_and_put_an_intermediate_on_it():

@@ -6,10 +6,10 @@ from dtfuzz.generate.choices import Seeded
 from dtfuzz.generate.guide import Guide
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.finding import Trigger
-from dtfuzz.results.outcome import Knowledge
+from dtfuzz.results.outcome import KnownFindings
 from dtfuzz.results.verdict import Kind
 
-KNOWN = Knowledge(triggers=((Trigger("cpu", Kind.VALUE, "sin", (), False, frozenset()), "a"),))
+KNOWN = KnownFindings(triggers=((Trigger("cpu", Kind.VALUE, "sin", (), False, frozenset()), "a"),))
 
 
 @pytest.mark.parametrize(

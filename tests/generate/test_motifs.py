@@ -2,7 +2,7 @@ import pytest
 
 from dtfuzz.generate import motifs
 from dtfuzz.generate.choices import Seeded
-from dtfuzz.generate.order import Motif, Source
+from dtfuzz.generate.request import Motif, Source
 from dtfuzz.program import codec
 from dtfuzz.program.scope import make_scope
 

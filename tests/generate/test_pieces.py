@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from dtfuzz.campaign.likeness import Likeness, pieces_of
+from dtfuzz.campaign.like import LikeSource, pieces_of
+from dtfuzz.dtypes import DType
 from dtfuzz.errors import UserError
 from dtfuzz.generate.guide import Guide
 from dtfuzz.generate.orders import realise
 from dtfuzz.program import codec
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.outcome import GraphResult
 from dtfuzz.results.verdict import Verdict
@@ -46,7 +46,7 @@ def test_a_custom_op_is_defined_for_the_workers_without_the_rest_of_the_script(c
 
 def test_every_piece_is_tried_and_then_mutants_that_keep_its_inputs(cut):
     pieces = [p for p in cut[0] if len(p.nodes) < 10 and "shop.squash.default" not in p.ops]
-    likeness, scope = Likeness(pieces), make_scope()
+    likeness, scope = LikeSource(pieces), make_scope()
     assert {likeness.order(n).parent for n in range(len(pieces))} == set(pieces)
     orders = list(map(likeness.order, range(12)))
     made = [(order, m) for order in orders if (m := realise(order, scope, Guide(scope, None)))]
@@ -57,7 +57,7 @@ def test_every_piece_is_tried_and_then_mutants_that_keep_its_inputs(cut):
 
 
 def test_pieces_that_hold_a_failing_op_mostly_wait(cut):
-    likeness, (root,) = Likeness(cut[0]), alone(cut[0], "rsqrt")
+    likeness, (root,) = LikeSource(cut[0]), alone(cut[0], "rsqrt")
     first = next(o for o in map(likeness.order, range(99)) if o.parent == root)
     likeness.note(first, GraphResult("cpu", root, Verdict.BUG, None, hits=(None,)))
     later = [likeness.order(n).parent for n in range(200)]

@@ -1,8 +1,8 @@
 import torch
 
+from dtfuzz.dtypes import DType
 from dtfuzz.inputs import runnable
 from dtfuzz.program import source
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Genre, Node, Program, Ref, Tensor
 
 

@@ -13,8 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
 from dtfuzz.generate.guide import Guide
-from dtfuzz.generate.order import Order, graph_seed
 from dtfuzz.generate.orders import realise
+from dtfuzz.generate.request import ProgramRequest, graph_seed
 from dtfuzz.inputs import values
 from dtfuzz.oracle.runs import rule, run_sets
 from dtfuzz.program.scope import make_scope
@@ -132,7 +132,7 @@ def reordered(op, args, kwargs):
 
 def judge_graph(seed, index, scope=SCOPE):
     """One generated graph on all its input sets: the program, its sets and the oracle's ruling."""
-    order = Order(graph_seed(seed, index))
+    order = ProgramRequest(graph_seed(seed, index))
     program = realise(order, scope, Guide(scope, None))
     sets = values.input_sets(program, order.seed)
     subject = subject_of(program, sets)

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 
+from dtfuzz.dtypes import DType
 from dtfuzz.errors import UserError
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Literal, Node, Program, Ref, Role, Scalar, Tensor
 from dtfuzz.recheck.replay import Replayer
 from dtfuzz.report.runner import Runner

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from dtfuzz.dtypes import DType
 from dtfuzz.generate.orders import blind_case
 from dtfuzz.inputs import runnable
 from dtfuzz.oracle import exactness
 from dtfuzz.program import edit
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Draw, Form, Genre, Literal, Node, Program, Recipe, Ref, Tensor
 from dtfuzz.program.scope import make_scope
 from dtfuzz.program.validate import validate

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from dtfuzz.dtypes import DType
 from dtfuzz.program import codec, source
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Form, Layout, Literal, Node, Program, Ref, Scalar, Tensor
 from dtfuzz.reduce import structure
 from dtfuzz.reduce.failure import Failure

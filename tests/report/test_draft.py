@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from dtfuzz.program.dtypes import DType
+from dtfuzz.dtypes import DType
 from dtfuzz.program.graph import Literal, Node, Program, Ref, Role, Tensor
 from dtfuzz.report.draft import draft
 from dtfuzz.results.finding import Diagnosis

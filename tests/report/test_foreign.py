@@ -6,7 +6,7 @@ from types import ModuleType, SimpleNamespace
 import pytest
 import torch
 
-from dtfuzz.program.dtypes import DType
+from dtfuzz.dtypes import DType
 from dtfuzz.program.graph import Form, Layout, Literal, Node, Program, Ref, Role, Scalar, Tensor
 from dtfuzz.program.source import case_file
 from dtfuzz.report.foreign import compile_source

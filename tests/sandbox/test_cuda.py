@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from dtfuzz.program.dtypes import DType
+from dtfuzz.dtypes import DType
 from dtfuzz.program.graph import Node, Program, Ref, Tensor
 from dtfuzz.program.scope import make_scope
 from dtfuzz.program.source import case_file

@@ -4,8 +4,8 @@ from contextlib import closing
 from dataclasses import replace
 
 from benchmarks.blocks_false_alarms import judged_by_correct
-from dtfuzz.generate.order import Order
-from dtfuzz.program.dtypes import DType
+from dtfuzz.dtypes import DType
+from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.program.graph import (
     Draw,
     Genre,
@@ -60,7 +60,7 @@ def test_a_slight_fault_deep_in_a_model_comes_back_as_its_op_and_a_healthy_model
     config = WorkerConfig(("cpu",), make_scope(), setup=SETUP, coverage=False)
     with closing(Worker(config, 0)) as worker:
         worker.start()
-        orders = tuple(Order(0, layers(op), verbatim=True) for op in ("atan", "tanh"))
+        orders = tuple(ProgramRequest(0, layers(op), verbatim=True) for op in ("atan", "tanh"))
         healthy, faulty = worker.run(FuzzJob(orders)).graphs
         assert healthy.verdict in ("match", "rounding"), healthy.reason
         (hit,) = faulty.hits

@@ -3,7 +3,7 @@
 from contextlib import closing
 from dataclasses import replace
 
-from dtfuzz.generate.order import Order
+from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.finding import Setup
 from dtfuzz.sandbox.protocol import WorkerConfig
@@ -37,7 +37,7 @@ def test_gradients_are_judged_where_autograd_cannot_fork_and_a_dead_judge_is_nam
     programs = program(requires_grad=True), program(values=(1.0, 2.0, 3.0))
     with closing(Worker(replace(config, coverage=False), 0)) as worker:
         worker.start()
-        job = FuzzJob(tuple(Order(0, one, verbatim=True) for one in programs))
+        job = FuzzJob(tuple(ProgramRequest(0, one, verbatim=True) for one in programs))
         wrong, unjudged = worker.run(job).graphs
     assert wrong.verdict == "bug"
     assert (unjudged.verdict, unjudged.reason) == ("unjudged", "the judge stage dies of SIGFPE")
@@ -72,7 +72,7 @@ def test_programs_run_in_a_fork_even_if_compiling_would_give_autograd_threads():
     config = WorkerConfig(("deadly:cpu",), make_scope(), setup=setup, coverage=False)
     with closing(Worker(config, 0)) as worker:
         worker.start()
-        result = worker.run(FuzzJob((Order(0, program(), verbatim=True),)))
+        result = worker.run(FuzzJob((ProgramRequest(0, program(), verbatim=True),)))
     assert ([hit.judgement.kind for hit in result.graphs[0].hits], result.restarts) == (
         ["crash"],
         0,

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from dtfuzz.capture.observe import Subject
+from dtfuzz.dtypes import DType
 from dtfuzz.inputs import runnable
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Form, Node, Program, Ref, Tensor
 from dtfuzz.sandbox.screening import accepted
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from dtfuzz.program.dtypes import DType
+from dtfuzz.dtypes import DType
 from dtfuzz.program.graph import Literal, Node, Program, Ref, Tensor
 from dtfuzz.results.finding import Case, Diagnosis, Environment, Hit, Replay, Trigger
 from dtfuzz.results.outcome import Features, GraphResult

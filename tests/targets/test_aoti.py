@@ -30,8 +30,8 @@ class Captures(torch.nn.Module):
         return y, torch.nanmedian(y, 0).values
 
 
-def target(device="cpu", fast=True):
-    return AotiTarget(TargetName("aoti", device), fast=fast)
+def target(device="cpu", patches_compiler=True):
+    return AotiTarget(TargetName("aoti", device), patches_compiler=patches_compiler)
 
 
 def ramp(size, device="cpu"):
@@ -57,7 +57,7 @@ def batch(request):
     lowered = {name: (unit, aoti.lower(unit)) for name, unit in units(request.param).items()}
     aoti.link()
     yield lowered
-    assert aoti.fast, "the shared library gave way to one package per graph"
+    assert aoti.patches_compiler, "the shared library gave way to one package per graph"
 
 
 @pytest.mark.parametrize("name", ["captures", "dynamic", "mutates", "divides"])
@@ -73,7 +73,7 @@ def test_graphs_that_share_a_library_match_eager(batch, name):
 def test_a_shared_library_gives_what_a_package_gives(batch):
     unit, shared = batch["seed"]
     (x,) = unit.calls[0]
-    alone = target(x.device.type, fast=False).lower(unit)
+    alone = target(x.device.type, patches_compiler=False).lower(unit)
     assert torch.equal(shared.load()(x), alone.load()(x))
     assert len(shared.kernels) == len(alone.kernels) == 1
     if x.is_cpu:

@@ -21,7 +21,7 @@ SCOPE = {"ops": ["activation", "normalisation", "division"], "skip_ops": ["ldexp
 @without_graph_caches()
 def test_batch_built_kernels_are_bit_identical_to_torch_compiles_own():
     drawn = programs(2, modes=["forward"], **SCOPE) + programs(1, modes=["backward"], **SCOPE)
-    target = registry.resolve(TargetName.parse("cpu"), fast=True)
+    target = registry.resolve(TargetName.parse("cpu"), patches_compiler=True)
     lowered = [target.lower(Unit(runnable.load(p, "cpu"), runnable.calls(p, "cpu"))) for p in drawn]
     with pytest.raises(NotBuilt):
         lowered[0].load()(*runnable.calls(drawn[0], "cpu")[0])
@@ -71,7 +71,7 @@ def test_the_kernels_after_a_graph_break_join_the_same_batch():
         return (x * 2)[x > 0].sin()
 
     x = torch.arange(-2.0, 4)
-    target = registry.resolve(TargetName.parse("cpu"), fast=True)
+    target = registry.resolve(TargetName.parse("cpu"), patches_compiler=True)
     lowered = target.lower(Unit(fn, [(x,)]))
     assert ["sin" in kernel for kernel in lowered.kernels] == [False, True]
     target.link()

@@ -13,7 +13,7 @@ from dtfuzz.targets.inductor import InductorTarget
 
 def lowered(fn, *args, dynamic=False):
     with torch._inductor.config.patch(force_disable_caches=True):
-        target = InductorTarget(TargetName.parse("cpu"), fast=True)
+        target = InductorTarget(TargetName.parse("cpu"), patches_compiler=True)
         return target.lower(Unit(fn, [args], dynamic))
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from dtfuzz.dtypes import DType
 from dtfuzz.errors import UserError
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Literal, Node, Program, Ref, Tensor
 from dtfuzz.program.source import case_file
 from dtfuzz.results.target import TargetName
@@ -28,7 +28,7 @@ PRODUCT = Node("t1", "mm", (Ref("t0"), Ref("x1")))
 
 
 def target(name="helion:cuda"):
-    return HelionTarget(TargetName.parse(name), fast=True)
+    return HelionTarget(TargetName.parse(name), patches_compiler=True)
 
 
 def unit(*nodes):

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch._inductor.codegen.mps import MetalKernel, MetalOverrides
 
+from dtfuzz.dtypes import DType
 from dtfuzz.errors import UserError
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.scope import Scope
 from dtfuzz.results.target import TargetName
 from dtfuzz.targets.base import CompileFailure, Unit, Unsupported
@@ -19,7 +19,7 @@ SEED = runpy.run_path(str(ROOT / "seeds/pad_after_gelu_bf16.py"))
 
 @pytest.fixture
 def target():
-    target = MetalLintTarget(TargetName.parse("metal-lint:mps"), fast=True)
+    target = MetalLintTarget(TargetName.parse("metal-lint:mps"), patches_compiler=True)
     yield target
     target.reset()
 
@@ -91,4 +91,4 @@ def test_fp64_is_left_out(target):
 def test_it_says_why_it_cannot_run(monkeypatch, name, compiler, cause):
     monkeypatch.setenv("CXX", compiler)
     with pytest.raises(UserError, match=cause):
-        MetalLintTarget(TargetName.parse(name), fast=True)
+        MetalLintTarget(TargetName.parse(name), patches_compiler=True)

@@ -20,7 +20,7 @@ def test_shortcuts_leave_the_generated_code_as_it_is():
     drawn = programs(4, ops=["pad_mode", "roll", "avg_pool1d", "softmax"], modes=["forward"])
 
     def kernels():
-        target = registry.resolve(TargetName.parse("cpu"), fast=True)
+        target = registry.resolve(TargetName.parse("cpu"), patches_compiler=True)
         for remembering in vars(sizevars).values():
             getattr(remembering, "cache_clear", lambda: None)()
         units = (Unit(runnable.load(p, "cpu"), runnable.calls(p, "cpu")) for p in drawn)

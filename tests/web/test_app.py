@@ -11,8 +11,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from dtfuzz.dtypes import DType
 from dtfuzz.ops import CATALOGUE, FAMILIES, STATEMENTS, op_of
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Node, Ref
 from dtfuzz.results.harm import Harm
 from dtfuzz.results.verdict import Kind, Verdict

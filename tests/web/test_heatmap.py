@@ -4,12 +4,12 @@ import warnings
 from dataclasses import replace
 
 from dtfuzz.coverage.cells import cells
+from dtfuzz.dtypes import ARITHMETIC, DType
 from dtfuzz.generate import graphs
 from dtfuzz.generate.choices import Seeded
 from dtfuzz.generate.guide import Guide
 from dtfuzz.inputs import runnable
 from dtfuzz.ops import CATALOGUE, FAMILIES
-from dtfuzz.program.dtypes import ARITHMETIC, DType
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.triggers import types_of
 from dtfuzz.store.progress import Cell

@@ -1,9 +1,9 @@
 from contextlib import closing
 from dataclasses import replace
 
+from dtfuzz.dtypes import DType
 from dtfuzz.findings.resolve import Resolver
-from dtfuzz.generate.order import Motif, Order, Source
-from dtfuzz.program.dtypes import DType
+from dtfuzz.generate.request import Motif, ProgramRequest, Source
 from dtfuzz.program.graph import Node, Program, Ref, Tensor
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.finding import Hit, Setup
@@ -38,7 +38,7 @@ def test_a_hit_that_needs_an_unoptimised_build_is_told_from_one_that_never_fails
 def test_a_fault_in_the_generator_costs_one_program_and_is_told():
     broken = Setup("f.py", "from dtfuzz.generate import graphs\ngraphs.generate = lambda *_: 1 / 0")
     config = WorkerConfig(("eager:cpu",), make_scope(), setup=broken, coverage=False)
-    orders = tuple(Order(1, motif=Motif(source)) for source in (Source.OPS, Source.MEMORY))
+    orders = tuple(ProgramRequest(1, motif=Motif(source)) for source in (Source.OPS, Source.MEMORY))
     with closing(Worker(config, 0)) as worker:
         worker.start()
         result = worker.run(FuzzJob(orders))
@@ -59,7 +59,7 @@ def test_a_fault_anywhere_in_a_sandbox_costs_one_program_and_is_told():
     with closing(Worker(config, 0)) as worker:
         worker.start()
         assert len(worker.ask("eager:cpu", [one_op("sin")] * 2, want=Want.PARTS)) == 2
-        result = worker.run(FuzzJob((Order(0, one_op("cos"), verbatim=True),)))
+        result = worker.run(FuzzJob((ProgramRequest(0, one_op("cos"), verbatim=True),)))
     assert len(result.graphs) == 1
     assert any("ZeroDivisionError" in notice for notice in result.notices)
 

@@ -11,20 +11,20 @@ from operator import countOf
 
 from dtfuzz.campaign import backlog
 from dtfuzz.campaign.backlog import Backlog, Queue
-from dtfuzz.campaign.likeness import Likeness
+from dtfuzz.campaign.like import LikeSource
 from dtfuzz.campaign.pace import SMALL_BATCH, Pace
-from dtfuzz.campaign.ration import SeedRation
 from dtfuzz.campaign.schedule import Schedule
+from dtfuzz.campaign.seed_budget import SeedBudget
 from dtfuzz.campaign.seeds import Seed
 from dtfuzz.campaign.sources import FINDING_WORTH
 from dtfuzz.campaign.steering import AIMED_BATCH, Steering
 from dtfuzz.coverage.energy import Coverage
 from dtfuzz.findings import upstream
-from dtfuzz.generate.order import Source
+from dtfuzz.generate.request import Source
 from dtfuzz.program.graph import Program
 from dtfuzz.program.scope import Scope
 from dtfuzz.results.finding import Case, Environment, Hit
-from dtfuzz.results.outcome import GraphResult, Knowledge, Resolution
+from dtfuzz.results.outcome import GraphResult, KnownFindings, Resolution
 from dtfuzz.results.verdict import Verdict
 from dtfuzz.store.corpus import CAMPAIGN, TRIED
 from dtfuzz.store.progress import DROPPED, WorkerHealth
@@ -104,12 +104,12 @@ class Coordinator:
         self._plan, self._writer, self._pool, self._observer = plan, writer, pool, observer
         self._load_seeds = load_seeds
         self._backlog = Backlog(plan.seed)
-        self._likeness = Likeness(plan.like) if plan.like else None
+        self._likeness = LikeSource(plan.like) if plan.like else None
         self._jobs: dict[str, Job | None] = {}  # by worker; None while it is idle
         self._batch_size = self._ordered = self._barren = 0
         self._pace = Pace()
         self._recent_cpu: defaultdict[str, float] = defaultdict(float)
-        self._knowledge = Knowledge()
+        self._knowledge = KnownFindings()
         self._learnt = True
         self._steered = self._beaten = 0.0
         self._origins: dict[int, Source] = {}  # of the hits that wait
@@ -200,8 +200,8 @@ class Coordinator:
         progress.findings, self._batch_size = writer.finding_count(), greeting.batch_size
         self._fuzzed_before = writer.seconds_fuzzed()
         self._coverage = Coverage(writer.features())
-        sights = greeting.sights
-        steering = Steering(sights, plan.seed, greeting.leads) if sights else None
+        resolved_aim = greeting.resolved_aim
+        steering = Steering(resolved_aim, plan.seed, greeting.leads) if resolved_aim else None
         if steering:
             progress.steering, self._backlog.is_urgent = steering, True
             self._batch_size = min(self._batch_size, AIMED_BATCH)
@@ -218,7 +218,7 @@ class Coordinator:
             writer.retry_files()
         seeds = self._load_seeds() if plan.use_seeds else []
         writer.add_seeds([(seed.origin, seed.program) for seed in seeds])
-        self._ration = SeedRation(seeds)
+        self._seed_budget = SeedBudget(seeds)
         for entry in writer.corpus():
             if plan.use_seeds or entry.origin == CAMPAIGN:
                 self._schedule.add(entry.program, entry.features, entry.origin)
@@ -229,7 +229,7 @@ class Coordinator:
 
     def _enqueue(self, hit_id: int, hit: Hit) -> None:
         if self._plan.reduce:
-            self._backlog.add(hit_id, hit, seeded=self._ration.note(hit_id, hit))
+            self._backlog.add(hit_id, hit, seeded=self._seed_budget.note(hit_id, hit))
 
     def _assign(self) -> None:
         for worker in [worker for worker, job in self._jobs.items() if job is None]:
@@ -242,7 +242,7 @@ class Coordinator:
     def _reduce_job(self) -> ReduceJob | None:
         if not self._backlog:
             return None
-        recent, ration = self._recent_cpu, self._ration
+        recent, seed_budget = self._recent_cpu, self._seed_budget
         spent = (recent["reduce"] + recent["confirm"]) / (sum(recent.values()) or 1)
         busy = countOf(map(type, self._jobs.values()), ReduceJob) / len(self._jobs)
         is_early = self._fuzzed_before + self._elapsed() < backlog.EARLY_SECONDS
@@ -251,12 +251,12 @@ class Coordinator:
             backlog.EARLY_SHARE if is_early else backlog.LATE_SHARE,
             not self._graphs_left(),
             self._pace.hits(self._seconds_left()),
-            ration.affordable(self._backlog.waiting(Queue.SEEDED)),
+            seed_budget.affordable(self._backlog.waiting(Queue.SEEDED)),
         )
         if not (hits := dict(self._writer.backlog(taken))):
             return None
         thorough = self._backlog.audits(hits) if self._plan.attribute else frozenset(hits)
-        reported = frozenset(hit_id for hit_id in hits if ration.hits.get(hit_id))
+        reported = frozenset(hit_id for hit_id in hits if seed_budget.hits.get(hit_id))
         return ReduceJob(tuple(hits.items()), thorough | reported, self._current_knowledge())
 
     def _fuzz_job(self) -> FuzzJob | None:
@@ -269,21 +269,21 @@ class Coordinator:
             size = min(size, SMALL_BATCH)  # so that the first findings show early
         if plan.graphs is not None:
             size = min(size, int(left), -(-plan.graphs // self._pool.size))
-        orders = self._schedule.orders(size, self._ration.allows_more)
+        orders = self._schedule.orders(size, self._seed_budget.allows_more)
         if self._likeness:
             orders = tuple(self._likeness.order(order.seed) for order in orders)
         self._ordered += size
         self._writer.reserve(self._schedule.index)
         return FuzzJob(orders, self._current_knowledge())
 
-    def _current_knowledge(self) -> Knowledge:
+    def _current_knowledge(self) -> KnownFindings:
         if self._learnt or time.monotonic() - self._steered >= _STEER_SECONDS:
             old = self._knowledge
             signatures, triggers = (
                 self._writer.knowledge() if self._learnt else (old.signatures, old.triggers)
             )
             cells = frozenset(self._coverage.known["cells"])
-            self._knowledge = Knowledge(signatures, triggers, cells=cells)
+            self._knowledge = KnownFindings(signatures, triggers, cells=cells)
             self._learnt, self._steered = False, time.monotonic()
         return self._knowledge
 
@@ -296,7 +296,9 @@ class Coordinator:
             self._recent_cpu[phase] += seconds * (phase != "start")
             self._writer.count(f"cpu.{phase}", seconds)
         if job:
-            self._ration.charge(job, sum(s for p, s in result.cpu_seconds.items() if p != "start"))
+            self._seed_budget.charge(
+                job, sum(s for p, s in result.cpu_seconds.items() if p != "start")
+            )
         for notice in result.notices:
             self._say(notice)
         if isinstance(job, FuzzJob):
@@ -310,7 +312,7 @@ class Coordinator:
             progress.dropped += len(dropped)
             self._backlog.discard(dropped)
             for hit_id in dropped:
-                self._ration.hits.pop(hit_id, None)
+                self._seed_budget.hits.pop(hit_id, None)
                 self._origins.pop(hit_id, None)
         for resolution in result.resolutions:
             self._record_resolution(resolution)
@@ -362,7 +364,7 @@ class Coordinator:
     def _record_resolution(self, resolution: Resolution) -> None:
         progress, writer = self.progress, self._writer
         writer.drop_hit(resolution.hit_id)
-        report = self._ration.hits.pop(resolution.hit_id, None)
+        report = self._seed_budget.hits.pop(resolution.hit_id, None)
         origin = self._origins.pop(resolution.hit_id, None)
         for case, triggers in resolution.cases:
             recorded = writer.record_case(case, triggers)

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 
-from dtfuzz.campaign.ration import SEED_SHARE
+from dtfuzz.campaign.seed_budget import SEED_SHARE
 from dtfuzz.campaign.sources import Sources
 from dtfuzz.campaign.steering import Steering
 from dtfuzz.coverage.energy import Coverage
-from dtfuzz.generate.order import GENRES, Motif, Order, Source, graph_seed
+from dtfuzz.generate.request import GENRES, Motif, ProgramRequest, Source, graph_seed
 from dtfuzz.program.graph import Genre, Program
 from dtfuzz.program.scope import Scope, admits
 from dtfuzz.results.outcome import GraphResult
@@ -67,7 +67,7 @@ class Schedule:
         if not self._scope.required or not set(program.ops).isdisjoint(self._scope.required):
             (self._corpus if origin == CAMPAIGN else self._seeds).append(Parent(program, features))
 
-    def orders(self, count: int, with_seeds: bool = True) -> tuple[Order, ...]:
+    def orders(self, count: int, with_seeds: bool = True) -> tuple[ProgramRequest, ...]:
         is_due = self.index - self._ranked_at > max(_RERANK_EVERY, len(self._corpus) // 4)
         if is_due or not self._ranked:
             # A short parent is cheaper, and its mutants stay nearer to what made it rare.
@@ -78,25 +78,27 @@ class Schedule:
             self._ranked, self._ranked_at = list(accumulate(energies)), self.index
         return tuple(self._next(with_seeds) for _ in range(count))
 
-    def _next(self, with_seeds: bool) -> Order:
+    def _next(self, with_seeds: bool) -> ProgramRequest:
         seed = graph_seed(self._seed, self.index)
         self.index += 1
         if self._untried_files:
-            return Order(seed, self._untried_files.popleft(), verbatim=True)
+            return ProgramRequest(seed, self._untried_files.popleft(), verbatim=True)
         if self._steering:
-            return self._steering.order(seed) or Order(seed, tweaks=(), motif=self._motif())
+            return self._steering.order(seed) or ProgramRequest(
+                seed, tweaks=(), motif=self._motif()
+            )
         self._since_seed += 1
         if with_seeds and self._untried_seeds and self._since_seed * SEED_SHARE >= 1:
             self._since_seed = 0
-            return Order(seed, self._untried_seeds.popleft(), verbatim=True)
+            return ProgramRequest(seed, self._untried_seeds.popleft(), verbatim=True)
         if self._blind:
-            return Order(seed)
+            return ProgramRequest(seed)
         motif = self._motif(*([Source.MUTANT] if self._ranked or self._seeds else []))
         if motif.source is not Source.MUTANT:
-            return Order(seed, motif=motif)
+            return ProgramRequest(seed, motif=motif)
         parent = self._parent()
         parent.mutations += 1
-        return Order(seed, parent.program, self._parent().program, motif=motif)
+        return ProgramRequest(seed, parent.program, self._parent().program, motif=motif)
 
     def _motif(self, *others: Source) -> Motif:
         plain = [source for source, genre in GENRES.items() if genre in self._scope.genres]

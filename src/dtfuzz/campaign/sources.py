@@ -10,7 +10,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Mapping
 
-from dtfuzz.generate.order import Motif, Source
+from dtfuzz.generate.request import Motif, Source
 from dtfuzz.results.outcome import fired
 
 # Of the programs, while all sources earn alike.

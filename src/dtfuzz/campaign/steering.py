@@ -12,8 +12,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
-from dtfuzz.coverage.aim import Sights
-from dtfuzz.generate.order import Motif, Order, Source
+from dtfuzz.coverage.aim import ResolvedAim
+from dtfuzz.generate.request import Motif, ProgramRequest, Source
 from dtfuzz.program.graph import Genre, Program
 from dtfuzz.results.outcome import GraphResult
 
@@ -31,29 +31,29 @@ _Lead = tuple[str | None, Motif | None]  # an order's `focus` and `motif`
 
 
 class Steering:
-    def __init__(self, sights: Sights, seed: int, motifs: Mapping[Motif, float]) -> None:
+    def __init__(self, resolved_aim: ResolvedAim, seed: int, motifs: Mapping[Motif, float]) -> None:
         self._leads: dict[_Lead, float] = {(None, m): weight for m, weight in motifs.items()}
         for source, share in _OP_SOURCES.items():
-            self._leads |= {(op, Motif(source)): share * w for op, w in sights.ops.items()}
+            self._leads |= {(op, Motif(source)): share * w for op, w in resolved_aim.ops.items()}
         self._tries: dict[_Lead, float] = defaultdict(float)
         self._touches: dict[_Lead, float] = defaultdict(float)
-        self._sights, self._aimed = sights, frozenset(sights.lines)
+        self._resolved_aim, self._aimed = resolved_aim, frozenset(resolved_aim.lines)
         self._random = random.Random(seed)
         self._counts: Counter[str] = Counter()
         # One for each family, by its first seed, or a single program's variants would fill it.
-        self._parents: dict[str, dict[int, tuple[Order, Program]]] = defaultdict(dict)
+        self._parents: dict[str, dict[int, tuple[ProgramRequest, Program]]] = defaultdict(dict)
         self._families: dict[int, int] = {}  # of mutants, which have seeds of their own
 
     @property
     def reached(self) -> dict[str, int]:
         """The statements aimed at that were reached, each with its number of programs."""
-        return {line: self._counts[line] for line in self._sights.lines if self._counts[line]}
+        return {line: self._counts[line] for line in self._resolved_aim.lines if self._counts[line]}
 
     @property
     def unreached(self) -> list[str]:
-        return [line for line in self._sights.lines if not self._counts[line]]
+        return [line for line in self._resolved_aim.lines if not self._counts[line]]
 
-    def note(self, order: Order, graph: GraphResult) -> bool:
+    def note(self, order: ProgramRequest, graph: GraphResult) -> bool:
         """Whether the program met the aim. One that did not says nothing about it."""
         reached, lead = graph.features.aimed, (order.focus, order.motif)
         self._counts.update(reached)
@@ -68,7 +68,7 @@ class Steering:
                     del kept[next(iter(kept))]
         return is_met
 
-    def order(self, seed: int) -> Order | None:
+    def order(self, seed: int) -> ProgramRequest | None:
         """None where any new program will do."""
         rng = self._random
         if self._parents and rng.random() < _VARIANT_SHARE:
@@ -82,9 +82,9 @@ class Steering:
         if rng.random() >= _LED_SHARE * min(1, 2 * sum(weights)):
             return None
         ((focus, motif),) = rng.choices(list(self._leads), weights)
-        return Order(seed, tweaks=(), focus=focus, motif=motif)
+        return ProgramRequest(seed, tweaks=(), focus=focus, motif=motif)
 
-    def _family(self, order: Order) -> int:
+    def _family(self, order: ProgramRequest) -> int:
         return self._families.get(order.seed, order.seed)
 
     def _weight(self, line: str) -> float:

@@ -18,12 +18,12 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from dtfuzz.capture.recorder import AtenCall, recording
+from dtfuzz.dtypes import DType
 from dtfuzz.inputs.dtypes import DTYPES, TORCH_DTYPES
 from dtfuzz.inputs.runnable import evaluator
 from dtfuzz.ops import CATALOGUE, FAMILIES, constructor, op_of, shape
 from dtfuzz.ops.spec import AnyDType, Choice, Dim, Lead, Num, Op, Other, Slot
 from dtfuzz.program import edit, source
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Form, Literal, Node, Operand, Program, Ref, Scalar, Tensor
 
 MAX_TRIES = 256  # ways to fill one entry's slots, the likeliest first

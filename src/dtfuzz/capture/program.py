@@ -25,6 +25,7 @@ from dtfuzz.ops import CATALOGUE
 from dtfuzz.program import edit
 from dtfuzz.program.graph import (
     DEVICE,
+    MAX_CHAIN,
     Form,
     Genre,
     GradMode,
@@ -37,7 +38,7 @@ from dtfuzz.program.graph import (
     Role,
     Symbol,
 )
-from dtfuzz.program.validate import MAX_CHAIN, MAX_NODES
+from dtfuzz.program.validate import MAX_NODES
 
 aten = torch.ops.aten
 _TAKES_NUMBER = frozenset({"Tensor", "number", "float", "Optional[number]", "Optional[float]"})

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from dtfuzz.capture.files import BadFile
+from dtfuzz.dtypes import Domain
 from dtfuzz.inputs import runnable
 from dtfuzz.inputs.describe import MAX_VALUES, describe, is_describable
 from dtfuzz.inputs.dtypes import DTYPES, identical
@@ -17,7 +18,7 @@ from dtfuzz.inputs.overlap import significant_strides
 from dtfuzz.ops import op_of
 from dtfuzz.ops.spec import Lead, Other
 from dtfuzz.program import edit
-from dtfuzz.program.graph import Domain, Input, Layout, Literal, Program, Ref, Role, Scalar, Tensor
+from dtfuzz.program.graph import Input, Layout, Literal, Program, Ref, Role, Scalar, Tensor
 
 _MAX_PERIODS_TRIED = 256
 _ALIGNMENT = 16  # elements; a window keeps its offset modulo this, and so its alignment

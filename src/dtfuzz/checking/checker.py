@@ -126,7 +126,7 @@ class Checker:
                     self._judge_real(pair, real, recording, passed.compiler)
         return returned
 
-    def autopsy(self, fn: Function, arguments: Arguments, compiler: Compiler) -> None:
+    def locate_crash(self, fn: Function, arguments: Arguments, compiler: Compiler) -> None:
         with self._prepared(fn, arguments, compiler, (False,)) as (pair, _):
             line = _trace(pair)
             self._send_leads(pair, None, compiler)

@@ -65,7 +65,7 @@ def for_target(
     return Compiler(
         name=target.name,
         build=build,
-        probe_target=functools.cache(lambda: registry.resolve(target.name, fast=True)),
+        probe_target=functools.cache(lambda: registry.resolve(target.name, patches_compiler=True)),
         dynamic=dynamic,
         options=unit.options,
         through_dynamo=through_dynamo,
@@ -77,7 +77,7 @@ def for_target(
 def for_script(compilation: Compilation, compiled: Function, name: TargetName) -> Compiler:
     def probe_target() -> Target:
         if compilation.backend in (INDUCTOR, AOTI):
-            return registry.resolve(name, fast=True)
+            return registry.resolve(name, patches_compiler=True)
         return _ScriptBackend(name, compilation.backend)
 
     return Compiler(
@@ -104,7 +104,7 @@ class _ScriptBackend(Target):
     """A back end that may be a function of the script's, known by no name."""
 
     def __init__(self, name: TargetName, backend: str | Callable[..., Any]) -> None:
-        super().__init__(name, fast=False)
+        super().__init__(name, patches_compiler=False)
         self._backend = backend
 
     def lower(self, unit: Unit) -> Lowered:

@@ -93,4 +93,4 @@ class CheckRequest:
     target: str | None  # for a case file; a script makes its own choice
     reduces: bool = False  # its bugs will be reduced, and so need leads
     # After a crash or a hang: judge nothing, but find the op that causes it in this call.
-    autopsy: Activity | None = None
+    locate_crash: Activity | None = None

@@ -34,7 +34,7 @@ def survey(connection: Any, setup: Setup | None, targets: tuple[str, ...] | None
         _start(setup)
         names = () if targets is None else targets or registry.present()
         for name in names:
-            registry.resolve(TargetName.parse(name), fast=False)
+            registry.resolve(TargetName.parse(name), patches_compiler=False)
         connection.send(names)
     except UserError as error:
         connection.send(error)
@@ -52,7 +52,7 @@ def check(connection: Any, source: UserFile, request: CheckRequest, scratch: str
     checker = Checker(send, request.reduces)
     with watching(checker.watch), tapping(scratch), settings.remembering_vector_extensions():
         if request.target is None:
-            scripts.run(source, checker, request.autopsy)
+            scripts.run(source, checker, request.locate_crash)
         else:
             _check_case(source, request, TargetName.parse(request.target), checker)
     connection.send(None)
@@ -71,7 +71,7 @@ def _check_case(
 ) -> None:
     checker.begin(str(name), None)
     try:
-        target = registry.resolve(name, fast=False)
+        target = registry.resolve(name, patches_compiler=False)
         case = CaseFile.of(loading.execute(source, as_main=False))
         _check_options(case)
         program = _program(case, source) if name.backend in _TAKE_PROGRAMS else None
@@ -82,8 +82,8 @@ def _check_case(
     unit = Unit(case.fn, earlier, bool(case.dynamic), case.options, program)
     compiler = compilers.for_target(target, unit, case.dynamic, case.fullgraph)
     with Modes(case.grad_mode == "enabled", case.grad_mode == "inference_mode").entered():
-        if request.autopsy:
-            checker.autopsy(case.fn, (args, {}), compiler)
+        if request.locate_crash:
+            checker.locate_crash(case.fn, (args, {}), compiler)
         else:
             checker.judge(case.fn, (args, {}), compiler, (case.random_incoming_grad,))
 

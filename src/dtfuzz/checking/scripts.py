@@ -39,8 +39,8 @@ class _EndOfScript(BaseException):
     """Ends the script, past any `except Exception` of its own."""
 
 
-def run(source: UserFile, checker: Checker, autopsy: Activity | None) -> None:
-    listener = _ScriptListener(checker, autopsy)
+def run(source: UserFile, checker: Checker, locate_crash: Activity | None) -> None:
+    listener = _ScriptListener(checker, locate_crash)
     problem = None
     try:
         with intercepting(listener):
@@ -65,10 +65,10 @@ def run(source: UserFile, checker: Checker, autopsy: Activity | None) -> None:
 
 
 class _ScriptListener:
-    def __init__(self, checker: Checker, autopsy: Activity | None) -> None:
+    def __init__(self, checker: Checker, locate_crash: Activity | None) -> None:
         self.calls = self.missed = 0
         self.last_error: Exception | None = None
-        self._checker, self._autopsy = checker, autopsy
+        self._checker, self._locate_crash = checker, locate_crash
         self._seen: set[Hashable] = set()
         self._compilers: dict[Hashable, Compiler] = {}
         self._searches = 0
@@ -114,9 +114,9 @@ class _ScriptListener:
         if (compilation, name) not in self._compilers:
             self._compilers[compilation, name] = compilers.for_script(compilation, compiled, name)
         compiler = self._compilers[compilation, name]
-        if self._autopsy:
-            if self._autopsy.call == self.calls:
-                self._checker.autopsy(compilation.fn, arguments, compiler)
+        if self._locate_crash:
+            if self._locate_crash.call == self.calls:
+                self._checker.locate_crash(compilation.fn, arguments, compiler)
                 raise _EndOfScript
             return
         self._checker.enter(Phase.JUDGING)

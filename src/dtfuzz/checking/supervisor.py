@@ -150,10 +150,12 @@ class _Supervisor:
         if ending is not None:
             earlier = results.get(progress.call)
             if ending.is_bug and not (earlier and earlier.is_bug):
-                autopsy, again = self._follow(source, replace(request, autopsy=progress))
-                story.leads |= autopsy.leads
+                locate_crash, again = self._follow(source, replace(request, locate_crash=progress))
+                story.leads |= locate_crash.leads
                 if again is None or again.kind is ending.kind:
-                    ending = replace(ending, op=autopsy.suspect.op, source=autopsy.suspect.source)
+                    ending = replace(
+                        ending, op=locate_crash.suspect.op, source=locate_crash.suspect.source
+                    )
                 results[progress.call] = CheckResult.of(ending, progress.target, progress.call)
             elif earlier is None:
                 target = progress.target or request.target
@@ -179,7 +181,7 @@ class _Supervisor:
             deadline, next_line = start + self._timeout, start + PROGRESS_EVERY
             try:
                 while True:
-                    limit = min(deadline, story.hung_at) if request.autopsy else deadline
+                    limit = min(deadline, story.hung_at) if request.locate_crash else deadline
                     if (now := time.monotonic()) >= limit:
                         raise TimeoutError
                     if now >= next_line:

@@ -159,7 +159,7 @@ def run(
 
 
 def _like(path: Path, config: WorkerConfig, plan: RunOptions) -> tuple[WorkerConfig, RunOptions]:
-    from dtfuzz.campaign.likeness import pieces_of
+    from dtfuzz.campaign.like import pieces_of
 
     def notice(message: str) -> None:
         print(one_line(message), file=sys.stderr)

@@ -40,15 +40,15 @@ class Aim:
 
 
 @dataclass(frozen=True)
-class Sights:
+class ResolvedAim:
     """An aim as one build of torch has it."""
 
     lines: tuple[str, ...] = ()  # "path:line" of each statement that is aimed at
-    ops: Mapping[str, float] = field(default_factory=dict)  # of the catalogue, by `kinship`
+    ops: Mapping[str, float] = field(default_factory=dict)  # of the catalogue, by `name_similarity`
     words: frozenset[str] = frozenset()  # what their functions mention: own names, and ATen's
 
 
-def kinship(words: Collection[str], names: Mapping[T, Collection[str]]) -> dict[T, float]:
+def name_similarity(words: Collection[str], names: Mapping[T, Collection[str]]) -> dict[T, float]:
     """How likely code with these words is meant for each thing that goes by these names.
 
     It is 1 if a name is among the words. For one that only shares a part with them, as `pow_small`

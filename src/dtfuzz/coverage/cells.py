@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from dtfuzz.dtypes import DType
 from dtfuzz.ops import CATALOGUE, spec
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Form, Literal, Node, Operand, Program, Ref, Role, Scalar
 from dtfuzz.results.triggers import Types, operand_kinds
 

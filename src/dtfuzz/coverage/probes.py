@@ -19,7 +19,7 @@ from functools import cache
 from pathlib import Path
 from types import CodeType, FunctionType
 
-from dtfuzz.coverage.aim import Aim, Hunk, Sights, kinship
+from dtfuzz.coverage.aim import Aim, Hunk, ResolvedAim, name_similarity
 from dtfuzz.errors import UserError, first_line
 from dtfuzz.ops import CATALOGUE
 from dtfuzz.results.finding import Setup
@@ -37,7 +37,7 @@ class _File:
     lines: Collection[int]  # those that are aimed at
 
 
-def install(aim: Aim, root: str, setup: Setup | None) -> Sights:
+def install(aim: Aim, root: str, setup: Setup | None) -> ResolvedAim:
     """`root` is torch's folder. Whatever the aim names must be loaded by now, or be under it."""
     setattr(builtins, _PROBE, _reached.add)
     lines: list[str] = []
@@ -55,8 +55,8 @@ def install(aim: Aim, root: str, setup: Setup | None) -> Sights:
         _swap(compile(ast.fix_missing_locations(tree), file.filename, "exec", dont_inherit=True))
     if not lines:
         raise UserError(f"--aim {aim.name} holds no line inside a function, so none can be reached")
-    ops = kinship(words, {op: [op] for op in CATALOGUE})
-    return Sights(tuple(lines), ops, frozenset(words))
+    ops = name_similarity(words, {op: [op] for op in CATALOGUE})
+    return ResolvedAim(tuple(lines), ops, frozenset(words))
 
 
 def take() -> frozenset[str]:

@@ -82,10 +82,10 @@ class Confirmer:
         ]
 
     def _confirm(self, cases: list[Case]) -> list[Replay]:
-        confirmations = self._replay(cases, fast=False)
+        confirmations = self._replay(cases, patches_compiler=False)
         for n, first in enumerate(confirmations):
             if first is not Replay.FAILS:
-                (again,) = self._replay([cases[n]], fast=False)
+                (again,) = self._replay([cases[n]], patches_compiler=False)
                 confirmations[n] = Replay.FLAKY if again is Replay.FAILS else Replay.PASSES
         return confirmations
 

@@ -50,7 +50,7 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Cure:
+class FixingSwitch:
     diagnosis: Diagnosis
     # What cases with this cause have in common. Empty if the switch is too broad to tell.
     mark: tuple[object, ...] = ()
@@ -61,7 +61,7 @@ class Cure:
 @dataclass(frozen=True)
 class Examination:
     ablation: Mapping[str, Replay]  # by stage or setting, in pipeline order
-    cure: Cure | None = None
+    cure: FixingSwitch | None = None
 
 
 Experiments = Generator[list[Attempt], list[Answer], T]
@@ -102,7 +102,7 @@ def examine(
         return Examination(ablation)
     failing = {label for label, replay in ablation.items() if replay is Replay.FAILS}
     cured = {label for label, replay in ablation.items() if replay is Replay.PASSES}
-    cure: Cure | None
+    cure: FixingSwitch | None
     if INDUCTOR in cured and backend != INDUCTOR:
         cure = _broad(backend, "export or runtime")
     elif DYNAMO in failing:
@@ -131,7 +131,7 @@ def examine(
 
 def _in_inductor(
     uses: Sequence[Use], settings: Sequence[str], by_vectors: bool
-) -> Experiments[Cure | None]:
+) -> Experiments[FixingSwitch | None]:
     lowerings = [use for use in uses if use.switch.stage == LOWERING]
     optimisations = [use for use in uses if use.setting]
     rewrites = [use for use in uses if use.switch.stage != LOWERING and not use.setting]
@@ -146,7 +146,7 @@ def _in_inductor(
     return _broad(PATTERN, "matching", option) if option else None
 
 
-def _in_graph(uses: list[Use]) -> Experiments[Cure | None]:
+def _in_graph(uses: list[Use]) -> Experiments[FixingSwitch | None]:
     # A pass can be kept from a wrong decomposition's ops, and cure nothing. The reverse is common.
     passes = [use for use in uses if use.switch.stage != DECOMPOSITION]
     passes.sort(key=lambda use: bool(use.takes or use.makes or use.alters))  # some only reorder
@@ -177,7 +177,7 @@ def _stood_in_for(patterns: list[Use], original: set[Switch]) -> Experiments[lis
 
 def _in_code(
     lowerings: list[Use], optimisations: list[Use], settings: Sequence[str], by_vectors: bool
-) -> Experiments[Cure | None]:
+) -> Experiments[FixingSwitch | None]:
     lowerings = sorted(lowerings, key=_computes)
     if len(lowerings) <= ONE_BY_ONE:  # asked ahead, so that they share a build
         yield [_without(group) for group in (optimisations, *([use] for use in lowerings))]
@@ -188,7 +188,7 @@ def _in_code(
         culprit = Culprit(use.switch.stage, use.switch.name)
         assert use.setting
         diagnosis = Diagnosis(culprit, use.source, workaround=_as_option(use.setting))
-        return Cure(diagnosis, (culprit, ops) if ops else ())
+        return FixingSwitch(diagnosis, (culprit, ops) if ops else ())
     if len(ops) != 1 and (cure := (yield from _in_settings(settings))):
         return cure
     if cures and by_vectors:
@@ -200,7 +200,7 @@ def _in_code(
     return _broad("codegen", "vectorisation", _as_option(_FLAGS[SCALAR])) if by_vectors else None
 
 
-def presumed(use: Use) -> Cure:
+def presumed(use: Use) -> FixingSwitch:
     """What `examine` would find, were this part the only one to cure a case."""
     return _narrow(use, None, *([[use.switch.name]] if use.switch.stage == LOWERING else []))
 
@@ -209,17 +209,17 @@ def _computes(use: Use) -> bool:
     return not use.is_view and use.switch.name not in _CONVEYORS
 
 
-def _in_settings(names: Sequence[str]) -> Experiments[Cure | None]:
+def _in_settings(names: Sequence[str]) -> Experiments[FixingSwitch | None]:
     for name in (yield from _passing({name: Attempt(unset=(name,)) for name in names})):
         return _broad("setting", name, f"leave {name} at its default")
     return None
 
 
-def _broad(stage: str, name: str, workaround: str | None = None) -> Cure:
-    return Cure(Diagnosis(Culprit(stage, name), workaround=workaround))
+def _broad(stage: str, name: str, workaround: str | None = None) -> FixingSwitch:
+    return FixingSwitch(Diagnosis(Culprit(stage, name), workaround=workaround))
 
 
-def _narrow(use: Use, workaround: str | None, *context: object) -> Cure:
+def _narrow(use: Use, workaround: str | None, *context: object) -> FixingSwitch:
     switch = use.switch
     is_op = switch.stage in (LOWERING, DECOMPOSITION)
     takes, makes = ", ".join(use.takes), ", ".join(use.makes)
@@ -232,7 +232,9 @@ def _narrow(use: Use, workaround: str | None, *context: object) -> Cure:
     # A pattern is one rewrite, whatever ops it happens to meet.
     what = () if switch.stage == PATTERN else (use.takes, use.makes, *use.alters)
     mark = (switch.stage if is_op else "rewrite", switch.name, *what, *context)
-    return Cure(Diagnosis(Culprit(switch.stage, switch.name), use.source, change, workaround), mark)
+    return FixingSwitch(
+        Diagnosis(Culprit(switch.stage, switch.name), use.source, change, workaround), mark
+    )
 
 
 def _as_option(setting: Setting) -> str:

@@ -6,10 +6,10 @@ import math
 import re
 from dataclasses import replace
 
+from dtfuzz.dtypes import DType
 from dtfuzz.findings.ranking import harm_of
 from dtfuzz.findings.signing import former_signatures, signatures
 from dtfuzz.ops import op_of, spec
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Genre, Literal, Mode, Node, Operand, Program, Ref, Scalar
 from dtfuzz.program.value_classes import SPECIAL
 from dtfuzz.reduce.failure import Failure

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import math
 
+from dtfuzz.dtypes import DType
 from dtfuzz.ops import op_of, spec
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Genre, Literal, Node, Program, Scalar
 from dtfuzz.program.value_classes import HUGE, SPECIAL, TINY, classes_of
 from dtfuzz.reduce.failure import Failure

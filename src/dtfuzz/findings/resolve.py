@@ -14,7 +14,7 @@ from dtfuzz.reduce.order import OBSERVER
 from dtfuzz.reduce.search import SHORT, Search, breaks_readers, canonicalise, failing, isolate
 from dtfuzz.results import triggers
 from dtfuzz.results.finding import Case, Trigger
-from dtfuzz.results.outcome import Knowledge, Resolution
+from dtfuzz.results.outcome import KnownFindings, Resolution
 from dtfuzz.results.verdict import Blame, Judgement, Kind
 
 Filed = tuple[Case, tuple[Trigger, ...]]
@@ -24,7 +24,7 @@ _SMALL = 1024  # elements; a larger case is too dear to take apart
 ENOUGH_TRIGGERS = 40  # an error met in so many ways is not reduced to learn yet another
 
 
-def known_in(target: str, knowledge: Knowledge, failure: Failure) -> dict[str, str]:
+def known_in(target: str, knowledge: KnownFindings, failure: Failure) -> dict[str, str]:
     """The nodes that meet a known finding's trigger, each with that finding's signature."""
     owners, kind = dict(knowledge.triggers), failure.judgement.kind
     assert kind
@@ -64,7 +64,7 @@ class Resolver:
     """Shared by the hits of one job, so that two hits of one new bug are reduced only once."""
 
     target: str
-    knowledge: Knowledge
+    knowledge: KnownFindings
     setup_digest: str | None
     parts_of: Callable[[Program], Sequence[Program]]  # the ops that the compiler makes of its ops
     _claimed: set[tuple[object, ...]] = field(default_factory=set)

@@ -11,11 +11,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from dtfuzz.findings.culprit import TRACER, Cure
+from dtfuzz.dtypes import DType
+from dtfuzz.findings.culprit import TRACER, FixingSwitch
 from dtfuzz.kernels.signature import canonical_kernel, canonical_message, digest
 from dtfuzz.ops import op_of
 from dtfuzz.program import edit
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Genre, GradMode, Layout, Literal, Mode, Program, Scalar
 from dtfuzz.program.value_classes import class_of
 from dtfuzz.reduce.failure import Failure
@@ -102,13 +102,13 @@ def former_signatures(target: str, failure: Failure, setup_digest: str | None) -
     return _by_ops(target, failure, setup_digest)
 
 
-def telling(case: Case, cure: Cure) -> Cure | None:
+def telling(case: Case, cure: FixingSwitch) -> FixingSwitch | None:
     """The cure, marked with what the cases of its cause share. None if that cannot be told."""
     mark = _in_program(case, cure) or cure.mark
     return replace(cure, mark=mark) if mark or _rule(case.judgement, cure) else None
 
 
-def _in_program(case: Case, cure: Cure) -> tuple[object, ...]:
+def _in_program(case: Case, cure: FixingSwitch) -> tuple[object, ...]:
     """A mark for the cases whose programs say more of their cause than the switch does."""
     program, kind, culprit = case.program, case.judgement.kind, cure.diagnosis.culprit
     writes = [node for node in program.nodes if edit.written(node)]
@@ -130,7 +130,9 @@ def _in_program(case: Case, cure: Cure) -> tuple[object, ...]:
     return (culprit,) if kind is Kind.CRASH and culprit.stage == TRACER else ()
 
 
-def cure_signature(place: str, judgement: Judgement, cure: Cure, setup_digest: str | None) -> str:
+def cure_signature(
+    place: str, judgement: Judgement, cure: FixingSwitch, setup_digest: str | None
+) -> str:
     """For the cases that one narrow switch cures, where it did the same and they fail alike."""
     if _is_knock_on(judgement, cure):
         judgement = replace(judgement, kind=Kind.SHAPE)
@@ -145,14 +147,14 @@ def cure_signature(place: str, judgement: Judgement, cure: Cure, setup_digest: s
     return digest("cure", place, family, symptom, *(rule or cure.mark), setup_digest)
 
 
-def _is_knock_on(judgement: Judgement, cure: Cure) -> bool:
+def _is_knock_on(judgement: Judgement, cure: FixingSwitch) -> bool:
     """A pattern's result of the wrong form breaks whatever reads it, each with its own message."""
     found, raiser = cure.diagnosis, (judgement.source or "").partition(":")[0]
     is_error = judgement.kind is Kind.COMPILE_ERROR
     return is_error and found.culprit.stage == PATTERN and raiser not in (found.source or "")
 
 
-def _rule(judgement: Judgement, cure: Cure) -> tuple[str, ...]:
+def _rule(judgement: Judgement, cure: FixingSwitch) -> tuple[str, ...]:
     """A result's dtype, strides and sharing follow from a rule, whatever the operands and code."""
     kind, culprit, source = judgement.kind, cure.diagnosis.culprit, cure.diagnosis.source
     is_of_layout = kind is Kind.STRIDE or judgement.is_lost_alias

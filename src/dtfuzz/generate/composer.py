@@ -14,12 +14,12 @@ from typing import Any
 
 import torch
 
+from dtfuzz.dtypes import DType, Shape
 from dtfuzz.generate.choices import Choices
 from dtfuzz.inputs import runnable
 from dtfuzz.inputs.dtypes import DTYPES
 from dtfuzz.ops import op_of
 from dtfuzz.program import edit
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import (
     ELLIPSIS,
     Form,
@@ -31,7 +31,6 @@ from dtfuzz.program.graph import (
     Program,
     Ref,
     Role,
-    Shape,
     Span,
     Symbol,
     Tensor,

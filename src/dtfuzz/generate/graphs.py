@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from dtfuzz.capture.observe import observe
+from dtfuzz.dtypes import Domain, DType, Number
 from dtfuzz.generate import operands
 from dtfuzz.generate.builder import Builder
 from dtfuzz.generate.choices import Choices
@@ -15,8 +16,7 @@ from dtfuzz.inputs import runnable
 from dtfuzz.inputs.numbers import INTEGER_EDGES
 from dtfuzz.ops import CATALOGUE, spec
 from dtfuzz.program import edit
-from dtfuzz.program.dtypes import DType, Number
-from dtfuzz.program.graph import Domain, Input, Literal, Mode, Program, Role, Scalar
+from dtfuzz.program.graph import Input, Literal, Mode, Program, Role, Scalar
 from dtfuzz.program.scope import Scope
 
 MIN_OPS = 3

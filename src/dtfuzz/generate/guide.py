@@ -7,13 +7,13 @@ from copy import copy
 from dataclasses import replace
 
 from dtfuzz.coverage.cells import cells_of
+from dtfuzz.dtypes import DType
 from dtfuzz.generate.choices import Choices
 from dtfuzz.ops import CATALOGUE
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Node, Program
 from dtfuzz.program.scope import Scope
 from dtfuzz.results.finding import Trigger
-from dtfuzz.results.outcome import Knowledge
+from dtfuzz.results.outcome import KnownFindings
 from dtfuzz.results.triggers import Types, matching, plain_op
 from dtfuzz.results.verdict import Kind
 
@@ -35,13 +35,13 @@ _FEW_TRIGGERS, _MIN_SHARE = 3, 0.3
 
 class Guide:
     def __init__(
-        self, scope: Scope, knowledge: Knowledge | None, targets: tuple[str, ...] = ()
+        self, scope: Scope, knowledge: KnownFindings | None, targets: tuple[str, ...] = ()
     ) -> None:
         """Without knowledge it is blind: every choice depends on the seed alone."""
         self.blind = knowledge is None
         self.candidates, self.uses = (1, 1) if self.blind else (CANDIDATES, USES)
         self.is_chain = False
-        knowledge = knowledge or Knowledge()
+        knowledge = knowledge or KnownFindings()
         self._seen = knowledge.cells
         self._met = {cell.rpartition("|")[0] for cell in knowledge.cells}  # "op|dtype"
         tried = sum(f"{op}|{dtype}" in self._met for op in scope.ops for dtype in scope.dtypes)

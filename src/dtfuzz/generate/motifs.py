@@ -7,12 +7,12 @@ from collections.abc import Callable
 from functools import cache, partial
 from itertools import groupby
 
-from dtfuzz.coverage.aim import kinship
+from dtfuzz.coverage.aim import name_similarity
 from dtfuzz.generate.blocks import programs
 from dtfuzz.generate.blocks.net import BLOCKS, Block
 from dtfuzz.generate.blocks.samples import samples
 from dtfuzz.generate.choices import Choices
-from dtfuzz.generate.order import Motif, Source
+from dtfuzz.generate.request import Motif, Source
 from dtfuzz.program.graph import Genre, Program
 from dtfuzz.program.scope import Scope
 from dtfuzz.targets.patterns import patterns
@@ -34,7 +34,7 @@ def mentioned(scope: Scope, words: frozenset[str]) -> dict[Motif, float]:
     found: dict[Motif, float] = {}
     for _, alike in groupby(sorted(offered(scope)), lambda motif: motif.source):
         names = {m: (m.name.rpartition(".")[2], *code.get(m.name, ())) for m in alike}
-        found |= kinship(words, names)
+        found |= name_similarity(words, names)
     return found
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from dtfuzz.dtypes import Domain
 from dtfuzz.generate import graphs, operands
 from dtfuzz.generate.builder import Builder
 from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.guide import Guide
 from dtfuzz.ops import CATALOGUE, FAMILIES
 from dtfuzz.program import edit
-from dtfuzz.program.graph import Domain, Node, Program, Ref, Role, Scalar, Tensor
+from dtfuzz.program.graph import Node, Program, Ref, Role, Scalar, Tensor
 from dtfuzz.program.scope import Scope
 
 MUTATIONS = 3  # at most, at once: a compilation is too dear to spend on one small change

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
+from dtfuzz.dtypes import DType, Number
 from dtfuzz.generate.choices import Choices
 from dtfuzz.inputs.numbers import INTEGER_EDGES
 from dtfuzz.ops.spec import Num
-from dtfuzz.program.dtypes import DType, Number
 
 _FLOAT_EDGES = (1e-3, 1e-8, 1e-40, 65504.0, 1e5, -1e9, 1e20, 3e38, 1e39, 257.0, 2.0**31)
 _IDENTITIES: tuple[Number, ...] = (1, 0, -1, 1.0, 0.0, -0.0, -1.0, True, False)

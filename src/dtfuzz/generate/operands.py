@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from dtfuzz.dtypes import Domain, DType, Shape
 from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.numbers import draw_number
 from dtfuzz.ops.spec import NUM
-from dtfuzz.program.dtypes import DType
-from dtfuzz.program.graph import Domain, Layout, Role, Shape, Tensor
+from dtfuzz.program.graph import Layout, Role, Tensor
 
 _DTYPE_WEIGHTS = {
     DType.BF16: 7,

@@ -12,7 +12,7 @@ from dtfuzz.generate.choices import Choices, Seeded, Tweaked
 from dtfuzz.generate.guide import Guide
 from dtfuzz.generate.memory import programs as memory
 from dtfuzz.generate.mutate import mutate
-from dtfuzz.generate.order import GENRES, Order, graph_seed
+from dtfuzz.generate.request import GENRES, ProgramRequest, graph_seed
 from dtfuzz.generate.settings import settled
 from dtfuzz.inputs import runnable, values
 from dtfuzz.program import edit
@@ -23,7 +23,9 @@ from dtfuzz.program.scope import Scope, admits
 SHARES = {Genre.OPS: 0.42, Genre.MEMORY: 0.25, Genre.BLOCKS: 0.33}
 
 
-def realise(order: Order, scope: Scope, guide: Guide, screen: bool = True) -> Program | None:
+def realise(
+    order: ProgramRequest, scope: Scope, guide: Guide, screen: bool = True
+) -> Program | None:
     """`screen` refuses a verbatim program that the scope, as a target narrows it, cannot take."""
     if order.verbatim:
         fits = order.parent and (not screen or admits(scope, order.parent))
@@ -56,7 +58,7 @@ def _exportable(program: Program) -> Program | None:
     )
 
 
-def _mutant(choices: Choices, scope: Scope, guide: Guide, order: Order) -> Program | None:
+def _mutant(choices: Choices, scope: Scope, guide: Guide, order: ProgramRequest) -> Program | None:
     parent, donor = order.parent, order.donor
     if parent is None or parent.genre not in scope.genres or parent.genre is Genre.MEMORY:
         return None
@@ -67,7 +69,7 @@ def _mutant(choices: Choices, scope: Scope, guide: Guide, order: Order) -> Progr
     )
 
 
-def _asked(choices: Choices, scope: Scope, guide: Guide, order: Order) -> Program | None:
+def _asked(choices: Choices, scope: Scope, guide: Guide, order: ProgramRequest) -> Program | None:
     if order.motif and order.motif.name:
         return motifs.made(order.motif, choices, scope)
     genre = order.motif and GENRES.get(order.motif.source)
@@ -95,7 +97,7 @@ def draw(choices: Choices, scope: Scope, guide: Guide, most: int | None = None) 
 
 def blind_case(seed: int, index: int, scope: Scope) -> Program | None:
     """A blind campaign's graph, holding the first of its generated input sets."""
-    order = Order(graph_seed(seed, index))
+    order = ProgramRequest(graph_seed(seed, index))
     program = realise(order, scope, Guide(scope, None))
     if program is None or program.genre is not Genre.OPS:
         return program

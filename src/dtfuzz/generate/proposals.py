@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from dtfuzz.dtypes import Domain, DType, Shape
 from dtfuzz.generate import operands
 from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.numbers import draw_number
@@ -11,20 +12,7 @@ from dtfuzz.generate.workbench import Proposal, Workbench
 from dtfuzz.inputs.dtypes import DTYPES
 from dtfuzz.ops import CATALOGUE, spec
 from dtfuzz.ops.spec import Op
-from dtfuzz.program.dtypes import DType
-from dtfuzz.program.graph import (
-    LARGE,
-    Domain,
-    Form,
-    Literal,
-    Node,
-    Operand,
-    Ref,
-    Role,
-    Scalar,
-    Shape,
-    Tensor,
-)
+from dtfuzz.program.graph import LARGE, Form, Literal, Node, Operand, Ref, Role, Scalar, Tensor
 from dtfuzz.program.scope import Scope
 
 ATTEMPTS = 12  # draws of operands before an op is given up; most rejections are for a dtype

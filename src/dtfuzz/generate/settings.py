@@ -10,8 +10,8 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from dtfuzz.dtypes import Number
 from dtfuzz.generate.choices import Choices
-from dtfuzz.program.dtypes import Number
 from dtfuzz.program.graph import Genre, GradMode, Program, Setting
 from dtfuzz.program.scope import Scope
 from dtfuzz.targets.patterns import optional_passes, turned_on

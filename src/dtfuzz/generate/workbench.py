@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
+from dtfuzz.dtypes import DType
 from dtfuzz.generate import operands
 from dtfuzz.inputs.dtypes import DTYPES, TORCH_DTYPES
 from dtfuzz.inputs.overlap import overlaps_itself
 from dtfuzz.inputs.runnable import evaluator, make
 from dtfuzz.program import source
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import (
     Input,
     Literal,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from dtfuzz.program.dtypes import DType
+from dtfuzz.dtypes import DType
 
 DTYPES: dict[torch.dtype, DType] = {getattr(torch, dtype.torch_name): dtype for dtype in DType}
 

@@ -8,10 +8,11 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from dtfuzz.dtypes import Domain
 from dtfuzz.inputs import runnable
 from dtfuzz.inputs.runnable import Values
 from dtfuzz.program import edit
-from dtfuzz.program.graph import Domain, Literal, Node, Program, Role
+from dtfuzz.program.graph import Literal, Node, Program, Role
 
 SECANT_STEPS = 4  # exact for affine prefixes, and within a 16-bit ulp for most smooth ones
 _COMMON_KINKS = (0.0, 0.0, 1.0, -1.0, 0.5, 3.0)  # of abs, relu, clamps, rounding and inverse trig

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from functools import cache
 
-from dtfuzz.program.dtypes import ARITHMETIC, DType, Number
+from dtfuzz.dtypes import ARITHMETIC, DType, Number
 from dtfuzz.program.graph import Literal, Program, Scalar
 
 _FLOATS = tuple(dtype for dtype in ARITHMETIC if dtype.is_float)

@@ -19,12 +19,12 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
+from dtfuzz.dtypes import DType
 from dtfuzz.inputs.autocast import autocast_contained
 from dtfuzz.inputs.describe import MAX_VALUES, describe, is_describable
 from dtfuzz.inputs.dtypes import TORCH_DTYPES
 from dtfuzz.ops import op_of
 from dtfuzz.program import source
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import (
     LARGE,
     Genre,

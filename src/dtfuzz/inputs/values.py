@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from dtfuzz.dtypes import Domain, DType, Number
 from dtfuzz.inputs import numbers
 from dtfuzz.inputs.dtypes import TORCH_DTYPES
 from dtfuzz.inputs.kinks import onto_kinks
 from dtfuzz.inputs.runnable import Values, own_values
-from dtfuzz.program.dtypes import DType, Number
-from dtfuzz.program.graph import Domain, Program, Role, Tensor
+from dtfuzz.program.graph import Program, Role, Tensor
 from dtfuzz.program.value_classes import classes_of
 
 Array = NDArray[Any]

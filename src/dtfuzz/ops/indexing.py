@@ -1,5 +1,6 @@
 """Reads and writes through index tensors."""
 
+from dtfuzz.dtypes import Domain
 from dtfuzz.ops.spec import (
     DIM,
     FLAG,
@@ -21,7 +22,6 @@ from dtfuzz.ops.spec import (
     size_of_dim,
     whole,
 )
-from dtfuzz.program.graph import Domain
 
 FAMILY = "indexing"
 

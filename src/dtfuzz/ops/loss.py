@@ -1,7 +1,7 @@
 """Loss functions."""
 
+from dtfuzz.dtypes import Domain
 from dtfuzz.ops.spec import NUM, POSITIVE, Lead, Op, Other, Slot, Typed, X, one_of, op, whole
-from dtfuzz.program.graph import Domain
 
 FAMILY = "loss"
 _REDUCTION = one_of("none", "mean", "sum")

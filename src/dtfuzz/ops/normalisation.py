@@ -1,7 +1,7 @@
 """Normalisations, softmax and distances."""
 
+from dtfuzz.dtypes import Domain
 from dtfuzz.ops.spec import DIM, DTYPE, MATRIX, TWIN, VECTOR, Lead, Other, Typed, call, one_of, op
-from dtfuzz.program.graph import Domain
 
 FAMILY = "normalisation"
 _EPS = one_of(1e-5, 1e-12, 0.1)

@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 
-from dtfuzz.program.dtypes import DType, Number
-from dtfuzz.program.graph import Domain, Shape
+from dtfuzz.dtypes import Domain, DType, Number, Shape
 
 # Rules see the shape of the op's lead operand, and the literal in its `Dim` slot (or -1).
 ShapeRule = Callable[[Shape, int], Shape]

@@ -18,12 +18,12 @@ from torch.utils._pytree import tree_map_only
 
 from dtfuzz.capture.copies import tensors_in
 from dtfuzz.capture.recorder import AtenCall, recording, written_by
+from dtfuzz.dtypes import DType
 from dtfuzz.errors import first_line
 from dtfuzz.inputs import runnable
 from dtfuzz.inputs.dtypes import DTYPES
 from dtfuzz.inputs.overlap import overlap, overlaps_itself, same_window
 from dtfuzz.program import edit
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Program
 
 # They only move values, or pick among them.

@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
+from dtfuzz.dtypes import DType
 from dtfuzz.inputs.dtypes import DTYPES, HALVES, identical
 from dtfuzz.oracle.black_box import BlackBox
 from dtfuzz.oracle.bounds import DIVIDE_ULPS, PARTIAL_GRADIENT, Bound, bound_of
 from dtfuzz.oracle.compare import is_fp8
 from dtfuzz.oracle.tape import Args, Step, Tape, Window, map_items, windows
-from dtfuzz.program.dtypes import DType
 
 # Arguments that select elements, and are never converted to the op's dtype.
 _SELECTORS = frozenset({"condition", "mask", "index", "indices", "target", "sorter", "repeats"})

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import cattrs
 
-from dtfuzz.program.dtypes import DType, Number
+from dtfuzz.dtypes import DType, Number, Shape
 from dtfuzz.program.graph import (
     Group,
     Input,
@@ -20,7 +20,6 @@ from dtfuzz.program.graph import (
     Ref,
     Scalar,
     Setting,
-    Shape,
     Span,
     Symbol,
     Tensor,

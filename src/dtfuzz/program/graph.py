@@ -10,13 +10,16 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
-from dtfuzz.program.dtypes import DType, Number
+from dtfuzz.dtypes import Domain, DType, Number, Shape
+from dtfuzz.ops import CATALOGUE
 
-Shape = tuple[int, ...]
 Setting = tuple[str, Number | str | None]  # of Inductor, unless its key starts with one of:
 SWITCHBOARDS = {"dynamo": "torch._dynamo.config", "functorch": "torch._functorch.config"}
+# A chain is run on 64 input sets at once, which must fit in a worker's memory.
+MAX_CHAIN, MAX_CHAIN_ELEMENTS = 64, 2**22
 LARGE = 4096  # elements; from here on a tensor costs more to run and judge than to compile
 
 
@@ -67,16 +70,6 @@ class Role(StrEnum):
     BUFFER = "buffer"
     PARAMETER = "parameter"
     STORAGE = "storage"  # it does not: other inputs are windows on it
-
-
-class Domain(StrEnum):
-    """The values that make sense for an input. It guides the generator and nothing else."""
-
-    ANY = "any"
-    INDEX = "index"  # 0 <= value < Tensor.limit
-    SIGN = "sign"
-    UNIT = "unit"
-    POSITIVE = "positive"
 
 
 class Form(StrEnum):
@@ -230,6 +223,21 @@ class Program:
     settings: tuple[Setting, ...] = ()  # never a string, which could name a program to run
     grad_mode: GradMode = GradMode.ENABLED
     fullgraph: bool = False
+
+    @cached_property
+    def is_chain(self) -> bool:
+        """Whether it is a short run of catalogue ops on inputs whose values are listed.
+
+        Such a program means the same whatever values its inputs hold, so it can be run on many.
+        """
+        return (
+            0 < len(self.nodes) <= MAX_CHAIN
+            and bool(self.outputs)
+            and all(node.op in CATALOGUE and not node.no_grad for node in self.nodes)
+            and all(not t.recipe and t.role is not Role.STORAGE for t in self.tensors)
+            and all(t.numel <= MAX_CHAIN_ELEMENTS for t in self.tensors)
+            and not any(t.requires_grad for t in self.captured)
+        )
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:

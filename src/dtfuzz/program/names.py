@@ -7,9 +7,9 @@ from difflib import get_close_matches
 from functools import cache
 
 from dtfuzz import spelling
+from dtfuzz.dtypes import DType
 from dtfuzz.errors import UserError
 from dtfuzz.ops import CATALOGUE, FAMILIES, op_of
-from dtfuzz.program.dtypes import DType
 
 _C_NAMES = {"half": "fp16", "float": "fp32", "double": "fp64"}
 _C_NAMES |= {"short": "int16", "int": "int32", "long": "int64"}

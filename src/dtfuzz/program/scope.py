@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TypeVar
 
+from dtfuzz.dtypes import ARITHMETIC, DType
 from dtfuzz.errors import UserError
 from dtfuzz.ops import CATALOGUE, op_of
-from dtfuzz.program.dtypes import ARITHMETIC, DType
 from dtfuzz.program.graph import Genre, Mode, Program, Setting
 from dtfuzz.program.names import dtype_named, resolve
 from dtfuzz.spelling import member, words

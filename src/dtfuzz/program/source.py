@@ -7,8 +7,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from dtfuzz.dtypes import DType, Number
 from dtfuzz.ops import op_of
-from dtfuzz.program.dtypes import DType, Number
 from dtfuzz.program.graph import (
     DEVICE,
     ELLIPSIS,

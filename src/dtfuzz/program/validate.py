@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 import re
 
+from dtfuzz.dtypes import DType
 from dtfuzz.errors import UserError
 from dtfuzz.ops import CATALOGUE, is_known, op_of
 from dtfuzz.ops.spec import Choice
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import (
     ELLIPSIS,
+    MAX_CHAIN,
+    MAX_CHAIN_ELEMENTS,
     Form,
     Genre,
     Group,
@@ -31,8 +33,6 @@ MAX_INPUTS = 10_000
 MAX_CALLS = 16
 MAX_RANK = 8
 MAX_ELEMENTS = 2**33
-# An `ops` program is run on 64 input sets at once, which must fit in a worker's memory.
-MAX_CHAIN, MAX_CHAIN_ELEMENTS = 64, 2**22
 SETTING_KEY = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*", re.ASCII)
 _NAME = re.compile(r"[a-z][0-9]{1,6}")
 _WORD = re.compile(r"_?[a-z]\w*", re.ASCII | re.IGNORECASE)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from dtfuzz.program.dtypes import DType, Number
+from dtfuzz.dtypes import DType, Number
 
 NAN, INF, NEGATIVE_ZERO, ZERO = "nan", "inf", "-0.0", "zero"
 HUGE, LARGE, TINY = "huge", "large", "tiny"

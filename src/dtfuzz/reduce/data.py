@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from dtfuzz.dtypes import Domain, Number, Shape
 from dtfuzz.program import edit
-from dtfuzz.program.dtypes import Number
-from dtfuzz.program.graph import Domain, Layout, Program, Scalar, Shape, Tensor
+from dtfuzz.program.graph import Layout, Program, Scalar, Tensor
 from dtfuzz.program.value_classes import class_of, classes_of
 from dtfuzz.results.verdict import Evidence
 

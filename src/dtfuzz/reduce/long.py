@@ -15,11 +15,10 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import partial
 
+from dtfuzz.dtypes import Domain, DType, Shape
 from dtfuzz.ops import op_of
 from dtfuzz.program import edit, source
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import (
-    Domain,
     Form,
     Genre,
     GradMode,
@@ -32,7 +31,6 @@ from dtfuzz.program.graph import (
     Ref,
     Role,
     Scalar,
-    Shape,
     Span,
     Tensor,
 )

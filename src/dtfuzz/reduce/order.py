@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
+from dtfuzz.dtypes import DType, Number
 from dtfuzz.ops import op_of, spec
-from dtfuzz.program.dtypes import DType, Number
 from dtfuzz.program.graph import (
     Form,
     GradMode,

@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial, reduce
 
+from dtfuzz.dtypes import ARITHMETIC, Domain, DType, Number
 from dtfuzz.ops import CATALOGUE, op_of, spec
 from dtfuzz.program import edit
-from dtfuzz.program.dtypes import ARITHMETIC, DType, Number
 from dtfuzz.program.graph import (
-    Domain,
     Form,
     GradMode,
     Layout,

@@ -5,11 +5,20 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from dtfuzz.dtypes import DType
 from dtfuzz.ops import CATALOGUE, op_of
 from dtfuzz.program import edit
-from dtfuzz.program.dtypes import DType
-from dtfuzz.program.graph import Form, Genre, Literal, Node, Operand, Program, Ref, Tensor
-from dtfuzz.program.validate import MAX_CHAIN_ELEMENTS
+from dtfuzz.program.graph import (
+    MAX_CHAIN_ELEMENTS,
+    Form,
+    Genre,
+    Literal,
+    Node,
+    Operand,
+    Program,
+    Ref,
+    Tensor,
+)
 from dtfuzz.reduce.order import CONSTANT, OBSERVER, PRODUCER
 from dtfuzz.results.triggers import Tensors
 

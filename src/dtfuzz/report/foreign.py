@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from dtfuzz.dtypes import DType
 from dtfuzz.ops import FAMILIES
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Literal, Program
 from dtfuzz.program.source import INDENT
 from dtfuzz.report.helion_plan import Loop, plan

@@ -11,7 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
-from dtfuzz.program.graph import Form, Literal, Node, Program, Ref, Scalar, Shape, Tensor
+from dtfuzz.dtypes import Shape
+from dtfuzz.program.graph import Form, Literal, Node, Program, Ref, Scalar, Tensor
 from dtfuzz.program.source import expression
 from dtfuzz.report.helion_ops import ALONG_ROWS, MATMULS, POINTWISE, REDUCTIONS
 

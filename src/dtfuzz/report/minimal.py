@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from dtfuzz.dtypes import DType
 from dtfuzz.program import source
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Literal, Operand, Program, Role
 from dtfuzz.report import witness
 from dtfuzz.report.harness import Harness, harness, module, portable, suite

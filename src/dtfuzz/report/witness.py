@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from dtfuzz.program.dtypes import Number
+from dtfuzz.dtypes import Number
 from dtfuzz.program.graph import Program, Tensor
 from dtfuzz.program.source import literal
 from dtfuzz.results.finding import Case

@@ -10,7 +10,7 @@ from dtfuzz.results.verdict import Verdict
 
 
 @dataclass(frozen=True)
-class Knowledge:
+class KnownFindings:
     """What the campaign has learnt so far, as workers need it."""
 
     signatures: frozenset[str] = frozenset()  # of every stored finding

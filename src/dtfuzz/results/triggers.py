@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from dtfuzz.dtypes import DType, Shape
 from dtfuzz.ops import op_of, spec
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import (
     Form,
     Layout,
@@ -16,7 +16,6 @@ from dtfuzz.program.graph import (
     Ref,
     Role,
     Scalar,
-    Shape,
     Tensor,
 )
 from dtfuzz.program.value_classes import class_of, classes_of

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import StrEnum
 
-from dtfuzz.program.dtypes import Number
+from dtfuzz.dtypes import Number
 
 CALLED_BY = ", called by "  # between the frames in an error's source
 EAGER_REFUSES = "eager refuses every input"  # the reason for `unjudged` where neither side ran

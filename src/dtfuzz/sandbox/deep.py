@@ -45,7 +45,7 @@ class ModelCall:
 
     def rule(self, guard: Guard) -> Ruling:
         """The compiled code runs inside `guard`."""
-        with taps.hooked() if self.target.fast else contextlib.nullcontext():
+        with taps.hooked() if self.target.patches_compiler else contextlib.nullcontext():
             found = self._judge(guard)
         return Ruling(found, ((0, found),) if found.is_bug else ())
 

@@ -23,8 +23,8 @@ from dtfuzz.errors import UserError, first_line
 from dtfuzz.findings.outcome import Outcome
 from dtfuzz.generate import motifs
 from dtfuzz.generate.guide import Guide
-from dtfuzz.generate.order import Motif, Order, Source
 from dtfuzz.generate.orders import realise
+from dtfuzz.generate.request import Motif, ProgramRequest, Source
 from dtfuzz.inputs import runnable
 from dtfuzz.kernels.signature import digest
 from dtfuzz.program import codec
@@ -63,11 +63,18 @@ _REFUSED = 3  # exit status of a forked run that has already said why it stopped
 
 
 def serve(
-    connection: Any, config: WorkerConfig, cells: Any, folder: str, seat: int, fast: bool
+    connection: Any,
+    config: WorkerConfig,
+    cells: Any,
+    folder: str,
+    worker_index: int,
+    patches_compiler: bool,
 ) -> None:
-    """`seat` spreads workers over GPUs. Without `fast`, nothing of dtfuzz touches the compiler."""
+    """Answer requests until the pipe closes. `worker_index` spreads workers over GPUs."""
     try:
-        executor = _Executor(connection, config, Marker(cells), folder, seat, fast)
+        executor = _Executor(
+            connection, config, Marker(cells), folder, worker_index, patches_compiler
+        )
         connection.send(executor.ready())
         while True:
             connection.send(executor.answer(connection.recv()))
@@ -87,10 +94,15 @@ class _Executor:
         config: WorkerConfig,
         marker: Marker,
         folder: str,
-        seat: int,
-        fast: bool,
+        worker_index: int,
+        patches_compiler: bool,
     ) -> None:
-        self._connection, self._config, self._marker, self._fast = connection, config, marker, fast
+        self._connection, self._config, self._marker, self._patches_compiler = (
+            connection,
+            config,
+            marker,
+            patches_compiler,
+        )
         self._targets: dict[str, Target] = {}
         self._kept: dict[tuple[object, ...], Lowered | CompileFailure | Unsupported] = {}
         self._uses: dict[int, list[Use]] = {}  # by trial, in the request at hand
@@ -110,17 +122,19 @@ class _Executor:
         # Autograd counts the devices once. Compiling makes some up, and each would get a thread.
         self._forks = any(name.runs_on_cpu for name in names) and _autograd_survives_fork()
         for name in names:
-            registry.take_card(name, seat)
+            registry.take_card(name, worker_index)
             self._target(str(name))
         if names:
             settings.warm_up(self._target(str(names[0])))
             warm_up_oracle()
-        self._sights = None
-        if fast and config.aim:
-            self._sights = probes.install(config.aim, settings.watched_code()[0], config.setup)
-        if fast and config.coverage:
+        self._resolved_aim = None
+        if patches_compiler and config.aim:
+            self._resolved_aim = probes.install(
+                config.aim, settings.watched_code()[0], config.setup
+            )
+        if patches_compiler and config.coverage:
             self._new_lines = lines.watch(*settings.watched_code())
-        if fast:
+        if patches_compiler:
             self._lifelong = contextlib.ExitStack()
             self._lifelong.enter_context(shortcuts.taken())
             if config.coverage:
@@ -134,7 +148,9 @@ class _Executor:
         offered = {}
         if self._new_lines and not self._config.blind:
             offered = motifs.offered(scope)
-            if not self._sights and scout.is_useful(scope, list(map(TargetName.parse, names))):
+            if not self._resolved_aim and scout.is_useful(
+                scope, list(map(TargetName.parse, names))
+            ):
                 offered[Motif(Source.SCOUT)] = 1
         environment = Environment(
             str(torch.__version__),
@@ -153,9 +169,9 @@ class _Executor:
             names,
             max((t.batch_size for t in self._targets.values()), default=1),
             _cpu_seconds(),
-            self._sights,
+            self._resolved_aim,
             offered,
-            motifs.mentioned(scope, self._sights.words) if self._sights else {},
+            motifs.mentioned(scope, self._resolved_aim.words) if self._resolved_aim else {},
         )
 
     def answer(self, request: Request) -> Done:
@@ -167,7 +183,7 @@ class _Executor:
         self._uses.clear()
         graphs = self._prepare(request, target)
         if target.device == "cpu" and self._forks:
-            if self._fast:
+            if self._patches_compiler:
                 self._compile(graphs, request, target)
             sound = self._run_forked(graphs, request)
         else:
@@ -183,7 +199,9 @@ class _Executor:
 
     def _target(self, name: str) -> Target:
         if name not in self._targets:
-            self._targets[name] = registry.resolve(TargetName.parse(name), fast=self._fast)
+            self._targets[name] = registry.resolve(
+                TargetName.parse(name), patches_compiler=self._patches_compiler
+            )
         return self._targets[name]
 
     def _prepare(self, request: Request, target: Target) -> list[Trial]:
@@ -229,7 +247,7 @@ class _Executor:
         return graphs
 
     def _realised(
-        self, order: Order, scope: Scope, guide: Guide, request: Request
+        self, order: ProgramRequest, scope: Scope, guide: Guide, request: Request
     ) -> Program | None:
         """A fault in one of the generator's rarer paths must not end a campaign of days."""
         try:
@@ -328,7 +346,7 @@ class _Executor:
     def _run_forked(self, graphs: Sequence[Trial], request: Request) -> bool:
         """Run in a copy of this process, so that a crash loses neither it nor the other graphs."""
         while graphs:
-            share = graphs if self._fast else graphs[:1]
+            share = graphs if self._patches_compiler else graphs[:1]
             self._marker.move(share[0].number, Stage.EAGER)
             if (pid := os.fork()) == 0:
                 self._be_the_copy(share, request)
@@ -352,7 +370,7 @@ class _Executor:
         status = _REFUSED
         try:
             gc.freeze()  # a collection would touch, and so copy, every page of the parent
-            if not self._fast:
+            if not self._patches_compiler:
                 self._compile(graphs, request, graphs[0].target)
             self._run(graphs, request)
             status = 0

@@ -45,8 +45,12 @@ class _OwnFault(_Setback):
 
 
 class Sandbox:
-    def __init__(self, config: WorkerConfig, seat: int, *, fast: bool) -> None:
-        self._config, self._seat, self._fast = config, seat, fast
+    def __init__(self, config: WorkerConfig, worker_index: int, *, patches_compiler: bool) -> None:
+        self._config, self._worker_index, self._patches_compiler = (
+            config,
+            worker_index,
+            patches_compiler,
+        )
         self._cells = CONTEXT.RawArray("q", Marker.SLOTS)
         self._marker = Marker(self._cells)
         self._child: Child | None = None
@@ -140,7 +144,13 @@ class Sandbox:
         self._folder = Folder(self._config.scratch)
         self._folder.require_space()
         self._marker.move(0, Stage.IDLE)
-        arguments = self._config, self._cells, self._folder.path, self._seat, self._fast
+        arguments = (
+            self._config,
+            self._cells,
+            self._folder.path,
+            self._worker_index,
+            self._patches_compiler,
+        )
         try:
             self._child = Child("dtfuzz.sandbox.executor:serve", *arguments)
         except (EOFError, OSError) as error:

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
 from typing import Any
 
-from dtfuzz.coverage.aim import Aim, Sights
-from dtfuzz.generate.order import Motif, Order
+from dtfuzz.coverage.aim import Aim, ResolvedAim
+from dtfuzz.generate.request import Motif, ProgramRequest
 from dtfuzz.program.graph import Setting
 from dtfuzz.program.scope import Scope
 from dtfuzz.results.finding import Environment, Setup
-from dtfuzz.results.outcome import Knowledge
+from dtfuzz.results.outcome import KnownFindings
 from dtfuzz.results.switch import Switch
 
 
@@ -67,7 +67,7 @@ class Death:
 @dataclass(frozen=True)
 class Task:
     number: int
-    order: Order
+    order: ProgramRequest
     death: Death | None = None  # it has killed a sandbox, and is only to be written up
     off: frozenset[Switch] | None = None  # if given, even empty, the outcome tells what was used
 
@@ -77,7 +77,7 @@ class Request:
     target: str
     trials: tuple[Task, ...]
     fuzzing: bool = False  # many input sets and coverage; otherwise the program's own values only
-    knowledge: Knowledge | None = None
+    knowledge: KnownFindings | None = None
     want: Want = Want.VERDICT
     steering: tuple[str, ...] = ()  # the targets whose known bugs the generator avoids
     cautious: bool = True  # wait for the device after each call, to see which call breaks it
@@ -90,7 +90,7 @@ class Ready:
     targets: tuple[str, ...]
     batch_size: int
     cpu_seconds: float
-    sights: Sights | None = None
+    resolved_aim: ResolvedAim | None = None
     motifs: dict[Motif, float] = field(default_factory=dict)
     leads: dict[Motif, float] = field(default_factory=dict)  # those that may reach the aim
 

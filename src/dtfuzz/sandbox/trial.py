@@ -128,7 +128,7 @@ class Trial:
         if compiled_fn is not None:  # a compiled module has no truth value
             compiled_fn = runnable.caller(self.program, compiled_fn)
         if compiled_fn is not None and self.program.genre is Genre.BLOCKS:
-            is_hasty = self.target.fast and not self.request.fuzzing
+            is_hasty = self.target.patches_compiler and not self.request.fuzzing
             call = deep.ModelCall(
                 self.program, self.target, subject, compiled_fn, emulates_casts, is_hasty
             )
@@ -146,7 +146,7 @@ class Trial:
                 self.target.keeps_layouts,
             )
         else:
-            samples = SEARCH_SAMPLES if self.target.fast else FILING_SAMPLES
+            samples = SEARCH_SAMPLES if self.target.patches_compiler else FILING_SAMPLES
             ruling = rule(
                 subject, eager, compiled, explain, emulates_casts=emulates_casts, samples=samples
             )

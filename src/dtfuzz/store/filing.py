@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from dtfuzz.dtypes import DType
 from dtfuzz.program import codec
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Literal, Program
 from dtfuzz.results.finding import Case, Replay
 from dtfuzz.results.verdict import Blame, Kind

@@ -8,9 +8,9 @@ from enum import StrEnum
 from functools import cache
 from typing import Annotated, Any
 
+from dtfuzz.dtypes import DType
 from dtfuzz.errors import UserError
 from dtfuzz.program import names
-from dtfuzz.program.dtypes import DType
 from dtfuzz.results import harm
 from dtfuzz.results.finding import Case, Diagnosis, Environment, Replay
 from dtfuzz.results.target import TargetName

@@ -38,18 +38,18 @@ class AotiTarget(Target):
     shares_builds = True
     keeps_layouts = False
 
-    def __init__(self, name: TargetName, *, fast: bool) -> None:
-        super().__init__(name, fast=fast)
+    def __init__(self, name: TargetName, *, patches_compiler: bool) -> None:
+        super().__init__(name, patches_compiler=patches_compiler)
         require_cpp_compiler()
         require_device(name.device)
         self._device = torch.empty(0, device=name.device).device  # with its index filled in
         self._pending: list[aoti_library.Model] = []
         self._built: dict[aoti_library.Model, aoti_library.Library | Exception] = {}
         self._proven = False  # a shared library has been built, so its errors can be believed
-        if fast and not aoti_library.has_hooks():
+        if patches_compiler and not aoti_library.has_hooks():
             self._stop_sharing("a private hook is missing")
         # A library costs three seconds however little it holds.
-        self.batch_size = 32 if self.fast else 1
+        self.batch_size = 32 if self.patches_compiler else 1
 
     def narrow(self, scope: Scope) -> Scope:
         modes = tuple(mode for mode in scope.modes if mode is not Mode.BACKWARD)
@@ -84,7 +84,7 @@ class AotiTarget(Target):
 
     def _lower(self, export: Export, options: Mapping[str, Any]) -> Lowered:
         # Those settings change the runtime, which a shared library replaces.
-        if not self.fast or any(key.startswith("aot_inductor") for key in options):
+        if not self.patches_compiler or any(key.startswith("aot_inductor") for key in options):
             return self._package(export, options)
         try:
             model = aoti_library.generate(export, {**_FAST_OPTIONS, **options})
@@ -121,9 +121,9 @@ class AotiTarget(Target):
             return Lowered(_packaged_kernels(path), lambda: model)
 
     def _stop_sharing(self, reason: str) -> None:
-        if self.fast:
+        if self.patches_compiler:
             warnings.warn(f"{self.name} builds one package per graph: {reason}", stacklevel=2)
-        self.fast, self.batch_size = False, 1
+        self.patches_compiler, self.batch_size = False, 1
 
 
 def _compiler_step(step: Callable[[], T]) -> T:

@@ -63,10 +63,13 @@ class Target(ABC):
     exploring = False  # the next `link` is for new graphs, and need not use the shipping flags
     unoptimised = False  # it must not use them
 
-    def __init__(self, name: TargetName, *, fast: bool) -> None:
-        """Without `fast`, only the public API is used. Raises UserError if it cannot run here."""
+    def __init__(self, name: TargetName, *, patches_compiler: bool) -> None:
+        """Without `patches_compiler`, only the public API is used.
+
+        Raises UserError if it cannot run here.
+        """
         self.name = name
-        self.fast = fast
+        self.patches_compiler = patches_compiler
 
     @property
     def device(self) -> str:

@@ -16,8 +16,8 @@ import torch._dynamo
 from torch._dynamo.utils import counters
 from torch.utils._pytree import tree_leaves
 
+from dtfuzz.dtypes import DType
 from dtfuzz.errors import UserError
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Mode
 from dtfuzz.program.scope import Scope
 from dtfuzz.results.target import TargetName
@@ -53,8 +53,8 @@ _LACKS = {"mps": (DType.FP64,)}
 class DynamoTarget(Target):
     batch_size = 8  # nothing is shared; this only spreads the cost of handing over a job
 
-    def __init__(self, name: TargetName, *, fast: bool) -> None:
-        super().__init__(name, fast=fast)
+    def __init__(self, name: TargetName, *, patches_compiler: bool) -> None:
+        super().__init__(name, patches_compiler=patches_compiler)
         if name.backend not in torch.compiler.list_backends(exclude_tags=()):
             raise UserError(
                 f"no back end is called {name.backend!r}: use aoti, helion, metal-lint, or one "

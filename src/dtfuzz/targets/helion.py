@@ -40,10 +40,10 @@ _NO_LOWERING = "Lowering "  # how the second begins when Inductor would call an 
 
 
 class HelionTarget(Target):
-    """It uses only Helion's public API, with or without `fast`."""
+    """It uses only Helion's public API, with or without `patches_compiler`."""
 
-    def __init__(self, name: TargetName, *, fast: bool) -> None:
-        super().__init__(name, fast=fast)
+    def __init__(self, name: TargetName, *, patches_compiler: bool) -> None:
+        super().__init__(name, patches_compiler=patches_compiler)
         if name.device_type == "cpu":
             raise UserError(f"{name} is not a target: Helion needs a GPU, as in helion:cuda")
         try:

@@ -31,14 +31,14 @@ _SOURCE_HOOKS = {"cpp_pybinding": 1, "triton": 1, "metal": 1}
 
 
 class InductorTarget(Target):
-    def __init__(self, name: TargetName, *, fast: bool) -> None:
-        super().__init__(name, fast=fast)
+    def __init__(self, name: TargetName, *, patches_compiler: bool) -> None:
+        super().__init__(name, patches_compiler=patches_compiler)
         on_cpu = name.device_type == "cpu"
         if on_cpu:
             require_cpp_compiler()
-        elif fast:
+        elif patches_compiler:
             os.environ.setdefault("TRITON_STORE_BINARY_ONLY", "1")  # and not each stage's IR
-        self._defers = self.shares_builds = fast and on_cpu and _can_defer()
+        self._defers = self.shares_builds = patches_compiler and on_cpu and _can_defer()
         self._waiting: list[cpp_batch.Kernel] = []
         self._explored = 0
         self.batch_size = CPU_BATCH if on_cpu else DEVICE_BATCH
@@ -60,7 +60,11 @@ class InductorTarget(Target):
             if cached
             else contextlib.nullcontext()
         )
-        is_tapped = self.fast and unit.program is not None and unit.program.genre is Genre.BLOCKS
+        is_tapped = (
+            self.patches_compiler
+            and unit.program is not None
+            and unit.program.genre is Genre.BLOCKS
+        )
         tapping = taps.hooked() if is_tapped else contextlib.nullcontext()
         with self._intercepting(sources, deferred), caching, tapping:
             prime(compiled, unit)
@@ -111,7 +115,7 @@ class InductorTarget(Target):
                 )
                 stack.enter_context(eager_backward)
                 stack.enter_context(cpp_batch.standing_in())
-            elif self.fast and self.device != "cpu":
+            elif self.patches_compiler and self.device != "cpu":
                 stack.enter_context(triton_launch.untuned())
                 if self.name.device_type == "cuda":
                     stack.enter_context(libdevice.linked_in_part())

@@ -31,13 +31,13 @@ class _Graph:
 
 
 class MetalLintTarget(Target):
-    """No public API writes Metal without a Mac, so `fast` changes only the size of a batch."""
+    """No public API writes Metal without a Mac, so `patches_compiler` only sizes a batch."""
 
-    def __init__(self, name: TargetName, *, fast: bool) -> None:
-        super().__init__(name, fast=fast)
+    def __init__(self, name: TargetName, *, patches_compiler: bool) -> None:
+        super().__init__(name, patches_compiler=patches_compiler)
         if name.device_type != "mps":
             raise UserError(f"{name} is not a target: write metal-lint:mps")
-        self.batch_size = 16 if fast else 1
+        self.batch_size = 16 if patches_compiler else 1
         self._compiler = os.environ.get("CXX", "g++")
         self._pending: list[_Graph] = []
         try:

@@ -21,10 +21,10 @@ _BACKENDS = {
 _ANY_DYNAMO_BACKEND = ("dynamo", "DynamoTarget")
 
 
-def resolve(name: TargetName, *, fast: bool) -> Target:
+def resolve(name: TargetName, *, patches_compiler: bool) -> Target:
     module, attribute = _BACKENDS.get(name.backend, _ANY_DYNAMO_BACKEND)
     kind: type[Target] = getattr(import_module(f"dtfuzz.targets.{module}"), attribute)
-    target = kind(name, fast=fast)
+    target = kind(name, patches_compiler=patches_compiler)
     require_device(target.device)
     return target
 
@@ -42,12 +42,12 @@ def device_names(devices: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(str(name(card)) if name else card for name, card in getters))
 
 
-def take_card(name: TargetName, seat: int) -> None:
+def take_card(name: TargetName, worker_index: int) -> None:
     """Spread seats over the cards. Call it first, or the first card gets a context from each."""
     accelerator = torch.accelerator.current_accelerator()
     is_open = name.index is None and accelerator and accelerator.type == name.device_type
     if is_open and (count := torch.accelerator.device_count()) > 1:
-        torch.accelerator.set_device_index(seat % count)
+        torch.accelerator.set_device_index(worker_index % count)
 
 
 def trouble_with(device: str) -> str | None:

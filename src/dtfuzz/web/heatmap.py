@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from dtfuzz.dtypes import ARITHMETIC
 from dtfuzz.ops import CATALOGUE, FAMILIES
-from dtfuzz.program.dtypes import ARITHMETIC
 from dtfuzz.store.progress import Cell
 
 SHADES = 4  # as in the style sheet

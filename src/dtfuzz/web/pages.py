@@ -9,8 +9,8 @@ from flask import Blueprint, Response, abort, render_template, request, url_for
 from werkzeug.exceptions import BadRequest
 
 from dtfuzz import spelling
+from dtfuzz.dtypes import ARITHMETIC, DType
 from dtfuzz.ops import CATALOGUE, FAMILIES
-from dtfuzz.program.dtypes import ARITHMETIC, DType
 from dtfuzz.report import detail, history, reproducer, suspects, witness
 from dtfuzz.report.harness import needs
 from dtfuzz.report.minimal import minimal_script

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 
+from dtfuzz.dtypes import DType
 from dtfuzz.errors import UserError
-from dtfuzz.generate.order import Order
-from dtfuzz.program.dtypes import DType
+from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.program.graph import Node, Program, Ref, Tensor
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.finding import Setup
@@ -37,7 +37,9 @@ def checkup(targets: tuple[str, ...]) -> Iterator[Check]:
             yield Check("torch", True, f"{environment.torch_version}, Python {environment.python}")
             yield Check("C++ compiler", True, f"{environment.compiler}; {environment.cpu}")
             yield from (Check("device", True, name) for name in environment.devices)
-            orders = tuple(Order(0, _program(op), verbatim=True) for op in ("maximum", "minimum"))
+            orders = tuple(
+                ProgramRequest(0, _program(op), verbatim=True) for op in ("maximum", "minimum")
+            )
             result = worker.run(FuzzJob(orders))
     except UserError as error:
         yield Check("start", False, str(error))

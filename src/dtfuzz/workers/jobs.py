@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from dtfuzz.coverage.aim import Sights
-from dtfuzz.generate.order import Motif, Order
+from dtfuzz.coverage.aim import ResolvedAim
+from dtfuzz.generate.request import Motif, ProgramRequest
 from dtfuzz.results.finding import Environment, Hit
-from dtfuzz.results.outcome import GraphResult, Knowledge, Resolution
+from dtfuzz.results.outcome import GraphResult, KnownFindings, Resolution
 
 
 @dataclass(frozen=True)
 class FuzzJob:
-    orders: tuple[Order, ...]
-    knowledge: Knowledge = field(default_factory=Knowledge)
+    orders: tuple[ProgramRequest, ...]
+    knowledge: KnownFindings = field(default_factory=KnownFindings)
 
 
 @dataclass(frozen=True)
 class ReduceJob:
     hits: tuple[tuple[int, Hit], ...]  # each with its id in the backlog
     thorough: frozenset[int] = frozenset()  # the ids of those to reduce even if they look known
-    knowledge: Knowledge = field(default_factory=Knowledge)
+    knowledge: KnownFindings = field(default_factory=KnownFindings)
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Greeting:
     environment: Environment
     targets: tuple[str, ...]  # as resolved, without device indices
     batch_size: int
-    sights: Sights | None = None
+    resolved_aim: ResolvedAim | None = None
     motifs: dict[Motif, float] = field(default_factory=dict)
     leads: dict[Motif, float] = field(default_factory=dict)  # those that may reach the aim
 

@@ -15,7 +15,7 @@ from dtfuzz.findings.confirm import Confirmer
 from dtfuzz.findings.outcome import Outcome
 from dtfuzz.findings.recognise import recognised
 from dtfuzz.findings.resolve import Resolver
-from dtfuzz.generate.order import Order
+from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.program.graph import Program
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.search import Search, run_together
@@ -39,8 +39,8 @@ def _contained(hit_id: int, search: Search[Resolution]) -> Search[Resolution]:
 
 
 class Worker:
-    def __init__(self, config: WorkerConfig, seat: int) -> None:
-        self._config, self._seat = config, seat
+    def __init__(self, config: WorkerConfig, worker_index: int) -> None:
+        self._config, self._worker_index = config, worker_index
         self._targets: dict[str, str] = {}  # the one this worker uses, for each kind of target
         self._sandboxes: dict[tuple[str, bool], Sandbox] = {}
         self._setup_digest: str | None = None
@@ -51,12 +51,14 @@ class Worker:
     def start(self) -> Greeting:
         names = self._config.targets
         if not names:
-            names = self._sandbox("", fast=False).start().targets
+            names = self._sandbox("", patches_compiler=False).start().targets
             self._sandboxes.pop(("", False)).close()
         by_kind = defaultdict(list)
         for name in names:
             by_kind[str(TargetName.parse(name).kind)].append(name)
-        self._targets = {kind: cards[self._seat % len(cards)] for kind, cards in by_kind.items()}
+        self._targets = {
+            kind: cards[self._worker_index % len(cards)] for kind, cards in by_kind.items()
+        }
         answers = [self._sandbox(kind).start() for kind in self._targets]
         devices = tuple(dict.fromkeys(d for ready in answers for d in ready.environment.devices))
         environment = replace(answers[0].environment, devices=devices)
@@ -64,7 +66,9 @@ class Worker:
         self._charge("start")
         batch_size = max(ready.batch_size for ready in answers)
         first, kinds = answers[0], tuple(self._targets)
-        return Greeting(environment, kinds, batch_size, first.sights, first.motifs, first.leads)
+        return Greeting(
+            environment, kinds, batch_size, first.resolved_aim, first.motifs, first.leads
+        )
 
     def run(self, job: Job) -> JobResult:
         """Raises Stopped after `stop`, and UserError if the machine cannot go on."""
@@ -95,13 +99,15 @@ class Worker:
         for sandbox in self._sandboxes.values():
             sandbox.close()
 
-    def _sandbox(self, kind: str, fast: bool = True) -> Sandbox:
-        if (kind, fast) not in self._sandboxes:
+    def _sandbox(self, kind: str, patches_compiler: bool = True) -> Sandbox:
+        if (kind, patches_compiler) not in self._sandboxes:
             config = replace(self._config, targets=(self._targets[kind],) if kind else ())
-            self._sandboxes[kind, fast] = Sandbox(config, self._seat, fast=fast)
+            self._sandboxes[kind, patches_compiler] = Sandbox(
+                config, self._worker_index, patches_compiler=patches_compiler
+            )
         if self._stopped:
             raise Stopped
-        return self._sandboxes[kind, fast]
+        return self._sandboxes[kind, patches_compiler]
 
     def _charge(self, phase: str) -> None:
         total = sum(sandbox.cpu_seconds for sandbox in self._sandboxes.values())
@@ -148,7 +154,9 @@ class Worker:
             confirmer = Confirmer(kind, others, self.ask, self._setup_digest)
             resolutions += confirmer.confirmed(resolved, job.knowledge.signatures)
             if TargetName.parse(kind).device_type != "cpu":
-                self._sandbox(kind, fast=False).close()  # it cannot fork, so it is clean only once
+                self._sandbox(
+                    kind, patches_compiler=False
+                ).close()  # it cannot fork, so it is clean only once
             self._charge("confirm")
         return tuple(resolutions)
 
@@ -168,7 +176,7 @@ class Worker:
         kind: str,
         programs: Sequence[Program],
         *,
-        fast: bool = True,
+        patches_compiler: bool = True,
         backend: str | None = None,
         want: Want = Want.VERDICT,
         off: Sequence[frozenset[Switch] | None] = (),
@@ -181,10 +189,10 @@ class Worker:
         name = TargetName.parse(self._targets[kind])
         target = str(replace(name, backend=backend or name.backend))
         trials = tuple(
-            Task(n, Order(0, program, verbatim=True), off=off[n] if off else None)
+            Task(n, ProgramRequest(0, program, verbatim=True), off=off[n] if off else None)
             for n, program in enumerate(programs)
         )
-        outcomes = self._sandbox(kind, fast).ask(
+        outcomes = self._sandbox(kind, patches_compiler).ask(
             Request(target, trials, want=want, impatient=impatient)
         )
         return [outcomes[n] for n in range(len(programs))]

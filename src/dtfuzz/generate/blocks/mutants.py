@@ -10,12 +10,11 @@ from typing import Any
 import torch
 
 from dtfuzz.capture.observe import observe
+from dtfuzz.dtypes import Domain, DType
 from dtfuzz.generate.choices import Choices
 from dtfuzz.inputs import runnable
 from dtfuzz.program import edit
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import (
-    Domain,
     Draw,
     GradMode,
     Layout,

@@ -14,13 +14,13 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from dtfuzz.dtypes import ARITHMETIC, Domain, DType, Number
 from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.composer import Refused, Value
 from dtfuzz.generate.tracer import Tracer
 from dtfuzz.inputs.dtypes import DTYPES, TORCH_DTYPES
 from dtfuzz.program import graph
-from dtfuzz.program.dtypes import ARITHMETIC, DType, Number
-from dtfuzz.program.graph import Domain, Draw, Layout, Program, Recipe, Role, Scalar
+from dtfuzz.program.graph import Draw, Layout, Program, Recipe, Role, Scalar
 from dtfuzz.program.scope import Scope
 
 T = TypeVar("T")

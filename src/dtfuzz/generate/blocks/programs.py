@@ -10,6 +10,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from dtfuzz.dtypes import DType
 from dtfuzz.generate.blocks import (  # noqa: F401  (they fill BLOCKS)
     attention,
     convolution,
@@ -30,7 +31,6 @@ from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.composer import Refused, Value
 from dtfuzz.generate.memory import moves
 from dtfuzz.generate.settings import FREEZING, named_in
-from dtfuzz.program.dtypes import DType
 from dtfuzz.program.graph import Genre, GradMode, Mode, Program, Role
 from dtfuzz.program.scope import Scope
 from dtfuzz.targets.patterns import Example, Pattern, patterns

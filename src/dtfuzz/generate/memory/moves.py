@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import TypeVar
 
+from dtfuzz.dtypes import Domain, DType
 from dtfuzz.generate import operands
 from dtfuzz.generate.composer import Composer, Refused, Value
 from dtfuzz.generate.memory.operands import (
@@ -24,8 +25,7 @@ from dtfuzz.generate.memory.operands import (
     target,
 )
 from dtfuzz.ops import CATALOGUE, spec
-from dtfuzz.program.dtypes import DType
-from dtfuzz.program.graph import Domain, Draw, Form, Recipe, Symbol, Tensor
+from dtfuzz.program.graph import Draw, Form, Recipe, Symbol, Tensor
 
 Move = Callable[[Composer], object]
 M = TypeVar("M", bound=Move)

@@ -10,10 +10,10 @@ from __future__ import annotations
 import random
 from collections.abc import Sequence
 
+from dtfuzz.dtypes import Domain, DType, Number, Shape
 from dtfuzz.generate import operands
 from dtfuzz.generate.composer import Composer, Refused, Value
-from dtfuzz.program.dtypes import DType, Number
-from dtfuzz.program.graph import Domain, Draw, Recipe, Scalar, Shape, Tensor
+from dtfuzz.program.graph import Draw, Recipe, Scalar, Tensor
 
 SPREAD = 4  # inputs lie within this of zero: a bf16 then stays exact through several products
 _SEEDS = 1000

@@ -9,6 +9,7 @@ from functools import partial
 
 import torch
 
+from dtfuzz.dtypes import DType, Shape
 from dtfuzz.generate import operands
 from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.composer import Composer, Value
@@ -16,8 +17,7 @@ from dtfuzz.generate.memory import moves
 from dtfuzz.generate.memory.operands import recipe
 from dtfuzz.oracle import exactness
 from dtfuzz.program import edit
-from dtfuzz.program.dtypes import DType
-from dtfuzz.program.graph import Genre, GradMode, Layout, Mode, Program, Role, Shape, Tensor
+from dtfuzz.program.graph import Genre, GradMode, Layout, Mode, Program, Role, Tensor
 from dtfuzz.program.scope import Scope
 
 MIN_STATEMENTS, MAX_STATEMENTS = 6, 40

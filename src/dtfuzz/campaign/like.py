@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dtfuzz.capture import files
 from dtfuzz.errors import UserError
-from dtfuzz.generate.order import Order
+from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.program.graph import Program
 from dtfuzz.results.finding import Setup
 from dtfuzz.results.outcome import GraphResult
@@ -50,25 +50,25 @@ def pieces_of(
     return pieces, setup
 
 
-class Likeness:
+class LikeSource:
     def __init__(self, pieces: Sequence[Program]) -> None:
         self._pieces = sorted(pieces, key=lambda piece: len(piece.nodes))
         self._untried = list(self._pieces)
         self._failed: set[frozenset[str]] = set()  # the ops of each piece that has
 
-    def order(self, seed: int) -> Order:
+    def order(self, seed: int) -> ProgramRequest:
         """Pieces that would most likely show a known failure again mostly wait."""
         draws = random.Random(seed)
         takes_any = draws.random() < _SUSPECT_CHANCE
         for n, piece in enumerate(self._untried):
             if takes_any or self._is_clear(piece):
-                return Order(seed, self._untried.pop(n), verbatim=True, is_users=True)
+                return ProgramRequest(seed, self._untried.pop(n), verbatim=True, is_users=True)
         clear = [] if takes_any else list(filter(self._is_clear, self._pieces))
         # A single op has few mutants.
         weights = [len(piece.nodes) ** 0.5 for piece in clear or self._pieces]
-        return Order(seed, draws.choices(clear or self._pieces, weights)[0], is_users=True)
+        return ProgramRequest(seed, draws.choices(clear or self._pieces, weights)[0], is_users=True)
 
-    def note(self, order: Order, graph: GraphResult) -> None:
+    def note(self, order: ProgramRequest, graph: GraphResult) -> None:
         if order.verbatim and graph.hits:
             self._failed.add(frozenset(graph.program.ops))
 

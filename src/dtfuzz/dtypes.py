@@ -1,4 +1,4 @@
-"""Element types, and the arithmetic on their values that needs no torch."""
+"""Element types, shapes and domains of values, and the arithmetic on them that needs no torch."""
 
 from __future__ import annotations
 
@@ -7,6 +7,17 @@ import re
 from enum import StrEnum
 
 Number = bool | int | float
+Shape = tuple[int, ...]
+
+
+class Domain(StrEnum):
+    """The values that make sense for an input. It guides the generator and nothing else."""
+
+    ANY = "any"
+    INDEX = "index"  # 0 <= value < Tensor.limit
+    SIGN = "sign"
+    UNIT = "unit"
+    POSITIVE = "positive"
 
 
 class DType(StrEnum):

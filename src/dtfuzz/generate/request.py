@@ -37,7 +37,7 @@ class Motif(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Order:
+class ProgramRequest:
     """One graph to try: a new one, or `parent` as it is, mutated, or spliced with `donor`."""
 
     seed: int
@@ -49,6 +49,6 @@ class Order:
     motif: Motif | None = None
     is_users: bool = False  # `parent` keeps its dtypes, shapes, layouts and settings
 
-    def redraws(self, count: int) -> list[Order]:
+    def redraws(self, count: int) -> list[ProgramRequest]:
         """This order, then others to take its place if its program proves of no use."""
         return [self, *(replace(self, seed=graph_seed(self.seed, n)) for n in range(1, count))]

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dtfuzz.program.dtypes import ARITHMETIC, DType
+from dtfuzz.dtypes import ARITHMETIC, DType
 
 
 @pytest.mark.parametrize("dtype", [DType.BF16, DType.FP16, DType.FP32])

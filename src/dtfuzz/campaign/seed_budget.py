@@ -18,7 +18,7 @@ SEED_SHARE = 1 / 5  # of a run's graphs, and of its CPU time
 _SECONDS_PER_HIT = 7
 
 
-class SeedRation:
+class SeedBudget:
     def __init__(self, seeds: Sequence[Seed]) -> None:
         self._seeds = {_structure(seed.program): seed for seed in seeds}
         self._spare = 0.0  # CPU-seconds that seeds have earned and not spent
