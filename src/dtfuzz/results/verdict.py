@@ -47,6 +47,14 @@ class Blame(StrEnum):
     UNKNOWN = "unknown"
 
 
+class Method(StrEnum):
+    """How the judge compares compiled results with eager's."""
+
+    EQUALITY = "equality"  # the program has one right answer
+    RANGE = "range"  # each element must lie among the results that legal roundings give
+    DEPTH = "depth"  # each rewrite and each kernel is checked alone
+
+
 class Part(StrEnum):
     OUTPUT = "output"
     GRADIENT = "gradient"
@@ -96,6 +104,7 @@ class Judgement:
     too_wide: int = 0  # of those, the ones that differ and whose envelope says nothing
     culprit: Culprit | None = None
     resolution: float | None = None  # of `rounding`: the least relative error that would show
+    method: Method | None = None  # None in stores that did not record it
 
     @property
     def is_signed_zero(self) -> bool:

@@ -35,7 +35,7 @@ from dtfuzz.reduce.failure import Failure
 from dtfuzz.results import triggers
 from dtfuzz.results.finding import Hit
 from dtfuzz.results.outcome import Features, GraphResult
-from dtfuzz.results.verdict import Judgement, Kind, bug, unjudged
+from dtfuzz.results.verdict import Judgement, Kind, Method, bug, unjudged
 from dtfuzz.sandbox import deep, screening
 from dtfuzz.sandbox.child import FAULTS, describe_exit
 from dtfuzz.sandbox.protocol import Death, Marker, Request, Stage
@@ -307,6 +307,8 @@ class Trial:
 
     def _hit(self, sets: list[Values], n: int, judgement: Judgement) -> Hit:
         program = runnable.with_values(self.program, sets[n])
+        methods = {Genre.MEMORY: Method.EQUALITY, Genre.OPS: Method.RANGE}
+        judgement = replace(judgement, method=methods.get(program.genre, Method.DEPTH))
         if self._is_exact and n < len(program.earlier):
             # It is the last call that counts, so the one that went wrong is made again.
             program = edit.with_calls(program, [*program.calls, program.calls[n]])
