@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from dtfuzz.capture import exports, files, loading
 from dtfuzz.capture.files import BadFile, UserFile
@@ -25,6 +24,7 @@ from dtfuzz.inputs import runnable
 from dtfuzz.program import codec, edit
 from dtfuzz.program.graph import GradMode, Input, Program, Tensor, is_argument
 from dtfuzz.program.validate import MAX_CALLS, InvalidProgram
+from dtfuzz.targets.private.pytree import tree_leaves
 
 MAX_SCRIPT_PROGRAMS = 16
 _REPORT = re.compile(r"([\w.-]+/[\w.-]+)(?:#|/issues/|/pull/)([0-9]+)", re.ASCII)

@@ -8,7 +8,9 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, UntypedStorage
-from torch.utils._pytree import tree_leaves
+
+from dtfuzz.targets.private import dispatch
+from dtfuzz.targets.private.pytree import tree_leaves
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
@@ -18,7 +20,7 @@ def tensors_in(tree: Any) -> list[Tensor]:
 def is_plain(tensor: Tensor) -> bool:
     odd = tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg()
     wraps = type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
-    wraps |= torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    wraps |= dispatch.is_functorch_wrapped(tensor)
     return tensor.layout == torch.strided and not (odd or wraps or tensor.is_meta)
 
 

@@ -15,7 +15,6 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from dtfuzz.capture.recorder import AtenCall, recording
 from dtfuzz.dtypes import DType
@@ -25,6 +24,8 @@ from dtfuzz.ops import CATALOGUE, FAMILIES, constructor, op_of, shape
 from dtfuzz.ops.spec import AnyDType, Choice, Dim, Lead, Num, Op, Other, Slot
 from dtfuzz.program import edit, source
 from dtfuzz.program.graph import Form, Literal, Node, Operand, Program, Ref, Scalar, Tensor
+from dtfuzz.targets.private import dispatch
+from dtfuzz.targets.private.pytree import tree_leaves, tree_map_only
 
 MAX_TRIES = 256  # ways to fill one entry's slots, the likeliest first
 _PLACEMENT = frozenset({"device", "layout", "pin_memory", "non_blocking"})
@@ -146,7 +147,7 @@ class _Lifter:
         )
 
     def _spelling(self, call: AtenCall) -> str:
-        named = {a.name: a.default_value for a in call.func._schema.arguments} | call.named
+        named = {a.name: a.default_value for a in dispatch.parameters_of(call.func)} | call.named
         is_factory = "self" not in named and isinstance(self._result, torch.Tensor)
         if is_factory and named.get("dtype", ...) is None:
             named["dtype"] = self._result.dtype
@@ -164,7 +165,7 @@ def _entries(func: Any) -> list[Op]:
         found += [op for op in CATALOGUE.values() if op.infix]
     if func.is_view:
         found += [CATALOGUE[name] for name in FAMILIES[shape.FAMILY]]
-    if not any("Tensor" in str(argument.type) for argument in func._schema.arguments):
+    if not any("Tensor" in str(argument.type) for argument in dispatch.parameters_of(func)):
         found = [op for op in found if op.family == constructor.FAMILY]
     return list({op.name: op for op in found}.values())
 

@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from dtfuzz.capture import lifting
 from dtfuzz.capture.copies import tensors_in
@@ -21,7 +20,6 @@ from dtfuzz.capture.recorder import AtenCall, recording
 from dtfuzz.capture.tensors import Inputs, with_domains
 from dtfuzz.inputs.dtypes import DTYPES
 from dtfuzz.inputs.overlap import same_storage, same_window
-from dtfuzz.ops import CATALOGUE
 from dtfuzz.program import edit
 from dtfuzz.program.graph import (
     DEVICE,
@@ -35,10 +33,10 @@ from dtfuzz.program.graph import (
     Operand,
     Program,
     Ref,
-    Role,
     Symbol,
 )
 from dtfuzz.program.validate import MAX_NODES
+from dtfuzz.targets.private.pytree import tree_leaves
 
 aten = torch.ops.aten
 _TAKES_NUMBER = frozenset({"Tensor", "number", "float", "Optional[number]", "Optional[float]"})
@@ -81,23 +79,11 @@ def capture(
     pruned = with_domains(pruned)
     # Mutated arguments are written back in their order, so a bug may depend on it.
     named = pruned if keep_arguments else edit.tidy(pruned, keep_order=True)
-    return replace(named, genre=Genre.OPS) if _is_chain(named) else named
+    return replace(named, genre=Genre.OPS) if named.is_chain else named
 
 
 def _has_complex(call: AtenCall) -> bool:
     return any(isinstance(leaf, complex) for leaf in tree_leaves((call.args, call.kwargs)))
-
-
-def _is_chain(program: Program) -> bool:
-    """Whether it can be fuzzed as the generator's own short programs are."""
-    is_short = 0 < len(program.nodes) <= MAX_CHAIN and bool(program.outputs)
-    written = {edit.written(node) for node in program.nodes}
-    return (
-        is_short
-        and all(node.op in CATALOGUE and not node.no_grad for node in program.nodes)
-        and all(not t.recipe and t.role is not Role.STORAGE for t in program.tensors)
-        and all(not t.requires_grad and t.name not in written for t in program.captured)
-    )
 
 
 class _WrittenOut(TorchFunctionMode):

@@ -12,12 +12,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from dtfuzz.capture.copies import Copier, is_plain, tensors_in
 from dtfuzz.capture.observe import Key, Subject, observe
 from dtfuzz.capture.places import Place, current_place
 from dtfuzz.capture.recorder import AtenCall, may_draw, recording, written_by
+from dtfuzz.targets.private.pytree import tree_leaves, tree_map, tree_map_only
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,13 +11,13 @@ import contextlib
 import traceback
 from collections.abc import Iterator
 
-import torch
+from dtfuzz.targets.private import dispatch
 
 
 @contextlib.contextmanager
 def autocast_contained() -> Iterator[None]:
     # No public call restores the whole state. Dynamo puts this guard around each compilation.
-    with torch._C._PreserveDispatchKeyGuard():
+    with dispatch.preserve_dispatch_keys():
         try:
             yield
         except Exception as error:

@@ -27,7 +27,6 @@ from dtfuzz.ops import op_of
 from dtfuzz.program import source
 from dtfuzz.program.graph import (
     LARGE,
-    Genre,
     GradMode,
     Input,
     Layout,
@@ -37,6 +36,7 @@ from dtfuzz.program.graph import (
     Scalar,
     Tensor,
 )
+from dtfuzz.targets.private import dispatch
 
 Values = Mapping[str, torch.Tensor]  # contiguous CPU tensors, by input name
 _serial = itertools.count()
@@ -90,7 +90,7 @@ def missing_op(program: Program) -> str | None:
     """The first of its `torch.ops` overloads that this process does not have."""
     for name in (name for name in program.ops if op_of(name).is_overload):
         try:
-            if not isinstance(operator.attrgetter(name)(torch.ops), torch._ops.OpOverload):
+            if not isinstance(operator.attrgetter(name)(torch.ops), dispatch.OpOverload):
                 return name
         except AttributeError:
             return name
@@ -154,7 +154,7 @@ def make(
         elif item.requires_grad and (item.alias_of is None or item.stride is not None):
             value = value.requires_grad_()
         if item.dynamic_dims:
-            torch._dynamo.maybe_mark_dynamic(value, list(item.dynamic_dims))
+            dispatch.mark_dynamic(value, list(item.dynamic_dims))
         made[item.name] = value
     return made
 
@@ -203,7 +203,7 @@ def intermediates(program: Program, device: str = "cpu") -> dict[str, Tensor]:
     The nodes after one that eager rejects are left out.
     """
     seen: dict[str, Tensor] = {}
-    most = MAX_VALUES if program.genre is Genre.OPS else LARGE
+    most = MAX_VALUES if program.is_chain else LARGE
     live = make(program.inputs, device)
     for node in program.nodes:
         try:

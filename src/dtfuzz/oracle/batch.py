@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from dtfuzz.oracle.tape import Args, map_items
+from dtfuzz.targets.private import dispatch
 
 
 @dataclass(frozen=True)
@@ -44,15 +46,10 @@ def apply(
         rank = max(tensor.dim() for tensor in tensors)
         return on(*(aligned(tensor, rank) for tensor in tensors))
     if not careful:
-        # vmap prints this warning from C++, past Python's filters.
-        torch._C._functorch._set_vmap_fallback_warning_enabled(False)  # type: ignore[attr-defined]
-        try:
+        # An op may have no batching rule for these arguments.
+        with suppress(RuntimeError, IndexError, ValueError), dispatch.no_vmap_fallback_warnings():
             batched: Any = torch.vmap(on)(*tensors)
             return list(batched)
-        except (RuntimeError, IndexError, ValueError):
-            pass  # no batching rule for these arguments
-        finally:
-            torch._C._functorch._set_vmap_fallback_warning_enabled(True)  # type: ignore[attr-defined]
     return by_rows(fn, args, rows)
 
 

@@ -13,7 +13,6 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from dtfuzz.capture.observe import Key, Subject
 from dtfuzz.inputs.dtypes import HALVES
@@ -26,6 +25,7 @@ from dtfuzz.oracle.replay import Simulation, cases_of
 from dtfuzz.oracle.rules import Rows, Rules
 from dtfuzz.oracle.tape import Tape, Window, contents
 from dtfuzz.results.verdict import Part
+from dtfuzz.targets.private.pytree import tree_leaves
 
 Stacks = dict[Key, Tensor]  # results, with a leading dimension of input sets
 _Extremes = tuple[Tensor, Tensor, Tensor, Tensor, torch.dtype]  # low, high, NaN and mask

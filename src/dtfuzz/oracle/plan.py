@@ -15,6 +15,7 @@ from dtfuzz.oracle.black_box import BlackBox
 from dtfuzz.oracle.bounds import DIVIDE_ULPS, PARTIAL_GRADIENT, Bound, bound_of
 from dtfuzz.oracle.compare import is_fp8
 from dtfuzz.oracle.tape import Args, Step, Tape, Window, map_items, windows
+from dtfuzz.targets.private import dispatch
 
 # Arguments that select elements, and are never converted to the op's dtype.
 _SELECTORS = frozenset({"condition", "mask", "index", "indices", "target", "sorter", "repeats"})
@@ -198,7 +199,7 @@ def _scalar_roundings(
     if isinstance(step.op, BlackBox) or dtype not in (torch.float32, *HALVES):
         return ({},), 1
     options: dict[str, list[Any]] = {}
-    for parameter in step.op._schema.arguments:
+    for parameter in dispatch.parameters_of(step.op):
         value = args.get(parameter.name)
         is_number = any(name in str(parameter.type) for name in _NUMBER_TYPES)
         if is_number and isinstance(value, int | float) and math.isfinite(value):

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from dtfuzz.capture.copies import tensors_in
 from dtfuzz.capture.observe import Subject, observe
@@ -27,6 +26,7 @@ from dtfuzz.oracle.tape import (
     map_items,
     storage_length,
 )
+from dtfuzz.targets.private.pytree import tree_leaves, tree_map_only
 
 aten = torch.ops.aten
 COPY = aten.copy.default

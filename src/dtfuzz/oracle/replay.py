@@ -16,7 +16,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from dtfuzz.inputs.dtypes import HALVES
 from dtfuzz.oracle import masks, positions, terms
@@ -31,6 +30,7 @@ from dtfuzz.oracle.memory import Memory, widened
 from dtfuzz.oracle.plan import Plan, is_selector, opmath
 from dtfuzz.oracle.rules import RARE, Draws, Rows, Rules, by_row, per_row
 from dtfuzz.oracle.tape import Args, Step, Window, map_items, windows
+from dtfuzz.targets.private.pytree import tree_leaves
 
 SPECIAL_CASES = (*ALLOWANCES, *EXEMPTIONS)
 Cases = dict[Effect, list[SpecialCase]]

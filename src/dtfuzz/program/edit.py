@@ -7,8 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from dtfuzz.ops import op_of
-from dtfuzz.program.graph import Form, Input, Node, Operand, Program, Ref, Role, Scalar, Tensor
+from dtfuzz.program.graph import Input, Node, Operand, Program, Ref, Role, Scalar, Tensor
 
 _LETTERS = {Role.ARGUMENT: "x", Role.STORAGE: "m"}
 
@@ -72,17 +71,14 @@ def without_regions(program: Program) -> Program:
 
 def written(node: Node) -> str | None:
     """The name of the tensor that a node writes to, or of the first of several."""
-    if node.form is Form.OUT:
-        return node.refs[-1]
-    writes = node.form is Form.IN_PLACE or op_of(node.op).assigns
-    return node.refs[0] if writes and node.refs else None
+    return node.written
 
 
 def prune(program: Program) -> Program:
     """Drop the nodes and inputs that no output, write or other effect depends on."""
     live = set(program.outputs)
     for node in reversed(program.nodes):
-        if not live.isdisjoint(node.results) or not node.results or written(node):
+        if not live.isdisjoint(node.results) or not node.results or node.written:
             live.update((node.name, *node.refs))
     reachable = [t.name for t in program.tensors if t.role is not Role.STORAGE]
     if live.isdisjoint(reachable):

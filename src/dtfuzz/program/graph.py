@@ -14,13 +14,14 @@ from functools import cached_property
 from typing import Any
 
 from dtfuzz.dtypes import Domain, DType, Number, Shape
-from dtfuzz.ops import CATALOGUE
+from dtfuzz.ops import CATALOGUE, cast, op_of, shape
 
 Setting = tuple[str, Number | str | None]  # of Inductor, unless its key starts with one of:
 SWITCHBOARDS = {"dynamo": "torch._dynamo.config", "functorch": "torch._functorch.config"}
 # A chain is run on 64 input sets at once, which must fit in a worker's memory.
 MAX_CHAIN, MAX_CHAIN_ELEMENTS = 64, 2**22
 LARGE = 4096  # elements; from here on a tensor costs more to run and judge than to compile
+_MAY_ALIAS = (shape.FAMILY, cast.FAMILY)  # their ops may return a view of their first operand
 
 
 class Genre(StrEnum):
@@ -191,6 +192,14 @@ class Node:
     def results(self) -> tuple[str, ...]:
         return (self.name,) if self.parts is None else self.parts
 
+    @property
+    def written(self) -> str | None:
+        """The name of the tensor that it writes to, or of the first of several."""
+        if self.form is Form.OUT:
+            return self.refs[-1]
+        writes = self.form is Form.IN_PLACE or op_of(self.op).assigns
+        return self.refs[0] if writes and self.refs else None
+
     def with_refs(self, change: Callable[[Ref], Operand]) -> Node:
         def changed(arg: Operand) -> Operand:
             if isinstance(arg, Group | Span):
@@ -229,6 +238,7 @@ class Program:
         """Whether it is a short run of catalogue ops on inputs whose values are listed.
 
         Such a program means the same whatever values its inputs hold, so it can be run on many.
+        It leaves its captured tensors alone, or one set of values would leak into the next.
         """
         return (
             0 < len(self.nodes) <= MAX_CHAIN
@@ -237,7 +247,18 @@ class Program:
             and all(not t.recipe and t.role is not Role.STORAGE for t in self.tensors)
             and all(t.numel <= MAX_CHAIN_ELEMENTS for t in self.tensors)
             and not any(t.requires_grad for t in self.captured)
+            and not self._may_write_captured()
         )
+
+    def _may_write_captured(self) -> bool:
+        """Whether one of its catalogue ops writes to a captured tensor, or to a view of one."""
+        aliases = {tensor.name for tensor in self.captured}
+        for node in self.nodes if aliases else ():
+            if node.written in aliases:
+                return True
+            if op_of(node.op).family in _MAY_ALIAS and aliases.intersection(node.refs[:1]):
+                aliases.update(node.results)
+        return False
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:
@@ -254,10 +275,14 @@ class Program:
 
     @property
     def state(self) -> tuple[Tensor, ...]:
-        """The captured tensors that a call may change or differentiate. The rest are constants."""
-        may_write = self.genre is not Genre.OPS
+        """The captured tensors that a call may change or differentiate. The rest are constants.
+
+        Outside a chain every buffer counts, since an op such as batch norm writes without saying.
+        """
         return tuple(
-            t for t in self.captured if t.requires_grad or (may_write and t.role is Role.BUFFER)
+            t
+            for t in self.captured
+            if t.requires_grad or (t.role is Role.BUFFER and not self.is_chain)
         )
 
     @property

@@ -7,14 +7,11 @@ import re
 
 from dtfuzz.dtypes import DType
 from dtfuzz.errors import UserError
-from dtfuzz.ops import CATALOGUE, is_known, op_of
+from dtfuzz.ops import is_known, op_of
 from dtfuzz.ops.spec import Choice
 from dtfuzz.program.graph import (
     ELLIPSIS,
-    MAX_CHAIN,
-    MAX_CHAIN_ELEMENTS,
     Form,
-    Genre,
     Group,
     Input,
     Literal,
@@ -46,9 +43,7 @@ class InvalidProgram(UserError):
 
 
 def validate(program: Program) -> Program:
-    is_chain = program.genre is Genre.OPS
-    most = MAX_CHAIN if is_chain else MAX_NODES
-    _require(0 < len(program.nodes) <= most, f"it must have 1 to {most:,} ops")
+    _require(0 < len(program.nodes) <= MAX_NODES, f"it must have 1 to {MAX_NODES:,} ops")
     _require(len(program.inputs) <= MAX_INPUTS, f"it has over {MAX_INPUTS:,} inputs")
     _require(len(program.earlier) < MAX_CALLS, f"it has over {MAX_CALLS} calls")
     _require(any(t.role is not Role.STORAGE for t in program.tensors), "it has no tensor input")
@@ -58,14 +53,13 @@ def validate(program: Program) -> Program:
         _require(bool(_NAME.fullmatch(name)), f"{name!r} is not a letter followed by a number")
     _require(len(set(names)) == len(names), "a name is defined twice")
     for call in program.calls:
-        _check_inputs(call, MAX_CHAIN_ELEMENTS if is_chain else MAX_ELEMENTS)
+        _check_inputs(call)
     defined = {i.name for i in (*program.arguments, *program.captured)}
     for node in program.nodes:
-        _check_node(node, is_chain)
+        _check_node(node)
         _require(defined >= set(node.refs), f"{node.name} uses a value not defined before it")
         defined.update(node.results)
     _require(defined >= set(program.outputs), "an output is undefined")
-    _require(bool(program.outputs) or not is_chain, "it has no outputs")
     for key, value in program.settings:
         is_safe = SETTING_KEY.fullmatch(key) and not isinstance(value, str)
         _require(bool(is_safe), f"{key!r:.60} is not a setting with a number or a flag")
@@ -82,22 +76,21 @@ def is_valid(program: Program) -> bool:
     return True
 
 
-def _check_inputs(inputs: tuple[Input, ...], most: int) -> None:
+def _check_inputs(inputs: tuple[Input, ...]) -> None:
     viewable: set[str] = set()
     for tensor in (item for item in inputs if isinstance(item, Tensor)):
         name, shape = tensor.name, tensor.shape
         _require(len(shape) <= MAX_RANK, f"{name} has over {MAX_RANK} dimensions")
         _require(all(size >= 0 for size in shape), f"a size of {name} is negative")
-        _require(math.prod(shape) <= most, f"{name} has over {most:,} elements")
+        _require(math.prod(shape) <= MAX_ELEMENTS, f"{name} has over {MAX_ELEMENTS:,} elements")
         _require(len(shape) >= tensor.layout.min_rank, f"{name}'s layout needs more dimensions")
         _require(tensor.alias_of in {None, *viewable}, f"{name} aliases no earlier argument")
         if is_argument(tensor) or tensor.role is Role.STORAGE:
             viewable.add(name)
 
 
-def _check_node(node: Node, is_chain: bool) -> None:
-    known = node.op in CATALOGUE if is_chain else is_known(node.op)
-    _require(known, f"{node.op!r} is not in the catalogue")
+def _check_node(node: Node) -> None:
+    _require(is_known(node.op), f"{node.op!r} is not in the catalogue")
     op = op_of(node.op)
     for key, operand in node.keywords:
         _require(op.is_variadic and bool(_WORD.fullmatch(key)), f"{node.op} takes no {key!r}")

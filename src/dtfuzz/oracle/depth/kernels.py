@@ -28,6 +28,7 @@ from dtfuzz.oracle.depth.shadow import Shadow, generator_states
 from dtfuzz.oracle.depth.spread import is_same
 from dtfuzz.oracle.evidence import dtype_name
 from dtfuzz.results.verdict import Evidence, Judgement, Kind, Part, bug
+from dtfuzz.targets.private import dispatch
 
 Claims = dict[fx.Node, Tensor]
 _FEWEST_DRAWS = 256  # whose mean and spread are worth comparing
@@ -272,5 +273,5 @@ def _is_view(node: fx.Node) -> bool:
 
 
 def _writes_to_operand(node: fx.Node) -> bool:
-    arguments = getattr(getattr(node.target, "_schema", None), "arguments", None)
+    arguments = dispatch.parameters_of(node.target)
     return bool(arguments and arguments[0].alias_info and arguments[0].alias_info.is_write)

@@ -19,7 +19,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from dtfuzz.capture.copies import Copier, is_plain, tensors_in
 from dtfuzz.capture.modes import Modes
@@ -32,6 +31,7 @@ from dtfuzz.oracle.depth.noisy import Outlier
 from dtfuzz.oracle.depth.shadow import Noise, RewriteNoise, Shadow
 from dtfuzz.oracle.depth.spread import FIRST_RUNS, HASTY_RUNS, MOST_RUNS, Spread, is_same
 from dtfuzz.results.verdict import Culprit, Part, bug
+from dtfuzz.targets.private.pytree import tree_leaves, tree_map_only
 
 Print = tuple[float, float]  # the sums of a tensor's magnitudes and of their squares
 _FP64_NOISE = 1e-11  # between prints of one value that is computed in two ways

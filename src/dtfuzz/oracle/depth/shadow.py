@@ -19,13 +19,13 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, UntypedStorage
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from dtfuzz.capture.copies import is_plain, tensors_in
 from dtfuzz.capture.recorder import may_draw, written_by
 from dtfuzz.oracle.depth import draws, precision
 from dtfuzz.oracle.library import is_attention
+from dtfuzz.targets.private import dispatch
+from dtfuzz.targets.private.pytree import tree_leaves, tree_map, tree_map_only
 
 Args = dict[str, Any]
 # Noise is this many times a rounding, so that a few runs cross every threshold that rounding can.
@@ -65,7 +65,7 @@ class _Entry:
     rounding: float  # how far a use of it may be from these values, relatively
 
 
-class Shadow(TorchDispatchMode):
+class Shadow(dispatch.EagerDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(
@@ -90,10 +90,6 @@ class Shadow(TorchDispatchMode):
         for tensor in filter(_has_shadow, given):
             self._entries[tensor.untyped_storage()] = _Entry(tensor.dtype, None, 0.0)
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Dynamo is never active here, and its wrapper doubles the cost of each op
-
     def value(self, tensor: Tensor) -> Tensor:
         """Its shadow as a last use would see it, or the tensor itself if that is exact."""
         tensor = tensor.detach()
@@ -107,13 +103,13 @@ class Shadow(TorchDispatchMode):
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if not hasattr(func, "_schema"):
+        if not dispatch.has_schema(func):
             return self._higher_order(func, args, kwargs)
         if func.is_view or torch.Tag.inplace_view in func.tags or "_unsafe_view" in func.name():
             return func(*args, **kwargs)
         if not all(map(is_plain, tensors_in((args, kwargs)))):
             return self._natively(func, args, kwargs)
-        names = (argument.name for argument in func._schema.arguments)
+        names = (argument.name for argument in dispatch.parameters_of(func))
         named = dict(zip(names, args, strict=False)) | kwargs
         name = func.overloadpacket.__name__
         is_random = may_draw(func, named)
@@ -203,7 +199,7 @@ class Shadow(TorchDispatchMode):
 
     def _natively(self, func: Any, args: Any, kwargs: Args) -> Any:
         name = getattr(func, "overloadpacket", func).__name__
-        schema = getattr(func, "_schema", None)
+        schema = dispatch.schema_of(func) if dispatch.has_schema(func) else None
         is_new = isinstance(self._noise, RewriteNoise) and func not in self._noise.familiar
         self.sources |= {func} if schema else set()
 
@@ -367,7 +363,7 @@ def generator_states(devices: Iterable[torch.device | str]) -> list[Tensor]:
 
 
 def _has_shadow(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() and is_plain(tensor) and not tensor._is_zerotensor()
+    return tensor.is_floating_point() and is_plain(tensor) and not dispatch.is_zero_tensor(tensor)
 
 
 def _has_tie(named: Args) -> bool:

@@ -57,7 +57,7 @@ def parameters_of(func: Any) -> list[torch.Argument]:
 
 def storage_id(tensor: torch.Tensor) -> int:
     """The same for all tensors on one storage. It may be used again once they are freed."""
-    return tensor.untyped_storage()._cdata
+    return int(tensor.untyped_storage()._cdata)
 
 
 def is_zero_tensor(tensor: torch.Tensor) -> bool:
@@ -93,7 +93,7 @@ def mark_dynamic(tensor: torch.Tensor, dims: list[int]) -> None:
 
 @contextmanager
 def no_vmap_fallback_warnings() -> Iterator[None]:
-    """Silence the warning of each op that `vmap` has to run in a loop."""
+    """Silence the warning of each op that `vmap` has to run in a loop, which C++ prints."""
     functorch: Any = torch._C._functorch
     functorch._set_vmap_fallback_warning_enabled(False)
     try:
