@@ -1,6 +1,6 @@
 import pytest
 import torch
-from hypothesis import HealthCheck, Phase, find, given, settings
+from hypothesis import HealthCheck, Phase, assume, find, given, settings
 
 from dtfuzz import strategies
 from dtfuzz.coverage.cells import cells
@@ -9,7 +9,6 @@ from dtfuzz.generate import graphs
 from dtfuzz.generate.choices import Seeded
 from dtfuzz.generate.guide import Guide
 from dtfuzz.generate.mutate import mutate
-from dtfuzz.generate.workbench import Proposal, Workbench
 from dtfuzz.inputs import runnable, values
 from dtfuzz.ops import CATALOGUE
 from dtfuzz.program.graph import Form, Layout, Literal, Mode, Node, Program, Ref, Role, Tensor
@@ -98,21 +97,6 @@ def test_constants_made_for_an_op_count_against_the_length_of_a_graph():
     assert all(set(program.ops) & set(scope.required) for program in drawn)
 
 
-@pytest.mark.parametrize(
-    ("view", "is_written"),
-    [
-        (lambda x: x.unfold(0, 2, 1), False),
-        (lambda x: x.expand(2, 8), False),
-        (lambda x: x.unfold(0, 2, 2), True),
-        (lambda x: x.view(2, 4).t()[::2], True),
-    ],
-)
-def test_nothing_writes_to_a_view_that_overlaps_itself(view, is_written):
-    bench = Workbench(Program((), (), ()), backward=False)
-    node = Node("t0", "neg", (Ref("x0"),), Form.IN_PLACE)
-    assert bench.runs(Proposal(live={"x0": view(torch.ones(8))}, node=node)) == is_written
-
-
 def test_some_assignments_to_an_argument_are_neither_read_nor_returned():
     def unseen(program):
         seen = {*program.outputs, *(name for node in program.nodes for name in node.refs)}
@@ -178,6 +162,8 @@ def test_a_strategys_graph_runs_as_its_own_source_does(graph):
 @settings(QUICK, max_examples=6, phases=[Phase.generate])
 @given(strategies.graphs(programs=["memory", "blocks"]))
 def test_a_strategy_gives_long_programs_too(graph):
+    # A second definition of a custom op would replace the fuzzer's own.
+    assume("custom_op" not in graph.source)
     case = {}
     exec(graph.source, case)
     results = []

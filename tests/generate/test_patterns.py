@@ -6,8 +6,9 @@ from torch._inductor import pattern_matcher as matcher
 from torch._inductor.fx_passes import post_grad
 
 from benchmarks.pattern_reach import rewrite, watch
-from dtfuzz.generate.blocks import mutants, programs
+from dtfuzz.generate.blocks import programs
 from dtfuzz.generate.choices import Seeded
+from dtfuzz.generate.mutate import mutate
 from dtfuzz.program import codec
 from dtfuzz.program.scope import make_scope
 from dtfuzz.targets.patterns import patterns
@@ -59,7 +60,7 @@ def test_a_traced_pattern_a_split_cat_one_and_a_batch_fusion_fire(fires, name):
 def test_near_misses_differ_and_can_be_stored():
     scope = make_scope(programs=["blocks"])
     parent = programs.from_pattern(Seeded(0), SCOPE, pattern("_sfdp_pattern_1"))
-    made = [mutants.mutate(Seeded(seed), scope, parent) for seed in range(30)]
+    made = [mutate(Seeded(seed), scope, None, parent) for seed in range(30)]
     assert parent not in made and len(set(made)) > 20
     assert all(codec.loads(codec.dumps(program)) == program for program in made)
 
@@ -70,7 +71,7 @@ def test_a_mutant_can_keep_its_parents_dtypes_shapes_and_layouts():
 
     scope = replace(make_scope(), draws_settings=False)
     parent = programs.from_pattern(Seeded(0), SCOPE, pattern("_sfdp_pattern_1"))
-    made = (mutants.mutate(Seeded(seed), scope, parent, keeps_types=True) for seed in range(20))
+    made = (mutate(Seeded(seed), scope, None, parent, keeps_types=True) for seed in range(20))
     assert all(types(program) <= types(parent) for program in made)
 
 

@@ -1,25 +1,35 @@
-"""Whole programs, drawn afresh."""
+"""Whole `ops` programs: short chains of catalogue ops, each op chosen with the guide's help."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+import torch
 
 from dtfuzz.capture.observe import observe
 from dtfuzz.dtypes import Domain, DType, Number
 from dtfuzz.generate import operands
-from dtfuzz.generate.builder import Builder
+from dtfuzz.generate.builder import Builder, Snapshot, Value
 from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.guide import Guide
 from dtfuzz.generate.numbers import draw_number
-from dtfuzz.generate.workbench import MAX_OPS
+from dtfuzz.generate.op_calls import ATTEMPTS, OpCall
 from dtfuzz.inputs import runnable
+from dtfuzz.inputs.dtypes import DTYPES
 from dtfuzz.inputs.numbers import INTEGER_EDGES
 from dtfuzz.ops import CATALOGUE, spec
 from dtfuzz.program import edit
-from dtfuzz.program.graph import Input, Literal, Mode, Program, Role, Scalar
+from dtfuzz.program.graph import LARGE, Input, Literal, Mode, Program, Scalar, Tensor
 from dtfuzz.program.scope import Scope
+from dtfuzz.targets.private.versions import version_of
 
-MIN_OPS = 3
+MIN_OPS, MAX_OPS, _MAX_OPS_IF_LARGE = 3, 9, 3
+MAX_ELEMENTS = 2**17 + 64  # two of the largest inputs joined, and padded
+MAX_RANK = 4
 TRIES = 30  # whole programs; one fails when, say, a backward formula is missing
 _BACKWARD_CHANCE = 0.25
 _MODE_CHANCES = {Mode.DYNAMIC: 0.12, Mode.AUTOCAST: 0.05, Mode.EMULATE_CASTS: 0.06}
@@ -38,21 +48,21 @@ def generate(
     tries: int = TRIES,
     min_ops: int = MIN_OPS,
 ) -> Program | None:
-    """None if the scope seems to allow no valid program."""
+    """Draw a chain of `min_ops` to `max_ops` ops. None if the scope seems to allow none."""
     guide = guide.for_graph(choices)
     if guide.is_chain and Mode.FORWARD in scope.modes:
         scope = replace(scope, modes=tuple(m for m in scope.modes if m not in _DEAR_MODES))
     for _ in range(tries):
-        builder = Builder(choices, scope, guide, *draw_modes(choices, scope))
+        chain = Chain(choices, scope, guide, *draw_modes(choices, scope))
         size = max_ops if guide.is_chain else choices.between(min(min_ops, max_ops), max_ops)
         required_at = choices.below(size) if scope.required else None
         for n in range(size):
-            builder.room = size - (required_at is not None and n < required_at)
+            chain.max_ops = size - (required_at is not None and n < required_at)
             if n == required_at:
-                builder.grow(guide.required_op(choices))
-            elif not builder.is_full:
-                builder.grow()
-        if program := finish(builder):
+                chain.grow(guide.required_op(choices))
+            elif not chain.is_full:
+                chain.grow()
+        if program := chain.finish():
             return program
     return None
 
@@ -79,26 +89,99 @@ def draw_modes(choices: Choices, scope: Scope) -> tuple[Program, bool]:
     return header, backward
 
 
-def finish(builder: Builder) -> Program | None:
-    """Choose the outputs, and keep the program if eager runs the whole of it."""
-    choices, nodes = builder.choices, builder.nodes
-    required = builder.scope.required
-    if not nodes or (required and not any(node.op in required for node in nodes)):
-        return None
-    # A constructor reads only its lead's shape, so the lead's value would go unchecked.
-    used = {n for node in nodes if CATALOGUE[node.op].family != "constructor" for n in node.refs}
-    # A write to an argument shows in that argument, and returning it changes how it is compiled.
-    used |= {node.name for node in nodes[:-1] if edit.written(node) in builder.inputs}
-    outputs = [n.name for n in nodes if n.name not in used or choices.chance(_ALSO_OUTPUT_CHANCE)]
-    if builder.backward and not any(builder.live[name].requires_grad for name in outputs):
-        return None
-    program = edit.tidy(builder.program(tuple(outputs)))
-    if not eager_accepts(program):
-        return None
-    if program.dynamic and choices.chance(_EARLIER_CALL_CHANCE):
-        varied = _with_earlier_call(choices, program)
-        program = varied if eager_accepts(varied) else program
-    return program
+class _Candidate(NamedTuple):
+    """One way to extend a chain, with the guide's opinion of it."""
+
+    state: Snapshot
+    appeal: float
+    fusions: int
+
+
+class Chain:
+    """An `ops` program while it is being drawn."""
+
+    def __init__(
+        self, choices: Choices, scope: Scope, guide: Guide, header: Program, backward: bool
+    ) -> None:
+        self.builder = Builder(
+            choices, scope, header, 1, MAX_ELEMENTS, max_rank=MAX_RANK, on_plain_values=True
+        )
+        self.guide, self.backward, self.max_ops = guide, backward, MAX_OPS
+
+    @property
+    def is_full(self) -> bool:
+        """An op on a large tensor is dear to run and judge 64 times, so such chains stay short."""
+        is_large = any(isinstance(i, Tensor) and i.numel >= LARGE for i in self.builder.inputs)
+        most = min(self.max_ops, _MAX_OPS_IF_LARGE) if is_large else self.max_ops
+        return len(self.builder.nodes) >= most
+
+    def grow(self, op: str | None = None, lead: str | None = None) -> str | None:
+        """Add a call of `op`, or of any op, and return the name of its result.
+
+        Several valid calls are tried, as many as the guide asks for, and its favourite is kept.
+        """
+        builder, guide, start = self.builder, self.guide, self.builder.snapshot()
+        favourites: list[_Candidate] = []
+        for _ in range(guide.candidates):
+            name = op or builder.choices.weighted(guide.weights)
+            if uses := list(islice(self._candidates(start, name, lead), guide.uses)):
+                favourites.append(max(uses, key=lambda u: (u.appeal >= 0, u.appeal + u.fusions)))
+        # Fusions do not count between ops: those that need a fresh operand would always lose.
+        best = max(favourites, key=lambda use: use.appeal, default=None)
+        if best is None or (best.appeal < 0 and op is None):
+            builder.restore(start)
+            return None
+        builder.restore(best.state)
+        return builder.nodes[-1].name
+
+    def finish(self) -> Program | None:
+        """Choose the outputs, and return the program if eager runs the whole of it."""
+        builder = self.builder
+        choices, nodes, required = builder.choices, builder.nodes, builder.scope.required
+        if not nodes or (required and not any(node.op in required for node in nodes)):
+            return None
+        # A constructor reads only its lead's shape, so the lead's value would go unchecked.
+        readers = (node for node in nodes if CATALOGUE[node.op].family != "constructor")
+        used = {name for node in readers for name in node.refs}
+        # A write to an argument shows in it, and returning it changes how it is compiled.
+        inputs = {item.name for item in builder.inputs}
+        used |= {node.name for node in nodes[:-1] if edit.written(node) in inputs}
+        outputs = [
+            Value(n.name)
+            for n in nodes
+            if n.name not in used or choices.chance(_ALSO_OUTPUT_CHANCE)
+        ]
+        if self.backward and not any(builder.held(value)[-1].requires_grad for value in outputs):
+            return None
+        program = builder.program(outputs)
+        if not eager_accepts(program):
+            return None
+        if program.dynamic and choices.chance(_EARLIER_CALL_CHANCE):
+            varied = _with_earlier_call(choices, program)
+            program = varied if eager_accepts(varied) else program
+        return program
+
+    def _candidates(self, start: Snapshot, op: str, lead: str | None) -> Iterator[_Candidate]:
+        builder = self.builder
+        for attempt in range(ATTEMPTS):
+            if len(builder.nodes) > len(start.nodes):  # it still holds the last candidate
+                builder.restore(start)
+            call = OpCall(builder, self.backward, self.max_ops)
+            if builder.attempt(partial(call.add, CATALOGUE[op], lead, attempt)):
+                yield self._rated()
+
+    def _rated(self) -> _Candidate:
+        """The chain as it is now, rated by its last statement."""
+        builder, guide = self.builder, self.guide
+        *earlier, node = builder.nodes
+        types = {
+            name: (DTYPES[held.dtype], tuple(held.shape))
+            for name, held in builder.operands(node).items()
+            if isinstance(held, torch.Tensor)
+        }
+        context = replace(builder.header, inputs=tuple(builder.inputs), nodes=tuple(earlier))
+        appeal = guide.appeal(builder.choices, context, node, types, self.backward)
+        return _Candidate(builder.snapshot(), appeal, guide.fusions(context, node))
 
 
 def sometimes_rejected(choices: Choices, program: Program) -> Program:
@@ -117,22 +200,22 @@ def sometimes_rejected(choices: Choices, program: Program) -> Program:
 
 
 def with_plain_values(program: Program) -> Program:
-    return edit.map_tensors(program, lambda t: operands.plain(t) if t.role is Role.ARGUMENT else t)
+    return edit.map_inputs(program, operands.plain_argument)
 
 
 def eager_accepts(program: Program, device: str = "cpu", as_it_is: bool = False) -> bool:
-    """Whether it runs every call, on plain values unless it is to be run `as_it_is`."""
+    """Whether eager runs every call: on plain values, or on the program's own if `as_it_is`."""
     safe = program if as_it_is else with_plain_values(program)
     fn = runnable.load(safe, device)
     constants = [getattr(fn, t.name) for t in safe.captured if t not in safe.state]
-    versions = [constant._version for constant in constants]
+    versions = list(map(version_of, constants))
     try:
         for args in runnable.calls(safe, device):
             observe(runnable.caller(safe, fn), args, safe.random_incoming_grad)
     except Exception:
         return False
     # A constant that the program writes to would carry one input set's values into the next.
-    return versions == [constant._version for constant in constants]
+    return versions == list(map(version_of, constants))
 
 
 def _with_earlier_call(choices: Choices, program: Program) -> Program:

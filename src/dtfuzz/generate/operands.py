@@ -1,14 +1,15 @@
-"""Draw new inputs: their dtypes, shapes, layouts and the way they reach the function."""
+"""Draw new operands: their dtypes, shapes, layouts and the way they reach the function."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cache
 
-from dtfuzz.dtypes import Domain, DType, Shape
+from dtfuzz.dtypes import Domain, DType, Number, Shape
 from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.numbers import draw_number
-from dtfuzz.ops.spec import NUM
-from dtfuzz.program.graph import Layout, Role, Tensor
+from dtfuzz.ops import spec
+from dtfuzz.program.graph import Input, Layout, Role, Tensor
 
 _DTYPE_WEIGHTS = {
     DType.BF16: 7,
@@ -81,13 +82,38 @@ def draw_layout(choices: Choices, shape: Shape) -> Layout:
     return layout if fits else Layout.CONTIGUOUS
 
 
+def draw_option(
+    choices: Choices, dtypes: tuple[DType, ...], slot: spec.Slot, shape: Shape, dim: int
+) -> spec.Value:
+    """A literal for a slot that takes neither a tensor nor a number. `shape` is the lead's."""
+    match slot:
+        case spec.Dim():
+            return dim
+        case spec.Choice(values):
+            return choices.pick(values)
+        case spec.Derived(options):
+            return choices.pick(options(shape, dim))
+    return draw_dtype(choices, dtypes)
+
+
 def plain(tensor: Tensor) -> Tensor:
     """The tensor with values that eager accepts wherever it accepts the dtype."""
-    by_dtype = {"float": _PLAIN_FLOATS, "int": _PLAIN_INTEGERS, "bool": _PLAIN_BOOLS}
-    values = _PLAIN_VALUES.get(tensor.domain, by_dtype[tensor.dtype.category])
     if tensor.domain is Domain.INDEX:
-        values = tuple(range(min(tensor.limit, tensor.numel)))
-    return replace(tensor, values=tuple(map(tensor.dtype.fit, values)), recipe=None)
+        values = tuple(map(tensor.dtype.fit, range(min(tensor.limit, tensor.numel))))
+    else:
+        values = _plain_values(tensor.dtype, tensor.domain)
+    return replace(tensor, values=values, recipe=None)
+
+
+@cache
+def _plain_values(dtype: DType, domain: Domain) -> tuple[Number, ...]:
+    by_dtype = {"float": _PLAIN_FLOATS, "int": _PLAIN_INTEGERS, "bool": _PLAIN_BOOLS}
+    return tuple(map(dtype.fit, _PLAIN_VALUES.get(domain, by_dtype[dtype.category])))
+
+
+def plain_argument(item: Input) -> Input:
+    """A tensor argument with plain values. A constant's values are part of the graph, and stay."""
+    return plain(item) if isinstance(item, Tensor) and item.role is Role.ARGUMENT else item
 
 
 def captured(choices: Choices, tensor: Tensor) -> Tensor:
@@ -96,7 +122,7 @@ def captured(choices: Choices, tensor: Tensor) -> Tensor:
     if tensor.domain is not Domain.ANY:
         return tensor
     count = min(tensor.numel, choices.pick((1, 3)))
-    numbers = (draw_number(choices, NUM, not tensor.dtype.is_float) for _ in range(count))
+    numbers = (draw_number(choices, spec.NUM, not tensor.dtype.is_float) for _ in range(count))
     return replace(tensor, values=tuple(map(tensor.dtype.fit, numbers)))
 
 

@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 
 from dtfuzz.dtypes import Number
 from dtfuzz.generate.choices import Choices
-from dtfuzz.program.graph import Genre, GradMode, Program, Setting
+from dtfuzz.ops import op_of
+from dtfuzz.program.graph import GradMode, Program, Setting
 from dtfuzz.program.scope import Scope
 from dtfuzz.targets.patterns import optional_passes, turned_on
 from dtfuzz.targets.settings import can_set
@@ -45,8 +46,13 @@ def _repeats(pattern: str) -> When:
     return lambda p: any(p.ops.count(op) > 2 for op in set(p.ops) if re.search(pattern, op))
 
 
+def _is_model(program: Program) -> bool:
+    """Whether it calls torch's functions or ATen's by name, as blocks and users' models do."""
+    return any(op_of(op).is_variadic for op in program.ops)
+
+
 def _model(when: When = lambda program: True) -> When:
-    return lambda program: program.genre is Genre.BLOCKS and when(program)
+    return lambda program: _is_model(program) and when(program)
 
 
 def _trains(program: Program) -> bool:
@@ -129,13 +135,13 @@ FAMILIES: dict[str, tuple[float, When]] = {
 
 
 def settled(choices: Choices, scope: Scope, program: Program) -> Program:
-    """With settings drawn for it, on top of those that it was built for."""
+    """The program with compiler settings drawn for it, on top of those that it was built for."""
     given, drawn, own = dict(scope.settings), dict(program.settings), dict(program.settings)
     # Freezing acts only as one of the program's own settings: see `Program.switches`.
     frozen = ((FREEZING, True),) if given.get(FREEZING) and _can_freeze(program) else ()
     if not scope.draws_settings:
         return replace(program, settings=frozen)
-    share = 1 if program.genre is Genre.BLOCKS else _OTHER_KINDS
+    share = 1 if _is_model(program) else _OTHER_KINDS
     devices = {None, *("cpu" if device == "cpu" else "gpu" for device in scope.devices)}
     for row in TABLE:
         so_far = replace(program, settings=tuple((drawn | given).items()))

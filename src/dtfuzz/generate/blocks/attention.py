@@ -11,7 +11,7 @@ from torch import Tensor
 from dtfuzz.generate.blocks.dense import dropout, project, projection
 from dtfuzz.generate.blocks.net import Net, Takes, block
 from dtfuzz.generate.blocks.norms import rms_norm
-from dtfuzz.generate.composer import Refused
+from dtfuzz.generate.builder import Refused
 
 MAX_SCORES = 2**23
 

@@ -173,7 +173,7 @@ def exported_convolution(n: Net, x: Tensor) -> Tensor:
     y = aten.conv2d.default(x, n.weight(out, x.size(1), 3, 3), n.bias(out), [n.pick(1, 2)] * 2)
     statistics = n.constant(out), n.constant(out, low=0.5, high=1.5)
     y = aten.batch_norm.default(y, n.gain(out), n.weight(out), *statistics, False, 0.1, 1e-5, False)
-    aten._assert_tensor_metadata.default(y, None, None, y.dtype)
+    n.record("aten._assert_tensor_metadata.default", y, None, None, y.dtype)
     return aten.to.dtype(y, torch.float32)  # type: ignore[no-any-return]
 
 

@@ -1,4 +1,4 @@
-"""Pieces of the other two kinds of program, spliced in between blocks."""
+"""Blocks that are made of moves, which put views, writes and catalogue ops inside a model."""
 
 from __future__ import annotations
 
@@ -8,23 +8,24 @@ from functools import partial
 from torch import Tensor
 
 from dtfuzz.generate.blocks.net import Net, Takes, block
-from dtfuzz.generate.composer import Refused
-from dtfuzz.generate.memory import moves
-from dtfuzz.inputs.overlap import overlaps_itself, same_storage
+from dtfuzz.generate.builder import Refused
+from dtfuzz.generate.memory import compute, opaque, views, writes
+from dtfuzz.generate.memory.moves import Move
 from dtfuzz.ops import CATALOGUE
 from dtfuzz.program import edit
 
-# Those whose result does not depend on the strides or the last bits of what a block has computed.
-_MOVES: tuple[Callable[[Net], object], ...] = (
-    *(moves.cut, moves.split, moves.permute, moves.arithmetic, moves.copy, moves.flip, moves.join),
-    *(moves.gather, moves.update, moves.update, moves.overwrite, moves.copy_into, moves.assign),
-    *(moves.assign, moves.write_rows, moves.put, moves.scatter, moves.foreach, moves.custom_op),
+# The moves whose result does not depend on the strides or the last bits of a block's result.
+_MOVES: tuple[Move, ...] = (
+    *(views.cut, views.split, views.permute, compute.arithmetic, compute.copy, compute.flip),
+    *(compute.join, compute.gather, writes.update, writes.update, writes.overwrite),
+    *(writes.copy_into, writes.assign, writes.assign, writes.write_rows, writes.put),
+    *(writes.scatter, writes.foreach, opaque.custom_op),
 )
 _SMOOTH = ("activation", "arithmetic", "normalisation", "reduction", "shape", "product", "unary")
 
 
 def spliced(n: Net, x: Tensor, steps: list[Callable[[], object]]) -> Tensor:
-    """Make these moves on the activation. What they give is an output, unless it can go on."""
+    """Make these moves on `x`. Return their last result that is like `x`; the rest are outputs."""
     start, lead = len(n.nodes), n.value_of(x)
     everything, n.values = n.values, [lead]
     try:
@@ -43,22 +44,20 @@ def spliced(n: Net, x: Tensor, steps: list[Callable[[], object]]) -> Tensor:
 
 
 def _defined(n: Net, step: Callable[[], object]) -> None:
-    """torch leaves it open what a write gives if it reads the memory that it writes."""
+    """Make the move, and refuse it if it writes where it may not, or with no defined result."""
     start = len(n.nodes)
     step()
     for node in filter(edit.written, n.nodes[start:]):
         if not n.may_write:
             raise Refused
-        target, *others = (t for t in n.operands(node) if isinstance(t, Tensor))
-        if overlaps_itself(target) or any(same_storage(target, other) for other in others):
-            raise Refused
+        n.refuse_overlapping_write(node)
 
 
 @block(Takes.FEATURES, 2)
 def catalogue_ops(n: Net, x: Tensor) -> Tensor:
     ops = [op for op in n.scope.ops if CATALOGUE[op].family in _SMOOTH]
     return spliced(
-        n, x, [partial(moves.catalogue, n, n.pick(*ops)) for _ in range(n.pick(1, 2, 3))]
+        n, x, [partial(compute.catalogue, n, n.pick(*ops)) for _ in range(n.pick(1, 2, 3))]
     )
 
 
@@ -70,5 +69,5 @@ def views_and_writes(n: Net, x: Tensor) -> Tensor:
 @block(Takes.FEATURES, 0.3)
 def graph_break(n: Net, x: Tensor) -> Tensor:
     with n.paused():
-        moves.graph_break(n)
+        opaque.graph_break(n)
     return x * 2

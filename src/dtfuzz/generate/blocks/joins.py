@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dtfuzz.generate.blocks.dense import Layer, activation, project, projection
 from dtfuzz.generate.blocks.net import Net, Takes, block
-from dtfuzz.generate.composer import Refused
+from dtfuzz.generate.builder import Refused
 
 
 def _dim(n: Net, x: Tensor) -> int:

@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 
 from dtfuzz.dtypes import ARITHMETIC, Domain, DType, Number
+from dtfuzz.generate.blocks.tracer import Tracer
+from dtfuzz.generate.builder import Refused, Value
 from dtfuzz.generate.choices import Choices
-from dtfuzz.generate.composer import Refused, Value
-from dtfuzz.generate.tracer import Tracer
 from dtfuzz.inputs.dtypes import DTYPES, TORCH_DTYPES
 from dtfuzz.program import graph
 from dtfuzz.program.graph import Draw, Layout, Program, Recipe, Role, Scalar
@@ -97,7 +97,7 @@ class Net(Tracer):
         return self.choices.chance(probability)
 
     def width(self, like: int | None = None) -> int:
-        """Often the one at hand: equal widths allow residuals and shared weights."""
+        """A layer's width: often `like`, as equal widths allow residuals and shared weights."""
         return like if like and self.chance(0.5) else self.pick(*self.scale.widths)
 
     def divisor(self, size: int, most: int = 8) -> int:
@@ -109,7 +109,7 @@ class Net(Tracer):
         self.kept += map(self.value_of, tensors)
 
     def tap(self, x: Tensor, chance: float = 0.06) -> Tensor:
-        """Now and then return this too. A rewrite must then leave it as it is."""
+        """Now and then make `x` an output too, which the compiler's rewrites must preserve."""
         if self.chance(chance):
             self.keep(x)
         return x
@@ -123,13 +123,13 @@ class Net(Tracer):
         return self.scope.mutates and not self.style.is_frozen
 
     def fit(self, x: Tensor) -> Tensor:
-        """In the weights' dtype, unless autocast sees to that."""
+        """Cast `x` to the weights' dtype, unless autocast will."""
         return x if x.dtype == self.dtype or self.autocasts else x.to(self.dtype)
 
     def weight(
         self, *shape: int, std: float = 0, mean: float = 0, dtype: torch.dtype | None = None
     ) -> Tensor:
-        """By default it keeps the scale of what is multiplied by it, as `F.linear` takes it."""
+        """A weight of normal values. The default `std` keeps the scale of `F.linear`'s input."""
         std = std or torch.Size(shape[1:] or (16,)).numel() ** -0.5
         last = self.style.channels_last and len(shape) > 3
         layout = Layout.CHANNELS_LAST if last else self._layout(len(shape), 0.04)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -10,49 +12,53 @@ from dtfuzz.generate.blocks.net import Net, Takes, block
 Tensors = list[Tensor]
 
 
+def _foreach(n: Net, op: str, *args: object, **keywords: object) -> Any:
+    return n.record(f"torch._foreach_{op}", *args, **keywords)
+
+
 def _states(n: Net, like: Tensors, low: float = -1.0) -> Tensors:
     return [n.state(*t.shape, low=low, high=1.0, dtype=t.dtype) for t in like]
 
 
 def _clip(n: Net, grads: Tensors) -> None:
-    norms = torch._foreach_norm(grads, order := n.pick(2.0, 2.0, 1.0, torch.inf))
+    norms = _foreach(n, "norm", grads, order := n.pick(2.0, 2.0, 1.0, torch.inf))
     total = torch.linalg.vector_norm(torch.stack([norm.float() for norm in norms]), order)
     n.keep(total)
-    torch._foreach_mul_(grads, torch.clamp(n.number(1.0, 5.0) / (total + 1e-6), max=1.0))
+    _foreach(n, "mul_", grads, torch.clamp(n.number(1.0, 5.0) / (total + 1e-6), max=1.0))
 
 
 def _sgd(n: Net, weights: Tensors, grads: Tensors, rate: float) -> None:
     if n.chance(0.5):
-        grads = list(torch._foreach_add(grads, weights, alpha=0.1))
+        grads = list(_foreach(n, "add", grads, weights, alpha=0.1))
     momenta = _states(n, weights)
-    torch._foreach_mul_(momenta, 0.9)
-    torch._foreach_add_(momenta, grads, alpha=n.pick(1, 0.9))
+    _foreach(n, "mul_", momenta, 0.9)
+    _foreach(n, "add_", momenta, grads, alpha=n.pick(1, 0.9))
     if n.chance(0.4):
-        momenta = list(torch._foreach_add(grads, momenta, alpha=0.9))
-    torch._foreach_add_(weights, momenta, alpha=-rate)
+        momenta = list(_foreach(n, "add", grads, momenta, alpha=0.9))
+    _foreach(n, "add_", weights, momenta, alpha=-rate)
 
 
 def _adam(n: Net, weights: Tensors, grads: Tensors, rate: float) -> None:
     means, squares, beta = _states(n, weights), _states(n, weights, 0.1), n.pick(0.95, 0.999)
     if n.chance(0.5):
-        torch._foreach_mul_(weights, 1 - rate * 0.1)
-    torch._foreach_lerp_(means, grads, n.pick(0.1, 0.6))
-    torch._foreach_mul_(squares, beta)
-    torch._foreach_addcmul_(squares, grads, grads, 1 - beta)
+        _foreach(n, "mul_", weights, 1 - rate * 0.1)
+    _foreach(n, "lerp_", means, grads, n.pick(0.1, 0.6))
+    _foreach(n, "mul_", squares, beta)
+    _foreach(n, "addcmul_", squares, grads, grads, 1 - beta)
     if n.chance(0.2):
-        torch._foreach_maximum_(peaks := _states(n, weights, 0.1), squares)
+        _foreach(n, "maximum_", peaks := _states(n, weights, 0.1), squares)
         squares = peaks
-    roots = torch._foreach_sqrt(squares)
+    roots = _foreach(n, "sqrt", squares)
     if n.chance(0.5):
         steps = [n.state(low=1, high=9, dtype=torch.float32) for _ in weights]
-        torch._foreach_add_(steps, 1)
-        corrections = torch._foreach_pow(beta, steps)
-        torch._foreach_sub_(corrections, 1)
-        torch._foreach_neg_(corrections)
-        torch._foreach_sqrt_(corrections)
-        torch._foreach_div_(roots, corrections)
-    torch._foreach_add_(roots, 1e-8)
-    torch._foreach_addcdiv_(weights, means, roots, n.pick(-rate, [-rate] * len(weights)))  # type: ignore[call-overload]
+        _foreach(n, "add_", steps, 1)
+        corrections = _foreach(n, "pow", beta, steps)
+        _foreach(n, "sub_", corrections, 1)
+        _foreach(n, "neg_", corrections)
+        _foreach(n, "sqrt_", corrections)
+        _foreach(n, "div_", roots, corrections)
+    _foreach(n, "add_", roots, 1e-8)
+    _foreach(n, "addcdiv_", weights, means, roots, n.pick(-rate, [-rate] * len(weights)))
 
 
 def _one_by_one(n: Net, weights: Tensors, grads: Tensors, rate: float) -> None:
@@ -74,9 +80,9 @@ def optimiser_step(n: Net, x: Tensor) -> Tensor:
             _clip(n, grads)
         n.pick(_adam, _adam, _sgd, _one_by_one)(n, weights, grads, n.pick(0.1, 0.5))
         if n.chance(0.3):
-            torch._foreach_lerp_(_states(n, weights), weights, n.number(0.1, 0.01))
+            _foreach(n, "lerp_", _states(n, weights), weights, n.number(0.1, 0.01))
         if n.chance(0.3):
-            torch._foreach_copy_([n.state(*weight.shape) for weight in weights], weights)
+            _foreach(n, "copy_", [n.state(*weight.shape) for weight in weights], weights)
         if n.chance(0.3):
-            torch._foreach_zero_(grads)
+            _foreach(n, "zero_", grads)
     return x

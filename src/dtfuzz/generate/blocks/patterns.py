@@ -16,13 +16,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from dtfuzz.generate.blocks.convolution import convolve
 from dtfuzz.generate.blocks.dense import projection
 from dtfuzz.generate.blocks.joins import batched, chained
 from dtfuzz.generate.blocks.net import Net
-from dtfuzz.generate.composer import Refused
+from dtfuzz.generate.builder import Refused
 from dtfuzz.targets.patterns import (
     Batch,
     Chain,
@@ -33,6 +32,7 @@ from dtfuzz.targets.patterns import (
     namespace,
     parameters,
 )
+from dtfuzz.targets.private.pytree import tree_leaves
 
 _FILLINGS = 12  # tried for each call
 _MOST_HOLES = 5  # in one call: a kernel that takes more seldom checks them all

@@ -20,7 +20,7 @@ from dtfuzz.capture import convert, definitions, loading
 from dtfuzz.capture.files import BadFile
 from dtfuzz.capture.tensors import Inputs
 from dtfuzz.errors import UserError, first_line
-from dtfuzz.generate.blocks.mutants import is_ordinary
+from dtfuzz.generate.mutate import is_ordinary
 from dtfuzz.inputs import runnable
 from dtfuzz.inputs.describe import describe
 from dtfuzz.ops import op_of
@@ -39,6 +39,7 @@ from dtfuzz.program.graph import (
     Tensor,
 )
 from dtfuzz.results.finding import Setup
+from dtfuzz.targets.private.dispatch import parameters_of
 
 LENGTHS = (1, 6, 24, 96)  # of pieces, in statements: one op, a fused kernel, a block, a layer
 MAX_SECONDS = 1.0  # of CPU time in eager; a dearer piece would pass for a hang when it is compiled
@@ -115,13 +116,13 @@ def _surveyed(model: Program) -> tuple[Program, list[Hashable]]:
 
 
 def _portable(node: Node, live: dict[str, Any]) -> Node:
-    """Eager has chosen one device's kernel, where the model left the choice to torch."""
+    """Replace a kernel that eager chose for one device with the op that any device runs."""
     assert node.parts
     if node.op.startswith("aten.cudnn_batch_norm."):
         return replace(node, op="aten.native_batch_norm.default", parts=node.parts[:3])
     if not node.op.startswith("aten._scaled_dot_product") or "backward" in node.op:
         return node
-    names = (argument.name for argument in attrgetter(node.op)(torch.ops)._schema.arguments)
+    names = (argument.name for argument in parameters_of(attrgetter(node.op)(torch.ops)))
     given = dict(zip(names, node.args, strict=False)) | dict(node.keywords)
     keywords = [(new, given[old]) for old, new in _ATTENTION_KEYWORDS.items() if old in given]
     if len({live[name].size(-3) for name in node.refs[:2]}) > 1:
@@ -150,7 +151,10 @@ def _computes(node: Node) -> bool:
 
 
 def _piece(model: Program, stretch: range, live: dict[str, Any]) -> Program:
-    """It returns whatever the rest of the model reads. `live` is as the stretch finds it."""
+    """The stretch as a program that returns what the rest of the model reads.
+
+    `live` holds the model's values just before the stretch.
+    """
     nodes = model.nodes[stretch.start : stretch.stop]
     made = [name for node in nodes for name in node.results]
     wanted = {*model.outputs, *(n for node in model.nodes[stretch.stop :] for n in node.refs)}

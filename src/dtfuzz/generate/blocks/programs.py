@@ -19,7 +19,6 @@ from dtfuzz.generate.blocks import (  # noqa: F401  (they fill BLOCKS)
     experts,
     fragments,
     joins,
-    mutants,
     norms,
     optimisers,
     quantised,
@@ -27,9 +26,10 @@ from dtfuzz.generate.blocks import (  # noqa: F401  (they fill BLOCKS)
 from dtfuzz.generate.blocks.net import BLOCKS, DEPLOYED, Block, Net, Scale, Style, Takes
 from dtfuzz.generate.blocks.patterns import instance
 from dtfuzz.generate.blocks.samples import OpSample, called, samples
+from dtfuzz.generate.builder import Refused, Value
 from dtfuzz.generate.choices import Choices
-from dtfuzz.generate.composer import Refused, Value
-from dtfuzz.generate.memory import moves
+from dtfuzz.generate.memory import compute
+from dtfuzz.generate.mutate import mutate
 from dtfuzz.generate.settings import FREEZING, named_in
 from dtfuzz.program.graph import Genre, GradMode, Mode, Program, Role
 from dtfuzz.program.scope import Scope
@@ -75,7 +75,10 @@ _ATTEMPTS_PER_BLOCK, _ATTEMPTS_PER_PATTERN, _ATTEMPTS_PER_SAMPLE = 6, 10, 6
 
 
 def generate(choices: Choices, scope: Scope, first: Block | None = None) -> Program | None:
-    """None if the scope seems to allow no such program."""
+    """Draw a model, a pattern or an OpInfo sample; or a model that starts with the block `first`.
+
+    None if the scope seems to allow no such program.
+    """
     for _ in range(TRIES):
         if not first and choices.chance(_PATTERN_CHANCE) and patterns():
             program = from_pattern(choices, scope, _draw_pattern(choices))
@@ -117,7 +120,7 @@ def from_pattern(
         needed = (*pattern.settings, *named_in(pattern.reads, scope))
         program = replace(program, settings=(*program.settings, *needed))
     is_missed = not exactly and choices.chance(_NEAR_MISS_CHANCE)
-    return (is_missed and mutants.mutate(choices, scope, program)) or program
+    return (is_missed and mutate(choices, scope, None, program)) or program
 
 
 def from_samples(choices: Choices, scope: Scope, given: list[OpSample]) -> Program | None:
@@ -184,7 +187,7 @@ def new_net(
 
 
 def varied(n: Net, sizes: tuple[int, ...], chance: float = 0.7) -> int:
-    """One of these, which may differ from call to call."""
+    """Draw one of these sizes. In a program of several calls, it may differ between them."""
     last = n.pick(*sizes)
     if n.calls == 1 or not n.chance(chance):
         return last
@@ -202,7 +205,7 @@ def finished(n: Net, outputs: list[Value]) -> Program | None:
 
 
 def extend(n: Net, code: Callable[[], Tensor]) -> Tensor | None:
-    """What the code gives, if all that it makes is ordinary numbers with ordinary gradients."""
+    """Trace the code and return its result. None if its values or gradients are not ordinary."""
     made: list[Tensor] = []
     kept = len(n.kept)
 
@@ -235,7 +238,9 @@ def _stacked(n: Net, first: Block | None) -> Program | None:
     if stack.x is None:
         return None
     if n.scope.required:
-        steps: list[Callable[[], object]] = [partial(moves.catalogue, n, n.pick(*n.scope.required))]
+        steps: list[Callable[[], object]] = [
+            partial(compute.catalogue, n, n.pick(*n.scope.required))
+        ]
         stack.add(lambda n, x: fragments.spliced(n, x, steps))
     return finished(n, [n.value_of(stack.x)])
 
@@ -248,7 +253,7 @@ class _Stack:
         self._used: list[Block] = []
 
     def next_block(self, is_last: bool) -> Block:
-        """Images mostly stay images, and a model repeats its blocks."""
+        """Draw a block. Images mostly stay images, and a model sometimes repeats its blocks."""
         if self._used and self.n.chance(0.1):
             return self.n.pick(*self._used)
         weights = {}

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dtfuzz.generate.blocks.dense import activation
 from dtfuzz.generate.blocks.net import Net, Takes, block
-from dtfuzz.generate.composer import Refused
+from dtfuzz.generate.builder import Refused
 
 
 def _scales(n: Net, *shape: int, width: int, dtype: torch.dtype | None = None) -> Tensor:
@@ -58,8 +58,10 @@ def int8_product(n: Net, x: Tensor) -> Tensor:
     else:
         small = n.given(*rows.shape, low=-127, high=127, dtype=torch.int8)
         scale = n.given(*n.pick((rows.size(0), 1), ()), low=0.01, high=0.02)
-    product = torch._int_mm(
-        small, _bytes(n, out, width).t() if n.chance(0.5) else _bytes(n, width, out)
+    product: Tensor = n.record(
+        "torch._int_mm",
+        small,
+        _bytes(n, out, width).t() if n.chance(0.5) else _bytes(n, width, out),
     )
     y = product.to(scale.dtype) if n.chance(0.7) else product
     y = y * scale * _scales(n, out, width=width, dtype=scale.dtype)
@@ -163,5 +165,5 @@ def fp8(n: Net, x: Tensor) -> Tensor:
         return x + (small.to(x.dtype) * scale.to(x.dtype)).view(x.shape)
     weight = n.constant(16 * n.pick(1, 2), width, dtype=torch.float8_e4m3fn)
     shrink = n.constant(low=0.1, high=0.3, dtype=torch.float32)
-    y = torch._scaled_mm(small, weight.t(), scale, shrink, out_dtype=x.dtype)
+    y = n.record("torch._scaled_mm", small, weight.t(), scale, shrink, out_dtype=x.dtype)
     return activation(n)(y.view(*x.shape[:-1], -1))

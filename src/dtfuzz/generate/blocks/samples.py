@@ -11,17 +11,17 @@ import json
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from dtfuzz.generate.blocks.net import Net
-from dtfuzz.generate.composer import Refused
+from dtfuzz.generate.builder import Refused
+from dtfuzz.targets.private.pytree import tree_leaves
 
 FILE = "samples.jsonl"
 _WHOLE_CHANCE = 0.12  # that a sample's floats are int64 instead
@@ -55,7 +55,7 @@ def called(sample: OpSample, n: Net) -> Tensor:
     args = [_operand(n, arg, is_whole) for arg in sample.args]
     keywords = {key: _operand(n, value, is_whole) for key, value in sample.keywords.items()}
     if sample.function.startswith("masked."):  # tracing would take it apart
-        function = lambda *args, **keywords: n.record(sample.function, args, keywords)  # noqa: E731
+        function = partial(n.record, sample.function)
     first, *others = tree_leaves(function(*args, **keywords))
     if "empty" in sample.function:  # what it holds until then could not be judged
         first = first.fill_(1)

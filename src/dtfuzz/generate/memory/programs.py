@@ -11,10 +11,10 @@ import torch
 
 from dtfuzz.dtypes import DType, Shape
 from dtfuzz.generate import operands
+from dtfuzz.generate.builder import Builder, Value
 from dtfuzz.generate.choices import Choices
-from dtfuzz.generate.composer import Composer, Value
-from dtfuzz.generate.memory import moves
-from dtfuzz.generate.memory.operands import recipe
+from dtfuzz.generate.memory import compute, moves, views, writes
+from dtfuzz.generate.memory.operands import fresh, recipe
 from dtfuzz.oracle import exactness
 from dtfuzz.program import edit
 from dtfuzz.program.graph import Genre, GradMode, Layout, Mode, Program, Role, Tensor
@@ -47,10 +47,15 @@ _ROOM = 2**12  # elements in any result of a small program; four times the input
 _BACKWARD_CHANCE, _CALLS_CHANCE, _DYNAMIC_CHANCE = 0.15, 0.14, 0.05  # each doubles the cost
 _MIXED_CHANCE, _SHARED_CHANCE, _STATE_CHANCE = 0.25, 0.08, 0.1
 _ALSO_OUTPUT_CHANCE = 0.12
+# These moves add nothing up and need no index as long as a dimension.
+_AT_ANY_SIZE: tuple[moves.Move, ...] = (
+    *(views.cut, views.permute, compute.copy, compute.flip, compute.join, compute.arithmetic),
+    *(writes.update, writes.overwrite, writes.copy_into),
+)
 
 
 def generate(choices: Choices, scope: Scope, most: int = MAX_STATEMENTS) -> Program | None:
-    """None if the scope seems to allow no such program."""
+    """Draw a program of at most `most` statements. None if the scope seems to allow none."""
     if (
         "cpu" not in scope.devices
         and choices.chance(_HUGE_CHANCE)
@@ -61,61 +66,61 @@ def generate(choices: Choices, scope: Scope, most: int = MAX_STATEMENTS) -> Prog
         shape, backward = _draw_shape(choices), _is_backward(choices, scope)
         header, calls = _draw_header(choices, scope, backward, math.prod(shape) <= _ROOM)
         room = max(_ROOM, (4 if shape not in _LARGE else 1) * math.prod(shape))
-        c = Composer(choices, scope, header, calls, room, exactness.watching)
-        if not c.attempt(partial(_declare_inputs, c, shape, backward)):
+        b = exact_builder(choices, scope, header, calls, room)
+        if not b.attempt(partial(_declare_inputs, b, shape, backward)):
             continue
         longest = choices.pick((_USUAL_STATEMENTS,) * 4 + (MAX_STATEMENTS,))
         longest = min(most, MIN_STATEMENTS + 2 if shape in _LARGE else longest)
-        program = grown(c, choices.between(min(MIN_STATEMENTS + 2, longest), longest), most)
+        program = grown(b, choices.between(min(MIN_STATEMENTS + 2, longest), longest), most)
         if program and program.backward == backward:
             return program
     return None
 
 
+def exact_builder(
+    choices: Choices, scope: Scope, header: Program, calls: int = 1, room: int = _ROOM
+) -> Builder:
+    """A builder that refuses any statement with more than one right answer."""
+    return Builder(choices, scope, header, calls, room, exactness.watching)
+
+
 def grown(
-    c: Composer,
+    b: Builder,
     length: int,
     most: int = MAX_STATEMENTS,
     among: Collection[moves.Move] = moves.MOVES,
 ) -> Program | None:
-    """Add statements up to about `length`, and choose the outputs."""
+    """Make moves from `among` until there are about `length` statements, and choose the outputs."""
     # Each program favours a few moves, so that rare ones meet each other (swarm testing).
-    weights = {move: moves.MOVES[move] * c.choices.pick((1, 1, 0.2, 4)) for move in among}
-    required, required_at = c.scope.required, c.choices.below(length)
+    weights = {move: moves.MOVES[move] * b.choices.pick((1, 1, 0.2, 4)) for move in among}
+    required, required_at = b.scope.required, b.choices.below(length)
     for _ in range(length * _ATTEMPTS_PER_STATEMENT):
-        if required and len(c.nodes) >= required_at:
-            if not c.attempt(lambda: moves.catalogue(c, c.choices.pick(c.scope.required))):
+        if required and len(b.nodes) >= required_at:
+            if not b.attempt(lambda: compute.catalogue(b, b.choices.pick(b.scope.required))):
                 continue
             required = ()
-        if len(c.nodes) >= length:
+        if len(b.nodes) >= length:
             break
-        c.attempt(partial(c.choices.weighted(weights), c))
-    outputs = _outputs(c)
+        b.attempt(partial(b.choices.weighted(weights), b))
+    outputs = _outputs(b)
     if not outputs:
         return None
-    program = c.program(outputs)
-    has_required = not c.scope.required or not set(program.ops).isdisjoint(c.scope.required)
+    program = b.program(outputs)
+    has_required = not b.scope.required or not set(program.ops).isdisjoint(b.scope.required)
     fits = min(MIN_STATEMENTS, most // 2 or 1) <= len(program.nodes) <= most and has_required
     return program if fits and exactness.objection(program) is None else None
 
 
 def _huge(choices: Choices, scope: Scope) -> Program | None:
-    """Past 2^31 elements, where indices need 64 bits. It is drawn on two small sizes."""
+    """A program on over 2^31 elements, where indices need 64 bits. Eager runs two small sizes."""
     if DType.INT8 not in scope.dtypes or Mode.FORWARD not in scope.modes or scope.required:
         return None
     whole = Tensor("x0", DType.INT8, choices.pick(_HUGE), (1, -2, 3, 0, 2, -1, -3))
     (small,) = exactness.scaled_down(Program((whole,), (), ())).tensors
     other = replace(small, shape=tuple(2 * n if n == max(small.shape) else n for n in small.shape))
-    c = Composer(
-        choices,
-        scope,
-        Program((), (), (), genre=Genre.MEMORY),
-        2,
-        2 * other.numel,
-        exactness.watching,
-    )
-    c.declare([other, small])
-    program = grown(c, MIN_STATEMENTS, among=moves.AT_ANY_SIZE)
+    b = exact_builder(choices, scope, Program((), (), (), genre=Genre.MEMORY), 2, 2 * other.numel)
+    b.declare([other, small])
+    program = grown(b, MIN_STATEMENTS, among=_AT_ANY_SIZE)
     if program is None or [getattr(item, "values", None) for item in program.inputs] != [
         whole.values
     ]:
@@ -155,24 +160,24 @@ def _draw_header(
     return replace(header, dynamic=only_dynamic or choices.chance(_DYNAMIC_CHANCE)), 1
 
 
-def _declare_inputs(c: Composer, shape: Shape, backward: bool) -> None:
-    choices, dtypes = c.choices, c.scope.dtypes
+def _declare_inputs(b: Builder, shape: Shape, backward: bool) -> None:
+    choices, dtypes = b.choices, b.scope.dtypes
     if shape in _LARGE:
         dtypes = tuple(dtype for dtype in dtypes if dtype.bits <= 32)
     dtype = operands.draw_dtype(choices, dtypes, backward)
-    shapes = [_other_sizes(choices, shape) for _ in range(c.calls - 1)] + [shape]
+    shapes = [_other_sizes(choices, shape) for _ in range(b.calls - 1)] + [shape]
     marked = (
-        (choices.below(len(shape)),) if c.header.dynamic is None and choices.chance(0.25) else ()
+        (choices.below(len(shape)),) if b.header.dynamic is None and choices.chance(0.25) else ()
     )
     count = choices.pick((1, 2, 2, 3))
     # Whether inputs overlap may differ from call to call, which only a guard can notice.
-    shares = count > 1 and not backward and choices.chance(_SHARED_CHANCE * min(c.calls, 2))
-    sharing = [shares and (c.calls == 1 or choices.chance(0.6)) for _ in shapes]
+    shares = count > 1 and not backward and choices.chance(_SHARED_CHANCE * min(b.calls, 2))
+    sharing = [shares and (b.calls == 1 or choices.chance(0.6)) for _ in shapes]
     pools = [
-        Tensor("", dtype, (2 * math.prod(s) + 1,), role=Role.STORAGE, recipe=recipe(c, dtype))
+        Tensor("", dtype, (2 * math.prod(s) + 1,), role=Role.STORAGE, recipe=recipe(b, dtype))
         for s in shapes
     ]
-    pool = c.declare(pools).name if shares else None
+    pool = b.declare(pools).name if shares else None
     for n in range(count):
         own = operands.draw_dtype(choices, dtypes) if n and choices.chance(_MIXED_CHANCE) else dtype
         layout = operands.draw_layout(choices, shape)
@@ -184,18 +189,18 @@ def _declare_inputs(c: Composer, shape: Shape, backward: bool) -> None:
                 own = operands.draw_dtype(choices, dtypes, own.is_float)
             learns = backward and own.is_float and (not n or choices.chance(0.5))
             item = Tensor("", own, sizes, (), layout, requires_grad=learns, dynamic_dims=marked)
-            item = replace(item, recipe=recipe(c, own))
+            item = replace(item, recipe=recipe(b, own))
             variants.append(
                 _window_on(choices, replace(item, dtype=dtype), pool) if is_shared else item
             )
-        if n and c.calls == 1 and not shares and choices.chance(_STATE_CHANCE):
+        if n and b.calls == 1 and not shares and choices.chance(_STATE_CHANCE):
             role = Role.PARAMETER if variants[0].requires_grad else Role.BUFFER
             variants = [replace(variants[0], role=role)]
-        c.declare(variants)
+        b.declare(variants)
 
 
 def _other_sizes(choices: Choices, shape: Shape) -> Shape:
-    """Equal sizes stay equal, mostly: the compiler may assume so, and must guard it."""
+    """A shape for an earlier call. Equal sizes mostly stay equal, as the compiler may assume."""
 
     def other(size: int) -> int:
         return choices.pick((size, size, size + 1, size + 2, 2 * size, size + 1, 1, size + 8, 0))
@@ -212,28 +217,34 @@ def _window_on(choices: Choices, item: Tensor, pool: str | None) -> Tensor:
     )
 
 
-def _outputs(c: Composer) -> list[Value]:
-    """What nothing has read, and a few others: views and inputs among them."""
-    read = {n for node in c.nodes for n in node.refs if n != edit.written(node)}
-    made = {name for node in c.nodes for name in node.results}
-    unread = [v for v in c.values if v.name in made - read and not c.choices.chance(0.1)]
+def _outputs(b: Builder) -> list[Value]:
+    """The values that no statement reads, and a few others, views and inputs among them."""
+    read = {n for node in b.nodes for n in node.refs if n != edit.written(node)}
+    made = {name for node in b.nodes for name in node.results}
+    unread = [v for v in b.values if v.name in made - read and not b.choices.chance(0.1)]
     others = [
-        v for v in c.values if c.choices.chance(_ALSO_OUTPUT_CHANCE / (1 if v.name in made else 4))
+        v for v in b.values if b.choices.chance(_ALSO_OUTPUT_CHANCE / (1 if v.name in made else 4))
     ]
     outputs = []
     for value in dict.fromkeys([*unread, *others]):
-        if not c.held(value)[-1].requires_grad:
+        if not b.held(value)[-1].requires_grad:
             outputs.append(value)
-        elif _differentiates(c, value):
-            weighed = c.choices.chance(0.7) and c.attempt(partial(moves.weigh, c, value))
-            outputs.append(c.values[-1] if weighed else value)
+        elif _differentiates(b, value):
+            weighed = b.choices.chance(0.7) and b.attempt(partial(_weigh, b, value))
+            outputs.append(b.values[-1] if weighed else value)
     return outputs
 
 
-def _differentiates(c: Composer, value: Value) -> bool:
-    """Not if a write has since spoilt what its backward pass needs."""
+def _weigh(b: Builder, value: Value) -> Value:
+    """Multiply by a new input, so that the gradient differs between elements and stays exact."""
+    assert value.dtype
+    return b.call("mul_operator", value, fresh(b, value.dtype, value.shapes, usable=False))
+
+
+def _differentiates(b: Builder, value: Value) -> bool:
+    """Whether its backward pass runs. A later write may have spoilt what that needs."""
     try:
-        for tensor in c.held(value):
+        for tensor in b.held(value):
             tensor.backward(torch.ones_like(tensor), retain_graph=True)
     except RuntimeError:
         return False

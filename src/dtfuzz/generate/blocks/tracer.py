@@ -1,6 +1,6 @@
 """Build a program by running ordinary PyTorch code: each public call becomes a statement.
 
-The code runs once, on stand-ins that have the last call's shapes, while the composer runs each
+The code runs once, on stand-ins that have the last call's shapes, while the builder runs each
 statement for every call. A size that differs between calls reaches the code as a `Size`, which is
 an `int` that knows its name in the program, so `x.view(x.size(0), -1)` fits every call.
 """
@@ -17,13 +17,16 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
-from dtfuzz.generate.composer import Composer, Refused, Value
+from dtfuzz.generate.builder import Builder, Refused, Value
+from dtfuzz.generate.choices import Choices
 from dtfuzz.inputs.dtypes import DTYPES
 from dtfuzz.ops import functions, is_known
 from dtfuzz.program import edit
-from dtfuzz.program.graph import DEVICE, Node, Symbol
+from dtfuzz.program.graph import DEVICE, Node, Program, Symbol
+from dtfuzz.program.scope import Scope
+from dtfuzz.targets.private.dispatch import OpOverload, OpOverloadPacket
+from dtfuzz.targets.private.pytree import tree_leaves
 
 _OWNERS = {"torch": torch, "Tensor": torch.Tensor, "F": F} | {
     name: getattr(torch, name) for name in ("special", "linalg", "fft", "masked")
@@ -56,7 +59,7 @@ class Size(int):
     def _combined(self, op: str, swapped: bool, other: object) -> Any:
         if isinstance(other, torch.Tensor):
             return NotImplemented
-        return self.tracer.record(op, (other, self) if swapped else (self, other), {})
+        return self.tracer.record(op, *((other, self) if swapped else (self, other)))
 
     __add__ = __radd__ = partialmethod(_combined, "add_operator", False)
     __mul__ = __rmul__ = partialmethod(_combined, "mul_operator", False)
@@ -67,23 +70,25 @@ class Size(int):
 
 
 class Real(float):
-    """The same for a float. Arithmetic on it gives a plain number."""
+    """A float that the program computes or takes. Arithmetic on it gives a plain number."""
 
     tracer: Tracer
     value: Value
 
 
-class Tracer(Composer):
-    max_rank = 6
+class Tracer(Builder):
+    """A builder whose statements can also come from PyTorch code, run under `trace`."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(
+        self, choices: Choices, scope: Scope, header: Program, calls: int, room: int
+    ) -> None:
+        super().__init__(choices, scope, header, calls, room, max_rank=6)
         self._stand_ins: dict[int, tuple[torch.Tensor, Value]] = {}
         self._region: dict[str, Any] = {}
         self._is_tracing = False
 
     def trace(self, code: Callable[[], object]) -> bool:
-        """Add all that the code does, or nothing."""
+        """Add a statement for each torch call of the code, or none if any is refused."""
 
         def move() -> None:
             with _Tracing(self), self._tracing(True):
@@ -92,7 +97,7 @@ class Tracer(Composer):
         return self.attempt(move)
 
     def paused(self) -> contextlib.AbstractContextManager[None]:
-        """For torch calls that are no part of the program."""
+        """Inside this context, torch calls run as usual and are no part of the program."""
         return self._tracing(False)
 
     @contextlib.contextmanager
@@ -105,6 +110,7 @@ class Tracer(Composer):
             self._region = outer
 
     def stand_in(self, value: Value) -> Any:
+        """The tensor or number that traced code is handed for a value of the program."""
         held = self.held(value)[-1]
         if isinstance(held, torch.Tensor):
             with self.paused():
@@ -125,13 +131,15 @@ class Tracer(Composer):
     def in_each_call(self, size: int) -> list[int]:
         return self.held(size.value) if isinstance(size, Size) else [size] * self.calls
 
-    def record(self, op: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    def record(self, op: str, /, *args: Any, **keywords: Any) -> Any:
+        """Add a call of the op with this name, and return stand-ins for its results."""
         with self.paused():
             named = {key: self._plain(value) for key, value in keywords.items()}
             made = self.apply(op, *map(self._plain, args), **named)
         return tuple(map(self.stand_in, made)) if isinstance(made, list) else self.stand_in(made)
 
     def answer(self, func: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Handle one torch call of the traced code: record it, or answer it if it only asks."""
         if not self._is_tracing:
             return func(*args, **keywords)
         name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
@@ -143,7 +151,7 @@ class Tracer(Composer):
             if name.endswith("item__"):
                 args = (args[0], _Subscript(args[1]), *args[2:])
             swapped = name.startswith("__r") and name != "__rshift__"
-            return self.record(_SPECIAL[name], args[::-1] if swapped else args, {})
+            return self.record(_SPECIAL[name], *(args[::-1] if swapped else args))
         op = f"Tensor.{name}" if name in functions.PROPERTIES else _name_of(func)
         if op is None:
             try:
@@ -155,7 +163,7 @@ class Tracer(Composer):
             return result  # a question, such as `x.dtype`
         keywords = {k: v for k, v in keywords.items() if repr(v) != _defaults(func).get(k)}
         is_infix = op in _INFIX and len(args) == 2 and not keywords
-        return self.record(_INFIX[op] if is_infix else op, args, keywords)
+        return self.record(_INFIX[op] if is_infix else op, *args, **keywords)
 
     def _add(self, node: Node) -> None:
         writes = edit.written(node) or (node.op == "F.batch_norm" and node.keywords)
@@ -165,10 +173,10 @@ class Tracer(Composer):
 
     def _size(self, tensor: torch.Tensor, dim: int) -> int:
         varies = len(set(self.value_of(tensor).sizes(dim))) > 1
-        return self.record("size", (tensor, dim), {}) if varies else tensor.size(dim)
+        return self.record("size", tensor, dim) if varies else tensor.size(dim)
 
     def _plain(self, arg: Any) -> object:
-        """As the composer takes an operand."""
+        """An argument of a traced call, in the form in which the builder takes operands."""
         match arg:
             case torch.Tensor():
                 return self.value_of(arg)
@@ -219,9 +227,9 @@ class _Tracing(TorchFunctionMode):
 
 @cache
 def _name_of(func: Any) -> str | None:
-    if isinstance(func, torch._ops.OpOverload):
+    if isinstance(func, OpOverload):
         return str(func) if is_known(str(func)) else None
-    if isinstance(func, torch._ops.OpOverloadPacket):
+    if isinstance(func, OpOverloadPacket):
         only = [f"{func}.default"] if "default" in func.overloads() else []
         return next(filter(is_known, (f"torch.{func.__name__}", *only)), None)
     # `special.i0e` is called "special_i0e", and `F.logsigmoid` "log_sigmoid".
@@ -238,6 +246,6 @@ def _name_of(func: Any) -> str | None:
 
 @cache
 def _defaults(func: Any) -> dict[str, str]:
-    """A function that is written in Python passes on all its keywords, given or not."""
+    """The default of each keyword. A Python function passes them all on, given or not."""
     parameters = inspect.signature(func).parameters if inspect.isfunction(func) else {}
     return {key: repr(parameter.default) for key, parameter in parameters.items()}
