@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -10,7 +12,7 @@ from dtfuzz.capture.observe import observe
 from dtfuzz.capture.program import capture
 from dtfuzz.inputs import runnable
 from dtfuzz.program import codec, source
-from dtfuzz.program.graph import Genre, GradMode, Layout, Role
+from dtfuzz.program.graph import GradMode, Layout, Role
 from dtfuzz.results.verdict import Part
 
 
@@ -125,7 +127,7 @@ def test_a_custom_op_is_a_node_by_name():
 
     with torch.no_grad():
         program = capture(lambda x, y: halves(x, y, "'\n"), (torch.ones(2), torch.zeros(2)))
-    assert (program.genre, program.grad_mode) == (Genre.BLOCKS, GradMode.NO_GRAD)
+    assert not program.is_chain and program.grad_mode is GradMode.NO_GRAD
     assert program.ops == ("test_capture.halves.default",)
     case = reloaded(program)
     case.fn(*(args := case.inputs("cpu")))
@@ -156,3 +158,29 @@ def test_flex_attention_is_written_out():
     case = reloaded(capture(fn, (q,)))
     with torch.compiler.set_stance("force_eager"):
         same_bits(case.fn(*case.inputs("cpu")), fn(q))
+
+
+def test_inputs_are_described_as_the_call_found_them():
+    held = torch.arange(6.0).view(2, 3)
+
+    def fn(x):
+        total = torch.tensor(1.0)
+        total += held.t_().add_(x.unsqueeze_(1)).sum()
+        return total
+
+    program = capture(fn, (torch.ones(3),))
+    assert [(t.shape, t.values) for t in program.tensors] == [
+        ((3,), (1.0,)),
+        ((2, 3), (0.0, 1.0, 2.0, 3.0, 4.0, 5.0)),
+    ]
+    case = reloaded(program)
+    assert case.fn(*case.inputs("cpu")) == 22
+
+
+def test_an_error_that_the_function_catches_leaves_no_op():
+    def fn(x):
+        with contextlib.suppress(RuntimeError):
+            x.add_(torch.ones(5))
+        return x.sin()
+
+    assert capture(fn, (torch.ones(3),)).ops == ("sin",)

@@ -14,6 +14,8 @@ from dtfuzz.targets.private.pytree import tree_leaves
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
+    if isinstance(tree, Tensor):  # what most ops return
+        return [tree]
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 

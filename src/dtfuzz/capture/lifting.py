@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from dtfuzz.capture.recorder import AtenCall, recording
+from dtfuzz.capture.recorder import AtenCall, defaults_of, recording
 from dtfuzz.dtypes import DType
 from dtfuzz.inputs.dtypes import DTYPES, TORCH_DTYPES
 from dtfuzz.inputs.runnable import evaluator
@@ -77,7 +77,7 @@ class _Lifter:
         )
         self._call = replace(call, args=args, kwargs=kwargs)
         scalars = {item.name: item.value for item in program.inputs if isinstance(item, Scalar)}
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        tensors = self._call.tensors
         names = [name for name in node.refs if name not in scalars]
         self._live: dict[str, Any] = dict(zip(names, tensors, strict=True))
         self._tensors: list[Operand] = list(map(Ref, self._live))
@@ -147,7 +147,7 @@ class _Lifter:
         )
 
     def _spelling(self, call: AtenCall) -> str:
-        named = {a.name: a.default_value for a in dispatch.parameters_of(call.func)} | call.named
+        named = defaults_of(call.func) | call.named
         is_factory = "self" not in named and isinstance(self._result, torch.Tensor)
         if is_factory and named.get("dtype", ...) is None:
             named["dtype"] = self._result.dtype

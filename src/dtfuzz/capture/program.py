@@ -6,7 +6,8 @@ it read from tensors is a constant.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,8 +19,8 @@ from dtfuzz.capture.copies import tensors_in
 from dtfuzz.capture.files import BadFile
 from dtfuzz.capture.recorder import AtenCall, recording
 from dtfuzz.capture.tensors import Inputs, with_domains
+from dtfuzz.capture.trace import Slot, Trace, TracedOp, Tracer, slots_in
 from dtfuzz.inputs.dtypes import DTYPES
-from dtfuzz.inputs.overlap import same_storage, same_window
 from dtfuzz.program import edit
 from dtfuzz.program.graph import (
     DEVICE,
@@ -36,6 +37,7 @@ from dtfuzz.program.graph import (
     Symbol,
 )
 from dtfuzz.program.validate import MAX_NODES
+from dtfuzz.targets.private import dispatch
 from dtfuzz.targets.private.pytree import tree_leaves
 
 aten = torch.ops.aten
@@ -56,21 +58,42 @@ def capture(
     pass (the function runs one itself, or has a custom one), its ops are nodes and the gradients
     are outputs. With `keep_arguments`, the program takes every leaf of the arguments, used or not.
     """
-    trace = _Trace(fn, tree_leaves((args, kwargs or {})))
-    with recording(trace), _WrittenOut():
+    leaves = tree_leaves((args, kwargs or {}))
+    tracer = Tracer(leaves, keeps_values=False)
+    trace = tracer.trace
+    converter = _Converter(Inputs(fn, leaves, trace.storages))
+    grad_mode = GradMode.ENABLED if torch.is_grad_enabled() else GradMode.NO_GRAD
+
+    def listener(call: AtenCall) -> Any:
+        if call.is_higher_order:
+            raise BadFile(f"a program cannot hold {call.func.name()}, which takes functions")
+        if len(trace.calls) >= MAX_NODES:
+            raise BadFile(f"it makes over {MAX_NODES:,} ATen calls")
+        return tracer(call)
+
+    def on_read(tensor: torch.Tensor) -> None:
+        trace.storages.before_write([tensor])  # what `numpy()` returns can be written to
+
+    with recording(listener, on_read), _WrittenOut():
         try:
             on_return(result := fn(*args, **(kwargs or {})))
         except Exception as error:
             if error is not trace.refusal:
                 raise
-            returned = None  # a compiler should refuse that last call too
+            returned = None
         else:
-            returned = [*tensors_in(result), *trace.gradients(tensors_in(result))]
-    outputs = (trace.nodes[-1].name,) if returned is None else tuple(map(trace.name_of, returned))
-    program = trace.program(tuple(dict.fromkeys(outputs)))
+            returned = [*tensors_in(result), *_gradients(trace, tensors_in(result))]
+    for op in trace.calls:
+        converter.add(op)
+    if returned is None:  # a compiler should refuse that last call too
+        assert trace.refused
+        outputs = [converter.add_refused(trace.refused)]
+    else:
+        outputs = [converter.name_of(tensor, tracer.slot(tensor)) for tensor in returned]
+    program = converter.program(tuple(dict.fromkeys(outputs)), grad_mode)
     pruned = edit.prune(program)
     if len(pruned.nodes) <= MAX_CHAIN:
-        real = {name: made for name, made in trace.calls.items() if not _has_complex(made[0])}
+        real = {name: made for name, made in converter.calls.items() if not _has_complex(made[0])}
         pruned = lifting.lifted(pruned, real)
     if keep_arguments:
         names = {item.name for item in program.inputs}
@@ -82,8 +105,26 @@ def capture(
     return replace(named, genre=Genre.OPS) if named.is_chain else named
 
 
+def _gradients(trace: Trace, outputs: list[torch.Tensor]) -> list[torch.Tensor]:
+    """None, unless the backward pass has to be part of the program."""
+    leaves = trace.storages.learning()
+    if any(op.is_backward for op in trace.calls):
+        return tensors_in([leaf.grad for leaf in leaves if leaf.is_leaf])
+    custom = torch.autograd.function.BackwardCFunction
+    roots = [output for output in outputs if output.requires_grad]
+    made = tensors_in([op.returned for op in trace.calls]) if roots else []
+    if not any(isinstance(tensor.grad_fn, custom) for tensor in made):
+        return []
+    ones = [torch.ones_like(root) for root in roots]
+    return tensors_in(torch.autograd.grad(roots, leaves, ones, True, allow_unused=True))
+
+
 def _has_complex(call: AtenCall) -> bool:
     return any(isinstance(leaf, complex) for leaf in tree_leaves((call.args, call.kwargs)))
+
+
+def _listed(returned: Any) -> list[Any]:
+    return list(returned) if isinstance(returned, tuple | list) else [returned]
 
 
 class _WrittenOut(TorchFunctionMode):
@@ -97,102 +138,77 @@ class _WrittenOut(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-class _Trace:
-    """The listener. It keeps every tensor alive, so that no identity or address is used twice."""
+class _Converter:
+    """Turns the calls of a trace into nodes.
 
-    def __init__(self, fn: Callable[..., Any], arguments: list[Any]) -> None:
-        self.nodes: list[Node] = []
-        self.calls: dict[str, tuple[AtenCall, Any]] = {}  # by node, each with its result
-        self.refusal: Exception | None = None
-        self._inputs = Inputs(fn, arguments)
-        self._names = self._inputs.names
-        self._computed: list[torch.Tensor] = []
-        self._grad_mode = GradMode.ENABLED if torch.is_grad_enabled() else GradMode.NO_GRAD
-        self._has_backward = False
+    It names tensors by their identity, since autograd tells apart two that share one view.
+    """
 
-    def __call__(self, call: AtenCall) -> Any:
-        if call.is_higher_order:
-            raise BadFile(f"a program cannot hold {call.func.name()}, which takes functions")
-        if len(self.nodes) >= MAX_NODES:
-            raise BadFile(f"it makes over {MAX_NODES:,} ATen calls")
-        is_bookkeeping = call.func is aten.is_same_size.default
-        if is_bookkeeping or any(tensor.is_meta for tensor in tensors_in(call.args)):
-            return call.run()
-        if call.func is aten.detach.default and not call.args[0].requires_grad:
-            # Factories end in one, when something holds on to their result as this listener does.
-            result = call.run()
-            self._names[id(result)] = self.name_of(call.args[0])
-            self._computed.append(result)
-            return result
-        node = self._constant(call) if call.func is aten.lift_fresh.default else self._node(call)
-        self._has_backward |= call.backward
-        try:
-            result = call.run()
-        except Exception as error:
-            self.refusal = error
-            self.nodes.append(node)
-            self.calls[node.name] = call, None
-            raise
-        self.calls[node.name] = call, result
-        results = [result] if not isinstance(result, tuple | list) else list(result)
-        if any(isinstance(item, tuple | list) for item in results):
-            raise BadFile(f"a program cannot hold {call.func}, which returns nested lists")
-        if isinstance(result, tuple | list):
-            node = replace(
-                node, parts=tuple(f"p{len(self._computed) + n}" for n in range(len(result)))
-            )
-        elif result is None:
-            node = replace(node, parts=())
-        self.nodes.append(node)
-        for name, item in zip(node.results, results, strict=False):
-            self._names[id(item)] = name
-            self._computed.append(item)
-        return result
+    def __init__(self, inputs: Inputs) -> None:
+        self.calls: dict[str, tuple[AtenCall, Any]] = {}  # by node, each with what it returned
+        self._inputs, self._names = inputs, inputs.names
+        self._nodes: list[Node] = []
+        self._made: dict[Slot, str] = {}
+        self._parts = itertools.count()
 
-    def gradients(self, outputs: list[torch.Tensor]) -> list[torch.Tensor]:
-        """None, unless the backward pass has to be part of the program."""
-        leaves = self._inputs.learning
-        if self._has_backward:
-            return tensors_in([leaf.grad for leaf in leaves if leaf.is_leaf])
-        custom = torch.autograd.function.BackwardCFunction
-        roots = [output for output in outputs if output.requires_grad]
-        if not roots or not any(isinstance(t.grad_fn, custom) for t in tensors_in(self._computed)):
-            return []
-        ones = [torch.ones_like(root) for root in roots]
-        return tensors_in(torch.autograd.grad(roots, leaves, ones, True, allow_unused=True))
+    def add(self, op: TracedOp) -> None:
+        call, returned = op.call, op.returned
+        if call.func is aten.is_same_size.default or any(t.is_meta for t in call.tensors):
+            return  # autograd's bookkeeping
+        if op.is_idle and call.func is aten.detach.default:
+            names: Sequence[str] = [self.name_of(call.args[0], op.results)]
+        else:
+            node = self._constant(op) if op.is_idle else self._node(op)
+            if isinstance(returned, tuple | list):
+                if any(isinstance(item, tuple | list) for item in returned):
+                    raise BadFile(f"a program cannot hold {call.func}, which returns nested lists")
+                node = replace(node, parts=tuple(f"p{next(self._parts)}" for _ in returned))
+            self._append(replace(node, parts=()) if returned is None else node, op)
+            names = node.results
+        for name, item, slot in zip(names, _listed(returned), _listed(op.results), strict=True):
+            if isinstance(slot, Slot):
+                self._names[id(item)] = self._made[slot] = name
 
-    def name_of(self, tensor: torch.Tensor) -> str:
+    def add_refused(self, op: TracedOp) -> str:
+        self._append(node := self._node(op), op)
+        return node.name
+
+    def name_of(self, tensor: torch.Tensor, slot: Slot | None = None) -> str:
+        """The name of a tensor that holds this slot's value. An unknown one becomes an input."""
         if id(tensor) in self._names:
             return self._names[id(tensor)]
         # `.data` and autograd's saved results are new tensors that no ATen call has made.
-        bases = [t for t in tensors_in(self._computed) if same_storage(t, tensor)]
-        base = next((t for t in bases if same_window(t, tensor)), None)
-        if base is not None:
-            op, operand = aten.detach.default, self._names[id(base)]
+        if slot in self._made:
+            op, operand = aten.detach.default, self._made[slot]
         elif tensor.is_complex():
             op, operand = aten.view_as_complex.default, self._inputs.add(tensor)
         else:
             return self._inputs.add(tensor)
-        name = f"t{len(self.nodes)}"
-        self.nodes.append(Node(name, str(op), (Ref(operand),)))
-        self._names[id(tensor)] = name
-        self._computed.append(tensor)
+        name = self._names[id(tensor)] = f"t{len(self._nodes)}"
+        self._nodes.append(Node(name, str(op), (Ref(operand),)))
         return name
 
-    def program(self, outputs: tuple[str, ...]) -> Program:
-        learns = not self._has_backward and bool(self._inputs.learning)
-        written = {name for node in self.nodes if edit.written(node) for name in node.refs}
-        keeps_no_grad = learns and self._grad_mode is GradMode.ENABLED
+    def program(self, outputs: tuple[str, ...], grad_mode: GradMode) -> Program:
+        has_backward = any(call.backward for call, _ in self.calls.values())
+        learns = not has_backward and self._inputs.any_requires_grad
+        written = {name for node in self._nodes if node.written for name in node.refs}
+        keeps_no_grad = learns and grad_mode is GradMode.ENABLED
         return Program(
             self._inputs.described(learns, written),
-            tuple(node if keeps_no_grad else replace(node, no_grad=False) for node in self.nodes),
+            tuple(node if keeps_no_grad else replace(node, no_grad=False) for node in self._nodes),
             outputs,
             genre=Genre.BLOCKS,
-            grad_mode=self._grad_mode,
+            grad_mode=grad_mode,
         )
 
-    def _node(self, call: AtenCall) -> Node:
-        schema = call.func._schema
+    def _append(self, node: Node, op: TracedOp) -> None:
+        self._nodes.append(node)
+        self.calls[node.name] = op.call, op.returned
+
+    def _node(self, op: TracedOp) -> Node:
+        call, schema = op.call, dispatch.schema_of(op.func)
+        for tensor, slot in zip(call.tensors, slots_in(op.arguments), strict=True):
+            self.name_of(tensor, slot)
         types = {argument.name: str(argument.type) for argument in schema.arguments}
         operands = {key: self._operand(value, types[key]) for key, value in call.named.items()}
         keywords = (
@@ -201,24 +217,26 @@ class _Trace:
             if not any(k == key and v is value for key, value in _IMPLIED)
         )
         return Node(
-            f"t{len(self.nodes)}",
+            f"t{len(self._nodes)}",
             str(call.func),
             tuple(operands.values())[: len(call.args)],
             Form.IN_PLACE if schema.is_mutable else Form.PLAIN,
             keywords=tuple((key, operands[key]) for key in keywords),
-            no_grad=not torch.is_grad_enabled(),
-            source=call.source,
+            no_grad=op.no_grad,
+            source=op.source,
         )
 
-    def _constant(self, call: AtenCall) -> Node:
+    def _constant(self, op: TracedOp) -> Node:
         """For `torch.tensor(...)`, which makes its tensor with no ATen call."""
-        (made,) = call.args
+        (made,) = op.call.args
+        first = self._inputs.storages.first_seen(made).tensor
         args: tuple[Operand, ...]
-        if made.dim() or made.dtype not in DTYPES or not (anchor := self._inputs.anchor):
-            op, args = "clone", (Ref(self.name_of(made)),)
+        if first.dim() or first.dtype not in DTYPES or not (anchor := self._inputs.anchor):
+            name, args = "clone", (Ref(self.name_of(made)),)
         else:
-            op, args = "tensor", (Ref(anchor), Literal(made.item()), Literal(DTYPES[made.dtype]))
-        return Node(f"t{len(self.nodes)}", op, args, source=call.source)
+            value, dtype = Literal(first.item()), Literal(DTYPES[first.dtype])
+            name, args = "tensor", (Ref(anchor), value, dtype)
+        return Node(f"t{len(self._nodes)}", name, args, source=op.source)
 
     def _operand(self, value: Any, schema_type: str = "") -> Operand:
         match value:

@@ -20,16 +20,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
+from dtfuzz.capture.copies import tensors_in
 from dtfuzz.capture.loading import current_line
+from dtfuzz.targets.private import dispatch
 
 # `item()` and `bool()` reach the dispatcher, as `_local_scalar_dense`. These read memory directly.
 _UNDISPATCHED_READS = {torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__}
+STATISTICS = ("running_mean", "running_var")  # batch norm writes them, whatever its schema says
 
 
 @dataclass(frozen=True)
@@ -42,29 +45,51 @@ class AtenCall:
 
     @property
     def is_higher_order(self) -> bool:
-        return isinstance(self.func, torch._ops.HigherOrderOperator)
+        return isinstance(self.func, dispatch.HigherOrderOperator)
 
     @property
     def named(self) -> dict[str, Any]:
         """The arguments that were given, by their names in the op's schema."""
-        names = (argument.name for argument in self.func._schema.arguments)
-        return dict(zip(names, self.args, strict=False)) | self.kwargs
+        return by_name(self.func, self.args, self.kwargs)
+
+    @cached_property
+    def tensors(self) -> list[torch.Tensor]:
+        """Those among its arguments, in order."""
+        return tensors_in((self.args, self.kwargs))
+
+    @property
+    def written(self) -> list[torch.Tensor]:
+        """The tensors that its schema says it writes to."""
+        names = written_by(self.func)
+        return tensors_in([self.named.get(name) for name in names]) if names else []
 
     def run(self) -> Any:
         return self.func(*self.args, **self.kwargs)
 
 
-def written_by(func: Any) -> list[str]:
+def by_name(func: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of a call, by their names in the op's schema."""
+    return dict(zip(defaults_of(func), args, strict=False)) | kwargs
+
+
+@cache
+def defaults_of(func: Any) -> dict[str, Any]:
+    """Each parameter of an op, in order, with its default or else None."""
+    return {parameter.name: parameter.default_value for parameter in dispatch.parameters_of(func)}
+
+
+@cache
+def written_by(func: Any) -> tuple[str, ...]:
     """The names of the arguments that an op's schema says it writes to."""
-    schema = func._schema.arguments if hasattr(func, "_schema") else ()
-    return [a.name for a in schema if a.alias_info and a.alias_info.is_write]
+    parameters = dispatch.parameters_of(func)
+    return tuple(p.name for p in parameters if p.alias_info and p.alias_info.is_write)
 
 
 def may_draw(func: Any, named: dict[str, Any]) -> bool:
     """torch tags an op as seeded if any call of it can draw, as attention can for its dropout."""
     if torch.Tag.nondeterministic_seeded not in getattr(func, "tags", ()):
         return False
-    given = {a.name: a.default_value for a in func._schema.arguments} | named
+    given = defaults_of(func) | named
     return all(given.get(name) != 0 for name in ("dropout_p", "training", "train"))
 
 
@@ -106,7 +131,7 @@ class _UserCalls(TorchFunctionMode):
         super().__init__()
         self.line: str | None = None
         self.line_of_node: dict[int, str | None] = {}  # by autograd's sequence number
-        self._next_node = torch.autograd._get_sequence_nr()
+        self._next_node = dispatch.next_node_number()
         self._on_read = on_read
 
     def __torch_function__(
@@ -117,38 +142,33 @@ class _UserCalls(TorchFunctionMode):
             with self:
                 return _CONTROL_FLOW[func](*args, **(kwargs or {}))
         if func in _UNDISPATCHED_READS:
-            with _disable_current_modes():
+            with dispatch.disable_current_modes():
                 other = self._on_read(args[0])
             args = args if other is None else (other, *args[1:])
         result = func(*args, **(kwargs or {}))
-        made = range(self._next_node, torch.autograd._get_sequence_nr())
+        made = range(self._next_node, dispatch.next_node_number())
         self.line_of_node.update(dict.fromkeys(made, self.line))
         self._next_node = made.stop
         return result
 
 
-class _AtenCalls(TorchDispatchMode):
+class _AtenCalls(dispatch.EagerDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, listener: Callable[[AtenCall], Any], lines: _UserCalls) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._listener, self._lines = listener, lines
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Dynamo is never active here, and its wrapper doubles the cost of each op
-
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         if func.namespace == "profiler":  # an optimizer's step is marked with these
             return func(*args, **(kwargs or {}))
-        node, lines = torch._C._current_autograd_node(), self._lines
-        line = lines.line if node is None else lines.line_of_node.get(node._sequence_nr())
+        node, lines = dispatch.backward_node_number(), self._lines
+        line = lines.line if node is None else lines.line_of_node.get(node)
         call = AtenCall(func, tuple(args), kwargs or {}, line, node is not None)
         result = self._listener(call)
         if func.__name__.startswith("_foreach_"):
             # Autograd leaves it to the kernel to note these writes, which under a mode it cannot.
-            for name in written_by(func):
-                torch.autograd.graph.increment_version(call.named[name])
+            torch.autograd.graph.increment_version(call.written)
         return result

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 
 from dtfuzz.capture.files import BadFile
+from dtfuzz.capture.storages import Snapshot, Storages, StorageView, contents
 from dtfuzz.dtypes import Domain
 from dtfuzz.inputs import runnable
-from dtfuzz.inputs.describe import MAX_VALUES, describe, is_describable
+from dtfuzz.inputs.describe import describe, is_describable
 from dtfuzz.inputs.dtypes import DTYPES, identical
 from dtfuzz.inputs.overlap import significant_strides
 from dtfuzz.ops import op_of
@@ -21,38 +22,30 @@ from dtfuzz.program import edit
 from dtfuzz.program.graph import Input, Layout, Literal, Program, Ref, Role, Scalar, Tensor
 
 _MAX_PERIODS_TRIED = 256
-_ALIGNMENT = 16  # elements; a window keeps its offset modulo this, and so its alignment
+_ALIGNMENT = 16  # elements; a view keeps its offset modulo this, and so its alignment
 
 
 @dataclass(frozen=True)
-class _Window:
-    """An input as the call found it."""
+class _Found:
+    """A tensor input as the call found it."""
 
-    tensor: Tensor  # without values
-    stride: tuple[int, ...]
-    offset: int
-
-    @property
-    def end(self) -> int:
-        return (
-            self.offset
-            + 1
-            + sum((n - 1) * s for n, s in zip(self.tensor.shape, self.stride, strict=True))
-        )
+    tensor: Tensor  # without values or layout
+    view: StorageView
+    first: Snapshot
 
 
 class Inputs:
     """The arguments of a call, and then each tensor that it reaches in some other way."""
 
-    def __init__(self, fn: Callable[..., Any], arguments: list[Any]) -> None:
+    def __init__(
+        self, fn: Callable[..., Any], arguments: list[Any], storages: Storages | None = None
+    ) -> None:
+        """With the `storages` of a trace, each input is described as the trace first saw it."""
+        self.storages = storages or Storages()
         self.names: dict[int, str] = {}  # by the identity of a tensor
         self._pairs: dict[int, str] = {}  # likewise, of the real views of complex tensors
-        self.learning: list[torch.Tensor] = []
         self._buffers = list(fn.buffers()) if isinstance(fn, torch.nn.Module) else []
-        self._items: list[Scalar | _Window] = []
-        self._kept: list[torch.Tensor] = []
-        self._memory: dict[object, torch.Tensor] = {}  # flat, as it was when first seen
-        self._users: dict[object, list[_Window]] = defaultdict(list)
+        self._items: list[Scalar | _Found] = []
         devices = [arg.device.type for arg in arguments if isinstance(arg, torch.Tensor)]
         self.device = next((device for device in devices if device != "cpu"), "cpu")
         for arg in arguments:
@@ -62,29 +55,37 @@ class Inputs:
                 self._items.append(Scalar(f"a{len(self._items)}", arg))
 
     @property
+    def _found(self) -> list[_Found]:
+        return [item for item in self._items if isinstance(item, _Found)]
+
+    @property
+    def any_requires_grad(self) -> bool:
+        return any(found.tensor.requires_grad for found in self._found)
+
+    @property
     def anchor(self) -> str | None:
-        """A tensor that is on the device."""
-        tensors = (item.tensor for item in self._items if isinstance(item, _Window))
-        return next((tensor.name for tensor in tensors if not tensor.on_cpu), None)
+        """The name of a tensor that is on the device, from which the program learns the device."""
+        return next((found.tensor.name for found in self._found if not found.tensor.on_cpu), None)
 
     def number(self, value: int | float) -> Ref | Literal:
         """The argument that has this value, if one has: a trace cannot tell where it came from."""
         scalars = (item for item in self._items if isinstance(item, Scalar))
         return next((Ref(s.name) for s in scalars if repr(s.value) == repr(value)), Literal(value))
 
-    def add(self, value: torch.Tensor, role: Role | None = None) -> str:
-        """A complex tensor becomes an input of pairs."""
+    def add(self, given: torch.Tensor, role: Role | None = None) -> str:
+        """Make it an input, and return its name. A complex tensor becomes an input of pairs."""
+        first = self.storages.first_seen(given)
+        value = first.tensor
         if value.is_complex():
-            if role or id(value) not in self._pairs:
-                pairs = torch.view_as_real(value.detach().resolve_conj())
-                self._pairs[id(value)] = self.add(pairs.requires_grad_(value.requires_grad), role)
-                self._kept.append(value)
-            return self._pairs[id(value)]
+            if role or id(given) not in self._pairs:
+                pairs = torch.view_as_real(value.resolve_conj())
+                self._pairs[id(given)] = self.add(pairs.requires_grad_(first.requires_grad), role)
+            return self._pairs[id(given)]
         if not is_describable(value):
             raise BadFile(f"a program cannot take a {value.layout} tensor of {value.dtype}")
         if role is None:
-            is_buffer = any(value is buffer for buffer in self._buffers)
-            is_parameter = isinstance(value, torch.nn.Parameter)
+            is_buffer = any(given is buffer for buffer in self._buffers)
+            is_parameter = isinstance(given, torch.nn.Parameter)
             role = Role.PARAMETER if is_parameter else Role.BUFFER if is_buffer else Role.ATTRIBUTE
         stays = self.device != "cpu" or role is Role.ATTRIBUTE  # `Module.to` leaves those behind
         tensor = Tensor(
@@ -93,27 +94,21 @@ class Inputs:
             tuple(value.shape),
             role=role,
             on_cpu=value.is_cpu and not value.dim() and stays,
-            requires_grad=value.requires_grad,
+            requires_grad=first.requires_grad,
         )
-        window = _Window(tensor, value.stride(), int(value.storage_offset()))
-        storage = value.untyped_storage()
-        key = (storage.data_ptr(), value.dtype) if value.numel() else tensor.name
-        if key not in self._memory:
-            flat = value.detach().as_strided((storage.nbytes() // value.element_size(),), (1,), 0)
-            self._memory[key] = flat.clone() if value.numel() <= MAX_VALUES else flat
-        self._users[key].append(window)
-        self._items.append(window)
-        self._kept.append(value)
-        if value.requires_grad and id(value) not in self.names:
-            self.learning.append(value)
-        self.names.setdefault(id(value), tensor.name)
+        self._items.append(_Found(tensor, first.view or self.storages.view(value), first))
+        self.names.setdefault(id(given), tensor.name)
         return tensor.name
 
     def described(self, learns: bool, written: Collection[str]) -> tuple[Input, ...]:
         """A captured tensor that is `written` is a buffer, so that each run starts it afresh."""
+        sharing: dict[object, list[_Found]] = defaultdict(list)
+        for found in self._found:
+            view, tensor = found.view, found.tensor
+            sharing[(view.storage, view.dtype) if tensor.numel else tensor.name].append(found)
         made: dict[str, Tensor] = {}
-        for n, (key, windows) in enumerate(self._users.items()):
-            made |= {t.name: t for t in _laid_out(f"m{n}", self._memory[key], windows)}
+        for n, group in enumerate(sharing.values()):
+            made |= {tensor.name: tensor for tensor in _laid_out(f"m{n}", group)}
         for name, tensor in made.items():
             learning = learns and tensor.requires_grad
             is_state = name in written and tensor.role in (Role.ATTRIBUTE, Role.PARAMETER)
@@ -122,48 +117,43 @@ class Inputs:
         storages = [tensor for tensor in made.values() if tensor.role is Role.STORAGE]
         return (
             *storages,
-            *(made[i.tensor.name] if isinstance(i, _Window) else i for i in self._items),
+            *(made[i.tensor.name] if isinstance(i, _Found) else i for i in self._items),
         )
 
 
-def _laid_out(name: str, memory: torch.Tensor, windows: list[_Window]) -> Iterator[Tensor]:
-    """By a named layout where one fits, since that can change size. Otherwise as windows."""
-    first, *others = windows
-    tensor = first.tensor
-    twins = (
-        w
-        for w in others
-        if (w.tensor.shape, w.stride, w.offset) == (tensor.shape, first.stride, first.offset)
+def _laid_out(name: str, group: list[_Found]) -> Iterator[Tensor]:
+    """Describe inputs that share a storage.
+
+    A named layout is used where one fits, since it survives a change of size. Otherwise the storage
+    becomes an input called `name`, and the others are views of it.
+    """
+    lead, *others = group
+    tensor, value = lead.tensor, lead.first.tensor
+    are_twins = all(
+        other.view == lead.view and other.tensor.role is tensor.role is Role.ARGUMENT
+        for other in others
     )
-    is_one = [w for w in twins if w.tensor.role is tensor.role is Role.ARGUMENT] == others
-    if is_one and (layout := _layout(first)):
-        yield _holding(
-            replace(tensor, layout=layout),
-            memory.as_strided(tensor.shape, first.stride, first.offset),
-        )
+    if are_twins and (layout := _layout(lead.view)):
+        yield _holding(replace(tensor, layout=layout), value)
         yield from (replace(twin.tensor, alias_of=tensor.name) for twin in others)
         return
-    start = min(window.offset for window in windows) // _ALIGNMENT * _ALIGNMENT
-    used = memory[start : max(window.end for window in windows)]
+    start = min(found.view.offset for found in group) // _ALIGNMENT * _ALIGNMENT
+    used = contents(value)[start : max(found.view.end for found in group)]
     yield _holding(Tensor(name, tensor.dtype, tuple(used.shape), role=Role.STORAGE), used)
-    for window in windows:
-        yield replace(
-            window.tensor, alias_of=name, stride=window.stride, offset=window.offset - start
-        )
+    for found in group:
+        view = found.view
+        yield replace(found.tensor, alias_of=name, stride=view.stride, offset=view.offset - start)
 
 
-def _layout(window: _Window) -> Layout | None:
-    shape = window.tensor.shape
+def _layout(view: StorageView) -> Layout | None:
+    shape = view.shape
     if not shape or 0 in shape:
         return Layout.CONTIGUOUS
-    wanted = significant_strides(torch.empty_strided(shape, window.stride, device="meta"))
+    wanted = significant_strides(torch.empty_strided(shape, view.stride, device="meta"))
     for layout in (layout for layout in Layout if len(shape) >= layout.min_rank):
-        blank = torch.empty(shape, device="meta")
-        made = runnable.laid_out(blank, layout)
-        if (significant_strides(made), made.storage_offset()) == (
-            wanted,
-            window.offset % _ALIGNMENT,
-        ):
+        made = runnable.laid_out(torch.empty(shape, device="meta"), layout)
+        is_aligned_alike = made.storage_offset() == view.offset % _ALIGNMENT
+        if is_aligned_alike and significant_strides(made) == wanted:
             return layout
     return None
 

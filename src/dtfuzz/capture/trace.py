@@ -1,4 +1,9 @@
-"""One eager call as a line of ATen ops with their operands, from which pieces can be cut."""
+"""The trace of one eager call: its ATen calls in order, and which values flow between them.
+
+A `Slot` is a value: what an op left in one view of a storage, or what the call found there. An op
+that writes in place makes a new slot for the same view. A trace can be turned into a whole
+`Program` (`program.py`), or cut into pieces that run on the very values that they met.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +11,7 @@ import contextlib
 import operator
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,33 +21,38 @@ from torch import Tensor, fx
 from dtfuzz.capture.copies import Copier, is_plain, tensors_in
 from dtfuzz.capture.observe import Key, Subject, observe
 from dtfuzz.capture.places import Place, current_place
-from dtfuzz.capture.recorder import AtenCall, may_draw, recording, written_by
+from dtfuzz.capture.recorder import STATISTICS, AtenCall, may_draw, recording
+from dtfuzz.capture.storages import Snapshot, Storages
+from dtfuzz.targets.private import dispatch
 from dtfuzz.targets.private.pytree import tree_leaves, tree_map, tree_map_only
 
 
 @dataclass(frozen=True, eq=False)
 class Slot:
-    """Where one tensor is held."""
+    """One value of a tensor. Two slots are the same only if they are one object."""
 
     shape: tuple[int, ...]
 
 
-@dataclass(eq=False)
-class Held:
-    """A tensor as one op found it. It becomes a copy only when something writes to the original."""
-
-    tensor: Tensor
-
-
 @dataclass(frozen=True, eq=False)
 class TracedOp:
-    func: Any
-    arguments: tuple[Any, Any]  # with a Slot for each tensor
-    results: Any  # likewise
-    values: dict[Slot, Held]  # of its operands and results
+    call: AtenCall  # with the real tensors, which may have changed since
+    returned: Any  # likewise; None if it raised
+    arguments: tuple[Any, Any]  # the call's args and kwargs, with a Slot for each tensor
+    results: Any  # what it returned, likewise
+    values: dict[Slot, Snapshot]  # of its operands and results, if the trace keeps values
     place: Place  # for a backward op, that of its forward op
     is_users: bool  # and not the making of an incoming gradient
-    is_backward: bool
+    no_grad: bool
+    is_idle: bool  # it hands back its operand's value: see `_is_idle`
+
+    @property
+    def func(self) -> Any:
+        return self.call.func
+
+    @property
+    def is_backward(self) -> bool:
+        return self.call.backward
 
     @property
     def name(self) -> str:
@@ -87,11 +97,15 @@ class Piece:
 
 @dataclass
 class Trace:
+    calls: list[TracedOp] = field(default_factory=list)  # every call that returned
+    # The calls that pieces are made of. A draw is left out, and so is an operand of its readers.
     steps: list[TracedOp] = field(default_factory=list)
+    storages: Storages = field(default_factory=Storages)
     captured: set[Slot] = field(default_factory=set)  # reached other than through the arguments
     scalars: list[int | float] = field(default_factory=list)  # numbers among the arguments
     outputs: dict[Key, Slot] = field(default_factory=dict)
-    refused: TracedOp | None = None  # the op that raised
+    refused: TracedOp | None = None  # the last op that raised
+    refusal: Exception | None = None  # what it raised
 
     @cached_property
     def makers(self) -> dict[Slot, int]:
@@ -134,7 +148,7 @@ class Trace:
 
         Steps that are `apart` each have operands of their own, and all their results are returned.
         """
-        builder, chosen = _Builder(self), set(positions)
+        builder, chosen = _PieceBuilder(self), set(positions)
         outputs: list[fx.Node] = []
         wanted = set(self.outputs.values())
         for n in sorted(chosen):
@@ -156,25 +170,30 @@ def slots_in(tree: Any) -> list[Slot]:
 
 
 def trace(subject: Subject, arguments: tuple[Any, ...], passed: Any = None) -> Trace:
-    """Tensors outside `passed`, by default all the arguments, count as captured."""
-    recorder = _Listener(arguments if passed is None else passed)
+    """Trace a call and its backward pass, up to any error.
+
+    Tensors outside `passed`, by default all the arguments, count as captured.
+    """
+    tracer = Tracer(arguments if passed is None else passed)
 
     def forward(*args: Any) -> Any:
-        recorder.in_forward = True
+        tracer.in_forward = True
         try:
             return subject.fn(*args)
         finally:
-            recorder.in_forward = False
+            tracer.in_forward = False
 
     results = {}
-    with contextlib.suppress(Exception), recording(recorder):
+    with contextlib.suppress(Exception), recording(tracer):
         results = observe(forward, arguments, subject.random_incoming_grad)
     tensors = {key: value for key, value in results.items() if isinstance(value, Tensor)}
-    recorder.trace.outputs = {key: recorder.slot(value) for key, value in tensors.items()}
-    return recorder.trace
+    tracer.trace.outputs = {key: tracer.slot(value) for key, value in tensors.items()}
+    return tracer.trace
 
 
-class _Builder:
+class _PieceBuilder:
+    """Writes steps into an fx graph. An operand that no step in it made becomes an input."""
+
     def __init__(self, trace: Trace) -> None:
         self.nodes: dict[Slot, fx.Node] = {}
         self._trace, self._graph, self._root = trace, fx.Graph(), torch.nn.Module()
@@ -228,73 +247,88 @@ class _Builder:
             return self._graph.placeholder(f"x{len(self._arguments) - 1}")
 
 
-def _window(tensor: Tensor) -> Hashable:
-    if not is_plain(tensor):
-        return id(tensor)
-    geometry = tensor.storage_offset(), tensor.shape, tensor.stride()
-    return tensor.untyped_storage(), tensor.dtype, geometry
+class Tracer:
+    """The listener that builds a trace."""
 
+    def __init__(self, passed: Any, keeps_values: bool = True) -> None:
+        """`keeps_values` costs a copy of a storage at each write, and also notes each op's module.
 
-class _Listener:
-    def __init__(self, passed: Any) -> None:
-        scalars = [leaf for leaf in tree_leaves(passed) if type(leaf) in (int, float)]
-        self.trace = Trace(scalars=scalars)
+        Without it, only the tensors that no op made are kept as they were.
+        """
+        self.trace = Trace(scalars=[n for n in tree_leaves(passed) if type(n) in (int, float)])
         self.in_forward = False
-        self._passed = {t.untyped_storage() for t in tensors_in(passed) if is_plain(t)}
+        self._keeps_values, self._storages = keeps_values, self.trace.storages
+        self._passed = {self._storages.view(t).storage for t in tensors_in(passed) if is_plain(t)}
+        self._made: set[int] = set()  # by identity; the trace keeps these tensors alive
         self._slots: dict[Hashable, Slot] = {}
-        self._held: dict[torch.UntypedStorage, list[Held]] = defaultdict(list)
-        self._places: dict[int, Place] = {}  # by autograd sequence number
+        self._places: dict[int, Place] = {}  # by autograd's sequence number
 
     def slot(self, tensor: Tensor) -> Slot:
-        if _window(tensor) not in self._slots:
+        """The value that `tensor` holds now."""
+        if id(tensor) not in self._made:
+            self._storages.first_seen(tensor)
+        if (slot := self._slots.get(self._key(tensor))) is None:
             slot = self._new_slot(tensor)
-            if not is_plain(tensor) or tensor.untyped_storage() not in self._passed:
+            if not is_plain(tensor) or self._storages.number(tensor) not in self._passed:
                 self.trace.captured.add(slot)
-        return self._slots[_window(tensor)]
-
-    def __call__(self, call: AtenCall) -> Any:
-        func, args, kwargs = call.func, call.args, call.kwargs
-        node = torch._C._current_autograd_node()
-        place = self._places.get(node._sequence_nr(), Place()) if node else current_place()
-        # Autograd has already made this op's node, if it has one.
-        self._places.setdefault(torch.autograd._get_sequence_nr() - 1, place)
-        roles = self.in_forward or node is not None, node is not None
-        arguments = tree_map_only(Tensor, self.slot, (args, kwargs))
-        values = {self.slot(tensor): self._hold(tensor) for tensor in tensors_in((args, kwargs))}
-        named = _named(func, args, kwargs)
-        self._save_from_writes(func, named)
-        try:
-            result = call.run()
-        except Exception:
-            self.trace.refused = TracedOp(func, arguments, None, values, place, *roles)
-            raise
-        if func is torch.ops.aten.lift_fresh.default or not (tensors_in(result) or result is None):
-            return result
-        results = tree_map_only(Tensor, self._new_slot, result)
-        if not may_draw(func, named):  # a draw is kept as an operand of whatever reads it
-            values |= {self.slot(tensor): self._hold(tensor) for tensor in tensors_in(result)}
-            self.trace.steps.append(TracedOp(func, arguments, results, values, place, *roles))
-        return result
-
-    def _new_slot(self, tensor: Tensor) -> Slot:
-        slot = self._slots[_window(tensor)] = Slot(tuple(tensor.shape))
         return slot
 
-    def _hold(self, tensor: Tensor) -> Held:
-        held = Held(tensor.detach())
-        if is_plain(tensor):
-            self._held[tensor.untyped_storage()].append(held)
-        return held
+    def __call__(self, call: AtenCall) -> Any:
+        arguments = tree_map_only(Tensor, self.slot, (call.args, call.kwargs))
+        op = TracedOp(
+            call,
+            returned=None,
+            arguments=arguments,
+            results=None,
+            values=self._values(arguments, call.tensors),
+            place=self._place(call),
+            is_users=self.in_forward or call.backward,
+            no_grad=not torch.is_grad_enabled(),
+            is_idle=_is_idle(call),
+        )
+        named = call.named
+        statistics = [named[name] for name in STATISTICS if named.get(name) is not None]
+        if written := [*call.written, *statistics]:
+            self._storages.before_write(written)
+        try:
+            returned = call.run()
+        except Exception as error:
+            self.trace.refused, self.trace.refusal = op, error
+            raise
+        made = tensors_in(returned)
+        self._made.update(map(id, made))
+        results = tree_map_only(Tensor, self.slot if op.is_idle else self._new_slot, returned)
+        op = replace(op, returned=returned, results=results)
+        self.trace.calls.append(op)
+        if (made or returned is None) and not op.is_idle and not may_draw(call.func, named):
+            op.values.update(self._values(results, made))
+            self.trace.steps.append(op)
+        return returned
 
-    def _save_from_writes(self, func: Any, named: dict[str, Any]) -> None:
-        written = [named.get(name) for name in written_by(func)]
-        copy = Copier()
-        for tensor in filter(is_plain, tensors_in(written)):
-            for held in self._held.pop(tensor.untyped_storage(), ()):
-                held.tensor = copy(held.tensor)
+    def _key(self, tensor: Tensor) -> Hashable:
+        return self._storages.view(tensor) if is_plain(tensor) else id(tensor)
+
+    def _new_slot(self, tensor: Tensor) -> Slot:
+        slot = self._slots[self._key(tensor)] = Slot(tuple(tensor.shape))
+        return slot
+
+    def _values(self, slots: Any, tensors: list[Tensor]) -> dict[Slot, Snapshot]:
+        if not self._keeps_values:
+            return {}
+        return dict(zip(slots_in(slots), map(self._storages.snapshot, tensors), strict=True))
+
+    def _place(self, call: AtenCall) -> Place:
+        if not self._keeps_values:
+            return Place(call.source)
+        node = dispatch.backward_node_number()
+        place = current_place() if node is None else self._places.get(node, Place())
+        # Autograd has already made this op's node, if it has one.
+        self._places.setdefault(dispatch.next_node_number() - 1, place)
+        return place
 
 
-def _named(func: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    schema = func._schema.arguments if hasattr(func, "_schema") else ()
-    defaults = {a.name: a.default_value for a in schema if a.has_default_value()}
-    return defaults | dict(zip((a.name for a in schema), args, strict=False)) | kwargs
+def _is_idle(call: AtenCall) -> bool:
+    """`torch.tensor(...)` ends in a `lift_fresh`, and a factory in a `detach`, that do nothing."""
+    if call.func is torch.ops.aten.detach.default:
+        return not call.args[0].requires_grad
+    return call.func is torch.ops.aten.lift_fresh.default

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from dtfuzz.capture.observe import Key, Subject
+from dtfuzz.capture.storages import StorageView, contents
 from dtfuzz.inputs.dtypes import HALVES
 from dtfuzz.oracle.black_box import as_real
 from dtfuzz.oracle.compare import close, comparable
@@ -23,7 +24,7 @@ from dtfuzz.oracle.memory import Memory
 from dtfuzz.oracle.plan import plans
 from dtfuzz.oracle.replay import Simulation, cases_of
 from dtfuzz.oracle.rules import Rows, Rules
-from dtfuzz.oracle.tape import Tape, Window, contents
+from dtfuzz.oracle.tape import Tape
 from dtfuzz.results.verdict import Part
 from dtfuzz.targets.private.pytree import tree_leaves
 
@@ -168,9 +169,9 @@ class Sampler:
         return Simulation(self.plans, memory, rows, rules, claimed, careful)
 
 
-def _read(replay: Simulation, window: Window, sets: int) -> tuple[Tensor, Tensor]:
-    values = comparable(replay.memory.read(window).to(window.dtype))
-    mask, shape = replay.memory.mask(window), (len(values) // sets, sets, *window.shape)
+def _read(replay: Simulation, view: StorageView, sets: int) -> tuple[Tensor, Tensor]:
+    values = comparable(replay.memory.read(view).to(view.dtype))
+    mask, shape = replay.memory.mask(view), (len(values) // sets, sets, *view.shape)
     if mask is None:
         return values.reshape(shape), torch.zeros((1, *shape[1:]), dtype=torch.uint8)
     return values.reshape(shape), mask.reshape(shape)

@@ -7,12 +7,13 @@ import math
 import torch
 from torch import Tensor
 
+from dtfuzz.capture.storages import StorageView
 from dtfuzz.inputs.dtypes import HALVES
 from dtfuzz.oracle.compare import is_fp8
 from dtfuzz.oracle.masks import Mask, marked, merged, out_of_range, worst_in_row
 from dtfuzz.oracle.plan import Plan
 from dtfuzz.oracle.rules import per_row
-from dtfuzz.oracle.tape import Tape, Window
+from dtfuzz.oracle.tape import Tape
 
 
 def widened(tensor: Tensor) -> Tensor:
@@ -29,53 +30,53 @@ class Memory:
         self.writer: dict[int, Plan] = {}  # the step that last wrote each storage
         self._unsettled: dict[int, torch.dtype | None] = {}
 
-    def read(self, window: Window) -> Tensor:
-        dtype, _ = self._tape.storages[window.storage]
-        if window.dtype == dtype:
-            return _view(self._storage(window.storage), window)
+    def read(self, view: StorageView) -> Tensor:
+        dtype, _ = self._tape.storages[view.storage]
+        if view.dtype == dtype:
+            return _view(self._storage(view.storage), view)
         # A bit-cast sees the bits of the storage's own dtype.
-        stored = self._storage(window.storage).to(dtype).contiguous().view(torch.uint8)
-        whole = stored.shape[1] - stored.shape[1] % window.dtype.itemsize
-        cast = stored[:, :whole].reshape(-1).view(window.dtype).view(self._rows, -1)
-        return widened(_view(cast, window))
+        stored = self._storage(view.storage).to(dtype).contiguous().view(torch.uint8)
+        whole = stored.shape[1] - stored.shape[1] % view.dtype.itemsize
+        cast = stored[:, :whole].reshape(-1).view(view.dtype).view(self._rows, -1)
+        return widened(_view(cast, view))
 
-    def mask(self, window: Window) -> Tensor | None:
-        mask = self._masks.get(window.storage)
-        dtype, _ = self._tape.storages[window.storage]
-        if window.dtype != dtype:
-            return self._bit_cast_mask(window, mask, dtype)
-        return None if mask is None else _view(mask, window)
+    def mask(self, view: StorageView) -> Tensor | None:
+        mask = self._masks.get(view.storage)
+        dtype, _ = self._tape.storages[view.storage]
+        if view.dtype != dtype:
+            return self._bit_cast_mask(view, mask, dtype)
+        return None if mask is None else _view(mask, view)
 
-    def unsettled_dtype(self, window: Window) -> torch.dtype | None:
+    def unsettled_dtype(self, view: StorageView) -> torch.dtype | None:
         """The 16-bit dtype to which a computed value may or may not have been rounded."""
-        return self._unsettled.get(window.storage)
+        return self._unsettled.get(view.storage)
 
-    def is_bit_cast(self, window: Window) -> bool:
-        return window.dtype != self._tape.storages[window.storage][0]
+    def is_bit_cast(self, view: StorageView) -> bool:
+        return view.dtype != self._tape.storages[view.storage][0]
 
-    def write(self, window: Window, values: Tensor, mask: Tensor | None, writer: Plan) -> None:
-        _, length = self._tape.storages[window.storage]
-        self.writer[window.storage] = writer
-        if window.dtype in HALVES:
-            self._unsettled[window.storage] = window.dtype
+    def write(self, view: StorageView, values: Tensor, mask: Tensor | None, writer: Plan) -> None:
+        _, length = self._tape.storages[view.storage]
+        self.writer[view.storage] = writer
+        if view.dtype in HALVES:
+            self._unsettled[view.storage] = view.dtype
         elif source := writer.step.cast_source:
-            self._unsettled[window.storage] = self.unsettled_dtype(source)
-        if is_fp8(window.dtype):  # a cast to fp8 is a quantisation, which no compiler may skip
-            mask = merged(mask, marked(out_of_range(values, window.dtype), Mask.UNDEFINED))
-            values = values.to(window.dtype).double()
-        if self.is_bit_cast(window):
-            self._masks[window.storage] = self._filled(length, Mask.NO_BOUND)
+            self._unsettled[view.storage] = self.unsettled_dtype(source)
+        if is_fp8(view.dtype):  # a cast to fp8 is a quantisation, which no compiler may skip
+            mask = merged(mask, marked(out_of_range(values, view.dtype), Mask.UNDEFINED))
+            values = values.to(view.dtype).double()
+        if self.is_bit_cast(view):
+            self._masks[view.storage] = self._filled(length, Mask.NO_BOUND)
             return
-        if math.prod(window.shape) == length and _is_contiguous(window):
-            shape = (self._rows, *window.shape)
-            self._values[window.storage] = values.expand(shape).reshape(self._rows, length)
+        if math.prod(view.shape) == length and _is_contiguous(view):
+            shape = (self._rows, *view.shape)
+            self._values[view.storage] = values.expand(shape).reshape(self._rows, length)
         else:
-            self._values[window.storage] = _updated(self._storage(window.storage), window, values)
-        old = self._masks.get(window.storage)
+            self._values[view.storage] = _updated(self._storage(view.storage), view, values)
+        old = self._masks.get(view.storage)
         if mask is not None or old is not None:
             old = self._filled(length, Mask.NONE) if old is None else old
             new = torch.zeros((), dtype=torch.uint8) if mask is None else mask
-            self._masks[window.storage] = _updated(old, window, new)
+            self._masks[view.storage] = _updated(old, view, new)
 
     def _storage(self, storage: int) -> Tensor:
         if storage not in self._values:
@@ -87,39 +88,39 @@ class Memory:
         return torch.full((self._rows, length), int(reason), dtype=torch.uint8)
 
     def _bit_cast_mask(
-        self, window: Window, mask: Tensor | None, dtype: torch.dtype
+        self, view: StorageView, mask: Tensor | None, dtype: torch.dtype
     ) -> Tensor | None:
         """The bits of a computed float are not fixed: its last one, or a NaN's, may differ."""
-        if not math.prod(window.shape):
+        if not math.prod(view.shape):
             return None
         worst = self._filled(1, Mask.NONE)[:, 0] if mask is None else worst_in_row([mask])
         if dtype.is_floating_point:
-            has_nan = self._storage(window.storage).isnan().any(1)
+            has_nan = self._storage(view.storage).isnan().any(1)
             worst = torch.maximum(worst, has_nan.to(torch.uint8) * int(Mask.UNDEFINED))
-            if window.storage in self.writer and window.dtype.itemsize != dtype.itemsize:
+            if view.storage in self.writer and view.dtype.itemsize != dtype.itemsize:
                 worst = worst.clamp(min=int(Mask.WIDE))
-        shaped = torch.empty(()).expand(self._rows, *window.shape)
+        shaped = torch.empty(()).expand(self._rows, *view.shape)
         return per_row(worst, shaped).expand(shaped.shape) if worst.any() else None
 
 
-def _view(storage: Tensor, window: Window) -> Tensor:
+def _view(storage: Tensor, view: StorageView) -> Tensor:
     if storage.shape[1] > 1 and storage.stride(1) != 1:
         storage = storage.contiguous()
-    shape, stride = (len(storage), *window.shape), (storage.stride(0), *window.stride)
-    return storage.as_strided(shape, stride, storage.storage_offset() + window.offset)
+    shape, stride = (len(storage), *view.shape), (storage.stride(0), *view.stride)
+    return storage.as_strided(shape, stride, storage.storage_offset() + view.offset)
 
 
-def _updated(storage: Tensor, window: Window, values: Tensor) -> Tensor:
+def _updated(storage: Tensor, view: StorageView, values: Tensor) -> Tensor:
     # Earlier results may share memory with the storage, so it is never written in place.
     storage = storage.clone(memory_format=torch.contiguous_format)
-    _view(storage, window).copy_(values)
+    _view(storage, view).copy_(values)
     return storage
 
 
-def _is_contiguous(window: Window) -> bool:
+def _is_contiguous(view: StorageView) -> bool:
     expected = 1
-    for size, stride in zip(reversed(window.shape), reversed(window.stride), strict=True):
+    for size, stride in zip(reversed(view.shape), reversed(view.stride), strict=True):
         if size != 1 and stride != expected:
             return False
         expected *= size
-    return window.offset == 0
+    return view.offset == 0

@@ -9,12 +9,13 @@ from typing import Any
 
 import torch
 
+from dtfuzz.capture.storages import StorageView
 from dtfuzz.dtypes import DType
 from dtfuzz.inputs.dtypes import DTYPES, HALVES, identical
 from dtfuzz.oracle.black_box import BlackBox
 from dtfuzz.oracle.bounds import DIVIDE_ULPS, PARTIAL_GRADIENT, Bound, bound_of
 from dtfuzz.oracle.compare import is_fp8
-from dtfuzz.oracle.tape import Args, Step, Tape, Window, map_items, windows
+from dtfuzz.oracle.tape import Args, Step, Tape, map_items, views_in
 from dtfuzz.targets.private import dispatch
 
 # Arguments that select elements, and are never converted to the op's dtype.
@@ -88,11 +89,11 @@ class Plan:
 
     @property
     def operand_names(self) -> list[str]:
-        return [name for name, value in self.args.items() if windows(value)]
+        return [name for name, value in self.args.items() if views_in(value)]
 
     @property
-    def operands(self) -> list[Window]:
-        return [window for value in self.args.values() for window in windows(value)]
+    def operands(self) -> list[StorageView]:
+        return [view for value in self.args.values() for view in views_in(value)]
 
     @property
     def has_narrow_operand(self) -> bool:
@@ -108,7 +109,7 @@ class Plan:
         name = next(k for k, value in self.scalars[-1].items() if value != eagers[k])
         return name, eagers[name] == torch.tensor(eagers[name], dtype=self.dtype).item()
 
-    def own_dtype(self, name: str, operand: Window) -> torch.dtype | None:
+    def own_dtype(self, name: str, operand: StorageView) -> torch.dtype | None:
         """The dtype in which to hand an operand to eager's own kernel."""
         # With a row dimension added, a 0-d operand would take part in promotion as it should not.
         is_kept = operand.dtype.is_floating_point and operand.shape
@@ -121,7 +122,7 @@ class Plan:
 
 def plans(tape: Tape) -> list[Plan]:
     sums = [step for step in tape.steps if step.backward and step.name == "add"]
-    added = {w.storage for step in sums for value in step.args.values() for w in windows(value)}
+    added = {w.storage for step in sums for value in step.args.values() for w in views_in(value)}
     partial = {step for step in sums if step.outs[0] and step.outs[0].storage in added}
     return [_plan(s, PARTIAL_GRADIENT if s in partial else bound_of(s), tape) for s in tape.steps]
 
@@ -141,7 +142,7 @@ def _plan(step: Step, bound: Bound, tape: Tape) -> Plan:
     dtype = _working_dtype(step, args, bound)
     converts = bound.pointwise or bound.promotes or "dtype" in args
     scalars, as_eager = _scalar_roundings(step, args, dtype, bound, tape.device)
-    operands = [w for value in args.values() for w in windows(value)]
+    operands = [w for value in args.values() for w in views_in(value)]
     outs = step.outs[:1] if bound.reference else step.outs[-1:]
     results = max((math.prod(out.shape) for out in outs if out), default=1)
     sizes = [n for w in operands for n in (*w.shape, math.prod(w.shape) // max(results, 1))]
@@ -149,8 +150,8 @@ def _plan(step: Step, bound: Bound, tape: Tape) -> Plan:
     return Plan(step, bound, *place, dtype, args, converts, scalars, as_eager, max([1, *sizes]))
 
 
-def is_selector(name: str, window: Window) -> bool:
-    return name in _SELECTORS and not window.dtype.is_floating_point
+def is_selector(name: str, view: StorageView) -> bool:
+    return name in _SELECTORS and not view.dtype.is_floating_point
 
 
 def _value_arguments(step: Step, bound: Bound) -> Args:
@@ -173,11 +174,11 @@ def _value_arguments(step: Step, bound: Bound) -> Args:
 
 
 def _working_dtype(step: Step, args: Args, bound: Bound) -> torch.dtype | None:
-    operands = [w for name, v in args.items() for w in windows(v) if not is_selector(name, w)]
+    operands = [w for name, v in args.items() for w in views_in(v) if not is_selector(name, w)]
     outs = [out.dtype for out in step.outs if out]
     if bound.pointwise and outs[0] is torch.bool:
         pair = [args[name] for name in ("self", "other") if name in args]
-        samples = [map_items(value, Window, _stand_in) for value in pair]
+        samples = [map_items(value, StorageView, _stand_in) for value in pair]
         return torch.result_type(*samples) if len(samples) == 2 else operands[0].dtype
     if bound.promotes:
         dtype = operands[0].dtype
@@ -189,8 +190,8 @@ def _working_dtype(step: Step, args: Args, bound: Bound) -> torch.dtype | None:
     return next((d for d in (*outs, *(w.dtype for w in operands)) if d.is_floating_point), None)
 
 
-def _stand_in(window: Window) -> torch.Tensor:
-    return torch.zeros((1,) if window.shape else (), dtype=window.dtype)
+def _stand_in(view: StorageView) -> torch.Tensor:
+    return torch.zeros((1,) if view.shape else (), dtype=view.dtype)
 
 
 def _scalar_roundings(
@@ -223,8 +224,8 @@ def _probe(
     generator = torch.Generator().manual_seed(0)
     anchors = torch.tensor([1.0, *(float(value) for value in ways[-1].values())])
 
-    def values(window: Window) -> torch.Tensor:
-        if window.dtype is torch.bool:
+    def values(view: StorageView) -> torch.Tensor:
+        if view.dtype is torch.bool:
             return torch.rand(_PROBE_SIZE, generator=generator) < 0.5
         picks = anchors[torch.randint(len(anchors), (_PROBE_SIZE,), generator=generator)]
         factors = torch.randn(_PROBE_SIZE, generator=generator) * 2
@@ -238,7 +239,7 @@ def _probe(
         result = step.op(**{k: map_items(v, torch.Tensor, change) for k, v in arguments.items()})
         return (result[0] if isinstance(result, tuple) else result).cpu()  # type: ignore[no-any-return]
 
-    probe = {name: map_items(value, Window, values) for name, value in args.items()}
+    probe = {name: map_items(value, StorageView, values) for name, value in args.items()}
     try:
         eager = call(probe, lambda tensor: tensor.to(device))
         guesses = [call(probe | way, widen).to(eager.dtype) for way in ways]

@@ -1,9 +1,15 @@
-"""Build the tape of one eager call, by listening to the ATen recorder."""
+"""Build the tape of one eager call.
+
+The builder takes part in the call while it is recorded, which a finished `Trace` could not do. It
+runs the functional twin of each write on the operands before they change, and it can hand Python
+other values than those that were computed.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import torch
@@ -11,7 +17,8 @@ from torch import Tensor
 
 from dtfuzz.capture.copies import tensors_in
 from dtfuzz.capture.observe import Subject, observe
-from dtfuzz.capture.recorder import AtenCall, may_draw, recording, written_by
+from dtfuzz.capture.recorder import STATISTICS, AtenCall, may_draw, recording
+from dtfuzz.capture.storages import Storages, StorageView, contents
 from dtfuzz.inputs.dtypes import identical
 from dtfuzz.oracle.black_box import BlackBox, RandomState, as_real
 from dtfuzz.oracle.compare import comparable
@@ -21,11 +28,9 @@ from dtfuzz.oracle.tape import (
     Step,
     Tape,
     Untraceable,
-    Window,
-    contents,
     map_items,
-    storage_length,
 )
+from dtfuzz.targets.private import dispatch
 from dtfuzz.targets.private.pytree import tree_leaves, tree_map_only
 
 aten = torch.ops.aten
@@ -41,53 +46,49 @@ def record(subject: Subject, input_set: int, answers: Sequence[Tensor] = ()) -> 
     tape = builder.tape
     for position, arg in enumerate(tree_leaves(args)):
         if isinstance(arg, Tensor):
-            tape.inputs.setdefault(builder.window(arg, known=True).storage, position)
+            tape.inputs.setdefault(builder.view(arg, known=True).storage, position)
     with recording(builder.on_call, builder.on_read):
         tape.values = observe(subject.fn, args, subject.random_incoming_grad)
     for key, value in tape.values.items():
         if isinstance(value, Tensor):
-            tape.results[key] = builder.window(value)
+            tape.results[key] = builder.view(value)
             # Detached, since the subject may reuse the object for its next set.
             tape.values[key] = comparable(value.detach())
-    tape.storages = [(t.dtype, storage_length(t)) for t in builder.owners]
+    tape.storages = builder.storages.sizes()
     return tape
 
 
 class _TapeBuilder:
     def __init__(self, answers: Sequence[Tensor]) -> None:
         self.tape = Tape()
-        self.owners: list[Tensor] = []  # kept alive, so that no address is used twice
+        self.storages = Storages()
         self._answers = iter(answers)
         self._source: str | None = None
         self._backward = False
-        self._storages: dict[int, int] = {}
         self._computed: set[int] = set()
 
-    def window(self, tensor: Tensor, known: bool = False) -> Window:
+    def view(self, tensor: Tensor, known: bool = False) -> StorageView:
         """A storage seen for the first time is a constant, unless it is `known` to be written."""
         if tensor.layout != torch.strided or tensor.is_neg() or tensor.is_quantized:
             raise Untraceable(f"no error bounds for a {tensor.layout} tensor of {tensor.dtype}")
-        if tensor._is_zerotensor():
+        if dispatch.is_zero_tensor(tensor):
             tensor = torch.zeros(tensor.shape, dtype=tensor.dtype)
         tensor = as_real(tensor)
         if tensor.device.type != "cpu":
             self.tape.device = tensor.device
-        address = tensor.untyped_storage()._cdata
-        if address not in self._storages:
-            self._storages[address] = len(self.owners)
-            if not known:
-                self.tape.constants[len(self.owners)] = contents(tensor).to("cpu", copy=True)
-            self.owners.append(tensor)
-        geometry = tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset())
-        return Window(self._storages[address], tensor.dtype, *geometry, tensor.device)
+        is_new = self.storages.number(tensor) is None
+        view = self.storages.view(tensor)
+        if is_new and not known:
+            self.tape.constants[view.storage] = contents(tensor).to("cpu", copy=True)
+        return view
 
     def on_read(self, tensor: Tensor) -> Tensor:
         self.tape.set_specific = True
-        if self._storages.get(tensor.untyped_storage()._cdata) not in self._computed:
+        if self.storages.number(tensor) not in self._computed:
             return tensor
         copy = as_real(tensor).detach().clone()  # the tensor may be written again later
-        self._add(COPY, {"self": self.window(copy, known=True), "src": self.window(tensor)}, [copy])
-        self.tape.reads.append(self.window(copy))
+        self._add(COPY, {"self": self.view(copy, known=True), "src": self.view(tensor)}, [copy])
+        self.tape.reads.append(self.view(copy))
         answer = next(self._answers, tensor)
         return answer.to(tensor) if answer.shape == tensor.shape else tensor
 
@@ -95,26 +96,22 @@ class _TapeBuilder:
         self._source, self._backward, func = call.source, call.backward, call.func
         if call.is_higher_order:
             return self._black_box(call, [])
-        tensors = tensors_in((call.args, call.kwargs))
+        tensors = call.tensors
         # Ops on autograd's symbolic zeros work out their result's shape on meta tensors.
         on_meta = any(t.is_meta for t in tensors) or "meta" in str(call.kwargs.get("device"))
         if on_meta or func.is_view or torch.Tag.inplace_view in func.tags:
             return call.run()
-        named = call.named
-        written = tensors_in([named.get(name) for name in written_by(func)])
-        if not written and not any("Tensor" in str(r.type) for r in func._schema.returns):
+        named, written = call.named, call.written
+        if not written and not _returns_tensors(func):
             args, kwargs = tree_map_only(Tensor, self.on_read, (call.args, call.kwargs))
             return func(*args, **kwargs)
         if call.kwargs.get("generator") and not tensors:
             return call.run()  # a constant: compiled code too has to draw from that generator
-        if (
-            func.namespace != "aten"
-            or any(t.is_complex() for t in tensors)
-            or may_draw(call.func, call.named)
-        ):
+        is_complex = any(tensor.is_complex() for tensor in tensors)
+        if func.namespace != "aten" or is_complex or may_draw(func, named):
             return self._black_box(call, written)
         if func is aten.native_batch_norm.default and named["training"]:
-            statistics = [named["running_mean"], named["running_var"]]
+            statistics = [named[name] for name in STATISTICS]
             if all(tensor is not None for tensor in statistics):
                 return self._batch_norm(call, statistics)
         if func is aten.rrelu_with_noise.default:
@@ -146,7 +143,7 @@ class _TapeBuilder:
         return result
 
     def _black_box(self, call: AtenCall, written: list[Tensor]) -> Any:
-        box, tensors = BlackBox(call, written), tensors_in((call.args, call.kwargs))
+        box, tensors = BlackBox(call, written), call.tensors
         operands = self._operands({"operands": tensors})
         is_aten = call.func.namespace == "aten"
         state = RandomState(call) if not is_aten or may_draw(call.func, call.named) else None
@@ -167,17 +164,17 @@ class _TapeBuilder:
         return tuple(results)
 
     def _is_known(self, tensor: Tensor) -> bool:
-        return tensor._is_zerotensor() or tensor.untyped_storage()._cdata in self._storages
+        return dispatch.is_zero_tensor(tensor) or self.storages.number(tensor) is not None
 
     def _operands(self, named: Args) -> Args:
-        return {name: map_items(value, Tensor, self.window) for name, value in named.items()}
+        return {name: map_items(value, Tensor, self.view) for name, value in named.items()}
 
     def _add(self, op: Any, args: Args, outs: Outs) -> None:
         for single, its_args, its_outs in list(_one_by_one(op, args, outs)) or [(op, args, outs)]:
             self._step(single, single.overloadpacket.__name__, its_args, its_outs)
 
     def _step(self, op: Any, name: str, args: Args, outs: Outs) -> None:
-        written = tuple(None if out is None else self.window(out, known=True) for out in outs)
+        written = tuple(None if out is None else self.view(out, known=True) for out in outs)
         self._computed.update(out.storage for out in written if out)
         step = Step(op, name, args, written, self._source, self._backward)
         precision = precision_now(step, self.tape.on_accelerator)
@@ -188,20 +185,26 @@ def _outs(result: Any) -> Outs:
     return [leaf if isinstance(leaf, Tensor) else None for leaf in tree_leaves(result)]
 
 
+@cache
+def _returns_tensors(func: Any) -> bool:
+    return any("Tensor" in str(result.type) for result in dispatch.schema_of(func).returns)
+
+
+@cache
 def _overloads(name: str) -> list[Any]:
-    """The functional ones of an ATen op."""
+    """The overloads of an ATen op that write to no argument."""
     packet = getattr(aten, name, None)
     overloads = [getattr(packet, overload) for overload in packet.overloads()] if packet else []
-    return [overload for overload in overloads if not overload._schema.is_mutable]
+    return [overload for overload in overloads if not dispatch.schema_of(overload).is_mutable]
 
 
 def _functional_twin(func: Any, named: Args) -> tuple[Any, Args] | None:
     """The overload that returns what `func` writes in place or to `out=`, with its arguments."""
     name = func.overloadpacket.__name__
     name = name.replace("__i", "__", 1) if name.startswith("__i") else name.removesuffix("_")
-    wanted = [(a.name, str(a.type)) for a in func._schema.arguments if not a.is_out]
+    wanted = [(a.name, str(a.type)) for a in dispatch.parameters_of(func) if not a.is_out]
     for overload in _overloads(name):
-        if [(a.name, str(a.type)) for a in overload._schema.arguments] == wanted:
+        if [(a.name, str(a.type)) for a in dispatch.parameters_of(overload)] == wanted:
             args = {name: named[name] for name, _ in wanted if name in named}
             if name in _COMPUTE_IN_OUT_DTYPE and "out" in named and args.get("dtype") is None:
                 args["dtype"] = named["out"].dtype
@@ -214,12 +217,12 @@ def _one_by_one(op: Any, args: Args, outs: Outs) -> Iterator[tuple[Any, Args, Ou
     name = op.overloadpacket.__name__
     if not name.startswith("_foreach_") or not outs:
         return
-    given = [args.get(a.name, a.default_value) for a in op._schema.arguments]
+    given = [args.get(a.name, a.default_value) for a in dispatch.parameters_of(op)]
     given = [value for value in given if value is not None]
     calls = [[v[n] if isinstance(v, list) else v for v in given] for n in range(len(outs))]
-    kinds = ["Tensor" if isinstance(value, Window) else "number" for value in calls[0]]
+    kinds = ["Tensor" if isinstance(value, StorageView) else "number" for value in calls[0]]
     for single in _overloads(name.removeprefix("_foreach_")):
-        parameters = single._schema.arguments
+        parameters = dispatch.parameters_of(single)
         taken, left = parameters[: len(kinds)], parameters[len(kinds) :]
         if [str(p.type) for p in taken] == kinds and all(p.has_default_value() for p in left):
             for values, out in zip(calls, outs, strict=True):

@@ -17,6 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dtfuzz.capture.storages import StorageView
 from dtfuzz.inputs.dtypes import HALVES
 from dtfuzz.oracle import masks, positions, terms
 from dtfuzz.oracle.allowances import ALLOWANCES
@@ -29,7 +30,7 @@ from dtfuzz.oracle.masks import Mask, marked, merged
 from dtfuzz.oracle.memory import Memory, widened
 from dtfuzz.oracle.plan import Plan, is_selector, opmath
 from dtfuzz.oracle.rules import RARE, Draws, Rows, Rules, by_row, per_row
-from dtfuzz.oracle.tape import Args, Step, Window, map_items, windows
+from dtfuzz.oracle.tape import Args, Step, map_items, views_in
 from dtfuzz.targets.private.pytree import tree_leaves
 
 SPECIAL_CASES = (*ALLOWANCES, *EXEMPTIONS)
@@ -56,7 +57,7 @@ class Simulation:
         memory: Memory,
         rows: Rows,
         rules: Rules,
-        claims: dict[Window, Tensor],
+        claims: dict[StorageView, Tensor],
         careful: bool,
     ) -> None:
         """`claims` holds the results under judgement, which may settle ties their own way."""
@@ -84,20 +85,20 @@ class Simulation:
                 blank = widened(torch.zeros((), dtype=out.dtype))
                 self.memory.write(out, blank, _everywhere(Mask.NO_BOUND), plan)
 
-    def _use(self, window: Window, dtype: torch.dtype | None) -> Masked:
+    def _use(self, view: StorageView, dtype: torch.dtype | None) -> Masked:
         """One use of a value, converted to `dtype` if there is one."""
-        values, mask = self.memory.read(window), self.memory.mask(window)
-        writer = self.memory.writer.get(window.storage)
-        if window.dtype in HALVES and writer:
+        values, mask = self.memory.read(view), self.memory.mask(view)
+        writer = self.memory.writer.get(view.storage)
+        if view.dtype in HALVES and writer:
             promised = self._rules.emulates_casts and _is_rounded_when_emulating(writer)
-            values = self._maybe_rounded(values, window.dtype, always=promised)
-        if dtype is None or dtype == window.dtype:
+            values = self._maybe_rounded(values, view.dtype, always=promised)
+        if dtype is None or dtype == view.dtype:
             return values, mask
         if not dtype.is_floating_point:
-            if window.dtype.is_floating_point and dtype is not torch.bool:
+            if view.dtype.is_floating_point and dtype is not torch.bool:
                 mask = merged(mask, marked(masks.out_of_range(values, dtype), Mask.UNDEFINED))
             return values.to(dtype), mask
-        if not window.dtype.is_floating_point:
+        if not view.dtype.is_floating_point:
             values = values.to(torch.float64 if self._rules.exact else opmath(dtype)).double()
         return self._maybe_rounded(values, dtype), mask
 
@@ -120,17 +121,17 @@ class Simulation:
         at = Site(plan, self._rows, self._rules, self.memory, self._careful, evaluate)
         known: dict[int, Tensor] = {}  # the masks of the operands, by their identity
 
-        def use(name: str, window: Window) -> Stacked:
-            selects = is_selector(name, window)
-            values, mask = self._use(window, plan.dtype if plan.converts and not selects else None)
+        def use(name: str, view: StorageView) -> Stacked:
+            selects = is_selector(name, view)
+            values, mask = self._use(view, plan.dtype if plan.converts and not selects else None)
             if self._rules.judging_eager:
                 # Eager's kernels disagree among themselves about NaN and infinity.
                 mask = merged(mask, marked(~values.isfinite(), Mask.WIDE))
-            writer = self.memory.writer.get(window.storage)
+            writer = self.memory.writer.get(view.storage)
             if plan.is_black_box and writer and writer.step.leaves_uninitialised:
                 mask = None  # it is there to be written
             if values.is_floating_point():
-                at.value, at.window = values, window
+                at.value, at.window = values, view
                 at.earlier.append(values := _changed(at, cases[Effect.OPERAND]))
             if mask is None or not mask.any():
                 return Stacked(values)
@@ -139,7 +140,9 @@ class Simulation:
             known[id(operand)] = mask
             return operand
 
-        args = at.args = {k: map_items(v, Window, partial(use, k)) for k, v in plan.args.items()}
+        args = at.args = {
+            k: map_items(v, StorageView, partial(use, k)) for k, v in plan.args.items()
+        }
         rounds = plan.is_float and not self._rules.exact
         results = self._results(plan, args)
         found: list[Tensor | None] = [None] * len(results)
@@ -243,7 +246,7 @@ class Simulation:
     def _as_recorded(self, plan: Plan, args: Args) -> Args:
         """The arguments in the dtypes, and on the device, that eager's own kernel gets."""
         device = "cpu" if self._rules.judging_eager else plan.device
-        dtypes = (plan.own_dtype(k, w) for k, value in plan.args.items() for w in windows(value))
+        dtypes = (plan.own_dtype(k, w) for k, value in plan.args.items() for w in views_in(value))
         return map_stacked(args, lambda rows: rows.to(device, next(dtypes)))
 
     def _terms(self, plan: Plan, args: Args, results: list[Tensor]) -> list[Tensor]:
@@ -281,7 +284,7 @@ class Simulation:
                     mask = merged(mask, its)
             return [mask] * len(results)
         worst = masks.worst_in_row(list(known.values()))
-        selectors = [n for n, v in plan.args.items() if any(is_selector(n, w) for w in windows(v))]
+        selectors = [n for n, v in plan.args.items() if any(is_selector(n, w) for w in views_in(v))]
         probed: list[bool] = []
 
         def probe(operand: Stacked) -> Stacked:
@@ -301,7 +304,7 @@ class Simulation:
         return [per_row(worst, result) for result in results]
 
 
-def _next_laid_out(like: Iterator[Window], values: Tensor) -> Tensor:
+def _next_laid_out(like: Iterator[StorageView], values: Tensor) -> Tensor:
     return laid_out(values, next(like))
 
 

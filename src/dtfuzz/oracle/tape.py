@@ -1,7 +1,8 @@
-"""The ATen ops of one eager call, forward and backward, as data that can be replayed.
+"""One eager call, forward and backward, as functional steps that can be replayed on other values.
 
-A tensor is recorded as a window on a storage. Views then need no steps of their own, and aliasing
-and mutation come out right without functionalisation, which can change a dtype.
+Each tensor is a `StorageView`, so a view needs no step of its own, and a write is a functional op
+followed by a `copy` into its target. torch's own functionalisation is not used, because it can
+change the dtype that an op computes in.
 """
 
 from __future__ import annotations
@@ -13,8 +14,10 @@ from typing import Any
 import torch
 
 from dtfuzz.capture.observe import Key, Results
+from dtfuzz.capture.storages import StorageView
 
 Args = dict[str, Any]  # an op's arguments, by their names in its schema
+Window = StorageView
 _KERNELS: dict[tuple[str, object], str] = {
     ("bucketize", None): "searchsorted",
     ("div", "floor"): "floor_divide",
@@ -26,17 +29,7 @@ _EMPTY = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_stride
 
 
 class Untraceable(Exception):
-    pass
-
-
-@dataclass(frozen=True)
-class Window:
-    storage: int
-    dtype: torch.dtype
-    shape: tuple[int, ...]
-    stride: tuple[int, ...]
-    offset: int
-    device: torch.device
+    """The call uses a kind of tensor that a tape cannot hold."""
 
 
 @dataclass(frozen=True)
@@ -50,12 +43,12 @@ class Precision:
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """One functional op. A mutation is recorded as such an op, then a `copy` into its target."""
+    """One functional op, with the views that it reads and writes."""
 
     op: Any  # an ATen overload, or a `BlackBox`
     name: str  # of a black box, with its namespace: it must not pass for the ATen op of that name
-    args: Args  # with a Window for each tensor
-    outs: tuple[Window | None, ...]
+    args: Args  # with a StorageView for each tensor
+    outs: tuple[StorageView | None, ...]
     source: str | None  # the user's line; for a backward op, that of its forward op
     backward: bool
     precision: Precision = Precision()
@@ -69,7 +62,7 @@ class Step:
         return self.name.removeprefix("aten::") in _EMPTY
 
     @property
-    def cast_source(self) -> Window | None:
+    def cast_source(self) -> StorageView | None:
         """What it converts or copies, if that is all it does."""
         return self.args[_CASTS[self.name]] if self.name in _CASTS else None
 
@@ -80,12 +73,12 @@ class Tape:
     storages: list[tuple[torch.dtype, int]] = field(default_factory=list)  # with their lengths
     inputs: dict[int, int] = field(default_factory=dict)  # storage -> position in the arguments
     constants: dict[int, torch.Tensor] = field(default_factory=dict)  # storage -> its contents
-    results: dict[Key, Window] = field(default_factory=dict)
+    results: dict[Key, StorageView] = field(default_factory=dict)
     values: Results = field(default_factory=dict)  # what the recorded call itself gave
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     set_specific: bool = False  # it holds random draws or values that were read into Python
     draws: bool = False
-    reads: list[Window] = field(default_factory=list)  # the computed values that Python read
+    reads: list[StorageView] = field(default_factory=list)  # the computed values that Python read
 
     @property
     def on_accelerator(self) -> bool:
@@ -97,14 +90,9 @@ def kernel_of(op: str, args: dict[str, Any]) -> str:
     return _KERNELS.get((op, args.get("rounding_mode")), op)
 
 
-def contents(tensor: torch.Tensor) -> torch.Tensor:
-    """The whole storage under `tensor`, flat."""
-    return tensor.detach().as_strided((storage_length(tensor),), (1,), 0)
-
-
-def windows(value: Any) -> list[Window]:
+def views_in(value: Any) -> list[StorageView]:
     items = value if isinstance(value, list | tuple) else [value]
-    return [item for item in items if isinstance(item, Window)]
+    return [item for item in items if isinstance(item, StorageView)]
 
 
 def map_items(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
@@ -112,7 +100,3 @@ def map_items(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, list | tuple):
         return [change(item) if isinstance(item, kind) else item for item in value]
     return change(value) if isinstance(value, kind) else value
-
-
-def storage_length(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage().nbytes() // tensor.element_size()

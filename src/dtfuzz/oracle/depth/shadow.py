@@ -21,7 +21,8 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from dtfuzz.capture.copies import is_plain, tensors_in
-from dtfuzz.capture.recorder import may_draw, written_by
+from dtfuzz.capture.recorder import STATISTICS, by_name, may_draw, written_by
+from dtfuzz.capture.storages import contents
 from dtfuzz.oracle.depth import draws, precision
 from dtfuzz.oracle.library import is_attention
 from dtfuzz.targets.private import dispatch
@@ -34,7 +35,6 @@ _COHERENT_AMPLITUDE = 0.5  # with a result's margin, the mean of errors that are
 _FIRST_SEED = 1_618_033_988  # with a small one, the noise would repeat the user's own draws
 _FINEST = 2.0**-24  # constants are folded, and formulas rearranged, at least as finely as fp32
 _SIMPLE_BITS = 4  # a constant with no more significant bits is not the result of a rounding
-_STATISTICS = ("running_mean", "running_var")  # batch norm writes them, whatever its schema says
 _CONTROL_FLOW = ("cond", "while_loop", "invoke_subgraph", "scan", "map_impl")
 _ORDERS = ("sort", "argsort", "topk", "kthvalue")  # of equal elements, any may come first
 _INDICES = ("index", "indices")
@@ -109,8 +109,7 @@ class Shadow(dispatch.EagerDispatchMode):
             return func(*args, **kwargs)
         if not all(map(is_plain, tensors_in((args, kwargs)))):
             return self._natively(func, args, kwargs)
-        names = (argument.name for argument in dispatch.parameters_of(func))
-        named = dict(zip(names, args, strict=False)) | kwargs
+        named = by_name(func, args, kwargs)
         name = func.overloadpacket.__name__
         is_random = may_draw(func, named)
         # A generator of its own gives the same numbers each time, as for an incoming gradient.
@@ -125,8 +124,8 @@ class Shadow(dispatch.EagerDispatchMode):
     def _twice(
         self, func: Any, name: str, named: Args, args: Any, kwargs: Args, is_random: bool
     ) -> Any:
-        written = written_by(func)
-        written += [key for key in _STATISTICS if key in named and "functional" not in name]
+        written = list(written_by(func))
+        written += [key for key in STATISTICS if key in named and "functional" not in name]
         floats = list(filter(_has_shadow, tensors_in(list(named.values()))))
         wide = self._operands(func, name, named, written)
         self.met_tie |= name in _ORDERS and not self._noise and _has_tie(named)
@@ -272,8 +271,7 @@ class Shadow(dispatch.EagerDispatchMode):
         storage = out.untyped_storage()
         entry = self._entries.get(storage)
         if entry is None or entry.values is None or entry.dtype != out.dtype:
-            length = storage.nbytes() // out.element_size()
-            flat = out.detach().as_strided((length,), (1,), 0).to(torch.float64, copy=True)
+            flat = contents(out).to(torch.float64, copy=True)
             entry = self._entries[storage] = _Entry(out.dtype, flat, entry.rounding if entry else 0)
         assert entry.values is not None
         _window(entry.values, out).copy_(value)

@@ -1,4 +1,4 @@
-"""The private parts of torch's dispatcher and autograd: modes, ops, schemas and storages."""
+"""The private parts of torch's dispatcher and autograd: modes, ops, schemas and nodes."""
 
 from __future__ import annotations
 
@@ -28,7 +28,6 @@ __all__ = [
     "parameters_of",
     "preserve_dispatch_keys",
     "schema_of",
-    "storage_id",
 ]
 
 
@@ -53,11 +52,6 @@ def schema_of(func: Any) -> torch.FunctionSchema:
 def parameters_of(func: Any) -> list[torch.Argument]:
     """The arguments in an op's schema, or none if it has no schema."""
     return schema_of(func).arguments if has_schema(func) else []
-
-
-def storage_id(tensor: torch.Tensor) -> int:
-    """The same for all tensors on one storage. It may be used again once they are freed."""
-    return int(tensor.untyped_storage()._cdata)
 
 
 def is_zero_tensor(tensor: torch.Tensor) -> bool:
