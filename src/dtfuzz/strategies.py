@@ -17,7 +17,7 @@ from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.guide import Guide
 from dtfuzz.inputs import runnable, values
 from dtfuzz.program import source
-from dtfuzz.program.graph import Genre, Program
+from dtfuzz.program.graph import Program
 from dtfuzz.program.scope import make_scope
 
 __all__ = ["Graph", "graphs"]
@@ -85,7 +85,7 @@ def graphs(
             program = orders.draw(choices, scope, guide, max_ops)
             assume(program is not None)
             assert program is not None
-            if program.genre is not Genre.OPS:
+            if not program.is_chain:
                 return Graph(program, device)
             chosen = choices.pick(values.input_sets(program, choices.below(2**16)))
             graph = Graph(runnable.with_values(program, chosen), device)

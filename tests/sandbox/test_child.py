@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from dtfuzz.sandbox.child import Child, Gone, with_deep_stack
+from dtfuzz.sandbox.child import Child, Gone, Stopped, Supervisor, with_deep_stack
 
 
 def test_writing_to_a_dead_child_leaves_no_view_of_a_buffer_for_the_garbage_collector():
@@ -24,6 +24,24 @@ def test_writing_to_a_dead_child_leaves_no_view_of_a_buffer_for_the_garbage_coll
     held = [value for frame, _ in frames for value in frame.f_locals.values()]
     assert held
     assert not any(isinstance(v, memoryview) and isinstance(v.obj, exporter) for v in held)
+
+
+def wait_for_ever(connection):
+    connection.recv()
+
+
+def test_a_supervisor_gives_up_on_a_silent_child_and_ends_its_children_when_stopped():
+    supervisor = Supervisor()
+    with closing(supervisor.start("tests.sandbox.test_child:wait_for_ever")) as silent:
+        with pytest.raises(TimeoutError):
+            supervisor.receive(silent, lambda: True)
+        supervisor.stop()
+        with pytest.raises(Stopped):
+            supervisor.receive(silent, lambda: False)
+        with pytest.raises(Gone, match="SIGKILL"):
+            silent.receive(120)
+    with pytest.raises(Stopped):
+        supervisor.start("builtins:id")
 
 
 def test_deep_calls_map_no_new_memory():

@@ -3,7 +3,6 @@
 from contextlib import closing
 from dataclasses import replace
 
-from benchmarks.blocks_false_alarms import judged_by_correct
 from dtfuzz.dtypes import DType
 from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.program.graph import (
@@ -64,23 +63,10 @@ def test_a_slight_fault_deep_in_a_model_comes_back_as_its_op_and_a_healthy_model
         healthy, faulty = worker.run(FuzzJob(orders)).graphs
         assert healthy.verdict in ("match", "rounding"), healthy.reason
         (hit,) = faulty.hits
-        assert hit.judgement.is_inside
+        assert (hit.judgement.is_inside, hit.judgement.method) == (True, "depth")
         ((case, _),) = worker.run(ReduceJob(((0, hit),))).resolutions[0].cases
     assert case.program.ops == ("aten.tanh.default",)
     assert (case.judgement.evidence.part, case.confirmation) == ("output", Replay.FAILS)
-
-
-def test_a_composite_op_may_stay_unrounded_under_inference_mode():
-    inputs = tuple(
-        Tensor(f"x{n}", DType.BF16, shape, recipe=Recipe(Draw.NORMAL, 0, 0.3, n))
-        for n, shape in enumerate([(3, 6, 7, 7), (4, 6, 3, 3)])
-    )
-    nodes = (
-        Node("t0", "F.conv2d", (Ref("x0"), Ref("x1"))),
-        Node("t1", "aten.sub.Scalar", (Ref("t0"), Literal(0.5))),
-    )
-    program = Program(inputs, nodes, ("t1",), genre=Genre.BLOCKS, grad_mode=GradMode.INFERENCE)
-    assert judged_by_correct(program).verdict == "rounding"
 
 
 def test_an_op_may_be_folded_into_frozen_16_bit_weights(tmp_path):
@@ -92,7 +78,7 @@ def test_an_op_may_be_folded_into_frozen_16_bit_weights(tmp_path):
         Node("t1", "aten.div.Tensor", (Ref("t0"), Literal(-1.5))),
     )
     settings = (("freezing", True), ("enable_linear_binary_folding", True))
-    program = Program((x, weight), nodes, ("t1",), genre=Genre.BLOCKS, settings=settings)
+    program = Program((x, weight), nodes, ("t1",), settings=settings)
     program = replace(program, grad_mode=GradMode.NO_GRAD)
     with closing(Worker(WorkerConfig(("cpu",), make_scope(), coverage=False), 0)) as worker:
         worker.start()

@@ -11,7 +11,8 @@ from pathlib import Path
 from dtfuzz.capture import files
 from dtfuzz.capture.files import BadFile, UserFile
 from dtfuzz.program.source import imports
-from dtfuzz.report.reproducer import MARKER
+
+MARKER = '"""Written by dtfuzz.'  # how every exported file starts, in every release
 
 
 def cases_in(suite: UserFile) -> list[UserFile] | None:

@@ -15,6 +15,7 @@ from unittest.mock import patch
 import torch
 
 from dtfuzz.results.target import INDUCTOR
+from dtfuzz.targets.private import entry_points
 
 AOTI = "aoti"
 Function = Callable[..., Any]
@@ -59,7 +60,7 @@ def _compile_hook(listener: Listener) -> Function:
         backend = settings.get("backend") or INDUCTOR
         options = settings.get("options") or {}
         if backend == INDUCTOR and settings.get("mode"):
-            options = torch._inductor.list_mode_options(settings["mode"])
+            options = entry_points.mode_options(settings["mode"])
         compilation = Compilation(model, backend, settings.get("dynamic"), options)
         if isinstance(compiled, torch.nn.Module):
             compiled.forward = _reporting(listener, compilation, compiled.forward)
@@ -91,8 +92,7 @@ class _AheadOfTime:
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
         self._export: Function = torch.export.export
-        self._package: Function = torch._inductor.aoti_compile_and_package
-        self._load: Function = torch._inductor.aoti_load_package
+        self._package, self._load = entry_points.aoti_functions()
         self._modules: list[tuple[object, torch.nn.Module]] = []  # each after its exported program
         self._packages: dict[object, Compilation] = {}
 
@@ -100,8 +100,7 @@ class _AheadOfTime:
     def installed(self) -> Iterator[None]:
         with (
             patch("torch.export.export", self.export),
-            patch("torch._inductor.aoti_compile_and_package", self.package),
-            patch("torch._inductor.aoti_load_package", self.load),
+            entry_points.aoti_replaced(self.package, self.load),
         ):
             yield
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from dtfuzz.inputs.autocast import autocast_contained
 from dtfuzz.results.verdict import Part
+from dtfuzz.targets.private.pytree import tree_leaves
 
 Key = tuple[Part, int]
 Results = dict[Key, Any]  # tensors, and whatever else the function returned

@@ -15,11 +15,12 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from dtfuzz.capture.copies import Copier, is_plain, tensors_in
 from dtfuzz.capture.loading import current_line
 from dtfuzz.capture.state import SavedState
+from dtfuzz.targets.private.entry_points import base_of
+from dtfuzz.targets.private.pytree import tree_leaves, tree_map_only
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -137,8 +138,9 @@ class RepeatableCall:
         start = self._start[id(tensor)] = _Contents.of(tensor)
         self._outside.append(start)
         start.copied(self._copier).install()
-        if tensor._base is not None:  # the compiler rebuilds aliased arguments from their base
-            self._adopt(tensor._base)
+        # The compiler rebuilds aliased arguments from their base.
+        if (base := base_of(tensor)) is not None:
+            self._adopt(base)
         return True
 
 

@@ -96,7 +96,7 @@ def _parts(item: Any) -> list[Any]:
 
 
 def _closed_over(function: Any) -> list[Any]:
-    """A library's globals are its own affair; those of the user's files are the call's state."""
+    """What a function closes over and, unless it is a library's, the globals that it names."""
     file = function.__code__.co_filename
     if function.__module__ and function.__module__.startswith(_OURS):
         return [getattr(function, "__wrapped__", None)]

@@ -13,29 +13,38 @@ from dtfuzz.capture.modes import Modes
 from dtfuzz.capture.observe import Results
 from dtfuzz.capture.recording import Recording
 from dtfuzz.capture.repeatable import Arguments, RepeatableCall
-from dtfuzz.capture.trace import Trace, trace
-from dtfuzz.checking import isolate, locate
-from dtfuzz.checking.comparison import ONLY_SET, CallPair, Function, outputs_of, prepare, repeats
+from dtfuzz.checking import locate
+from dtfuzz.checking.comparison import (
+    ONLY_SET,
+    CallPair,
+    CompiledCall,
+    Function,
+    outputs_of,
+    prepare,
+    repeats,
+)
 from dtfuzz.checking.compilers import Compiler
 from dtfuzz.checking.leads import leads_for
+from dtfuzz.checking.prober import Prober
 from dtfuzz.checking.result import Activity, CheckResult, Leads, Phase, Suspect
-from dtfuzz.checking.verdicts import CallVerdict, CompiledCall, decide
 from dtfuzz.errors import first_line
-from dtfuzz.oracle.depth.faults import Fault, if_possible
+from dtfuzz.oracle.depth.faults import Fault
+from dtfuzz.oracle.depth.judge import Decision
 from dtfuzz.oracle.depth.spread import is_same
 from dtfuzz.oracle.runs import Runs
-from dtfuzz.results.verdict import Judgement, Kind, Part, Verdict, bug, unjudged
+from dtfuzz.results.verdict import Judgement, Kind, Method, Part, Verdict, bug, unjudged
 from dtfuzz.targets import taps, watch
 from dtfuzz.targets.base import CompileFailure, MachineFault, Unsupported
 from dtfuzz.targets.dynamo import explain, is_from_compiler
+from dtfuzz.targets.private.swallowed import if_possible
 
 Message = Activity | CheckResult | Leads | Suspect
 # Neither a random draw nor an eager that does not repeat itself can explain these.
 _STRUCTURAL = (Kind.COMPILE_ERROR, Kind.CRASH, Kind.DTYPE, Kind.MISSING_ERROR)
 _OUR_STAGES = (Phase.EAGER, Phase.JUDGING)
 _FELL_BACK = "Dynamo compiled nothing and ran the function in eager"
-_OTHER_DRAWS = unjudged("it draws random numbers, and this back end's draws cannot be seen")
 _UNSEEN_DRAWS = "some kernels could not show their random draws, so what those feed went unchecked"
+_RIGHT_ALONE = "the back end has no taps, but each op compiled alone is right"
 _NOT_REPEATED = "the same call, made just before on copies of its tensors, was right"
 
 
@@ -77,7 +86,7 @@ class Checker:
         self.send(self.progress)
 
     def announce(self, judgement: Judgement, where: str | None = None, **more: Any) -> CheckResult:
-        """A later verdict on a call replaces an earlier one."""
+        """Send a verdict on the current call. It replaces any that was sent before."""
         result = CheckResult.of(judgement, self.progress.target, self.progress.call, where)
         self.send(result := replace(result, **more))
         return result
@@ -85,7 +94,7 @@ class Checker:
     def judge(
         self, fn: Function, arguments: Arguments, compiler: Compiler, incoming: tuple[bool, ...]
     ) -> CheckResult:
-        """`incoming` says, for each backward pass to try, whether its gradient is random."""
+        """Judge repeats of a call. `incoming` says whether each backward pass is random."""
         result = self._passed = None
         try:
             with self._prepared(fn, arguments, compiler, incoming) as (pair, eager):
@@ -100,7 +109,7 @@ class Checker:
             self.enter(Phase.FILE)
 
     def make_real_call(self, compiled: Function, arguments: Arguments) -> Any:
-        """What the script gets is judged too, unless it equals the repeat that just passed."""
+        """Make the script's own call, and judge it unless it equals the repeat that just passed."""
         passed, self._passed = self._passed, None
         args, kwargs = arguments
         if passed is None:
@@ -127,11 +136,12 @@ class Checker:
         return returned
 
     def locate_crash(self, fn: Function, arguments: Arguments, compiler: Compiler) -> None:
+        """Run prefixes of a call that crashed an earlier process, naming each one's last op."""
         with self._prepared(fn, arguments, compiler, (False,)) as (pair, _):
-            line = _trace(pair)
+            line = pair.trace()
             self._send_leads(pair, None, compiler)
         with Modes().entered():
-            for suspect in locate.suspects(line, self._prober(compiler)):
+            for suspect in locate.suspects(line, Prober(compiler, self.enter)):
                 self.send(suspect)
 
     @contextlib.contextmanager
@@ -159,53 +169,48 @@ class Checker:
             compiled = _raising(failure)
         if compiled is None:
             return self.announce(Judgement(Verdict.MATCH, reason="type-checked, but not run"))
-        call, verdict = self._attempt(pair, eager, compiled, compiler)
+        call, decision = self._attempt(pair, eager, compiled, compiler)
         has_gradients = any(key[0] is Part.GRADIENT for r in eager.results.values() for key in r)
         for is_random in (
             incoming[1:] if has_gradients and pair.modes.grad and pair.is_short else ()
         ):
-            if not verdict.judgement.is_bug:
+            if not decision.judgement.is_bug:
                 self.enter(Phase.EAGER)
                 pair = replace(pair, random_incoming_grad=is_random)
                 again = self._attempt(pair, pair.eager(), compiled, compiler)
-                call, verdict = max((call, verdict), again, key=lambda tried: tried[1].rank)
+                call, decision = max((call, decision), again, key=lambda tried: _rank(tried[1]))
         if not (pair.is_short or call.recording.has_taps):
-            verdict = self._in_pieces(call, verdict, compiler)
-        is_open = verdict.judgement.verdict is Verdict.UNJUDGED and verdict.judgement.elements > 0
-        is_odd = verdict.judgement.is_bug and verdict.judgement.kind not in _STRUCTURAL
-        if is_open or (is_odd and not verdict.is_inside):
+            decision = self._in_pieces(call, decision, compiler)
+        is_open = decision.judgement.verdict is Verdict.UNJUDGED and decision.judgement.elements > 0
+        is_odd = decision.judgement.is_bug and decision.judgement.kind not in _STRUCTURAL
+        if is_open or (is_odd and not decision.is_inside):
             self.enter(Phase.EAGER)
             if not repeats(call.eager, call.pair.eager()):
                 return self.announce(unjudged("eager itself gives another result each time"))
-        if not verdict.judgement.is_bug:
+        if not decision.judgement.is_bug:
             if call.compiled.results:
                 self._passed = _Passed(pair, call.compiled.results[ONLY_SET], compiler)
-            result = self.announce(verdict.judgement, remarks=verdict.remarks)
+            result = self.announce(decision.judgement, remarks=decision.remarks)
             if result.verdict is Verdict.ROUNDING and self.locates and not pair.is_short:
                 with if_possible():
-                    scalars = locate.rounded_scalars(_trace(pair), self._prober(compiler))
-                    result = self.announce(verdict.judgement, remarks=(*result.remarks, *scalars))
+                    scalars = locate.rounded_scalars(pair.trace(), Prober(compiler, self.enter))
+                    result = self.announce(decision.judgement, remarks=(*result.remarks, *scalars))
             return result
-        return self._located(call, verdict, compiler)
+        return self._located(call, decision, compiler)
 
-    def _in_pieces(
-        self, call: CompiledCall, verdict: CallVerdict, compiler: Compiler
-    ) -> CallVerdict:
+    def _in_pieces(self, call: CompiledCall, decision: Decision, compiler: Compiler) -> Decision:
         """A back end without taps has been judged only end to end, so compile each op alone too."""
-        judgement, is_random = verdict.judgement, call.pair.repeatable.is_random
-        if not verdict.is_about_values or not self.locates:
-            return verdict
-        self.announce(_OTHER_DRAWS if is_random else judgement)
-        whole = Fault(judgement, trace=_trace(call.pair))
-        if alone := isolate.isolated(whole, self._prober(compiler)):
-            return CallVerdict(alone.judgement, alone)
+        judgement = decision.judgement
+        differs = judgement.method is Method.DEPTH and judgement.verdict is not Verdict.MATCH
+        if not differs or not self.locates:
+            return decision
+        self.announce(judgement)
+        whole = Fault(judgement, trace=call.pair.trace())
+        if alone := locate.isolated(whole, Prober(compiler, self.enter)):
+            return Decision(alone.judgement, alone)
         if judgement.is_bug:
-            return CallVerdict(_OTHER_DRAWS) if is_random else verdict
-        remarks = (
-            *verdict.remarks,
-            "the back end has no taps, but each op compiled alone is right",
-        )
-        return replace(verdict, remarks=remarks)
+            return decision
+        return replace(decision, remarks=(*decision.remarks, _RIGHT_ALONE))
 
     def _attempt(
         self,
@@ -214,7 +219,7 @@ class Checker:
         compiled: Function,
         compiler: Compiler,
         stores_draws: bool = True,
-    ) -> tuple[CompiledCall, CallVerdict]:
+    ) -> tuple[CompiledCall, Decision]:
         self.watch.graph_calls, self.watch.failures = 0, []
         # A CUDA graph is documented to reuse the memory of its outputs.
         earlier = [] if watch.replays_graphs(compiler.options) else compiler.earlier_outputs
@@ -223,22 +228,22 @@ class Checker:
         with taps.recording(stores_draws) as recording:
             runs = pair.compiled(compiled)
         if recording.failed_with_draws and runs.errors:
-            call, verdict = self._attempt(pair, eager, compiled, compiler, stores_draws=False)
+            call, decision = self._attempt(pair, eager, compiled, compiler, stores_draws=False)
             remarks = (_UNSEEN_DRAWS,) if call.compiled.results else ()
-            return call, replace(verdict, remarks=(*verdict.remarks, *remarks))
+            return call, replace(decision, remarks=(*decision.remarks, *remarks))
         self.enter(Phase.JUDGING)
         if runs.results and self.watch.failures:
             runs = Runs({}, {ONLY_SET: self.watch.failures[0]})
         call = CompiledCall(pair, eager, runs, recording, compiled, compiler.through_dynamo)
         if runs.results and compiler.through_dynamo and not self.watch.graph_calls:
-            return call, CallVerdict(unjudged(_FELL_BACK))
+            return call, Decision(unjudged(_FELL_BACK))
         if runs.results and not all(map(is_same, earlier, copies)):
-            return call, CallVerdict(bug(Kind.ALIAS, "it overwrites an output of an earlier call"))
+            return call, Decision(bug(Kind.ALIAS, "it overwrites an output of an earlier call"))
         if runs.errors and eager.errors:
             explain(runs.errors[ONLY_SET])  # a machine's fault is no agreement
             reason = f"both raise; eager: {first_line(eager.errors[ONLY_SET])}"
-            return call, CallVerdict(Judgement(Verdict.MATCH, reason=reason))
-        return call, decide(call, watch.emulates_casts(compiler.options), self._report)
+            return call, Decision(Judgement(Verdict.MATCH, reason=reason))
+        return call, call.decide(watch.emulates_casts(compiler.options), self._report)
 
     def _judge_real(
         self, pair: CallPair, real: Results, recording: Recording, compiler: Compiler
@@ -250,15 +255,17 @@ class Checker:
             call = CompiledCall(
                 pair, eager, Runs({ONLY_SET: gradients | real}, {}), recording, None, False
             )
-            verdict = decide(call, watch.emulates_casts(compiler.options), self._report)
-            if verdict.judgement.is_bug and (verdict.is_inside or repeats(eager, pair.eager())):
-                remarks = (_NOT_REPEATED, *verdict.remarks)
-                self._located(call, replace(verdict, remarks=remarks), compiler)
+            decision = call.decide(watch.emulates_casts(compiler.options), self._report)
+            if decision.judgement.is_bug and (decision.is_inside or repeats(eager, pair.eager())):
+                remarks = (_NOT_REPEATED, *decision.remarks)
+                self._located(call, replace(decision, remarks=remarks), compiler)
 
-    def _located(self, call: CompiledCall, verdict: CallVerdict, compiler: Compiler) -> CheckResult:
-        pair, judgement, fault = call.pair, verdict.judgement, verdict.fault
+    def _located(self, call: CompiledCall, decision: Decision, compiler: Compiler) -> CheckResult:
+        pair, judgement, fault = call.pair, decision.judgement, decision.fault
         refusal, error = pair.repeatable.refusal, call.compiled.errors.get(ONLY_SET)
-        where, module = (fault.where, fault.module) if fault and verdict.is_inside else (None, None)
+        where, module = (
+            (fault.where, fault.module) if fault and decision.is_inside else (None, None)
+        )
         if where is None and judgement.evidence:
             where = pair.name(judgement.evidence, call.eager.results[ONLY_SET])
         if error is not None:
@@ -266,23 +273,17 @@ class Checker:
         elif judgement.kind is Kind.MISSING_ERROR and refusal:
             reason = f"compiled returns where eager raises {judgement.reason}"
             judgement = replace(judgement, op=refusal.op, source=refusal.source, reason=reason)
-        result = self.announce(judgement, where, module=module, remarks=verdict.remarks)
+        result = self.announce(judgement, where, module=module, remarks=decision.remarks)
         if not self.locates:
             return result
         self.enter(Phase.JUDGING)
-        prober = self._prober(compiler)
         with if_possible():
-            alone = fault if fault and fault.is_isolated else None
-            if fault and fault.trace and not alone:
-                alone = isolate.isolated(fault, prober)
-            if alone and verdict.is_inside:
-                judgement, where, module = alone.judgement, alone.where, alone.module
-            elif not verdict.is_inside:
-                judgement, step = _first_wrong(_trace(pair), judgement, alone or fault, prober)
-                module = step.module
-                fault = fault if fault and fault.trace and not fault.in_kernels else step
-            result = self.announce(judgement, where, module=module, remarks=verdict.remarks)
-            fault = alone or fault
+            decision = replace(decision, judgement=judgement)
+            shown, fault = locate.locate(pair, decision, Prober(compiler, self.enter))
+            where = shown.where or where
+            result = self.announce(
+                shown.judgement, where, module=shown.module, remarks=decision.remarks
+            )
         self.enter(Phase.JUDGING)
         self._send_leads(pair, fault, compiler)
         return result
@@ -294,42 +295,12 @@ class Checker:
             with if_possible():
                 self.send(leads_for(pair, fault, compiler, changed))
 
-    def _prober(self, compiler: Compiler) -> locate.Prober:
-        emulates = watch.emulates_casts(compiler.options)
-        return locate.Prober(
-            compiler.probe_target, compiler.dynamic, compiler.options, emulates, self.enter
-        )
-
     def _report(self, detail: str) -> None:
         self.send(replace(self.progress, detail=detail))
 
     def _on_compile(self, compiling: bool) -> None:
         if self.progress.stage in (Phase.COMPILING, Phase.RUNNING):
             self.enter(Phase.COMPILING if compiling else Phase.RUNNING)
-
-
-def _first_wrong(
-    line: Trace, judgement: Judgement, fault: Fault | None, prober: locate.Prober
-) -> tuple[Judgement, Fault]:
-    """The judgement of a wrong result with its op, and where in `line` that op is."""
-    inner = fault.judgement if fault else judgement
-    judgement = replace(judgement, culprit=inner.culprit)
-    # A rewrite has named its op already, and may need the whole call to happen at all.
-    is_named = fault is not None and not fault.in_kernels and inner.op is not None
-    found = None if is_named else locate.locate(line, judgement, prober)
-    if found is None:
-        source = judgement.source or inner.source or locate.only_source(line)
-        found = replace(judgement, op=judgement.op or inner.op, source=source)
-    for n, step in enumerate(line.steps):
-        if (step.name, step.source) == (found.op, found.source):
-            return found, Fault(found, module=step.place.module, trace=line, position=n)
-    return found, fault or Fault(found)
-
-
-def _trace(pair: CallPair) -> Trace:
-    subject = pair.subject
-    arguments = subject.arguments(ONLY_SET)
-    return trace(subject, arguments, passed=arguments[:2])
 
 
 def as_users(judgement: Judgement, error: Exception) -> Judgement:
@@ -340,6 +311,7 @@ def as_users(judgement: Judgement, error: Exception) -> Judgement:
 
 
 def _obstacle(pair: CallPair, eager: Runs, compiler: Compiler) -> str | None:
+    """Why the call cannot be judged, if it cannot."""
     repeatable, error = pair.repeatable, eager.errors.get(ONLY_SET)
     if error is not None:
         refusal = repeatable.refusal
@@ -350,6 +322,10 @@ def _obstacle(pair: CallPair, eager: Runs, compiler: Compiler) -> str | None:
     if repeatable.writes_captured and not compiler.through_dynamo:
         return f"it changes its own state, of which {compiler.name} keeps a copy"
     return None
+
+
+def _rank(decision: Decision) -> int:
+    return list(Verdict).index(decision.judgement.verdict)
 
 
 def _raising(error: Exception) -> Function:

@@ -1,4 +1,4 @@
-"""Judge one call, in the grad and autocast modes that it was made in."""
+"""Repeat a user's call in eager and compiled, in its own modes, and put both to the judge."""
 
 from __future__ import annotations
 
@@ -8,29 +8,33 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves, tree_map_only
 
 from dtfuzz.capture.copies import is_plain
 from dtfuzz.capture.modes import Modes
 from dtfuzz.capture.observe import Results, Subject
+from dtfuzz.capture.recording import Recording
 from dtfuzz.capture.repeatable import Arguments, RepeatableCall
+from dtfuzz.capture.trace import Trace, trace
 from dtfuzz.inputs.dtypes import identical
-from dtfuzz.oracle.runs import Runs, run_sets
-from dtfuzz.results.verdict import Evidence, Part
+from dtfuzz.oracle.decide import decide, wrong_layout
+from dtfuzz.oracle.depth.judge import Call, Decision, Progress
+from dtfuzz.oracle.method import FEW_CALLS, Size
+from dtfuzz.oracle.runs import Runs, rule, run_sets
+from dtfuzz.results.verdict import Evidence, Judgement, Kind, Part
+from dtfuzz.targets import taps
+from dtfuzz.targets.dynamo import explain
+from dtfuzz.targets.private.pytree import keystr, tree_flatten_with_path, tree_leaves, tree_map_only
 
 Function = Callable[..., Any]
 ONLY_SET = 0
 _NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64}
 _INT64_LIMIT = 2**63
-# Up to here a call is judged op by op with tight bounds. Errors pile up in a longer one, and those
-# bounds cost too much for a larger one.
-SHORT_CALLS, SHORT_ELEMENTS = 32, 2**20
 _MAX_DEPTH = 4  # of objects inside objects that are searched for returned tensors
 
 
 @dataclass(frozen=True)
 class CallPair:
-    """One way to make a rehearsed call. Use it in the default modes."""
+    """Makes a repeatable call in eager or compiled. Its methods expect the default modes."""
 
     repeatable: RepeatableCall
     modes: Modes
@@ -39,10 +43,14 @@ class CallPair:
     random_incoming_grad: bool = False
 
     @property
-    def is_short(self) -> bool:
+    def size(self) -> Size:
         call = self.repeatable
-        is_small = call.torch_calls <= SHORT_CALLS and call.largest <= SHORT_ELEMENTS
-        return is_small and not call.is_random  # compiled code may draw other numbers
+        has_weights = any(t.is_floating_point() and t.dim() > 1 for t in call.captured)
+        return Size(call.torch_calls, call.largest, has_weights)
+
+    @property
+    def is_short(self) -> bool:
+        return self.size.is_short and not self.repeatable.is_random
 
     @property
     def subject(self) -> Subject:
@@ -57,6 +65,11 @@ class CallPair:
 
     def compiled(self, fn: Function) -> Runs:
         return self._run(lambda *arguments: self._call(fn, self.modes, *arguments))
+
+    def trace(self) -> Trace:
+        """The ATen ops of one eager call."""
+        arguments = self.subject.arguments(ONLY_SET)
+        return trace(self.subject, arguments, passed=arguments[:2])
 
     def observed(self, returned: Any, arguments: Arguments) -> Results:
         """The results of the real call, which has just returned. They hold no gradients."""
@@ -88,7 +101,7 @@ class CallPair:
         return next(names, "a captured tensor")
 
     def _outputs(self, returned: Any) -> list[Any]:
-        """A training step returns little, and leaves its work in `grad`."""
+        """What the call returned, then the gradients that it set, as a training step does."""
         given = self.repeatable.given_gradients
         gradients = [torch.zeros_like(t) if t.grad is None else t.grad.detach() for t in given]
         return [_opened(returned, _MAX_DEPTH), gradients]
@@ -110,10 +123,62 @@ class CallPair:
         return replace(runs, results=tree_map_only(Tensor, _kept, runs.results))
 
 
+@dataclass(frozen=True)
+class CompiledCall:
+    """What one call did on both sides."""
+
+    pair: CallPair
+    eager: Runs
+    compiled: Runs
+    recording: Recording
+    fn: Function | None  # the compiled function, if it may be called again
+    keeps_layouts: bool  # the compiler promises eager's aliasing and strides
+
+    def decide(self, emulates_casts: bool, progress: Progress = lambda _: None) -> Decision:
+        pair = self.pair
+        if not (self.eager.results and self.compiled.results):
+            return Decision(rule(pair.subject, self.eager, self.compiled, explain).overall)
+        call = Call(
+            pair.subject,
+            pair.size,
+            self.eager.results[ONLY_SET],
+            self.compiled.results[ONLY_SET],
+            self.recording,
+            self._traced,
+            pair.repeatable.is_random,
+            emulates_casts,
+        )
+        decision = decide(call, progress)
+        if decision.judgement.is_bug or not self.keeps_layouts:
+            return decision
+        if (layout := wrong_layout(call)) is None:
+            return decision
+        if self._matters(layout):
+            return Decision(layout)
+        return replace(decision, remarks=(*decision.remarks, str(layout.reason)))
+
+    def _matters(self, layout: Judgement) -> bool:
+        """A model's author seldom relies on its outputs' layout, which padding a product changes.
+
+        An output that shares memory with an input on one side only is a bug in any call.
+        """
+        partner, repeatable = layout.evidence and layout.evidence.partner, self.pair.repeatable
+        if partner and partner[0] is Part.INPUT:
+            return True
+        is_module = repeatable.torch_calls > FEW_CALLS and bool(repeatable.modules)
+        return self.pair.is_short and not (is_module and layout.kind is Kind.STRIDE)
+
+    def _traced(self) -> Results | None:
+        if self.fn is None:
+            return None
+        with taps.without_backend():
+            return self.pair.compiled(self.fn).results.get(ONLY_SET)
+
+
 def prepare(
     repeatable: RepeatableCall, modes: Modes, incoming: tuple[bool, ...]
 ) -> tuple[CallPair, Runs]:
-    """The most telling pair that eager can take part in, with eager's results.
+    """The first pair that eager can run, with backward if it can, and eager's results.
 
     Of the `incoming` gradients, a short call starts with the first. A long one gets only the last.
     """
@@ -123,9 +188,8 @@ def prepare(
     if modes.inference:
         alternatives.append(replace(pair, eager_modes=modes))
     repeatable.explore(alternatives[-1].subject.fn)
-    if (
-        repeatable.refusal and repeatable.made_leaves
-    ):  # unlike the real argument, a leaf cannot be written
+    # Unlike the real argument, a leaf that stands in for it cannot be written to.
+    if repeatable.refusal and repeatable.made_leaves:
         for tensor in repeatable.made_leaves:
             tensor.requires_grad_(False)
         repeatable.explore(alternatives[-1].subject.fn)
@@ -146,6 +210,7 @@ def outputs_of(results: Results) -> list[Tensor]:
 
 
 def repeats(first: Runs, second: Runs) -> bool:
+    """Whether two runs gave the same bits."""
     a, b = tree_leaves(first.results), tree_leaves(second.results)
     return len(a) == len(b) and all(map(_same, a, b))
 
@@ -166,7 +231,7 @@ def _kept(tensor: Tensor) -> Tensor:
 
 
 def _opened(output: Any, depth: int) -> Any:
-    """With numbers and arrays as tensors, and objects as their fields: nothing goes unseen."""
+    """An output with its numbers and arrays as tensors, and its objects as their fields."""
 
     def open_one(leaf: Any) -> Any:
         if isinstance(leaf, Tensor | type | torch.nn.Module) or callable(leaf):

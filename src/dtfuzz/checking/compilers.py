@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from dtfuzz.capture.copies import Archive, tensors_in
 from dtfuzz.capture.intercept import AOTI, Compilation, Function
@@ -20,6 +19,7 @@ from dtfuzz.targets import registry
 from dtfuzz.targets.base import Lowered, Target, Unit
 from dtfuzz.targets.dynamo import DynamoTarget, compiler_errors, prime
 from dtfuzz.targets.inductor import InductorTarget
+from dtfuzz.targets.private.pytree import tree_leaves
 
 
 @dataclass(frozen=True)

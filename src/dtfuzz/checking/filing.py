@@ -1,4 +1,4 @@
-"""Take a bug down a campaign's own path: reduce it, confirm it, find its culprit, and file it."""
+"""Reduce a bug, confirm it, find its culprit and file it, with the worker that campaigns use."""
 
 from __future__ import annotations
 
@@ -161,7 +161,7 @@ def _first_failure(worker: Worker, kind: str, result: CheckResult, leads: Leads)
 
 
 def _with_lone_op(result: CheckResult, case: Case, leads: Leads) -> CheckResult:
-    """A case of one op knows better than a guess."""
+    """Where the op was only a guess and the bug reduced to one op near it, name that op."""
     names = [op.split(".")[-2] if "." in op else op for op in case.program.ops]
     if len(names) != 1 or names[0] == result.op or names[0] not in leads.neighbours:
         return result
@@ -170,7 +170,7 @@ def _with_lone_op(result: CheckResult, case: Case, leads: Leads) -> CheckResult:
 
 
 def _is_like(kind: Kind | None, result: CheckResult) -> bool:
-    """A wrong dtype or shape inside a call may well end up as a wrong value."""
+    """Whether a piece fails as the call did. A wrong dtype or shape may end as a wrong value."""
     assert kind and result.kind
     if result.kind.family in _WRONG_VALUES:
         return kind.family in (result.kind.family, Kind.VALUE, Kind.DTYPE, Kind.SHAPE)

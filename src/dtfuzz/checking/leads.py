@@ -23,8 +23,9 @@ from dtfuzz.inputs import runnable
 from dtfuzz.inputs.describe import describe
 from dtfuzz.oracle.depth.faults import Fault
 from dtfuzz.program import edit
-from dtfuzz.program.graph import Genre, Program, Tensor
+from dtfuzz.program.graph import Program, Tensor
 from dtfuzz.program.validate import SETTING_KEY, validate
+from dtfuzz.targets.private.entry_points import INDUCTOR_CONFIG
 
 _RADII = (1, 2, 4, 8)  # of the ever wider contexts in which an op may go wrong
 _FEW_VALUES = 64  # more than these are weights or activations, which few bugs need
@@ -36,7 +37,7 @@ def leads_for(
     compiler: Compiler,
     settings: Mapping[str, Any],
 ) -> Leads:
-    """`settings` are those that the file has changed for its whole process."""
+    """Capture the programs. `settings` are those that the file changed for its whole process."""
     dynamic, options = compiler.dynamic, {**settings, **compiler.options}
     makers = [partial(_of_piece, piece) for piece in _pieces(fault)]
     programs: list[Program] = []
@@ -89,7 +90,10 @@ def _of_call(pair: CallPair, earlier: Sequence[object]) -> Program:
 
 
 def _without_weights_first(program: Program) -> Iterator[Program]:
-    """A chain needs no such try, since its reduction ends in a few values anyway."""
+    """The program with seeded draws for its large tensors, then as it is.
+
+    A chain keeps its values, since its reduction ends in a few of them anyway.
+    """
 
     def drawn(tensor: Tensor) -> Tensor:
         if len(tensor.values) <= _FEW_VALUES or not tensor.dtype.is_float:
@@ -97,7 +101,7 @@ def _without_weights_first(program: Program) -> Iterator[Program]:
         recipe = describe(tensor.name, runnable.own_values(tensor), _FEW_VALUES).recipe
         return replace(tensor, values=(), recipe=recipe)
 
-    if program.genre is not Genre.OPS and (light := edit.map_tensors(program, drawn)) != program:
+    if not program.is_chain and (light := edit.map_tensors(program, drawn)) != program:
         yield light
     yield program
 
@@ -108,4 +112,4 @@ def _other_settings(options: Mapping[str, Any]) -> Iterator[str]:
         if SETTING_KEY.fullmatch(key) and not isinstance(value, int | float):
             with contextlib.suppress(ValueError, SyntaxError):  # such as a function
                 ast.literal_eval(repr(value))
-                yield f"import torch._inductor.config\ntorch._inductor.config.{key} = {value!r}"
+                yield f"import {INDUCTOR_CONFIG}\n{INDUCTOR_CONFIG}.{key} = {value!r}"

@@ -1,113 +1,149 @@
-"""Find the first op that goes wrong, by compiling ever longer prefixes of the call.
+"""Name the first op that goes wrong in a user's call, in the process that made the call.
 
-A prefix keeps each op fused with its neighbours, as the op alone would not be.
+A wrong value inside the call is pinned by compiling each op near it alone, on the values that it
+met. A wrong result is pinned by compiling ever longer prefixes, which keep each op fused with its
+neighbours. The reducer then starts from the ops around that one (`leads`).
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch import Tensor
 
-from dtfuzz.capture.copies import Copier
-from dtfuzz.capture.modes import Modes
-from dtfuzz.capture.repeatable import RepeatableCall
+from dtfuzz.capture.copies import tensors_in
 from dtfuzz.capture.trace import Piece, Slot, Trace, TracedOp, slots_in
-from dtfuzz.checking.comparison import CallPair, prepare
-from dtfuzz.checking.result import Phase, Suspect
+from dtfuzz.checking.comparison import CallPair
+from dtfuzz.checking.prober import Prober, copied_arguments
+from dtfuzz.checking.result import Suspect
 from dtfuzz.oracle.bounds import BOUNDS
+from dtfuzz.oracle.depth.faults import Fault
+from dtfuzz.oracle.depth.judge import Decision
+from dtfuzz.oracle.depth.noisy import judge_by_noise
+from dtfuzz.oracle.depth.shadow import Shadow
 from dtfuzz.oracle.depth.spread import is_same
-from dtfuzz.oracle.runs import rule
 from dtfuzz.oracle.tape import kernel_of
-from dtfuzz.results.verdict import Evidence, Judgement, Kind, Part
-from dtfuzz.targets import watch
-from dtfuzz.targets.base import CompileFailure, Lowered, Target, Unit, Unsupported
-from dtfuzz.targets.dynamo import explain
+from dtfuzz.results.verdict import Culprit, Evidence, Judgement, Kind, Method, Part, bug
+from dtfuzz.targets.private.dispatch import has_schema
+from dtfuzz.targets.private.pytree import tree_leaves, tree_map_only
 
 ROUND = 4  # prefixes per build: lowering that many costs about as much as starting the compiler
+MAX_OPS = 48  # in one compilation; past it, ops that differ only in their values are tried once
 MAX_FATAL_STEPS = 64  # a crash ends the search, so these are tried one after another
 _WRONG_VALUES = frozenset({Kind.VALUE, Kind.SPECIAL_VALUE, Kind.ACCURACY})
 
 
-@dataclass(frozen=True)
-class Prober:
-    """Compiles prefixes as the whole function was compiled."""
-
-    target: Callable[[], Target]
-    dynamic: bool | None
-    options: Mapping[str, Any]
-    emulates_casts: bool
-    enter: Callable[[Phase], None]
-
-    def run(self, fn: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        """Compile `fn`, and call it once."""
-        target = self.target()
-        self.enter(Phase.COMPILING)
-        samples = tree_map_only(torch.Tensor, Copier(), arguments)
-        with watch.errors_raised(), watch.without_graph_caches():
-            lowered = target.lower(Unit(fn, [samples], bool(self.dynamic), self.options))
-            target.link()
-            compiled = lowered.load()
-            assert compiled is not None
-            self.enter(Phase.RUNNING)
-            return compiled(*arguments)
+def locate(pair: CallPair, decision: Decision, prober: Prober) -> tuple[Fault, Fault]:
+    """The bug as it is reported, and the fault around which the reducer should start."""
+    fault = decision.fault
+    if fault and fault.trace and not fault.is_isolated:
+        fault = isolated(fault, prober) or fault
+    if fault and decision.is_inside:
+        return fault, fault
+    shown = _first_wrong(pair.trace(), decision.judgement, fault, prober)
+    # A fault in a rewrite, or one that is wrong alone, has a better place than a prefix's end.
+    is_placed = fault and fault.trace and (fault.is_isolated or not fault.in_kernels)
+    return shown, fault if fault and (is_placed or shown.trace is None) else shown
 
 
-def locate(line: Trace, judgement: Judgement, prober: Prober) -> Judgement | None:
-    """The judgement with its op, line and operands. None if no prefix goes wrong in that way."""
-    ends, seen = _ends(line), None
-    if judgement.kind is Kind.MISSING_ERROR:
-        step = line.refused
-    elif judgement.kind is Kind.SCALAR_ROUNDING:
-        place = judgement.op, judgement.source
-        step = next((s for s in line.steps if (_kernel_name(s), s.source) == place), None)
-    elif len(ends) == 1 and not _is_constant(line, judgement.evidence):
-        step = line.steps[ends[0] - 1]
-    else:
-        # A wrong dtype or shape may well end up as a wrong value, but not the other way round.
-        is_value = judgement.kind in _WRONG_VALUES
-        kinds = {*_WRONG_VALUES, Kind.DTYPE, Kind.SHAPE} if is_value else {judgement.kind}
-        step, wrong = _search(line, kinds, prober)
-        seen = wrong.evidence if wrong else None
-    if step is None:
-        return None
-    found = replace(judgement, op=step.name, source=step.source)
-    return _with_operands(line, step, found, seen) if step in line.steps else found
+def isolated(fault: Fault, prober: Prober) -> Fault | None:
+    """The fault as the first op that is wrong on its own shows it. None if no op is."""
+    trace = fault.trace
+    assert trace
+    near = fault.position is not None and not fault.in_kernels
+    positions = trace.around(fault.position, 2) if near else range(len(trace.steps))  # type: ignore[arg-type]
+    positions = [n for n in positions if _stands_alone(trace.steps[n])]
+    if len(positions) > MAX_OPS:
+        positions = sorted({_form(trace.steps[n]): n for n in reversed(positions)}.values())
+    for start in range(0, len(positions), MAX_OPS):
+        chosen = positions[start : start + MAX_OPS]
+        outputs = iter(tree_leaves(prober.run(trace.piece(chosen, apart=True))))
+        for n in chosen:
+            claims = {k: next(outputs) for k, _ in enumerate(slots_in(trace.steps[n].results))}
+            if judgement := _wrong_alone(trace.piece([n], apart=True), claims):
+                return _blamed(fault, n, judgement)
+    return None
 
 
 def suspects(line: Trace, prober: Prober) -> Iterator[Suspect]:
-    """Each op in turn, just before the prefix that it ends is run. The last one is the culprit."""
+    """Yield each op just before running the prefix that it ends, to see which one crashes."""
     ends = _ends(line)
     if len(ends) == 1:
         yield _suspect(line, ends[0])
         return
     for end in ends[:MAX_FATAL_STEPS]:
         yield _suspect(line, end)
-        list(_probe([line.piece(range(end))], prober))
-    yield Suspect(None, only_source(line))
+        list(prober.judge([line.piece(range(end))]))
+    yield Suspect(None, _only_source(line))
 
 
 def rounded_scalars(line: Trace, prober: Prober) -> Iterator[str]:
     """Remarks on the Python numbers that eager rounds to 16 bits, and compiled code does not."""
-    found: dict[tuple[str, str | None], tuple[int, torch.Tensor]] = {}
+    found: dict[tuple[str, str | None], tuple[int, Tensor]] = {}
     for n, step in enumerate(line.steps):
         if (step.name, step.source) not in found and (wide := _unrounded(step)) is not None:
             found[step.name, step.source] = n, wide
     if not found:
         return
-    piece = line.piece([n for n, _ in found.values()], apart=True)
-    compiled = prober.run(piece.fn, tree_map_only(torch.Tensor, Copier(), piece.arguments))
+    compiled = prober.run(line.piece([n for n, _ in found.values()], apart=True))
     for ((op, source), (_, wide)), result in zip(found.items(), compiled, strict=True):
         if is_same(result, wide):
             dtype = str(wide.dtype).removeprefix("torch.")
             yield f"{op} at {source}: eager rounds a Python number to {dtype}, compiled does not"
 
 
-def _unrounded(step: TracedOp) -> torch.Tensor | None:
+def _stands_alone(step: TracedOp) -> bool:
+    return step.computes and bool(slots_in(step.results)) and has_schema(step.func)
+
+
+def _form(step: TracedOp) -> str:
+    """The op with its operands' dtypes and shapes."""
+    operands = tree_map_only(Slot, lambda s: (step.values[s].tensor.dtype, s.shape), step.arguments)
+    return repr((step.func, operands))
+
+
+def _wrong_alone(piece: Piece, claims: dict[int, Tensor]) -> Judgement | None:
+    def run(**settings: Any) -> tuple[Shadow, dict[int, Tensor]]:
+        arguments = copied_arguments(piece)
+        with Shadow([*tensors_in(arguments), *piece.fn.buffers()], **settings) as shadow:
+            results = piece.fn(*arguments)
+        return shadow, dict(enumerate(map(shadow.value, results)))
+
+    with torch.no_grad():
+        eager = dict(enumerate(piece.fn(*copied_arguments(piece))))
+        alike = {k: v for k, v in claims.items() if v.shape == eager[k].shape}
+        differing = {k: v for k, v in alike.items() if not is_same(v, eager[k])}
+        outlier = judge_by_noise(run, differing, eager, []) if differing else None
+        if outlier is None or run()[0].met_tie:
+            return None
+    kind, evidence = outlier.spread.evidence(outlier.excess, Part.INTERMEDIATE, outlier.key)
+    wrong = bug(kind, f"compiled alone, {outlier.reason}")
+    return replace(wrong, evidence=evidence, method=Method.DEPTH)
+
+
+def _blamed(fault: Fault, position: int, judgement: Judgement) -> Fault:
+    trace, evidence = fault.trace, judgement.evidence
+    assert trace and evidence
+    step = trace.steps[position]
+    name = str(step.func.overloadpacket)
+    culprit = fault.judgement.culprit
+    if culprit is None and fault.position is not None:
+        culprit = Culprit("lowering" if fault.in_kernels else "decomposition", name)
+    if torch.Tag.pointwise in step.func.tags:
+        evidence = replace(evidence, operands=step.operands_at(evidence.index))
+    judgement = replace(
+        judgement, op=step.name, source=step.source, culprit=culprit, evidence=evidence
+    )
+    is_backward = step.is_backward or "backward pass" in (fault.where or "")
+    where = f"the result of {step.name}{' in the backward pass' if is_backward else ''}"
+    return Fault(judgement, where, step.place.module, trace, position, fault.in_kernels, True)
+
+
+def _unrounded(step: TracedOp) -> Tensor | None:
     """The result of a 16-bit op on a Python number, computed in fp32. None if it is eager's too."""
     numbers = [leaf for leaf in tree_leaves(step.arguments) if type(leaf) is float]
     if not (numbers and isinstance(step.results, Slot) and _is_pointwise(step)):
@@ -119,11 +155,11 @@ def _unrounded(step: TracedOp) -> torch.Tensor | None:
     if torch.tensor(numbers, dtype=result.dtype, device="cpu").tolist() == numbers:
         return None
     args, kwargs = tree_map_only(Slot, lambda s: step.values[s].tensor.float(), step.arguments)
-    wide: torch.Tensor = step.func(*args, **kwargs).to(result.dtype)
+    wide: Tensor = step.func(*args, **kwargs).to(result.dtype)
     return None if is_same(wide, result) else wide
 
 
-def only_source(line: Trace) -> str | None:
+def _only_source(line: Trace) -> str | None:
     sources = {step.source for step in line.steps if step.computes}
     return sources.pop() if len(sources) == 1 else None
 
@@ -153,6 +189,44 @@ def _ends(line: Trace) -> list[int]:
     return [n for n, s in numbered if s.computes] or [n for n, s in numbered if s.is_users]
 
 
+def _first_wrong(line: Trace, judgement: Judgement, fault: Fault | None, prober: Prober) -> Fault:
+    """The judgement of a wrong result with its op, and where in `line` that op is."""
+    inner = fault.judgement if fault else judgement
+    judgement = replace(judgement, culprit=inner.culprit)
+    # A rewrite has named its op already, and may need the whole call to happen at all.
+    is_named = fault is not None and not fault.in_kernels and inner.op is not None
+    found = None if is_named else _by_prefixes(line, judgement, prober)
+    if found is None:
+        source = judgement.source or inner.source or _only_source(line)
+        found = replace(judgement, op=judgement.op or inner.op, source=source)
+    for n, step in enumerate(line.steps):
+        if (step.name, step.source) == (found.op, found.source):
+            return Fault(found, module=step.place.module, trace=line, position=n)
+    return Fault(found, module=fault.module if fault else None)
+
+
+def _by_prefixes(line: Trace, judgement: Judgement, prober: Prober) -> Judgement | None:
+    """The judgement with its op, line and operands. None if no prefix goes wrong in that way."""
+    ends, seen = _ends(line), None
+    if judgement.kind is Kind.MISSING_ERROR:
+        step = line.refused
+    elif judgement.kind is Kind.SCALAR_ROUNDING:
+        place = judgement.op, judgement.source
+        step = next((s for s in line.steps if (_kernel_name(s), s.source) == place), None)
+    elif len(ends) == 1 and not _is_constant(line, judgement.evidence):
+        step = line.steps[ends[0] - 1]
+    else:
+        # A wrong dtype or shape may well end up as a wrong value, but not the other way round.
+        is_value = judgement.kind in _WRONG_VALUES
+        kinds = {*_WRONG_VALUES, Kind.DTYPE, Kind.SHAPE} if is_value else {judgement.kind}
+        step, wrong = _search(line, kinds, prober)
+        seen = wrong.evidence if wrong else None
+    if step is None:
+        return None
+    found = replace(judgement, op=step.name, source=step.source)
+    return _with_operands(line, step, found, seen) if step in line.steps else found
+
+
 def _search(
     line: Trace, kinds: Collection[Kind | None], prober: Prober
 ) -> tuple[TracedOp | None, Judgement | None]:
@@ -163,61 +237,18 @@ def _search(
         count = min(ROUND, len(ends))
         tried = [ends[len(ends) * (n + 1) // count - 1] for n in range(count)]
         prefixes = [line.piece(range(end)) for end in tried]
-        for end, verdicts in zip(tried, _probe(prefixes, prober), strict=True):
-            if wrong := next((v for v in verdicts if v.kind in kinds), None):
-                first, ends = (line.steps[end - 1], wrong), [e for e in ends if e < end]
+        for end, found in zip(tried, prober.judge(prefixes), strict=True):
+            if found.kind in kinds:
+                first, ends = (line.steps[end - 1], found), [e for e in ends if e < end]
                 break
             ends = [e for e in ends if e > end]
     return first
 
 
-def _probe(pieces: Sequence[Piece], prober: Prober) -> Iterator[list[Judgement]]:
-    """The bugs of each piece. All are built at once, and each is run when it is asked for."""
-    target = prober.target()
-    prober.enter(Phase.COMPILING)
-    built: list[tuple[Any, tuple[Any, ...], Lowered | Exception]] = []
-    for piece in pieces:
-        fn, args = piece.fn, piece.arguments
-        repeatable = RepeatableCall(fn, (args, {}), backward=False)
-        with repeatable.open():
-            repeatable.explore(CallPair(repeatable, Modes(), Modes()).subject.fn)
-            unit = Unit(fn, [repeatable.reset()[0]], bool(prober.dynamic), prober.options)
-            try:
-                with watch.errors_raised(), watch.without_graph_caches():
-                    built.append((fn, args, target.lower(unit)))
-            except (CompileFailure, Unsupported) as error:
-                built.append((fn, args, error))
-    prober.enter(Phase.COMPILING)
-    target.link()
-    for fn, args, lowered in built:
-        yield _judge(fn, args, lowered, prober)
-
-
-def _judge(
-    fn: Any, args: tuple[Any, ...], lowered: Lowered | Exception, prober: Prober
-) -> list[Judgement]:
-    try:
-        if isinstance(lowered, Exception):
-            raise lowered
-        compiled = lowered.load()
-    except (CompileFailure, Unsupported) as error:
-        return [explain(error)]
-    if compiled is None:
-        return []
-    repeatable = RepeatableCall(fn, (args, {}), backward=False)
-    with repeatable.open():
-        pair, eager = prepare(repeatable, Modes(), (False,))
-        prober.enter(Phase.RUNNING)
-        runs = pair.compiled(compiled)
-        prober.enter(Phase.JUDGING)
-        ruling = rule(pair.subject, eager, runs, explain, emulates_casts=prober.emulates_casts)
-    return [judgement for _, judgement in ruling.bugs]
-
-
 def _with_operands(
     line: Trace, step: TracedOp, judgement: Judgement, seen: Evidence | None
 ) -> Judgement:
-    """`seen` is what the prefix that ends in `step` got wrong."""
+    """Add the operands of a pointwise `step`. `seen` is what the prefix that it ends got wrong."""
     evidence = judgement.evidence
     if evidence is None or evidence.eager is None or not _is_pointwise(step):
         return judgement

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from dtfuzz.capture import loading
 from dtfuzz.capture.copies import Archive
@@ -28,6 +27,7 @@ from dtfuzz.errors import first_line
 from dtfuzz.results.verdict import Judgement, unjudged
 from dtfuzz.targets.base import MachineFault
 from dtfuzz.targets.dynamo import explain, failure_from
+from dtfuzz.targets.private.pytree import tree_leaves
 
 MAX_CALLS = 100  # judged in one script
 MAX_LOCATED = 8  # searches for a wrong op in one script: each compiles several graphs

@@ -5,13 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from dtfuzz.capture import files
 from dtfuzz.capture.files import BadFile, UserFile
@@ -20,12 +18,13 @@ from dtfuzz.checking.result import Activity, CheckRequest, CheckResult, Leads, P
 from dtfuzz.errors import UserError
 from dtfuzz.results.finding import Setup
 from dtfuzz.results.verdict import Judgement, Kind, bug, unjudged
-from dtfuzz.sandbox.child import FAULTS, START_TIMEOUT, Child, Gone
+from dtfuzz.sandbox.child import START_TIMEOUT, Gone, Supervisor, is_fault
 
 # Compiled code that is running when time is up has hung only if it has had this long.
 HANG_SECONDS = 3.0
 HANG_FACTOR = 20  # times what eager took
 PROGRESS_EVERY = 10.0  # seconds
+_RUNNER = "dtfuzz.checking.runner"
 _LeadsByCall = dict[int | None, Leads]
 
 
@@ -41,9 +40,10 @@ def check_files(
     """The verdicts by file and target, in order. Raises UserError for a bad target or setup."""
     sources = [_read(path) for path in paths]
     needs_targets = bool(targets) or any(isinstance(s, UserFile) and s.is_case for s in sources)
-    supervisor = _Supervisor(timeout, show_progress)
+    supervisor = Supervisor()
+    checker = _FileChecker(supervisor, timeout, show_progress)
     if setup or needs_targets:
-        targets = supervisor.survey(setup, tuple(targets) if needs_targets else None)
+        targets = _survey(supervisor, setup, tuple(targets) if needs_targets else None)
     jobs = [
         (path, source, CheckRequest(setup, target, reduces=filer is not None))
         for path, source in zip(paths, sources, strict=True)
@@ -51,15 +51,32 @@ def check_files(
     ]
     pool = ThreadPoolExecutor(workers)
     try:
-        for results, leads in pool.map(lambda job: supervisor.check(*job), jobs):
+        for results, leads in pool.map(lambda job: checker.check(*job), jobs):
             yield list(map(_as_named, _filed(results, leads, filer))) if filer else results
     finally:
         supervisor.stop()
         pool.shutdown(cancel_futures=True)
 
 
+def _survey(
+    supervisor: Supervisor, setup: Setup | None, targets: tuple[str, ...] | None
+) -> tuple[str, ...]:
+    """Try the setup file and the targets in a child, and return the targets' names."""
+    culprit = f"--setup {setup.name}" if setup else "starting torch"
+    with contextlib.closing(supervisor.start(f"{_RUNNER}:survey", setup, targets)) as child:
+        try:
+            answer: tuple[str, ...] | UserError = child.receive(START_TIMEOUT)
+        except Gone as gone:
+            raise UserError(f"{culprit} ended the process: {gone}") from gone
+        except TimeoutError as error:
+            raise UserError(f"{culprit} took over {START_TIMEOUT:g} s") from error
+    if isinstance(answer, UserError):
+        raise answer
+    return answer
+
+
 def _filed(results: list[CheckResult], leads: _LeadsByCall, filer: Filer) -> list[CheckResult]:
-    """A bug that several calls show is reduced once."""
+    """The results with their bugs reduced. One that several calls show is reduced once."""
     done: dict[object, CheckResult] = {}
 
     def filed(result: CheckResult) -> CheckResult:
@@ -105,6 +122,19 @@ class _Transcript:
                 self.eager_seconds = max(self.eager_seconds, now - self.since)
             self.progress, self.since = message, now
 
+    def on_death(self, gone: Gone) -> Judgement:
+        reason = f"{gone} {self.progress.stage.value}"
+        if self.progress.stage in (Phase.COMPILING, Phase.RUNNING) and is_fault(gone.code):
+            return bug(Kind.CRASH, reason)
+        return unjudged(f"the process ended: {reason}")
+
+    def on_timeout(self, timeout: float) -> Judgement:
+        if (now := time.monotonic()) >= self.hung_at:
+            reason = f"compiled code was still running after {now - self.since:.0f} s"
+            return bug(Kind.TIMEOUT, reason)
+        so_far = "; everything before that was right" if self.progress.detail else ""
+        return unjudged(f"the --timeout of {timeout:g} s ran out {self.doing}{so_far}")
+
     @property
     def doing(self) -> str:
         return " ".join(filter(None, [self.progress.stage.value, self.progress.detail]))
@@ -116,29 +146,11 @@ class _Transcript:
         return self.since + max(HANG_SECONDS, HANG_FACTOR * self.eager_seconds)
 
 
-class _Supervisor:
-    def __init__(self, timeout: float, show_progress: Callable[[str], None]) -> None:
-        self._timeout, self._show_progress = timeout, show_progress
-        self._children: set[Child] = set()
-        self._stopped = threading.Event()
-
-    def stop(self) -> None:
-        self._stopped.set()
-        for child in list(self._children):
-            child.kill()
-
-    def survey(self, setup: Setup | None, targets: tuple[str, ...] | None) -> tuple[str, ...]:
-        with self._child("survey", setup, targets) as child:
-            culprit = f"--setup {setup.name}" if setup else "starting torch"
-            try:
-                answer: tuple[str, ...] | UserError = child.receive(START_TIMEOUT)
-            except Gone as gone:
-                raise UserError(f"{culprit} ended the process: {gone}") from gone
-            except TimeoutError as error:
-                raise UserError(f"{culprit} took over {START_TIMEOUT:g} s") from error
-        if isinstance(answer, UserError):
-            raise answer
-        return answer
+@dataclass(frozen=True)
+class _FileChecker:
+    supervisor: Supervisor
+    timeout: float
+    show_progress: Callable[[str], None]
 
     def check(
         self, path: Path, source: UserFile | BadFile, request: CheckRequest
@@ -150,12 +162,10 @@ class _Supervisor:
         if ending is not None:
             earlier = results.get(progress.call)
             if ending.is_bug and not (earlier and earlier.is_bug):
-                locate_crash, again = self._follow(source, replace(request, locate_crash=progress))
-                story.leads |= locate_crash.leads
+                search, again = self._follow(source, replace(request, locate_crash=progress))
+                story.leads |= search.leads
                 if again is None or again.kind is ending.kind:
-                    ending = replace(
-                        ending, op=locate_crash.suspect.op, source=locate_crash.suspect.source
-                    )
+                    ending = replace(ending, op=search.suspect.op, source=search.suspect.source)
                 results[progress.call] = CheckResult.of(ending, progress.target, progress.call)
             elif earlier is None:
                 target = progress.target or request.target
@@ -170,53 +180,37 @@ class _Supervisor:
     def _follow(
         self, source: UserFile, request: CheckRequest
     ) -> tuple[_Transcript, Judgement | None]:
-        """What a child said, and the verdict on its end unless that was the proper one."""
-        with (
-            tempfile.TemporaryDirectory(
-                prefix="dtfuzz-check-", ignore_cleanup_errors=True
-            ) as scratch,
-            self._child("check", source, request, scratch) as child,
-        ):
-            story, start = _Transcript(), time.monotonic()
-            deadline, next_line = start + self._timeout, start + PROGRESS_EVERY
-            try:
-                while True:
-                    limit = min(deadline, story.hung_at) if request.locate_crash else deadline
-                    if (now := time.monotonic()) >= limit:
-                        raise TimeoutError
-                    if now >= next_line:
-                        call = f", call {story.progress.call}" if story.progress.call else ""
-                        name = Path(source.path).name
-                        self._show_progress(f"{name}{call}: {now - start:.0f} s, {story.doing}")
-                        next_line = now + PROGRESS_EVERY
-                    with contextlib.suppress(TimeoutError):
-                        if (message := child.receive(min(limit, next_line) - now)) is None:
-                            return story, None
-                        story.hear(message)
-            except Gone as gone:
-                reason = f"{gone} {story.progress.stage.value}"
-                is_compilers = story.progress.stage in (Phase.COMPILING, Phase.RUNNING)
-                if is_compilers and -gone.code in FAULTS:
-                    return story, bug(Kind.CRASH, reason)
-                return story, unjudged(f"the process ended: {reason}")
-            except TimeoutError:
-                if (now := time.monotonic()) >= story.hung_at:
-                    reason = f"compiled code was still running after {now - story.since:.0f} s"
-                    return story, bug(Kind.TIMEOUT, reason)
-                reason = f"the --timeout of {self._timeout:g} s ran out {story.doing}"
-                so_far = "; everything before that was right" if story.progress.detail else ""
-                return story, unjudged(reason + so_far)
+        """What a child said and, if it died or ran out of time, the verdict on that."""
+        story, start, lines = _Transcript(), 0.0, 0
 
-    @contextlib.contextmanager
-    def _child(self, entry: str, *args: Any) -> Iterator[Child]:
-        with contextlib.closing(Child(f"dtfuzz.checking.runner:{entry}", *args)) as child:
-            self._children.add(child)
+        def is_overdue() -> bool:
+            nonlocal lines
+            now = time.monotonic()
+            if now >= start + self.timeout or (request.locate_crash and now >= story.hung_at):
+                return True
+            if (due := int((now - start) / PROGRESS_EVERY)) > lines:
+                call = f", call {story.progress.call}" if story.progress.call else ""
+                name = Path(source.path).name
+                self.show_progress(f"{name}{call}: {now - start:.0f} s, {story.doing}")
+                lines = due
+            return False
+
+        folder = tempfile.TemporaryDirectory(prefix="dtfuzz-check-", ignore_cleanup_errors=True)
+        with folder as scratch:
+            child = self.supervisor.start(f"{_RUNNER}:check", source, request, scratch)
+            start = time.monotonic()  # the first child also waits for torch to be imported
             try:
-                if self._stopped.is_set():
-                    child.kill()
-                yield child
+                while (message := self.supervisor.receive(child, is_overdue)) is not None:
+                    story.hear(message)
+                    if is_overdue():
+                        raise TimeoutError
+            except Gone as gone:
+                return story, story.on_death(gone)
+            except TimeoutError:
+                return story, story.on_timeout(self.timeout)
             finally:
-                self._children.discard(child)
+                child.close()
+        return story, None
 
 
 def _as_named(result: CheckResult) -> CheckResult:

@@ -12,10 +12,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from dtfuzz.capture.recorder import AtenCall
 from dtfuzz.oracle.tape import Window
+from dtfuzz.targets.private.pytree import tree_flatten, tree_leaves, tree_unflatten
 
 
 def as_real(tensor: Tensor) -> Tensor:

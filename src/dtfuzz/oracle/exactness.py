@@ -2,7 +2,7 @@
 
 Every ATen call of an eager run must be one whose result cannot depend on how it is computed: it
 gives what it gives in fp64, no order of accumulation could round, and torch leaves nothing about it
-undefined. The generator keeps a statement only if it passes, and so does the reducer.
+undefined. The generator of views and writes keeps a statement only if it passes.
 """
 
 from __future__ import annotations
@@ -14,9 +14,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from dtfuzz.capture.copies import tensors_in
+from dtfuzz.capture.observe import Subject, observe
 from dtfuzz.capture.recorder import AtenCall, recording, written_by
 from dtfuzz.dtypes import DType
 from dtfuzz.errors import first_line
@@ -24,7 +24,8 @@ from dtfuzz.inputs import runnable
 from dtfuzz.inputs.dtypes import DTYPES
 from dtfuzz.inputs.overlap import overlap, overlaps_itself, same_window
 from dtfuzz.program import edit
-from dtfuzz.program.graph import Program
+from dtfuzz.program.graph import Draw, Program, Scalar
+from dtfuzz.targets.private.pytree import tree_map_only
 
 # They only move values, or pick among them.
 _MOVES = frozenset(
@@ -59,6 +60,10 @@ class Inexact(Exception):
     """Two correct compilers could disagree about this call."""
 
 
+class Unjudgeable(Inexact):
+    """No method can judge this call: torch leaves it undefined, or it would not fit in memory."""
+
+
 @contextlib.contextmanager
 def watching() -> Iterator[None]:
     """Raises Inexact at the first call that has no single right answer."""
@@ -68,6 +73,57 @@ def watching() -> Iterator[None]:
 
 def objection(program: Program) -> str | None:
     """Why the program is not exact, in any of its calls, forward or backward; None if it is."""
+    try:
+        _certify(program)
+    except Inexact as error:
+        return str(error)
+    return None
+
+
+def is_exact(program: Program) -> bool:
+    """Whether equality can judge the program. Raises Unjudgeable if nothing can.
+
+    It is run only if its inputs are exact, which rules out most other programs at no cost.
+    """
+    if not _has_exact_inputs(program) or any("empty" in op for op in program.ops):
+        return False
+    try:
+        _certify(program)
+    except Unjudgeable:
+        raise
+    except Inexact as error:
+        if is_huge(program):
+            raise Unjudgeable(f"{error}, and only equality can judge so large a program") from error
+        return False
+    return True
+
+
+def is_exact_call(subject: Subject) -> bool:
+    """Whether equality can judge a function on its first input set."""
+    arguments = subject.arguments(0)
+    try:
+        for tensor in tensors_in(arguments):
+            _check_values("an input", tensor.detach())
+        with watching():
+            observe(subject.fn, arguments, subject.random_incoming_grad)
+    except Exception:  # Inexact, or a kind of tensor that cannot be checked
+        return False
+    return True
+
+
+def _has_exact_inputs(program: Program) -> bool:
+    for tensor in (item for call in program.calls for item in call if not isinstance(item, Scalar)):
+        recipe = tensor.recipe
+        if recipe and recipe.draw is not Draw.WHOLE:
+            return False
+        values = (recipe.a, recipe.b, *(v for _, v in recipe.pins)) if recipe else tensor.values
+        if tensor.dtype.is_float and not all(float(v * _FINEST).is_integer() for v in values):
+            return False
+    return True
+
+
+def _certify(program: Program) -> None:
+    """Run each call of the program in eager. Raises Inexact."""
     try:
         for call in scaled_down(program).calls:
             live = runnable.make(call, "cpu")
@@ -79,11 +135,15 @@ def objection(program: Program) -> str | None:
                 if roots and program.backward:
                     ones = [root.new_ones(()).expand_as(root) for root in roots]
                     torch.autograd.grad(roots, learning, ones, allow_unused=True)
-    except Inexact as error:
-        return str(error)
+    except Inexact:
+        raise
     except Exception as error:
-        return f"eager refuses it: {first_line(error)}"
-    return None
+        raise Inexact(f"eager refuses it: {first_line(error)}") from error
+
+
+def is_huge(program: Program) -> bool:
+    """Whether it has a size that only a GPU has room for."""
+    return any(size > HUGE for tensor in program.tensors for size in tensor.shape)
 
 
 def scaled_down(program: Program) -> Program:
@@ -126,7 +186,9 @@ class _Watch:
         most = _in_fp64(call, written, torch.abs) if is_sum else None
         shapes = [tensor.shape for tensor in written]
         result = call.run()
-        _require(shapes == [tensor.shape for tensor in written], f"{name} resizes its `out`")
+        _require_defined(
+            shapes == [tensor.shape for tensor in written], f"{name} resizes its `out`"
+        )
         for n, made in enumerate(written or tensors_in(result)):
             if wide is not None:
                 _require(bool((made == wide[n]).all()), f"{name} rounds or overflows")
@@ -136,20 +198,27 @@ class _Watch:
                 _check_sum(name, made, most[n], named)
             if made.is_floating_point() and "empty" not in name and not made.all():
                 self._hold_zeros[made.untyped_storage().data_ptr()] = made
-        _require(self._hold_zeros.keys().isdisjoint(self._bit_cast), "it reads the bits of a zero")
+        _require_defined(
+            self._hold_zeros.keys().isdisjoint(self._bit_cast), "it reads the bits of a zero"
+        )
         return result
 
     def _note_bit_cast(self, base: Tensor, view: Tensor) -> None:
         if base.dtype != view.dtype and (base.is_floating_point() or view.is_floating_point()):
             self._bit_cast[base.untyped_storage().data_ptr()] = base
             is_signed = base.untyped_storage().data_ptr() in self._hold_zeros
-            _require(not is_signed, "it reads the bits of a zero")
+            _require_defined(not is_signed, "it reads the bits of a zero")
             _check_values("view", view)
 
 
 def _require(condition: bool, problem: str) -> None:
     if not condition:
         raise Inexact(problem)
+
+
+def _require_defined(condition: bool, problem: str) -> None:
+    if not condition:
+        raise Unjudgeable(problem)
 
 
 def _converts(named: dict[str, Any]) -> bool:
@@ -204,18 +273,20 @@ def _check_sum(name: str, made: Tensor, most: Tensor, named: dict[str, Any]) -> 
 
 def _check_writes(call: AtenCall, name: str, written: list[Tensor]) -> None:
     """An operand may share memory with the target only by being it, element for element."""
-    _require(not any(map(overlaps_itself, written)), "it writes to one place twice")
+    _require_defined(not any(map(overlaps_itself, written)), "it writes to one place twice")
     operands = tensors_in((call.args, call.kwargs))
     is_pointwise = name in _ARITHMETIC or name in ("copy", "where", "masked_fill")
     is_foreach = len(written) > 1 and call.func.namespace == "aten"
     for n, target in enumerate(written):
         others = [(at, t) for at, t in enumerate(operands) if overlap(t, target)]
         if call.func.namespace != "aten":  # a custom op's own writes happen in its own order
-            _require(len(others) == sum(overlap(t, target) for t in written), "it reads its target")
+            _require_defined(
+                len(others) == sum(overlap(t, target) for t in written), "it reads its target"
+            )
         elif len(others) > 1:
             in_step = not is_foreach or all(at % len(written) == n for at, _ in others)
             is_itself = all(same_window(t, target) for _, t in others)
-            _require(is_pointwise and in_step and is_itself, "it reads what it is writing")
+            _require_defined(is_pointwise and in_step and is_itself, "it reads what it is writing")
 
 
 def _check_room(call: AtenCall, name: str) -> None:
@@ -225,7 +296,9 @@ def _check_room(call: AtenCall, name: str) -> None:
     args, kwargs = tree_map_only(Tensor, lambda t: t.detach().to("meta"), (call.args, call.kwargs))
     with contextlib.suppress(RuntimeError):  # its shape may depend on values, as of a mask
         made = tensors_in(call.func(*args, **{k: v for k, v in kwargs.items() if k != "device"}))
-        _require(all(t.numel() <= _MOST_MADE for t in made), f"{name} would not fit in memory")
+        _require_defined(
+            all(t.numel() <= _MOST_MADE for t in made), f"{name} would not fit in memory"
+        )
 
 
 def _check_operands(name: str, named: dict[str, Any]) -> None:
@@ -242,7 +315,7 @@ def _check_operands(name: str, named: dict[str, Any]) -> None:
     elif name == "scatter_reduce":
         _require(named["reduce"] in ("sum", "amax", "amin"), "scatter_reduce may round")
     elif (counts := _stores_per_element(name, named)) is not None and counts.numel():
-        _require(bool(counts.max() <= 1), "it stores to one place twice")
+        _require_defined(bool(counts.max() <= 1), "it stores to one place twice")
 
 
 def _stores_per_element(name: str, named: dict[str, Any]) -> Tensor | None:
@@ -265,7 +338,7 @@ def _check_window(name: str, named: dict[str, Any]) -> None:
     is_placed = base.is_contiguous() and (
         base.storage_offset() == 0 or (offset is None and name == "as_strided")
     )
-    _require(is_placed and reach < base.numel(), f"{name} depends on the layout of memory")
+    _require_defined(is_placed and reach < base.numel(), f"{name} depends on the layout of memory")
     if name == "as_strided_scatter":
         window = base.as_strided(named["size"], named["stride"], offset)
-        _require(not overlaps_itself(window), "it stores to one place twice")
+        _require_defined(not overlaps_itself(window), "it stores to one place twice")

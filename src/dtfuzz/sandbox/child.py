@@ -15,6 +15,7 @@ import signal
 import sys
 import tempfile
 import threading
+import weakref
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
@@ -26,6 +27,7 @@ CONTEXT = multiprocess.get_context("forkserver")
 CONTEXT.set_forkserver_preload(["dtfuzz.targets.template"])
 # What a kernel dies of. Any other signal came from outside, and says nothing about torch.
 FAULTS = frozenset({signal.SIGSEGV, signal.SIGFPE, signal.SIGABRT, signal.SIGILL, signal.SIGBUS})
+POLL_SECONDS = 0.5
 START_TIMEOUT = 300.0  # importing torch from a cold network file system
 _EXIT_WAIT = 5  # seconds for a process that has closed its pipe to be reaped
 _STACK_WORDS = 2**17  # CPython rounds the frame's block up to twice this, and the rest is free
@@ -39,6 +41,10 @@ class Gone(Exception):
     def __init__(self, code: int) -> None:
         super().__init__(describe_exit(code))
         self.code = code
+
+
+class Stopped(Exception):
+    """The supervisor was told to stop, and the job in hand is given up."""
 
 
 class Child:
@@ -99,8 +105,56 @@ class Child:
         return Gone(-signal.SIGKILL if code is None else code)
 
 
+class Supervisor:
+    """Starts children, waits for their messages, and ends them all when it is told to stop."""
+
+    def __init__(self) -> None:
+        self._children: weakref.WeakSet[Child] = weakref.WeakSet()
+        self._lock = threading.RLock()  # a signal handler may call `stop`
+        self._stopped = False
+
+    def start(self, entry: str, *args: Any) -> Child:
+        """A new `Child`, which the caller must close. Raises Stopped."""
+        if self._stopped:
+            raise Stopped
+        child = Child(entry, *args)
+        with self._lock:
+            self._children.add(child)
+            if self._stopped:
+                child.kill()
+        return child
+
+    def receive(self, child: Child, is_overdue: Callable[[], bool]) -> Any:
+        """The child's next message. `is_overdue` is asked after each `POLL_SECONDS` of silence.
+
+        Raises TimeoutError if it says so, Gone if the child ends, and Stopped after `stop`.
+        """
+        while not self._stopped:
+            try:
+                return child.receive(POLL_SECONDS)
+            except TimeoutError:
+                if is_overdue():
+                    raise
+            except Gone:
+                if not self._stopped:
+                    raise
+        raise Stopped
+
+    def stop(self) -> None:
+        """Safe to call from any thread."""
+        with self._lock:
+            self._stopped = True
+            for child in self._children:
+                child.kill()
+
+
+def is_fault(code: int) -> bool:
+    """Whether a child that ended so died of its own code, and not of a signal from outside."""
+    return -code in FAULTS
+
+
 def _make_room_for_the_socket() -> None:
-    """The template listens in multiprocess's own folder, which a long TMPDIR must not hold."""
+    """Keep the template's socket out of a TMPDIR whose path is too long for a socket."""
     usual = tempfile.gettempdir()
     if len(os.fsencode(usual)) > _MAX_SOCKET_FOLDER:
         tempfile.tempdir = "/tmp"
@@ -153,10 +207,10 @@ def die_when_closed(pipe: int) -> None:
 
 
 def with_deep_stack(function: Callable[..., None], *args: Any) -> None:
-    """CPython keeps frames in small blocks, and maps one afresh for each call that starts it.
+    """Call `function` under one huge frame, which saves a tenth of the CPU time of lowering.
 
-    Compiling a graph would do so thousands of times. Under one huge frame it never does, which
-    saves a tenth of the CPU time of lowering.
+    CPython keeps frames in small blocks, and maps one afresh for each call that starts a block.
+    Compiling a graph would do so thousands of times.
     """
 
     def call() -> None:

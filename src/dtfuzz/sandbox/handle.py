@@ -9,7 +9,7 @@ from dataclasses import replace
 from dtfuzz.errors import UserError
 from dtfuzz.findings.outcome import Outcome
 from dtfuzz.results.target import TargetName
-from dtfuzz.sandbox.child import CONTEXT, FAULTS, Child, Gone
+from dtfuzz.sandbox.child import CONTEXT, POLL_SECONDS, Child, Gone, Stopped, Supervisor, is_fault
 from dtfuzz.sandbox.protocol import (
     Death,
     Done,
@@ -22,40 +22,33 @@ from dtfuzz.sandbox.protocol import (
 )
 from dtfuzz.sandbox.scratch import Folder
 
+__all__ = ["MAX_SETBACKS", "Sandbox", "Stopped"]
 MEMORY_GROWTH_CAP = 700 * 2**20  # bytes; a sandbox on the CPU starts at about 350 MB
 GPU_MEMORY_GROWTH_CAP = 2000 * 2**20  # a GPU's libraries are unpacked as ops first need them
 MAX_TRIALS = 1500  # per sandbox, which bounds its cache folder at a few hundred MB
 MAX_SETBACKS = 5  # machine faults in a row, before the campaign stops
-_POLL_SECONDS = 0.5
 # Wall-clock backstops for what the CPU timer cannot see: a deadlock, or a hung C++ compiler.
 _PATIENCE = {Stage.IDLE: 900, Stage.LINK: 900, Stage.LOWER: 240}
 _DEFAULT_PATIENCE = 120
 
 
-class Stopped(Exception):
-    """The campaign is over, and the job in hand is given up."""
-
-
-class _Setback(Exception):
+class _TransientError(Exception):
     """Trouble that is not the graph's fault."""
 
 
-class _OwnFault(_Setback):
+class _OwnFault(_TransientError):
     """An error in dtfuzz. One in a rare path must not end a campaign of days."""
 
 
 class Sandbox:
     def __init__(self, config: WorkerConfig, worker_index: int, *, patches_compiler: bool) -> None:
-        self._config, self._worker_index, self._patches_compiler = (
-            config,
-            worker_index,
-            patches_compiler,
-        )
+        self._config, self._worker_index = config, worker_index
+        self._patches_compiler = patches_compiler
         self._cells = CONTEXT.RawArray("q", Marker.SLOTS)
         self._marker = Marker(self._cells)
         self._child: Child | None = None
         self._folder: Folder | None = None
-        self._stopped = False
+        self._supervisor = Supervisor()
         self._trials = self._first_memory = 0
         self._cpu_before = self._cpu_now = 0.0
         self.restarts = 0
@@ -73,16 +66,16 @@ class Sandbox:
         for attempt in range(MAX_SETBACKS, 0, -1):
             try:
                 return self._start()
-            except (_Setback, Gone, TimeoutError) as trouble:
+            except (_TransientError, Gone, TimeoutError) as trouble:
                 self.close()
                 if attempt == 1:
                     raise UserError(f"a worker cannot start: {trouble or 'it hangs'}") from trouble
         raise AssertionError
 
     def ask(self, request: Request) -> dict[int, Outcome]:
-        """An outcome for every trial, whatever it takes."""
+        """An outcome for every trial. A child that dies is replaced, and the rest go on."""
         outcomes: dict[int, Outcome] = {}
-        trials, setbacks = {trial.number: trial for trial in request.trials}, 0
+        trials, retries = {trial.number: trial for trial in request.trials}, 0
         while waiting := tuple(t for number, t in trials.items() if number not in outcomes):
             if self._child is None:
                 self.start()
@@ -91,23 +84,21 @@ class Sandbox:
                 # Trials are left only if one broke the device, at a call that is not known yet.
                 request = replace(request, cautious=True)
                 continue
-            except (_Setback, Gone, TimeoutError) as error:
+            except (_TransientError, Gone, TimeoutError) as error:
                 trouble = error
             code = trouble.code if isinstance(trouble, Gone) else None
             position = self._marker.read()
             self.close()
             self.restarts += 1
-            is_fault = isinstance(trouble, TimeoutError) or (
-                code is not None and -code in (*FAULTS, signal.SIGPROF)
-            )
-            if is_fault and position.stage not in (Stage.IDLE, Stage.LINK):
+            hung = isinstance(trouble, TimeoutError) or code == -signal.SIGPROF
+            if (hung or is_fault(code or 0)) and position.stage not in (Stage.IDLE, Stage.LINK):
                 trial = trials[position.trial]
                 if trial.death or position.stage is Stage.GENERATE:
                     outcomes[trial.number] = Outcome(trial.number)
                     stage, how = position.stage.name.lower(), str(trouble) or "a hang"
                     self.notices.append(f"a program was lost in the {stage} stage, to {how}")
                 trials[trial.number] = replace(trial, death=Death(position, code))
-            elif (setbacks := setbacks + 1) == MAX_SETBACKS:
+            elif (retries := retries + 1) == MAX_SETBACKS:
                 raise UserError(f"workers keep failing, through no fault of torch: {trouble}")
             elif isinstance(trouble, _OwnFault) and position.stage not in (Stage.IDLE, Stage.LINK):
                 outcomes.setdefault(position.trial, Outcome(position.trial))
@@ -125,9 +116,7 @@ class Sandbox:
 
     def stop(self) -> None:
         """Interrupt the job in hand. Safe to call from another thread."""
-        self._stopped = True
-        if child := self._child:
-            child.kill()
+        self._supervisor.stop()
 
     def close(self) -> None:
         child, folder, self._child, self._folder = self._child, self._folder, None, None
@@ -139,8 +128,6 @@ class Sandbox:
         self._trials = self._first_memory = 0
 
     def _start(self) -> Ready:
-        if self._stopped:
-            raise Stopped
         self._folder = Folder(self._config.scratch)
         self._folder.require_space()
         self._marker.move(0, Stage.IDLE)
@@ -152,9 +139,9 @@ class Sandbox:
             self._patches_compiler,
         )
         try:
-            self._child = Child("dtfuzz.sandbox.executor:serve", *arguments)
+            self._child = self._supervisor.start("dtfuzz.sandbox.executor:serve", *arguments)
         except (EOFError, OSError) as error:
-            raise _Setback(f"the template process ended: {error}") from error
+            raise _TransientError(f"the template process ended: {error}") from error
         ready = self._receive()
         assert isinstance(ready, Ready)
         self._cpu_now = ready.cpu_seconds
@@ -176,24 +163,18 @@ class Sandbox:
     def _receive(self) -> object:
         assert self._child
         position, polls = self._marker.read(), 0
-        while not self._stopped:
-            try:
-                message = self._child.receive(_POLL_SECONDS)
-            except TimeoutError:
-                # Counted in polls, not by the clock, so that a suspended machine is not a hang.
-                now = self._marker.read()
-                position, polls = now, polls + 1 if now == position else 0
-                if polls * _POLL_SECONDS > _PATIENCE.get(position.stage, _DEFAULT_PATIENCE):
-                    raise
-                continue
-            except Gone:
-                if self._stopped:
-                    break
-                raise
-            if isinstance(message, Refusal):
-                if not message.transient:
-                    raise UserError(message.message)
-                time.sleep(_POLL_SECONDS)
-                raise (_OwnFault if message.is_own else _Setback)(message.message)
+
+        def is_stuck() -> bool:
+            """Counted in polls, not by the clock, so that a suspended machine is not a hang."""
+            nonlocal position, polls
+            now = self._marker.read()
+            position, polls = now, polls + 1 if now == position else 0
+            return polls * POLL_SECONDS > _PATIENCE.get(position.stage, _DEFAULT_PATIENCE)
+
+        message = self._supervisor.receive(self._child, is_stuck)
+        if not isinstance(message, Refusal):
             return message
-        raise Stopped
+        if not message.transient:
+            raise UserError(message.message)
+        time.sleep(POLL_SECONDS)
+        raise (_OwnFault if message.is_own else _TransientError)(message.message)

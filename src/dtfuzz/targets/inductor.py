@@ -16,7 +16,6 @@ import torch._inductor.config
 from torch._inductor.async_compile import AsyncCompile
 
 from dtfuzz.errors import UserError
-from dtfuzz.program.graph import Genre
 from dtfuzz.program.scope import Scope
 from dtfuzz.results.target import TargetName
 from dtfuzz.targets import cpp_batch, libdevice, taps, triton_launch
@@ -60,11 +59,7 @@ class InductorTarget(Target):
             if cached
             else contextlib.nullcontext()
         )
-        is_tapped = (
-            self.patches_compiler
-            and unit.program is not None
-            and unit.program.genre is Genre.BLOCKS
-        )
+        is_tapped = self.patches_compiler and isinstance(unit, taps.TappedUnit)
         tapping = taps.hooked() if is_tapped else contextlib.nullcontext()
         with self._intercepting(sources, deferred), caching, tapping:
             prime(compiled, unit)

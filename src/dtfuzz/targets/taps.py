@@ -31,10 +31,15 @@ from dtfuzz.capture.modes import Modes
 from dtfuzz.capture.places import interpret
 from dtfuzz.capture.recording import GraphRun, KernelRun, Recording, Rewrite
 from dtfuzz.targets import stages
+from dtfuzz.targets.base import Unit
 
 Function = Callable[..., Any]
 _DRAWS = ("prims::inductor_random", "prims::inductor_randint")
 _numbers = itertools.count()
+
+
+class TappedUnit(Unit):
+    """A function that will be judged at depth. A target that has taps compiles it with them."""
 
 
 @dataclass(frozen=True)

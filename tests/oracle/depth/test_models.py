@@ -7,7 +7,7 @@ from torch._inductor import config, decomposition, lowering
 from torch._inductor.scheduler import Scheduler
 
 import dtfuzz
-from dtfuzz.checking import comparison
+from dtfuzz.oracle import method
 from dtfuzz.targets import taps
 
 
@@ -80,7 +80,7 @@ def test_a_gradient_that_is_zero_for_a_constant_incoming_one_is_still_checked(mo
     op = torch.ops.aten._softmax_backward_data.default
     sound = decomposition.decompositions[op]
     monkeypatch.setitem(decomposition.decompositions, op, lambda *args: sound(*args) * 1.02)
-    monkeypatch.setattr(comparison, "SHORT_CALLS", -1)
+    monkeypatch.setattr(method, "SHORT_CALLS", -1)
     monkeypatch.setattr(decomposition, "fast_random_decomps", lambda: decomposition.decompositions)
     x = torch.randn(8, 32).bfloat16().requires_grad_()
     result = dtfuzz.check(lambda x: x.softmax(-1), x)
@@ -99,7 +99,7 @@ def test_equal_elements_may_be_sorted_in_any_order(monkeypatch, stable, verdict)
     sound = lowering.lowerings[torch.ops.aten.sort.stable]
     for op in (torch.ops.aten.sort.default, torch.ops.aten.sort.stable):
         monkeypatch.setitem(lowering.lowerings, op, from_the_end)
-    monkeypatch.setattr(comparison, "SHORT_CALLS", -1)
+    monkeypatch.setattr(method, "SHORT_CALLS", -1)
     result = dtfuzz.check(fn, (torch.arange(64) % 4, torch.randn(64, 8)))
     assert result.verdict == verdict, result
 

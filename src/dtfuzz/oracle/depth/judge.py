@@ -24,67 +24,78 @@ from dtfuzz.oracle.depth.noisy import judge_by_noise
 from dtfuzz.oracle.depth.rewrites import check_rewrites
 from dtfuzz.oracle.depth.shadow import Shadow
 from dtfuzz.oracle.depth.spread import HASTY_RUNS, MOST_RUNS, is_same
-from dtfuzz.results.verdict import Culprit, Judgement, Kind, Verdict, bug, unjudged
+from dtfuzz.oracle.method import Effort, Size
+from dtfuzz.results.verdict import Culprit, Judgement, Method, Verdict, bug, unjudged
+
+Progress = Callable[[str], None]
 
 
 @dataclass(frozen=True)
-class DeepCall:
-    """One call of a function, made in three ways on the same arguments."""
+class Call:
+    """One call of a function on the subject's first input set, made in eager and compiled."""
 
     subject: Subject
-    input_set: int
+    size: Size
     eager: Results
     compiled: Results
     recording: Recording  # of the compiled call
     # The compiled function's results with its graphs run in eager, or None if they are not known.
     traced: Callable[[], Results | None]
     is_random: bool = False
-    is_hasty: bool = False  # a bug has been shown, and the question is whether it is still there
+    emulates_casts: bool = False  # the compiler has promised to round wherever eager does
+    effort: Effort = Effort.REPORT
+
+    @property
+    def is_short(self) -> bool:
+        """Whether it is held to a legal range. Compiled code may draw other random numbers."""
+        return self.size.is_short and not self.is_random
 
 
 @dataclass(frozen=True)
-class DeepRuling:
+class Decision:
+    """The verdict on a call, with what is known of where it goes wrong."""
+
     judgement: Judgement
-    fault: Fault | None = None
+    fault: Fault | None = None  # what the checks at depth found
     remarks: tuple[str, ...] = ()
 
+    @property
+    def is_inside(self) -> bool:
+        """Whether the bug was seen inside the call, and not in one of its results."""
+        found = self.judgement
+        is_faults = self.fault is not None and found.method is Method.DEPTH
+        return is_faults and (found.evidence is None or found.is_inside)
 
-def judge_at_depth(call: DeepCall, progress: Callable[[str], None] = lambda _: None) -> DeepRuling:
+
+def judge_at_depth(call: Call, progress: Progress = lambda _: None) -> Decision:
     """Both sides must have given results of the same dtypes and shapes."""
     differing = _differing(call.eager, call.compiled)
     if not differing:
-        return DeepRuling(Judgement(Verdict.MATCH))
-    tally = Tally(HASTY_RUNS if call.is_hasty else MOST_RUNS)
+        return Decision(Judgement(Verdict.MATCH))
+    tally = Tally(HASTY_RUNS if call.effort is Effort.REDUCE else MOST_RUNS)
     with Modes(grad=False).entered(), torch.random.fork_rng(_accelerators(call)):
         fault = _first_fault(call, tally, progress)
     remarks = tuple(dict.fromkeys(tally.remarks))
     if fault:
-        return DeepRuling(fault.judgement, fault, remarks)
+        return Decision(fault.judgement, fault, remarks)
     if tally.doubts:
-        return DeepRuling(unjudged(tally.doubts[0]), None, remarks)
+        return Decision(unjudged(tally.doubts[0]), None, remarks)
     resolution = float(f"{max(met_by_most(tally.resolutions), tally.coarsest):.2g}")
     if resolution > GROSS:
         reason = "rounding alone could change its results beyond recognition"
-        return DeepRuling(unjudged(reason), None, remarks)
+        return Decision(unjudged(reason), None, remarks)
     if call.is_random:
         size = "the compiled code draws other random numbers"
     else:
-        size = (
-            f"results differ by up to {largest_difference(call.eager, differing):.2g} of their size"
-        )
+        gap = _largest_difference(call.eager, differing)
+        size = f"results differ by up to {gap:.2g} of their size"
     reason = f"{size}, and each of {tally.values:,} values on the way is within rounding"
-    return DeepRuling(
+    return Decision(
         Judgement(Verdict.ROUNDING, reason=reason, resolution=resolution), None, remarks
     )
 
 
-def is_folding(tight: Judgement, deep: Judgement, recording: Recording) -> bool:
-    """Weights that an op is folded into are rounded again, which no op's own bound allows for."""
-    is_slight = tight.kind in (Kind.VALUE, Kind.ACCURACY) and deep.verdict is Verdict.ROUNDING
-    return is_slight and recording.has_frozen_halves
-
-
-def largest_difference(eager: Results, compiled: Results) -> float:
+def _largest_difference(eager: Results, compiled: Results) -> float:
     """Relative to the largest element of each result or, for gradients, of any gradient."""
     gaps: dict[Any, float] = {}
     sizes: dict[Any, float] = {}
@@ -97,7 +108,7 @@ def largest_difference(eager: Results, compiled: Results) -> float:
     return max((gaps[group] / (sizes[group] or 1) for group in gaps), default=0.0)
 
 
-def _first_fault(call: DeepCall, tally: Tally, progress: Callable[[str], None]) -> Fault | None:
+def _first_fault(call: Call, tally: Tally, progress: Progress) -> Fault | None:
     runs = call.recording.graph_runs if call.recording.has_taps else []
     for n, run in enumerate(runs, 1):
         graph = f"graph {n} of {len(runs)}"
@@ -133,11 +144,11 @@ def _first_fault(call: DeepCall, tally: Tally, progress: Callable[[str], None]) 
     return _end_to_end(call, call.compiled, tally)
 
 
-def _end_to_end(call: DeepCall, claims: Results, tally: Tally) -> Fault | None:
-    """Coarse, since the noise of every op piles up, but it needs nothing from the back end."""
+def _end_to_end(call: Call, claims: Results, tally: Tally) -> Fault | None:
+    """Compare results with noisy fp64 runs of the whole call. It is coarse, but needs no taps."""
 
     def run(**settings: Any) -> tuple[Shadow, dict[Key, Tensor]]:
-        arguments = call.subject.arguments(call.input_set)
+        arguments = call.subject.arguments(0)
         with torch.enable_grad(), Shadow(tensors_in(arguments), **settings) as shadow:
             results = observe(call.subject.fn, arguments, call.subject.random_incoming_grad)
         return shadow, {key: shadow.value(results[key]) for key in differing}
@@ -160,5 +171,5 @@ def _differing(eager: Results, other: Results) -> dict[Key, Tensor]:
     return {key: value for key, value in tensors.items() if not is_same(eager[key], value)}
 
 
-def _accelerators(call: DeepCall) -> list[torch.device]:
+def _accelerators(call: Call) -> list[torch.device]:
     return list({tensor.device for tensor in tensors_in(call.eager) if not tensor.is_cpu})
