@@ -4,7 +4,8 @@ from dataclasses import astuple
 
 import pytest
 
-from dtfuzz.findings.culprit import EMULATED, SCALAR, Answer, examine, run_in_step
+from dtfuzz.findings.culprit import EMULATED, SCALAR, Answer, examine
+from dtfuzz.reduce.search import run_together
 from dtfuzz.results.finding import Replay
 from dtfuzz.results.switch import DECOMPOSITION, LOWERING, PATTERN, POST_GRAD, Switch, Use
 
@@ -29,7 +30,7 @@ def diagnosed(cures, uses=USES, settings=(), failing=("inductor",), asked=None):
         return Answer(Replay.FAILS if fails else Replay.PASSES, uses)
 
     search = examine("inductor", settings, [EMULATED, SCALAR])
-    (found,) = run_in_step([search], lambda round_: [answer(attempt) for _, attempt in round_])
+    (found,) = run_together([search], lambda batch: list(map(answer, batch)), lambda a: a)
     return found.cure and found.cure.diagnosis
 
 
@@ -90,5 +91,5 @@ def test_a_pattern_is_blamed_although_another_would_take_its_place():
         return Answer(Replay.PASSES if is_cured else Replay.FAILS, uses)
 
     search = examine("inductor", (), ())
-    (found,) = run_in_step([search], lambda round_: [answer(attempt) for _, attempt in round_])
+    (found,) = run_together([search], lambda batch: list(map(answer, batch)), lambda a: a)
     assert astuple(found.cure.diagnosis.culprit) == (PATTERN, "addmm")

@@ -7,8 +7,9 @@ from dtfuzz.dtypes import DType
 from dtfuzz.findings.culprit import FixingSwitch
 from dtfuzz.findings.naming import make_case, make_trigger
 from dtfuzz.findings.resolve import Resolver, known_in
-from dtfuzz.findings.signing import cure_signature, front_end_signature, telling
-from dtfuzz.program.graph import Form, Genre, Layout, Literal, Node, Program, Ref, Scalar, Tensor
+from dtfuzz.findings.signing import cure_signature, front_end_signature
+from dtfuzz.program import codec
+from dtfuzz.program.graph import Form, Layout, Literal, Node, Program, Ref, Scalar, Tensor
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.search import run_together
 from dtfuzz.results.finding import Diagnosis
@@ -109,7 +110,9 @@ def cases_of(outer, inner):
         return [{inner.program: inner, outer.program: outer}.get(p) for p in programs]
 
     resolver = Resolver("cpu", KnownFindings(), None, lambda program: [inner.program])
-    (resolution,) = run_together([resolver.resolve(0, outer, thorough=False)], predicate)
+    (resolution,) = run_together(
+        [resolver.resolve(0, outer, thorough=False)], predicate, codec.digest
+    )
     return [case for case, _ in resolution.cases]
 
 
@@ -160,34 +163,30 @@ def test_a_hit_is_put_down_to_the_trigger_that_fits_it_best():
 def test_bugs_in_tracing_are_told_apart_by_what_they_need():
     case = make_case("cpu", failure_of(("add", 1)), None)
     chain = case.program
-    plain = replace(chain, genre=Genre.MEMORY)
+    write = Node("n0", "add", (Ref("t0"), Literal(1)), Form.IN_PLACE, ())
+    plain = replace(chain, nodes=(*chain.nodes, write))
     viewing = replace(plain, nodes=(*plain.nodes, Node("t1", "clone", (Ref("t0"),))))
     expanded = replace(plain, inputs=(replace(plain.inputs[0], layout=Layout.EXPANDED),))
     given = replace(chain, inputs=(*chain.inputs, Scalar("s0", 2.0)))
     programs = (chain, given, plain, viewing, expanded, replace(plain, dynamic=True))
     cases = (replace(case, program=program, aten_ops=("add",)) for program in programs)
-    assert len({front_end_signature(one, False, None) for one in cases}) == len(programs)
+    assert len({front_end_signature(one, None) for one in cases}) == len(programs)
 
 
-def test_one_cure_merges_wrong_values_only_if_it_did_the_same_and_layouts_by_their_rule():
-    def cure(stage, name, source=None, takes="floats", by_view=False):
-        return FixingSwitch(Diagnosis(Culprit(stage, name), source), (stage, name, takes), by_view)
+def test_one_cure_merges_wrong_values_only_if_it_did_the_same_and_forms_by_its_switch():
+    def cure(stage, name, takes):
+        return FixingSwitch(Diagnosis(Culprit(stage, name)), (stage, name, takes))
 
-    cures = [
-        *(cure(LOWERING, "aten.exp", takes=takes) for takes in ("floats", "bools")),
-        *(cure(LOWERING, name, by_view=True) for name in ("aten.slice", "aten.select")),
-        *(cure(PATTERN, place, place) for place in ("a.py:1", "a.py:9", "b.py:1")),
-        *(cure(JOINT, "no_ops", takes=takes) for takes in ("aten.add", "aten.mul")),
-    ]
-    for kind, count in {
-        Kind.VALUE: 9,
-        Kind.DTYPE: 7,
-        Kind.TIMEOUT: 8,
-        Kind.STRIDE: 5,
-        Kind.ALIAS: 8,
-    }.items():
-        case = make_case("cpu", failure_of(("exp",), judgement=bug(kind, "wrong")), None)
-        assert len({cure_signature("cpu", case.judgement, one, None) for one in cures}) == count
+    switches = (
+        (LOWERING, "aten.exp"),
+        (LOWERING, "aten.sin"),
+        (PATTERN, "a.py:1"),
+        (JOINT, "no_ops"),
+    )
+    cures = [cure(*switch, takes) for switch in switches for takes in ("floats", "bools")]
+    forms = dict.fromkeys((Kind.DTYPE, Kind.STRIDE, Kind.ALIAS, Kind.TIMEOUT), 4)
+    for kind, count in ({Kind.VALUE: 8, Kind.CRASH: 8} | forms).items():
+        assert len({cure_signature("cpu", bug(kind, "wrong"), c, None) for c in cures}) == count
 
 
 def test_an_alias_and_wrong_strides_from_one_pass_are_one_finding():
@@ -197,79 +196,30 @@ def test_an_alias_and_wrong_strides_from_one_pass_are_one_finding():
     assert alias == stride != value
 
 
-def findings_among(cure, judgement, *programs):
-    case = make_case("cpu", failure_of(("exp",), judgement=judgement), None)
-    cures = cure if isinstance(cure, list) else [cure] * len(programs)
-    marked = [telling(replace(case, program=p), c) for p, c in zip(programs, cures, strict=True)]
-    return len(
-        {cure_signature("cpu", judgement, c, None) if c else n for n, c in enumerate(marked)}
-    )
-
-
-def ending_in(op, *args, form=Form.PLAIN):
-    start = failure_of(("neg",)).program
-    last = Node("t1", op, (Ref("x0"), *args), form)
-    return replace(start, nodes=(*start.nodes, last), genre=Genre.MEMORY)
-
-
-STRIDES = bug(Kind.STRIDE, "wrong")
-WRITES = [ending_in(op, Ref("t0"), form=Form.IN_PLACE) for op in ("add", "mul")]
-
-
-def test_a_choice_of_layout_explains_wrong_strides_but_not_wrong_values():
-    cure = FixingSwitch(Diagnosis(Culprit(LAYOUT, "stride padding")))
-    programs = ending_in("sin"), ending_in("cos")
-    assert findings_among(cure, STRIDES, *programs) == 1
-    assert findings_among(cure, WRONG, *programs) == 2
-
-
-def test_faults_of_tracing_are_parted_by_their_op_their_write_or_their_message():
-    cure = FixingSwitch(Diagnosis(Culprit("aot-autograd", "tracing")))
-    programs = (*WRITES, ending_in("sin"), ending_in("sin"), ending_in("cos"))
-    assert findings_among(cure, STRIDES, *programs) == 3
-    assert findings_among(cure, bug(Kind.CRASH, "AssertionError: no"), *programs) == 1
-    assert findings_among(cure, WRONG, *programs) == 5
-
-
-def lowerings(*names, **how):
-    return [
-        FixingSwitch(Diagnosis(Culprit(LOWERING, name)), (LOWERING, name), **how) for name in names
+def test_a_broad_switch_merges_nothing_but_the_strides_that_it_chooses():
+    layout = FixingSwitch(Diagnosis(Culprit(LAYOUT, "stride padding")))
+    tracing = FixingSwitch(Diagnosis(Culprit("aot-autograd", "tracing")))
+    merging = [
+        (cure, kind)
+        for cure in (layout, tracing)
+        for kind in (Kind.STRIDE, Kind.VALUE, Kind.CRASH)
+        if cure_signature("cpu", bug(kind, "wrong"), cure, None)
     ]
+    assert merging == [(layout, Kind.STRIDE)]
 
 
-def test_a_read_that_a_write_overtakes_is_known_by_the_write():
-    custom = [ending_in(op, Ref("t0")) for op in ("custom_bump_both", "custom_reverse_into")]
-    custom[1] = replace(custom[1], genre=Genre.BLOCKS, dynamic=True)
-    assert findings_among(lowerings("sum", "cat"), WRONG, *custom) == 1
-    assert findings_among(lowerings("add", "clone", by_pointwise=True), WRONG, *WRITES) == 1
-    assert findings_among(lowerings("sum", "cat"), WRONG, *WRITES) == 2
-    both = custom[0], WRITES[0]
-    assert findings_among(lowerings("add", "add", by_pointwise=True), WRONG, *both) == 2
+def test_bugs_of_two_views_are_not_taken_for_one_by_the_kernel_of_their_reader():
+    flipped, rolled = (failure_of(view, ("neg",)) for view in (("flip", 0), ("roll", 1, 0)))
+    assert not share_a_finding(flipped, replace(rolled, kernels=flipped.kernels))
 
 
-@pytest.mark.parametrize(("constant", "count"), [(-0.0, 1), (0.0, 2)])
-def test_a_constant_that_loses_its_sign_is_one_finding_whichever_op_takes_it(constant, count):
-    programs = (ending_in(op, Literal(constant)) for op in ("add", "full_like"))
-    assert findings_among(lowerings("add", "full"), showing(-0.0, 0.0), *programs) == count
-
-
-def test_errors_downstream_of_a_pattern_are_one_finding_with_its_wrong_shape():
-    cure = FixingSwitch(Diagnosis(Culprit(PATTERN, "fold"), "torch/fold.py:3"), (PATTERN, "fold"))
-    errors = (bug(Kind.COMPILE_ERROR, name, f"{name}.py:f") for name in ("cat", "add", "fold"))
-    shape, *others = (cure_signature("cpu", j, cure, None) for j in (bug(Kind.SHAPE, ""), *errors))
-    assert [other == shape for other in others] == [True, True, False]
-
-
-def test_an_error_in_a_helper_is_parted_by_its_caller_and_still_meets_its_old_finding():
+def test_an_error_in_a_helper_is_parted_by_its_caller():
     def case(source):
         error = bug(Kind.COMPILE_ERROR, "AssertionError: no", source)
         return make_case("cpu", failure_of(("exp",), judgement=error), None)
 
-    old = case("utils/a.py:check")
     one, other = (case(f"utils/a.py:check, called by b.py:{name}") for name in "fg")
     assert one.signatures != other.signatures
-    assert one.former_signatures == other.former_signatures == old.signatures
-    assert not old.former_signatures
 
 
 def test_one_cure_merges_crashes_whose_messages_differ_only_in_their_later_clauses():

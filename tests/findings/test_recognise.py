@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from dtfuzz.dtypes import DType
-from dtfuzz.program.graph import Genre, Literal, Node, Program, Ref, Tensor
+from dtfuzz.program.graph import Draw, Genre, Literal, Node, Program, Recipe, Ref, Tensor
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.finding import Setup
 from dtfuzz.results.outcome import KnownFindings
@@ -24,7 +24,7 @@ torch._inductor.config.post_grad_custom_pre_pass = careless
 
 
 def program(op, *before):
-    x = Tensor("x0", DType.FP32, (2, 2), (3.0, 1.0, 2.0, 5.0))
+    x = Tensor("x0", DType.FP32, (2, 2), recipe=Recipe(Draw.WHOLE, 1, 99, 1))
     names = ["x0", *(f"t{n}" for n in range(len(before) + 1))]
     nodes = [Node(names[n + 1], each, (Ref(names[n]),)) for n, each in enumerate(before)]
     nodes.append(Node(names[-1], op, (Ref(names[-2]), Literal(-1))))

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from dtfuzz.findings import culprit, signing, upstream
-from dtfuzz.findings.culprit import DECOMPOSED, DYNAMO, Answer, Attempt, Examination
-from dtfuzz.findings.outcome import Outcome
+from dtfuzz.findings.culprit import DECOMPOSED, Answer, Attempt, Examination
+from dtfuzz.findings.outcome import Outcome, RunPrograms
 from dtfuzz.program.graph import Program
+from dtfuzz.reduce.search import about, run_together
 from dtfuzz.results.finding import Case, Replay
 from dtfuzz.results.outcome import Resolution
 from dtfuzz.results.target import INDUCTOR, TargetName
@@ -20,6 +21,7 @@ _HALF = re.compile(r"BFloat16|bfloat16|\b[Hh]alf\b|Float8")
 
 
 def replay_of(case: Case, outcome: Outcome) -> Replay:
+    """Whether an outcome shows the case's failure again."""
     if outcome.result is None or outcome.result.verdict is Verdict.UNJUDGED:
         reason = outcome.result.reason if outcome.result else None
         both_raise = (reason or "").startswith(EAGER_REFUSES)
@@ -37,8 +39,8 @@ def _failures_like(case: Case, outcome: Outcome) -> list[Judgement]:
 @dataclass(frozen=True)
 class Confirmer:
     kind: str  # the target that the cases were found on
-    others: Sequence[str]
-    ask: Callable[..., list[Outcome]]  # runs programs on a target, as `Worker.ask` does
+    others: Sequence[str]  # the campaign's other targets
+    ask: RunPrograms
     setup_digest: str | None
 
     def confirmed(self, resolved: list[Resolution], known: frozenset[str]) -> list[Resolution]:
@@ -48,10 +50,7 @@ class Confirmer:
             if seen.isdisjoint(case.signatures):
                 new.append(case)
             seen.update(case.signatures)
-        examined = {}
-        for key, case in zip(map(id, new), self._examine(new), strict=True):
-            former = (signature for signature in case.former_signatures if signature in known)
-            examined[key] = replace(case, signatures=(*case.signatures, *former))
+        examined = dict(zip(map(id, new), self._examine(new), strict=True))
         refuted = {
             s for c in examined.values() if c.confirmation is Replay.PASSES for s in c.signatures
         }
@@ -82,28 +81,18 @@ class Confirmer:
         ]
 
     def _confirm(self, cases: list[Case]) -> list[Replay]:
-        confirmations = self._replay(cases, patches_compiler=False)
+        confirmations = self._replay(cases)
         for n, first in enumerate(confirmations):
             if first is not Replay.FAILS:
-                (again,) = self._replay([cases[n]], patches_compiler=False)
+                (again,) = self._replay([cases[n]])
                 confirmations[n] = Replay.FLAKY if again is Replay.FAILS else Replay.PASSES
         return confirmations
 
     def _explain(self, cases: list[Case]) -> list[Case]:
         examinations = [Examination({})] * len(cases)
         if self._backend in (INDUCTOR, "aoti"):
-            searches = [
-                culprit.examine(
-                    self._backend,
-                    list(_settings(case.program)),
-                    self._flags(case),
-                    seek=case.judgement.blame is not Blame.EAGER,
-                )
-                for case in cases
-            ]
-            examinations = culprit.run_in_step(
-                searches, lambda asked: self._attempt([(cases[n], a) for n, a in asked])
-            )
+            searches = [about(case, self._search(case)) for case in cases]
+            examinations = run_together(searches, self._attempt, lambda q: (id(q[0]), q[1]))
         programs = [case.program for case in cases]
         elsewhere = {other: self.ask(other, programs) for other in self.others}
         return [
@@ -111,7 +100,12 @@ class Confirmer:
             for n, case in enumerate(cases)
         ]
 
+    def _search(self, case: Case) -> culprit.Experiments[Examination]:
+        settings, seek = list(_settings(case.program)), case.judgement.blame is not Blame.EAGER
+        return culprit.examine(self._backend, settings, self._flags(case), seek=seek)
+
     def _explained(self, case: Case, found: Examination, elsewhere: dict[str, Outcome]) -> Case:
+        """The case with its diagnosis, and the signatures that it shares with its cause."""
         failing = {label for label, replay in found.ablation.items() if replay is Replay.FAILS}
         cure, setup = found.cure, self.setup_digest
         alike = [
@@ -121,14 +115,15 @@ class Confirmer:
             and any(signing.is_alike(case.judgement, j) for j in _failures_like(case, outcome))
         ]
         shared: list[str] = []
-        if cure and (marked := signing.telling(case, cure)):
+        if cure:
             # What is wrong before code is generated, or alike on two devices, names no device.
             is_portable = alike or DECOMPOSED in failing
             places = [self.kind, f"portable {self._backend}"] if is_portable else [self.kind]
-            shared += (signing.cure_signature(at, case.judgement, marked, setup) for at in places)
+            signed = (signing.cure_signature(at, case.judgement, cure, setup) for at in places)
+            shared += filter(None, signed)
         if not (cure and cure.mark):
             if DECOMPOSED in failing and case.judgement.blame is not Blame.EAGER:
-                shared.append(signing.front_end_signature(case, DYNAMO in failing, setup))
+                shared.append(signing.front_end_signature(case, setup))
             if alike:
                 failure = alike[0].failure(case.program, case.judgement)
                 shared += signing.portable_signatures(self._backend, failure, setup)
@@ -141,7 +136,7 @@ class Confirmer:
         )
 
     def _flags(self, case: Case) -> list[str]:
-        """Those that could change its code, since each costs a compilation."""
+        """The flags to try: only those that could change its code, since each is a compilation."""
         if case.judgement.kind is Kind.TIMEOUT:
             return []  # and here a time limit too
         if TargetName.parse(self.kind).device_type != "cpu":
@@ -168,9 +163,10 @@ class Confirmer:
                 answers[n] = _answer(case, outcome)
         return [answers[n] for n in range(len(asked))]
 
-    def _replay(self, cases: list[Case], **how: Any) -> list[Replay]:
+    def _replay(self, cases: list[Case]) -> list[Replay]:
+        """Run the cases in a clean process, through the public API."""
         programs = [case.program for case in cases]
-        return list(map(replay_of, cases, self.ask(self.kind, programs, **how)))
+        return list(map(replay_of, cases, self.ask(self.kind, programs, patches_compiler=False)))
 
 
 def _settings(program: Program) -> dict[str, Any]:

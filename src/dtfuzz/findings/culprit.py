@@ -11,12 +11,13 @@ The search never sees the case: it yields attempts, and is told how each went.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import TypeVar
 
 from dtfuzz.program.graph import Setting
+from dtfuzz.reduce.search import Search
 from dtfuzz.results.finding import Diagnosis, Replay
 from dtfuzz.results.switch import DECOMPOSITION, LOWERING, PATTERN, Switch, Use
 from dtfuzz.results.target import INDUCTOR
@@ -52,10 +53,9 @@ class Answer:
 @dataclass(frozen=True)
 class FixingSwitch:
     diagnosis: Diagnosis
-    # What cases with this cause have in common. Empty if the switch is too broad to tell.
+    # What cases with this cause have in common. The first two items make the switch narrow, and
+    # any others say what its part did to the case. Empty if it is too broad to tell causes apart.
     mark: tuple[object, ...] = ()
-    by_view: bool = False  # running a view in eager cures it too
-    by_pointwise: bool = False  # the op that cures it in eager would otherwise be computed later
 
 
 @dataclass(frozen=True)
@@ -64,28 +64,7 @@ class Examination:
     cure: FixingSwitch | None = None
 
 
-Experiments = Generator[list[Attempt], list[Answer], T]
-
-
-def run_in_step(
-    searches: Sequence[Experiments[T]], run: Callable[[list[tuple[int, Attempt]]], list[Answer]]
-) -> list[T]:
-    """`run` gets each round's attempts together, by search, so that they share one C++ build."""
-    results: dict[int, T] = {}
-    answers: dict[tuple[int, Attempt], Answer] = {}
-    asked: dict[int, list[Attempt] | None] = dict.fromkeys(range(len(searches)))
-    while asked:
-        for n, attempts in list(asked.items()):
-            try:
-                reply = None if attempts is None else [answers[n, a] for a in attempts]
-                asked[n] = searches[n].send(reply)  # type: ignore[arg-type]
-            except StopIteration as finished:
-                results[n] = finished.value
-                del asked[n]
-        wanted = dict.fromkeys((n, a) for n, attempts in asked.items() for a in attempts or ())
-        if new := [key for key in wanted if key not in answers]:
-            answers.update(zip(new, run(new), strict=True))
-    return [results[n] for n in range(len(searches))]
+Experiments = Search[Attempt, Answer, T]
 
 
 def examine(
@@ -147,6 +126,7 @@ def _in_inductor(
 
 
 def _in_graph(uses: list[Use]) -> Experiments[FixingSwitch | None]:
+    """Look among the passes, patterns and decompositions, which rewrite the graph."""
     # A pass can be kept from a wrong decomposition's ops, and cure nothing. The reverse is common.
     passes = [use for use in uses if use.switch.stage != DECOMPOSITION]
     passes.sort(key=lambda use: bool(use.takes or use.makes or use.alters))  # some only reorder
@@ -161,7 +141,7 @@ def _in_graph(uses: list[Use]) -> Experiments[FixingSwitch | None]:
 
 
 def _stood_in_for(patterns: list[Use], original: set[Switch]) -> Experiments[list[Use]]:
-    """The pattern that cures it together with those that match once it is off, if there is one."""
+    """Find a pattern that cures the case once those that match in its place are off too."""
     groups = {use: frozenset({use.switch}) for use in patterns[-ONE_BY_ONE:]}
     for _ in range(_MOST_STAND_INS):
         answers = (yield [Attempt(off=off) for off in groups.values()]) if groups else []
@@ -178,6 +158,7 @@ def _stood_in_for(patterns: list[Use], original: set[Switch]) -> Experiments[lis
 def _in_code(
     lowerings: list[Use], optimisations: list[Use], settings: Sequence[str], by_vectors: bool
 ) -> Experiments[FixingSwitch | None]:
+    """Look among the lowerings, the optimisations after them, and the case's own settings."""
     lowerings = sorted(lowerings, key=_computes)
     if len(lowerings) <= ONE_BY_ONE:  # asked ahead, so that they share a build
         yield [_without(group) for group in (optimisations, *([use] for use in lowerings))]
@@ -195,8 +176,7 @@ def _in_code(
         use = replace(cures[-1], source=cures[-1].vector_source or cures[-1].source)
         return _narrow(use, _as_option(_FLAGS[SCALAR]), ops, SCALAR)
     if cures:
-        cure, by_view = _narrow(cures[-1], cures[-1].call, ops), any(use.is_view for use in cures)
-        return replace(cure, by_view=by_view, by_pointwise=cures[-1].is_pointwise)
+        return _narrow(cures[-1], cures[-1].call, ops)
     return _broad("codegen", "vectorisation", _as_option(_FLAGS[SCALAR])) if by_vectors else None
 
 
@@ -259,7 +239,7 @@ def _first_option(settings: Iterable[Setting]) -> Experiments[str | None]:
 
 
 def _cures(uses: list[Use]) -> Experiments[list[Use]]:
-    """Those that cure it when turned off alone. Of a long list, only some: the later ones."""
+    """The parts that cure the case when turned off alone. A long list is halved, later first."""
     while len(uses) > ONE_BY_ONE:
         halves = [uses[: len(uses) // 2], uses[len(uses) // 2 :]]
         if not (curing := (yield from _curing(halves))):

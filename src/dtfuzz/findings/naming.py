@@ -8,12 +8,12 @@ from dataclasses import replace
 
 from dtfuzz.dtypes import DType
 from dtfuzz.findings.ranking import harm_of
-from dtfuzz.findings.signing import former_signatures, signatures
+from dtfuzz.findings.signing import signatures
 from dtfuzz.ops import op_of, spec
-from dtfuzz.program.graph import Genre, Literal, Mode, Node, Operand, Program, Ref, Scalar
+from dtfuzz.program.graph import Literal, Mode, Node, Operand, Program, Ref, Scalar
 from dtfuzz.program.value_classes import SPECIAL
 from dtfuzz.reduce.failure import Failure
-from dtfuzz.reduce.order import PRODUCER
+from dtfuzz.reduce.order import PRODUCER, is_plain_chain
 from dtfuzz.results import triggers
 from dtfuzz.results.finding import Case, Trigger
 from dtfuzz.results.verdict import Blame, Judgement, Kind, Part
@@ -35,7 +35,6 @@ def make_case(target: str, failure: Failure, setup_digest: str | None) -> Case:
         signatures(target, failure, setup_digest),
         "\n".join(failure.kernels),
         failure.aten_ops,
-        former_signatures=former_signatures(target, failure, setup_digest),
     )
 
 
@@ -65,8 +64,9 @@ def _classes(failure: Failure) -> frozenset[str]:
 
 
 def _located(failure: Failure) -> Judgement:
+    """Add to a chain's judgement the op that goes wrong, and its operands at that element."""
     judgement, node = failure.judgement, failure.culprit
-    if failure.program.genre is not Genre.OPS:
+    if not is_plain_chain(failure.program):
         return judgement
     if judgement.kind is Kind.VALUE and (
         _classes(failure) & SPECIAL or _has_special_scalar(failure)
@@ -123,7 +123,7 @@ def _title(failure: Failure) -> str:
 
 def _calls(program: Program) -> str:
     """A chain reads as nested calls. A longer program reads as its ops in order, and its dtypes."""
-    if program.genre is Genre.OPS:
+    if is_plain_chain(program):
         read = {name for node in program.nodes for name in node.refs}
         return "; ".join(_call(program, node) for node in program.nodes if node.name not in read)
     names = [_op_name(node) for node in program.nodes]
@@ -161,7 +161,7 @@ def _call(program: Program, node: Node) -> str:
 
 
 def _number(value: object) -> str:
-    """Short, but never so short that a fraction passes for a whole number."""
+    """Print a number briefly, but never so that a fraction passes for a whole number."""
     if not isinstance(value, float):
         return str(value)
     texts = (f"{value:.{digits}g}" for digits in _TITLE_DIGITS)

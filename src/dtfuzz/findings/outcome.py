@@ -1,13 +1,15 @@
-"""The answer to running one program, wherever that was done."""
+"""How this package has programs run, and what it gets back. A worker does the running."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from dtfuzz.program.graph import Program
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.results.outcome import GraphResult
-from dtfuzz.results.switch import Use
+from dtfuzz.results.switch import Switch, Use
 from dtfuzz.results.triggers import Tensors
 from dtfuzz.results.verdict import Judgement
 
@@ -25,3 +27,18 @@ class Outcome:
 
     def failure(self, program: Program, judgement: Judgement) -> Failure:
         return Failure(program, judgement, self.tensors or {}, self.kernels, self.aten_ops)
+
+
+class RunPrograms(Protocol):
+    """Compile, run and judge programs on their own values, as `Worker.ask` does."""
+
+    def __call__(
+        self,
+        kind: str,  # the target, such as "cpu"
+        programs: Sequence[Program],
+        *,
+        patches_compiler: bool = True,  # False: in a clean process, through the public API
+        backend: str | None = None,  # in place of the target's own
+        off: Sequence[frozenset[Switch] | None] = (),  # for each program, the parts to turn off
+        impatient: bool = False,  # a hang is expected, so the time limit is short
+    ) -> list[Outcome]: ...

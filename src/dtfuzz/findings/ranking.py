@@ -10,9 +10,10 @@ import math
 
 from dtfuzz.dtypes import DType
 from dtfuzz.ops import op_of, spec
-from dtfuzz.program.graph import Genre, Literal, Node, Program, Scalar
+from dtfuzz.program.graph import Literal, Node, Program, Scalar
 from dtfuzz.program.value_classes import HUGE, SPECIAL, TINY, classes_of
 from dtfuzz.reduce.failure import Failure
+from dtfuzz.reduce.order import is_plain_chain
 from dtfuzz.results import triggers
 from dtfuzz.results.harm import Harm
 from dtfuzz.results.verdict import Kind, Part
@@ -87,9 +88,9 @@ def harm_of(failure: Failure) -> Harm:
 
 
 def _value_classes(failure: Failure) -> frozenset[str]:
-    """Only chains are run on edge values."""
+    """The unusual values that it needs. Only plain chains are run on edge values."""
     program = failure.program
-    if program.genre is not Genre.OPS:
+    if not is_plain_chain(program):
         return frozenset()
     literals = (
         arg.value

@@ -1,4 +1,9 @@
-"""Turn a hit into cases or, where it is surely a known bug, into a count."""
+"""Turn a hit into reduced cases or, where it is surely a known bug, into a count.
+
+A plain chain is first matched against the triggers of known findings. What is left of it is taken
+apart into *leads*, one for each bug in it, and each new lead is reduced. Any other program is
+reduced whole, and joins the chains' path if one op is all that is left.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +12,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from dtfuzz.findings import naming, signing
-from dtfuzz.program.graph import Genre, Program
-from dtfuzz.reduce import long, structure
-from dtfuzz.reduce.failure import Failure
-from dtfuzz.reduce.order import OBSERVER
-from dtfuzz.reduce.search import SHORT, Search, breaks_readers, canonicalise, failing, isolate
+from dtfuzz.program.graph import Program
+from dtfuzz.reduce.failure import Failure, Reduction, SameBug, failing
+from dtfuzz.reduce.isolate import isolate
+from dtfuzz.reduce.order import is_plain_chain
+from dtfuzz.reduce.reducer import SHORT, reduce
+from dtfuzz.reduce.structure import keeping
 from dtfuzz.results import triggers
 from dtfuzz.results.finding import Case, Trigger
 from dtfuzz.results.outcome import KnownFindings, Resolution
@@ -29,7 +35,7 @@ def known_in(target: str, knowledge: KnownFindings, failure: Failure) -> dict[st
     owners, kind = dict(knowledge.triggers), failure.judgement.kind
     assert kind
     signature = signing.error_signature(target, failure.judgement)
-    if failure.program.genre is not Genre.OPS:
+    if not is_plain_chain(failure.program):
         # Triggers describe one op's use, and these bugs lie between ops.
         return {failure.culprit.name: signature} if signature in knowledge.signatures else {}
     if kind is Kind.SCALAR_ROUNDING and failure.judgement.is_in_gradient:
@@ -48,12 +54,15 @@ def known_in(target: str, knowledge: KnownFindings, failure: Failure) -> dict[st
 
 
 def _joined(case: Case, *owners: str) -> Case:
-    """As a variant of another op's bug, whose finding must not be handed this op's own bugs."""
-    return replace(case, signatures=(case.signatures[0], *owners), former_signatures=())
+    """File a case under another op's finding.
+
+    It gives up the signatures that it shares, or this op's own bugs would follow it there.
+    """
+    return replace(case, signatures=(case.signatures[0], *owners))
 
 
 def _explains(part: Judgement, whole: Judgement) -> bool:
-    """Formulas are full of zeros whose signs are lost and never missed."""
+    """Whether an inner op's failure can be the cause of the whole: it is alike, and no slighter."""
     assert part.kind and whole.kind
     is_slighter = part.is_signed_zero and not whole.is_signed_zero
     return part.kind.family is whole.kind.family and not is_slighter
@@ -69,10 +78,10 @@ class Resolver:
     parts_of: Callable[[Program], Sequence[Program]]  # the ops that the compiler makes of its ops
     _claimed: set[tuple[object, ...]] = field(default_factory=set)
 
-    def resolve(self, hit_id: int, failure: Failure, thorough: bool) -> Search[Resolution]:
+    def resolve(self, hit_id: int, failure: Failure, thorough: bool) -> Reduction[Resolution]:
         """A `thorough` resolution reduces even a familiar hit, as a check on attribution."""
-        if failure.program.genre is not Genre.OPS:
-            return (yield from self._resolve_long(hit_id, failure, thorough))
+        if not is_plain_chain(failure.program):
+            return (yield from self._resolve_whole(hit_id, failure, thorough))
         presumed, remainder = yield from self._attribute(failure)
         if remainder is None and not thorough:
             return Resolution(hit_id, attributed=presumed)
@@ -95,28 +104,25 @@ class Resolver:
             dropped=None if leads else "it did not fail again, or only in code that is never used",
         )
 
-    def _resolve_long(self, hit_id: int, failure: Failure, thorough: bool) -> Search[Resolution]:
+    def _resolve_whole(
+        self, hit_id: int, failure: Failure, thorough: bool
+    ) -> Reduction[Resolution]:
         signature = signing.error_signature(self.target, failure.judgement)
         if signature and not thorough:
             if signature in self.knowledge.signatures or (signature,) in self._claimed:
                 return Resolution(hit_id, attributed=(signature,))
             self._claimed.add((signature,))
-        reduced = yield from long.shrink(
-            failure, partial(self._same, failure.judgement, as_clear=False)
-        )
-        if reduced is failure:  # it could not be made smaller, so it has not been run again yet
-            if not (again := (yield from failing([failure.program]))):
-                return Resolution(hit_id, dropped="it did not fail again")
-            (reduced,) = again
+        if (reduced := (yield from reduce(failure, self._same_bug))) is None:
+            return Resolution(hit_id, dropped="it did not fail again")
         if reduced.judgement.is_inside:
             return Resolution(hit_id, dropped="a value inside it is wrong, but none of its results")
         # What is left may be an ordinary bug of one op, and must then meet its like.
-        for chain in (yield from failing([structure.as_chain(reduced.program)])):
-            return (yield from self.resolve(hit_id, chain, thorough))
+        if len(reduced.program.nodes) == 1 and is_plain_chain(reduced.program):
+            return (yield from self.resolve(hit_id, reduced, thorough))
         case = naming.make_case(self.target, reduced, self.setup_digest)
         return Resolution(hit_id, ((case, ()),))
 
-    def _attribute(self, failure: Failure) -> Search[tuple[tuple[str, ...], Failure | None]]:
+    def _attribute(self, failure: Failure) -> Reduction[tuple[tuple[str, ...], Failure | None]]:
         """The known findings in a failure, and what still fails once their ops are taken out."""
         known = known_in(self.target, self.knowledge, failure)
         if not known:
@@ -124,16 +130,12 @@ class Resolver:
         signatures = tuple(known.values())[-1:]
         if signing.error_signature(self.target, failure.judgement):
             return signatures, None  # the signature itself matches, so no cure needs showing
-        left = yield from failing([structure.without(failure.program, known, failure.tensors)])
+        others = [node.name for node in failure.program.nodes if node.name not in known]
+        left = yield from failing([keeping(others, failure.tensors, failure.program)])
         return ((), left[0]) if left else (signatures, None)
 
-    def _leads(self, failure: Failure) -> Search[list[Failure]]:
-        # A reader may turn a slight error into a gross one, and is still no part of the bug.
-        leads = yield from isolate(failure, partial(self._same, failure.judgement, as_clear=False))
-        if any(lead.program is failure.program and not lead.aten_ops for lead in leads):
-            # It could not be made smaller, so it has not been run again yet.
-            leads = [lead for lead in leads if lead.program is not failure.program]
-            leads += yield from failing([failure.program])
+    def _leads(self, failure: Failure) -> Reduction[list[Failure]]:
+        leads = yield from isolate(failure, self._same_bug)
         # An error in code whose result is never used may be optimised away with it.
         return [
             lead
@@ -142,41 +144,27 @@ class Resolver:
         ]
 
     def _claim(self, lead: Failure) -> bool:
+        """Whether it is the first lead of its like in this job, and so the one to reduce."""
         trigger = naming.make_trigger(self.target, lead, lead)
         key = (trigger.kind, trigger.operands, lead.program.ops, lead.program.modes)
         unclaimed = key not in self._claimed
         self._claimed.add(key)
         return unclaimed
 
-    def _cases(self, lead: Failure) -> Search[list[Filed]]:
+    def _cases(self, lead: Failure) -> Reduction[list[Filed]]:
         """The lead's case, after that of the simpler op inside it if that fails by itself."""
-        same = partial(self._same, lead.judgement)
-        reduced = yield from canonicalise(lead, same, self._is_known)
-        if simpler := (yield from self._simpler(reduced)):
-            reduced = yield from canonicalise(simpler, partial(self._same, simpler.judgement))
+        reduced = (yield from reduce(lead, self._same_bug, self._is_known)) or lead
         case, found = self._filed(lead, reduced)
         if signing.error_signature(self.target, reduced.judgement):
             return [(case, found)]
-        if len(reduced.program.nodes) > 1 and reduced.judgement.is_signed_zero:
-            # Legal rounding upstream can hand a zero to an op that is known to lose its sign.
-            ops = set(map(triggers.plain_op, reduced.program.nodes))
-            for trigger, owner in self.knowledge.triggers:
-                if (
-                    (trigger.target, trigger.kind) == (self.target, Kind.VALUE)
-                    and trigger.op in ops
-                    and not trigger.traits
-                ):
-                    return [(_joined(case, owner), found)]
         if (part := (yield from self._failing_part(reduced))) is None:
             return [(case, found)]
         if known := known_in(self.target, self.knowledge, part):
             return [(_joined(case, *known.values()), found)]
-        root = self._filed(
-            part, (yield from canonicalise(part, partial(self._same, part.judgement)))
-        )
+        root = self._filed(part, (yield from reduce(part, self._same_bug)) or part)
         return [root, (_joined(case, root[0].signatures[0]), found)]
 
-    def _failing_part(self, whole: Failure) -> Search[Failure | None]:
+    def _failing_part(self, whole: Failure) -> Reduction[Failure | None]:
         """An op inside it that fails alone, on the same values and in a way that explains it."""
         program, judgement = whole.program, whole.judgement
         is_small = len(program.nodes) <= SHORT and all(t.numel <= _SMALL for t in program.tensors)
@@ -184,21 +172,6 @@ class Resolver:
             return None
         found = yield from failing(self.parts_of(program))
         return next((part for part in found if _explains(part.judgement, judgement)), None)
-
-    def _simpler(self, reduced: Failure) -> Search[Failure | None]:
-        """In its canonical form it may need fewer ops, or a plainer reader."""
-        program, tensors = reduced.program, reduced.tensors
-        names = [node.name for node in program.nodes]
-        if len(names) == 1:
-            return None
-        candidates = [*structure.singles(program, names, tensors)]
-        if program.ops[-1] != OBSERVER:
-            plainer = structure.plainer_ops(program, tensors)
-            candidates += [other for other in plainer if other.ops[-1] == OBSERVER]
-        candidates += structure.smaller(program, tensors)
-        found = yield from failing(candidates)
-        same = partial(self._same, reduced.judgement, as_clear=False)
-        return next((other for other in found if same(other) or breaks_readers(other)), None)
 
     def _is_known(self, failure: Failure) -> bool:
         signatures = naming.make_case(self.target, failure, self.setup_digest).signatures
@@ -211,5 +184,6 @@ class Resolver:
         found = dict.fromkeys(naming.make_trigger(self.target, use, reduced) for use in uses)
         return naming.make_case(self.target, reduced, self.setup_digest), tuple(found)
 
-    def _same(self, original: Judgement, other: Failure, as_clear: bool = True) -> bool:
-        return signing.is_same_failure(self.target, original, other.judgement, as_clear)
+    @property
+    def _same_bug(self) -> SameBug:
+        return partial(signing.is_same_failure, self.target)

@@ -1,45 +1,36 @@
-"""When two failures have one cause: they share a signature.
+"""Decide when two failures have one cause: they share a signature.
 
-A failure's own signature is its generated kernel without names and sizes, or its error. A cause
-that gives several kernels is known by its cure. No rule here describes a particular bug: a
-duplicate costs a reader a minute, and a wrong merge hides a bug for good.
+A failure's own signature is its generated kernel without names and sizes, or its error. One cause
+can give several kernels, so a case also gets the signature of the narrow switch that cures it.
+No rule here describes a particular bug: a duplicate costs a reader a minute, and a wrong merge
+hides a bug for good.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
-from dtfuzz.dtypes import DType
-from dtfuzz.findings.culprit import TRACER, FixingSwitch
+from dtfuzz.findings.culprit import FixingSwitch
 from dtfuzz.kernels.signature import canonical_kernel, canonical_message, digest
 from dtfuzz.ops import op_of
 from dtfuzz.program import edit
-from dtfuzz.program.graph import Genre, GradMode, Layout, Literal, Mode, Program, Scalar
-from dtfuzz.program.value_classes import class_of
+from dtfuzz.program.graph import GradMode, Layout, Mode, Program, Scalar
 from dtfuzz.reduce.failure import Failure
-from dtfuzz.reduce.order import OBSERVER
+from dtfuzz.reduce.order import OBSERVER, is_plain_chain
 from dtfuzz.results import triggers
 from dtfuzz.results.finding import Case
-from dtfuzz.results.switch import (
-    DECOMPOSITION,
-    JOINT,
-    LAYOUT,
-    LOWERING,
-    PATTERN,
-    POST_GRAD,
-    PRE_GRAD,
-)
+from dtfuzz.results.switch import LAYOUT
 from dtfuzz.results.target import INDUCTOR, TargetName
-from dtfuzz.results.verdict import CALLED_BY, Blame, Judgement, Kind
+from dtfuzz.results.verdict import Blame, Judgement, Kind
 
 _LATER_CLAUSES = re.compile(r"(;|(?<!Error):) .*")  # one for each dimension, or the failed check
 _ALIKE_DIGITS = 6  # devices differ in the last bits of one wrong formula
+_ERRORS = (Kind.CRASH, Kind.COMPILE_ERROR, Kind.MISSING_ERROR)
 
 
 def error_signature(target: str, judgement: Judgement) -> str | None:
-    """For the kinds whose signature needs no reduction."""
+    """The signature of an error or a rounded scalar, which needs no reduction. Else None."""
     backend = TargetName.parse(target).kind
     if judgement.kind is Kind.SCALAR_ROUNDING:
         return digest(backend, judgement.kind, judgement.op)
@@ -50,13 +41,11 @@ def error_signature(target: str, judgement: Judgement) -> str | None:
     return None
 
 
-def is_same_failure(target: str, original: Judgement, other: Judgement, as_clear: bool) -> bool:
-    """Whether a candidate still shows the bug being reduced and, if asked, no less clearly."""
+def is_same_failure(target: str, original: Judgement, other: Judgement) -> bool:
+    """Whether a candidate still shows the bug that is being reduced."""
     assert original.kind and other.kind
-    order = list(Kind)
     return (
         (other.kind.family, other.blame) == (original.kind.family, original.blame)
-        and (not as_clear or order.index(other.kind) <= order.index(original.kind))
         and (
             other.kind is not Kind.SCALAR_ROUNDING
             or other.is_in_gradient >= original.is_in_gradient
@@ -79,8 +68,7 @@ def signatures(target: str, failure: Failure, setup_digest: str | None) -> tuple
     assert judgement.kind
     dtypes = sorted({str(tensor.dtype) for tensor in failure.tensors.values()})
     code: object = _kernel(failure) or (_names(failure), dtypes, *_needs(program))
-    if program.genre is not Genre.OPS:
-        # These bugs lie between ops, and unlike ones leave alike kernels: an `add` and a copy.
+    if _lies_between_ops(program):
         code = (code, program.ops, program.settings, len(program.earlier))
     own = digest(target, judgement.kind.family, judgement.blame, code)
     if _has_switches(target, judgement):
@@ -88,97 +76,42 @@ def signatures(target: str, failure: Failure, setup_digest: str | None) -> tuple
     return own, *_by_ops(target, failure, setup_digest)
 
 
-def former_signatures(target: str, failure: Failure, setup_digest: str | None) -> tuple[str, ...]:
-    """Release 0.1 merged by ops on every target, and errors by the raising frame alone.
-
-    They are looked up, and never stored afresh.
-    """
-    judgement = failure.judgement
-    if failure.program.genre is not Genre.OPS:
-        return ()
-    raiser, has_caller, _ = (judgement.source or "").partition(CALLED_BY)
-    if signature := error_signature(target, replace(judgement, source=raiser)):
-        return (signature,) if has_caller else ()
-    return _by_ops(target, failure, setup_digest)
-
-
-def telling(case: Case, cure: FixingSwitch) -> FixingSwitch | None:
-    """The cure, marked with what the cases of its cause share. None if that cannot be told."""
-    mark = _in_program(case, cure) or cure.mark
-    return replace(cure, mark=mark) if mark or _rule(case.judgement, cure) else None
-
-
-def _in_program(case: Case, cure: FixingSwitch) -> tuple[object, ...]:
-    """A mark for the cases whose programs say more of their cause than the switch does."""
-    program, kind, culprit = case.program, case.judgement.kind, cure.diagnosis.culprit
-    writes = [node for node in program.nodes if edit.written(node)]
-    if kind is Kind.VALUE and culprit.stage == LOWERING and writes:
-        # The op is right by itself. Any other would be overtaken by the write just the same.
-        if any(op_of(node.op).prelude for node in writes):
-            return ("overtaken by a custom op",)
-        if cure.by_pointwise and program.genre is Genre.MEMORY:
-            return "overtaken", *_circumstances(program)
-    literals = (arg for node in program.nodes for arg in node.args if isinstance(arg, Literal))
-    has_negative_zero = any(repr(arg.value) == "-0.0" for arg in literals)
-    if has_negative_zero and case.judgement.is_signed_zero and culprit.stage == LOWERING:
-        return LOWERING, "constants"  # all are printed by the same code, whichever op takes them
-    if cure.mark:
-        return ()
-    if kind is Kind.STRIDE:
-        # Tracing puts a fresh tensor in the place of a written one, whichever op writes.
-        return culprit.stage, bool(writes) or program.ops[-1]
-    return (culprit,) if kind is Kind.CRASH and culprit.stage == TRACER else ()
+def _lies_between_ops(program: Program) -> bool:
+    """Whether it needs views or writes. A kernel shows little of those, so its ops must count."""
+    moves_data = any(op_of(node.op).family == "shape" for node in program.nodes)
+    return not is_plain_chain(program) or (moves_data and len(program.nodes) > 1)
 
 
 def cure_signature(
     place: str, judgement: Judgement, cure: FixingSwitch, setup_digest: str | None
-) -> str:
-    """For the cases that one narrow switch cures, where it did the same and they fail alike."""
-    if _is_knock_on(judgement, cure):
-        judgement = replace(judgement, kind=Kind.SHAPE)
+) -> str | None:
+    """The signature of the cases that fail alike and that one narrow switch cures.
+
+    For wrong values and errors, the switched part must also have done the same to each case, since
+    one lowering can hold several bugs. A result's dtype, strides and sharing follow from the part's
+    rule whatever the operands, and a hang is not reduced to its plainest ones: for those, the
+    switch is enough. None if the switch is too broad to tell causes apart.
+    """
     assert judgement.kind
-    is_error = judgement.kind in (Kind.CRASH, Kind.COMPILE_ERROR, Kind.MISSING_ERROR)
-    rule = _rule(judgement, cure)
-    is_slight = judgement.is_signed_zero or (judgement.is_lost_alias and not rule)
-    symptom = _LATER_CLAUSES.sub("", _message(judgement)) if is_error else is_slight
     # A result in the wrong memory shows as an alias gained or lost, or as other strides.
-    family = Kind.STRIDE if rule and judgement.kind is Kind.ALIAS else judgement.kind.family
+    family = Kind.STRIDE if judgement.kind is Kind.ALIAS else judgement.kind.family
+    mark = cure.mark
+    if family is Kind.STRIDE and cure.diagnosis.culprit.stage == LAYOUT:
+        mark = (LAYOUT, cure.diagnosis.culprit.name)  # broad for values, but it decides strides
+    elif family in (Kind.STRIDE, Kind.DTYPE, Kind.TIMEOUT):
+        mark = mark[:2]
+    if not mark:
+        return None
+    is_error = judgement.kind in _ERRORS
+    symptom = _LATER_CLAUSES.sub("", _message(judgement)) if is_error else judgement.is_signed_zero
     # A patched compiler gets its own, so that a new fault is not taken for an old one.
-    return digest("cure", place, family, symptom, *(rule or cure.mark), setup_digest)
-
-
-def _is_knock_on(judgement: Judgement, cure: FixingSwitch) -> bool:
-    """A pattern's result of the wrong form breaks whatever reads it, each with its own message."""
-    found, raiser = cure.diagnosis, (judgement.source or "").partition(":")[0]
-    is_error = judgement.kind is Kind.COMPILE_ERROR
-    return is_error and found.culprit.stage == PATTERN and raiser not in (found.source or "")
-
-
-def _rule(judgement: Judgement, cure: FixingSwitch) -> tuple[str, ...]:
-    """A result's dtype, strides and sharing follow from a rule, whatever the operands and code."""
-    kind, culprit, source = judgement.kind, cure.diagnosis.culprit, cure.diagnosis.source
-    is_of_layout = kind is Kind.STRIDE or judgement.is_lost_alias
-    if is_of_layout and cure.by_view:
-        return LOWERING, "views"  # what they view is laid out right once it is computed
-    if is_of_layout and culprit.stage == LAYOUT:
-        return LAYOUT, culprit.name
-    if (is_of_layout or kind is Kind.DTYPE) and culprit.stage == PATTERN and source:
-        return PATTERN, source.rpartition(":")[0]  # a file's patterns spell one rewrite
-    if kind in (Kind.STRIDE, Kind.ALIAS) and culprit.stage in (PRE_GRAD, JOINT, POST_GRAD):
-        return "rewrite", culprit.name  # it does not ask what is returned, whichever op it meets
-    # A hang is too dear to reduce to its plainest dtype.
-    if kind in (Kind.DTYPE, Kind.STRIDE, Kind.TIMEOUT) and culprit.stage in (
-        DECOMPOSITION,
-        LOWERING,
-    ):
-        return culprit.stage, culprit.name
-    return ()
+    return digest("cure", place, family, symptom, *mark, setup_digest)
 
 
 def portable_signatures(
     backend: str, failure: Failure, setup_digest: str | None
 ) -> tuple[str, ...]:
-    """For a bug that two devices show alike, and so lies in the code that they share."""
+    """The signatures of a bug that two devices show alike, in the code that they share."""
     judgement = failure.judgement
     if judgement.kind is Kind.SCALAR_ROUNDING:
         return (digest("portable", backend, judgement.kind, judgement.op),)
@@ -199,19 +132,17 @@ def _symptom(judgement: Judgement) -> object:
     return [f"{value:.{_ALIKE_DIGITS}g}" for value in (evidence.eager, evidence.compiled)]
 
 
-def front_end_signature(case: Case, in_dynamo: bool, setup_digest: str | None) -> str:
-    """For a bug that shows before any code is generated, and so on every device alike."""
+def front_end_signature(case: Case, setup_digest: str | None) -> str:
+    """The signature of a bug that shows before any code is generated, and so on every device.
+
+    The reducer leaves the same plain arithmetic whatever the bug. What sets one apart is its
+    unusual inputs and calls or, with none of those, its views and writes.
+    """
     program, kind = case.program, case.judgement.kind
     assert kind
-    scalars = [item.value for item in program.inputs if isinstance(item, Scalar)]
-    if in_dynamo and scalars and kind.family is Kind.VALUE:
-        # Dynamo's own back end runs eager's ops, so it is the scalar that arrives wrong.
-        classes = sorted({(type(v).__name__, class_of(v, DType.FP64) or "") for v in scalars})
-        return digest(kind.family, classes, setup_digest)
-    # A long program ends up with the same plain arithmetic, whatever its bug. What it is about is
-    # then its unusual inputs and calls or, with none of those, its views and writes.
-    is_chain = program.genre is Genre.OPS
-    needs = [*_needs(program)] if is_chain else _circumstances(program) or program.ops
+    needs = [*_needs(program)]
+    if _lies_between_ops(program):
+        needs = _circumstances(program) or [*program.ops]
     return digest(kind.family, case.aten_ops or program.ops, *needs, setup_digest)
 
 
@@ -227,6 +158,7 @@ def _has_switches(target: str, judgement: Judgement) -> bool:
 
 
 def _by_ops(place: str, failure: Failure, setup_digest: str | None) -> tuple[str, ...]:
+    """Signatures by the ops and their class of dtype, for where no switch can be tried."""
     judgement, node = failure.judgement, failure.culprit
     assert judgement.kind
     # A constructor takes only a shape from its tensor operand.

@@ -1,1 +1,1 @@
-"""Shrink a failing program, given a predicate over a batch of candidates."""
+"""Shrink a failing program. `reducer` explains how; the other modules supply its passes."""

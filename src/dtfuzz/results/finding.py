@@ -86,7 +86,6 @@ class Case:
     elsewhere: tuple[tuple[str, Replay], ...] = ()  # by target
     diagnosis: Diagnosis | None = None
     upstream: str | None = None  # the report that it is known from
-    former_signatures: tuple[str, ...] = ()  # that a store of release 0.1 may know it by
 
 
 @dataclass(frozen=True)

@@ -33,4 +33,3 @@ class Use:
     within: str | None = None  # the pass that it is a step of
     vector_source: str | None = None  # in place of `source`, for an op's vectorised C++
     is_view: bool = False  # the lowering of an op that computes nothing
-    is_pointwise: bool = False  # or of one whose work is put off until its result is read

@@ -85,7 +85,7 @@ def add_case(db: Database, finding: str, case: Case, campaign: str, now: float) 
         "ops": " ".join(case.program.ops),
         "dtypes": " ".join(_dtypes(case.program)),
         "confirmation": case.confirmation,
-        "details": records.dump(case, without=(*CASE_COLUMNS, "former_signatures")),
+        "details": records.dump(case, without=CASE_COLUMNS),
         "program": codec.dumps(case.program),
         "kernel": records.storable(case.kernel[:MAX_KERNEL_CHARACTERS]),
     }

@@ -240,8 +240,7 @@ class _Hooks:
         values = [other.meta.get("val") for other in (*node.all_input_nodes, node)]
         source = _source(lowering.lowerings.get(op))
         use = Use(Switch(LOWERING, name), source, _types(values), call=_FALLBACK.format(name))
-        is_pointwise = torch.Tag.pointwise in op.tags or name.startswith("aten._foreach_")
-        self._note(replace(use, is_view=op.is_view, is_pointwise=is_pointwise))
+        self._note(replace(use, is_view=op.is_view))
         given, count = _primitives(tree_leaves((args, kwargs))), len(graph.operations)
         result = call(graph, op, args, kwargs)
         made = _primitives([*tree_leaves(result), *graph.operations[count:]])

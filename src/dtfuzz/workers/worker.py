@@ -16,9 +16,10 @@ from dtfuzz.findings.outcome import Outcome
 from dtfuzz.findings.recognise import recognised
 from dtfuzz.findings.resolve import Resolver
 from dtfuzz.generate.request import ProgramRequest
+from dtfuzz.program import codec
 from dtfuzz.program.graph import Program
-from dtfuzz.reduce.failure import Failure
-from dtfuzz.reduce.search import Search, run_together
+from dtfuzz.reduce.failure import Failure, Reduction
+from dtfuzz.reduce.search import run_together
 from dtfuzz.results.finding import Hit
 from dtfuzz.results.outcome import GraphResult, Resolution
 from dtfuzz.results.switch import Switch
@@ -28,8 +29,8 @@ from dtfuzz.sandbox.protocol import Request, Task, Want, WorkerConfig
 from dtfuzz.workers.jobs import FuzzJob, Greeting, Job, JobResult, ReduceJob
 
 
-def _contained(hit_id: int, search: Search[Resolution]) -> Search[Resolution]:
-    """A hit stays in the store until it is resolved, so an error would end later runs too."""
+def _contained(hit_id: int, search: Reduction[Resolution]) -> Reduction[Resolution]:
+    """Drop a hit whose reduction raises. It would stay in the store, and end later runs too."""
     try:
         return (yield from search)
     except (Stopped, UserError):
@@ -134,7 +135,7 @@ class Worker:
             known = recognised(
                 {hit_id: hit for hit_id, hit in own.items() if hit_id not in job.thorough},
                 job.knowledge.signatures,
-                partial(self.ask, kind),
+                self.ask,
                 self._setup_digest,
             )
             resolutions += (Resolution(n, attributed=(known[n],)) for n in known)
@@ -147,21 +148,20 @@ class Worker:
                 )
                 for (n, hit), o in zip(hits, described, strict=True)
             ]
-            resolved = run_together(searches, partial(self._failures, kind))
+            resolved = run_together(searches, partial(self._failures, kind), codec.digest)
             resolved = [self._accounted(hit, r) for (_, hit), r in zip(hits, resolved, strict=True)]
             self._charge("reduce")
             others = [other for other in self._targets if other != kind]
             confirmer = Confirmer(kind, others, self.ask, self._setup_digest)
             resolutions += confirmer.confirmed(resolved, job.knowledge.signatures)
             if TargetName.parse(kind).device_type != "cpu":
-                self._sandbox(
-                    kind, patches_compiler=False
-                ).close()  # it cannot fork, so it is clean only once
+                # It cannot fork, so it is clean only once.
+                self._sandbox(kind, patches_compiler=False).close()
             self._charge("confirm")
         return tuple(resolutions)
 
     def _accounted(self, hit: Hit, resolution: Resolution) -> Resolution:
-        """Undefined behaviour in a kernel can show at -O0 and be harmless in users' builds."""
+        """Tell a dropped hit that fails only at -O0 from one that never fails again."""
         if resolution.dropped:
             shipping, quick = (
                 self.ask(hit.target, [hit.program], want=want)[0].result

@@ -1,4 +1,4 @@
-"""The reducer of long programs, on made-up bugs that need no compiler."""
+"""The reducer on programs that are no plain chains, with made-up bugs that need no compiler."""
 
 from dataclasses import replace
 
@@ -8,16 +8,22 @@ from dtfuzz.dtypes import DType
 from dtfuzz.generate.orders import blind_case
 from dtfuzz.inputs import runnable
 from dtfuzz.oracle import exactness
-from dtfuzz.program import edit
+from dtfuzz.program import codec, edit
 from dtfuzz.program.graph import Draw, Form, Genre, Literal, Node, Program, Recipe, Ref, Tensor
 from dtfuzz.program.scope import make_scope
 from dtfuzz.program.validate import validate
-from dtfuzz.reduce import long
 from dtfuzz.reduce.failure import Failure
+from dtfuzz.reduce.reducer import reduce
 from dtfuzz.reduce.search import run_together
-from dtfuzz.results.verdict import Kind, bug
+from dtfuzz.results.verdict import Kind, Method, bug
 
 pytestmark = pytest.mark.filterwarnings("ignore")
+AT_DEPTH = replace(bug(Kind.VALUE, "made up"), method=Method.DEPTH)
+
+
+def reduced(program, failure):
+    search = reduce(failure(program), lambda old, new: True)
+    return run_together([search], lambda batch: list(map(failure, batch)), codec.digest)[0]
 
 
 def shrunk(program, fails):
@@ -27,8 +33,7 @@ def shrunk(program, fails):
         tensors = {t.name: t for t in p.tensors} | runnable.intermediates(p)
         return Failure(p, bug(Kind.VALUE, "made up"), tensors)
 
-    search = long.shrink(failure(program), lambda _: True)
-    return run_together([search], lambda batch: list(map(failure, batch)))[0].program
+    return reduced(program, failure).program
 
 
 def writes_what_was_flipped(program):
@@ -64,8 +69,7 @@ def test_edits_that_clash_make_no_invalid_program():
         tensors = {t.name: t for t in p.tensors}
         return Failure(p, bug(Kind.VALUE, "made up"), tensors) if is_kept else None
 
-    search = long.shrink(failure(program), lambda _: True)
-    (small,) = run_together([search], lambda batch: list(map(failure, batch)))
+    small = reduced(program, failure)
     assert small.program.nodes[1].args == (Ref("x0"), Literal(1))
 
 
@@ -88,16 +92,16 @@ def test_a_bug_near_the_start_of_a_model_takes_few_candidates():
     ops = ["neg"] * 3 + ["sin"] + ["neg"] * 36
     names = ["x0", *(f"t{n}" for n in range(len(ops)))]
     nodes = tuple(Node(names[n + 1], op, (Ref(names[n]),)) for n, op in enumerate(ops))
-    program = Program((Tensor("x0", DType.FP32, (2,), (1.0, 2.0)),), nodes, ("t39",))
+    x = Tensor("x0", DType.FP32, (2,), recipe=Recipe(Draw.NORMAL, 0, 1, 1))
+    program = Program((x,), nodes, ("t39",))
     tried = []
 
     def failure(p):
         tried.append(len(p.nodes))
         tensors = {t.name: t for t in p.tensors} | runnable.intermediates(p)
-        return Failure(p, bug(Kind.VALUE, "made up"), tensors) if "sin" in p.ops else None
+        return Failure(p, AT_DEPTH, tensors) if "sin" in p.ops else None
 
-    search = long.shrink(failure(replace(program, genre=Genre.BLOCKS)), lambda _: True)
-    (small,) = run_together([search], lambda batch: list(map(failure, batch)))
+    small = reduced(replace(program, genre=Genre.BLOCKS), failure)
     assert small.program.ops == ("sin",)
     assert len(tried) < 25 and sum(tried) < 4 * len(ops)
 
@@ -120,11 +124,10 @@ def test_a_statement_that_a_long_bug_needs_is_tried_once_and_not_in_every_round(
     def failure(p):
         tried.append(p.ops)
         tensors = {t.name: t for t in p.tensors} | runnable.intermediates(p)
-        return Failure(p, bug(Kind.VALUE, "made up"), tensors) if list(p.ops) == ops else None
+        return Failure(p, AT_DEPTH, tensors) if list(p.ops) == ops else None
 
     program = Program((x,), nodes, (names[-1],), genre=Genre.BLOCKS)
-    search = long.shrink(failure(program), lambda _: True)
-    (small,) = run_together([search], lambda batch: list(map(failure, batch)))
+    small = reduced(program, failure)
     assert [(t.dtype, t.shape) for t in small.program.tensors] == [(DType.FP32, (2, 2))]
     assert tried.count(tuple(op for op in ops if op != "atan")) == 1
 

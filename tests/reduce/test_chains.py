@@ -1,13 +1,15 @@
-"""The reducer, with instant predicates in place of a compiler."""
+"""Chains taken apart and reduced, with instant predicates in place of a compiler."""
 
 from dataclasses import replace
 
 from dtfuzz.dtypes import DType
-from dtfuzz.program import codec, source
+from dtfuzz.program import codec, edit, source
 from dtfuzz.program.graph import Form, Layout, Literal, Node, Program, Ref, Scalar, Tensor
 from dtfuzz.reduce import structure
 from dtfuzz.reduce.failure import Failure
-from dtfuzz.reduce.search import canonicalise, isolate, run_together
+from dtfuzz.reduce.isolate import isolate
+from dtfuzz.reduce.reducer import reduce
+from dtfuzz.reduce.search import run_together
 from dtfuzz.results.verdict import Evidence, Judgement, Kind, Part, Verdict
 
 X = Tensor("x0", DType.FP16, (3, 17), (1.0, 2.0, 4096.0), Layout.TRANSPOSED)
@@ -33,7 +35,9 @@ def reduced(search, programs, fails, rounds=None):
             rounds.append([codec.digest(program) for program in batch])
         return [failure(program) if fails(program) else None for program in batch]
 
-    return run_together([search(failure(p), lambda found: True) for p in programs], predicate)
+    return run_together(
+        [search(failure(p), lambda old, new: True) for p in programs], predicate, codec.digest
+    )
 
 
 def test_two_bugs_in_one_graph_come_apart_in_one_round():
@@ -53,21 +57,23 @@ def test_a_reader_that_only_trips_over_a_wrong_dtype_is_no_bug_of_its_own():
         return [fails_as(kinds[p.ops], p) if p.ops in kinds else None for p in batch]
 
     crash = fails_as(Kind.CRASH, chain("sin", "exp", "abs"))
-    (leads,) = run_together([isolate(crash, lambda f: f.judgement.kind is Kind.CRASH)], predicate)
+    (leads,) = run_together(
+        [isolate(crash, lambda old, new: old.kind is new.kind)], predicate, codec.digest
+    )
     assert [lead.program.ops for lead in leads] == [("exp",)]
 
 
 def test_a_chain_of_constants_is_folded_into_one():
     program = chain("ones_like", "sin", "exp", "abs", "log")
     tensors = {name: replace(t, values=(2.0,)) for name, t in failure(program).tensors.items()}
-    *_, before_the_last, _ = structure.folded(program, tensors)
-    assert before_the_last.ops == ("full", "log")
-    assert not list(structure.folded(chain("sin", "exp"), tensors))
+    *_, before_the_last, _ = structure.folded_constants(Failure(program, WRONG, tensors))
+    assert edit.prune(before_the_last(program)).ops == ("full", "log")
+    assert not list(structure.folded_constants(Failure(chain("sin", "exp"), WRONG, tensors)))
 
 
 def test_a_result_that_becomes_an_input_changes_size_in_the_earlier_call_too():
     program = replace(chain("sin", "exp"), earlier=((replace(X, shape=(3, 20)),),))
-    ((stand_in,),) = structure.keeping(program, ["t1"], failure(program).tensors).earlier
+    ((stand_in,),) = structure.keeping(["t1"], failure(program).tensors, program).earlier
     assert (stand_in.name, stand_in.shape) == ("t0", (3, 20))
 
 
@@ -87,7 +93,7 @@ def test_different_routes_to_one_bug_end_in_one_canonical_form():
         Program((replace(X, dtype=DType.FP64),), (in_place,), ("t0",), autocast=DType.BF16),
     ]
     rounds = []
-    results = reduced(canonicalise, routes, lambda p: max(p.tensors[0].values) > 4000, rounds)
+    results = reduced(reduce, routes, lambda p: max(p.tensors[0].values) > 4000, rounds)
     assert {source.case_body(result.program) for result in results} == {
         "def fn(x0, x1):\n"
         "    t0 = torch.remainder(x0, x1)\n"
@@ -106,12 +112,52 @@ def test_what_a_bug_needs_is_kept():
         tensor = program.tensors[0]
         return tensor.dtype is DType.FP16 and tensor.numel % 8 and tensor.numel > 8
 
-    (result,) = reduced(canonicalise, [chain("sin")], fails)
+    (result,) = reduced(reduce, [chain("sin")], fails)
     assert result.program.tensors == (Tensor("x0", DType.FP16, (35,), (3.0,)),)
 
 
 def test_any_producer_becomes_the_same_producer():
     results = reduced(
-        canonicalise, [chain("sin", "log"), chain("exp", "log")], lambda p: p.ops[1:] == ("log",)
+        reduce, [chain("sin", "log"), chain("exp", "log")], lambda p: p.ops[1:] == ("log",)
     )
     assert {result.program.ops for result in results} == {("neg", "log")}
+
+
+def test_a_program_that_is_already_minimal_is_only_run_again():
+    rounds = []
+    program = chain("sin", first=Tensor("x0", DType.FP32, (32,), (1.0,)))
+    (result,) = reduced(reduce, [program], lambda p: True, rounds)
+    assert (result.program, rounds) == (program, [[codec.digest(program)]])
+
+
+def test_one_op_on_thousands_of_values_takes_few_compilations():
+    compiled = set()
+
+    def fails(program):
+        compiled.add(program.without_values())
+        (x,) = program.tensors
+        return x.dtype is DType.BF16 and 2.0 in x.values
+
+    x = Tensor("x0", DType.BF16, (4096,), tuple(float(n % 256) for n in range(4096)))
+    (result,) = reduced(reduce, [chain("sin", first=x)], fails)
+    assert result.program.tensors == (Tensor("x0", DType.BF16, (32,), (2.0,)),)
+    assert len(compiled) <= 4
+
+
+def test_a_bug_that_has_gone_costs_one_compilation():
+    rounds = []
+    assert reduced(reduce, [chain("sin", "cos")], lambda p: False, rounds) == [None]
+    assert list(map(len, rounds)) == [1]
+
+
+def test_a_gross_error_is_not_traded_for_a_slight_one():
+    def predicate(batch):
+        kinds = (Kind.VALUE if p.tensors[0].dtype.is_half else Kind.ACCURACY for p in batch)
+        return [
+            replace(failure(p), judgement=replace(WRONG, kind=kind))
+            for p, kind in zip(batch, kinds, strict=True)
+        ]
+
+    search = reduce(failure(chain("sin")), lambda old, new: True)
+    (result,) = run_together([search], predicate, codec.digest)
+    assert (result.judgement.kind, result.program.tensors[0].dtype) == (Kind.VALUE, DType.BF16)
