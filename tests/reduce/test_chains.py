@@ -161,3 +161,9 @@ def test_a_gross_error_is_not_traded_for_a_slight_one():
     search = reduce(failure(chain("sin")), lambda old, new: True)
     (result,) = run_together([search], predicate, codec.digest)
     assert (result.judgement.kind, result.program.tensors[0].dtype) == (Kind.VALUE, DType.BF16)
+
+
+def test_an_op_that_eager_gave_no_value_is_still_tried_alone():
+    program = chain("sin", "exp", "abs")
+    tensors = {name: t for name, t in failure(program).tensors.items() if name in ("x0", "t0")}
+    assert structure.keeping(["t1"], tensors, program).ops == ("exp",)

@@ -204,6 +204,10 @@ class _Reducer:
         made = ((group, edit.prune(simplify.combined(start, group))) for group in groups)
         # Edits that are each sound can clash, and the store takes only valid programs.
         usable = [(g, p) for g, p in made if p != start and is_valid(p) and sort_key(p) < bar]
+        if is_plain_chain(
+            start
+        ):  # with no output it would be no chain, and lose its canonical form
+            usable = [(group, program) for group, program in usable if program.outputs]
         outcomes = (yield [tidied(program) for _, program in usable]) if usable else []
         kept = [(g, f) for (g, _), f in zip(usable, outcomes, strict=True) if f and self._keeps(f)]
         return sorted(kept, key=lambda item: _key(item[1]))

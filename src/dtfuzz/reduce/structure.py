@@ -61,7 +61,7 @@ def keeping(names: Collection[str], tensors: Tensors, program: Program) -> Progr
     ever_read = {name for node in program.nodes for name in node.refs}
     read |= {node.name for node in nodes[:-1] if edit.written(node)} - ever_read
     results = (name for node in nodes for name in node.results)
-    outputs = (n for n in results if n in program.outputs or (n in tensors and n not in read))
+    outputs = (n for n in results if n in program.outputs or n not in read)
     others = {node.name for node in program.nodes} - set(names)
     return edit.prune(without(others, tensors, replace(program, outputs=tuple(outputs))))
 
