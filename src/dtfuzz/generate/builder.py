@@ -192,10 +192,10 @@ class Builder:
         self._add(Node(name, op, tuple(map(_operand, args)), parts=tuple(parts)))
         return [self._value(part) for part in parts]
 
-    def do(self, op: str, *args: object, form: Form = Form.PLAIN, no_grad: bool = False) -> None:
+    def do(self, op: str, *args: object, form: Form = Form.PLAIN) -> None:
         """Add a statement for its effect."""
         name = f"t{next(self._serial)}"
-        self._add(Node(name, op, tuple(map(_operand, args)), form, (), no_grad=no_grad))
+        self._add(Node(name, op, tuple(map(_operand, args)), form, ()))
 
     def apply(self, op: str, /, *args: object, **keywords: object) -> Value | list[Value]:
         """Add a statement with as many results as eager gives it."""
