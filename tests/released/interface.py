@@ -130,7 +130,7 @@ def describe(store, reproducers, folder):
     db = shutil.copy(store, folder / "working.db")
     scripts = sorted(reproducers.glob("*.py"))
     asked = {
-        "check": ["check", *scripts, "--target", "cpu", "--workers", 1],
+        "check": ["check", *scripts, "--target", "cpu", "--workers", 1, "--no-reduce"],
         "recheck": ["recheck", scripts[0].stem, "--db", db],
         "corpus add": ["corpus", "add", *scripts, "--db", db],
         "run": ["run", "--graphs", 0, "--no-seeds", "--no-reduce", "--workers", 1, "--db", db],
