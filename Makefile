@@ -4,10 +4,6 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 VENV ?= .venv
 TIME ?= 2m
-# `silent_results` reads the store that `rediscovery` leaves.
-EVALS ?= false_alarms memory_false_alarms blocks_false_alarms case_verdicts planted_faults \
-	structural_faults blocks_faults like_fault causes healthy_models faulty_models \
-	buried_division check_cost opinfo_gap rediscovery silent_results guidance aimed_patches
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 
@@ -27,17 +23,16 @@ lint: $(VENV)/.development
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# These three fail on a regression from benchmarks/figures.toml. ONLY names some of the scripts.
 bench: $(VENV)/.development
-	@status=0; for name in throughput scaling coordinator_rate triage_speed cuda_rate; do \
-		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
+	$(BIN)/python benchmarks/figures.py bench $(ONLY)
 
 eval: $(VENV)/.development
 	$(PIP) --editable '.[eval]'
-	@status=0; for name in $(EVALS); do \
-		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
+	$(BIN)/python benchmarks/figures.py eval $(ONLY)
 
 soak: $(VENV)/.development
-	$(BIN)/python benchmarks/soak.py
+	$(BIN)/python benchmarks/figures.py soak
 
 docs: $(VENV)/.development
 	$(BIN)/python docs/cli_reference.py

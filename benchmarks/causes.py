@@ -18,7 +18,6 @@ from pathlib import Path
 
 from dtfuzz.campaign.importing import import_cases
 from dtfuzz.generate.request import ProgramRequest
-from dtfuzz.program.graph import Genre
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.finding import Setup
 from dtfuzz.results.outcome import KnownFindings
@@ -27,7 +26,9 @@ from dtfuzz.store.writer import CampaignWriter
 from dtfuzz.workers.jobs import FuzzJob, ReduceJob
 from dtfuzz.workers.worker import Worker
 
-MAX_FINDINGS_PER_FAULT, MIN_NAMED = 1.15, 0.9
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from benchmarks.figures import report
+
 JOB = 10  # hits
 # A fault, its culprit, and its programs: the dtype of x and y (16 by 16), then the function's body.
 TABLE = """
@@ -90,7 +91,6 @@ from tests.faults import paired, planted, structural
 for name in {names!r}:
     (structural.FAULTS.get(name) or planted.FAULTS[name].plant)()
 """
-MEMORY = ("two_flips", "slices_of", "returned_clone", "reinplacing", "a_buffer")
 
 
 def rows():
@@ -115,8 +115,6 @@ def programs_of(table, folder):
         assert imported.program, (imported.path.name, imported.error)
         name = imported.path.stem.partition("-")[0]
         program = replace(imported.program, emulate_casts=name.startswith("emulated"))
-        if name.startswith(MEMORY):
-            program = replace(program, genre=Genre.MEMORY)
         programs[name].append(program)
     return programs
 
@@ -188,14 +186,20 @@ def main():
         for name, culprit, _ in table
         if {score.culprits.get(finding) for finding in found.get(name, ())} != {culprit}
     ]
-    each, named = len(owners) / len(found), len(table) - len(wrong)
-    print(f"{len(found)} of {len(table)} faults found; programs with no hit: {score.silent}")
-    print(f"{each:.2f} findings a fault; split: {[n for n, ids in found.items() if len(ids) > 1]}")
-    print(f"{len(shared)} faults share a finding: {shared}")
-    print(f"{named} name the right culprit in all their findings; not: {wrong}")
+    print(f"programs with no hit: {score.silent}")
+    print(f"split into several findings: {[n for n, ids in found.items() if len(ids) > 1]}")
+    print(f"sharing a finding: {shared}")
+    print(f"with a finding that names another culprit: {wrong}")
     print(f"taken for another fault until a hit is audited: {score.presumed}")
     print("CPU-seconds:", {phase: round(seconds) for phase, seconds in score.cpu.items()})
-    return bool(shared) or each > MAX_FINDINGS_PER_FAULT or named < MIN_NAMED * len(table)
+    return report(
+        {
+            "faults found": len(found),
+            "findings a fault": len(owners) / max(len(found), 1),
+            "faults that share a finding": len(shared),
+            "right culprits": len(table) - len(wrong),
+        }
+    )
 
 
 if __name__ == "__main__":

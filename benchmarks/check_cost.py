@@ -14,11 +14,14 @@ import time
 from pathlib import Path
 
 import torch
-from healthy_models import subject
 
 import dtfuzz
 
-MOST_RATIO, MOST_SECONDS = 2, 180
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from benchmarks.campaigns import command, cpu_seconds
+from benchmarks.figures import report
+from benchmarks.healthy_models import subject
+
 BILLION = """\
 import torch
 import transformers as hf
@@ -32,7 +35,7 @@ with torch.device("cuda"), torch.no_grad():
 """
 
 
-def cpu_seconds(checks, layers, device):
+def cost(checks, layers, device):
     """With empty caches, after the one-off work of a first compilation."""
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = folder
@@ -40,30 +43,28 @@ def cpu_seconds(checks, layers, device):
         torch.set_num_threads(1)
         torch.compile(lambda x: x.sin() + 1)(torch.ones(64, device=device))
         fn, arguments = subject("llama", "bf16-inference", device, layers)
-        start = sum(os.times()[:4])
+        start = cpu_seconds()
         if checks:
             result = dtfuzz.check(fn, arguments)
             assert result.verdict in ("match", "rounding"), result
         else:
             torch.compile(fn)(*arguments)
-        return sum(os.times()[:4]) - start
+        return cpu_seconds() - start
 
 
 def billion():
     with tempfile.TemporaryDirectory() as folder:
         (script := Path(folder, "llama.py")).write_text(BILLION)
         start = time.monotonic()
-        code = subprocess.run([sys.executable, "-m", "dtfuzz", "check", script]).returncode
-    print(f"a 1B Llama: exit {code} after {(seconds := time.monotonic() - start):.0f} s")
-    return code == 0 and seconds < MOST_SECONDS
+        subprocess.run(command("check", script), check=True)
+    return time.monotonic() - start
 
 
-def is_cheap(layers, device):
+def ratio(layers, device):
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        plain, checked = (pool.apply(cpu_seconds, (on, layers, device)) for on in (False, True))
-    costs = f"compile {plain:.1f} CPU-s, check {checked:.1f} CPU-s"
-    print(f"{layers} layers: {costs}, ratio {checked / plain:.2f}", flush=True)
-    return checked <= MOST_RATIO * plain
+        plain, checked = (pool.apply(cost, (on, layers, device)) for on in (False, True))
+    print(f"{layers} layers: compile {plain:.1f} CPU-s, check {checked:.1f} CPU-s", flush=True)
+    return checked / plain
 
 
 def main():
@@ -72,8 +73,11 @@ def main():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--billion", action="store_true")
     options = parser.parse_args()
-    met = [billion()] if options.billion else [is_cheap(n, options.device) for n in options.layers]
-    return 0 if all(met) else 1
+    if options.billion:
+        return report({"seconds": billion()})
+    return report(
+        {f"times one compilation, {n} layers": ratio(n, options.device) for n in options.layers}
+    )
 
 
 if __name__ == "__main__":

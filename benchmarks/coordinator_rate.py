@@ -25,7 +25,9 @@ from dtfuzz.workers.jobs import FuzzJob, JobResult, ReduceJob
 from dtfuzz.workers.pool import Finished, Joined, Pool
 from dtfuzz.workers.worker import Worker
 
-TARGET = 2000
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from benchmarks.figures import report
+
 SAMPLE_GRAPHS, SAMPLE_REDUCTIONS = 64, 2
 NOVEL_SHARE = 0.02  # of graphs, which bring a new feature and so join the corpus
 FAMILIAR_SHARE = 0.9  # of hits
@@ -135,10 +137,9 @@ def main():
     share = sum(bool(graph.hits) for graph in pool.graphs) / len(pool.graphs)
     print(
         f"{progress.graphs:,} graphs from {args.workers:,} workers, {share:.0%} with a hit: "
-        f"{progress.findings} findings, {corpus:,} in the corpus, a store of {megabytes:.0f} MB\n"
-        f"{rate:,.0f} graph results per CPU-second, target {TARGET:,}"
+        f"{progress.findings} findings, {corpus:,} in the corpus, a store of {megabytes:.0f} MB"
     )
-    return rate < TARGET
+    return report({"results a CPU-second": rate})
 
 
 if __name__ == "__main__":

@@ -1,75 +1,124 @@
-"""Judge generated graphs against a correct compiler: there must be no bug, and little too wide."""
+"""Judge generated programs against a correct compiler: each bug is a false alarm.
+
+The correct compilers are the tests' own. With --target a real one is judged instead: it has real
+bugs, so read the case files that are written.
+"""
 
 import argparse
-import os
 import sys
 import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 
-from dtfuzz.inputs.runnable import with_values
+from dtfuzz.generate.orders import blind_case
+from dtfuzz.generate.request import ProgramRequest, graph_seed
+from dtfuzz.inputs import runnable
+from dtfuzz.oracle.method import choose_method
+from dtfuzz.program.graph import GradMode
+from dtfuzz.program.scope import make_scope
 from dtfuzz.program.source import case_file
+from dtfuzz.results.verdict import unjudged
+from dtfuzz.sandbox.evaluate import Build, Conditions, evaluate
+from dtfuzz.targets.base import Lowered
+from dtfuzz.workers.jobs import FuzzJob
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests.oracle.correct_compiler import judge_graph
+from benchmarks.campaigns import BATCH, cpu_seconds, worker
+from benchmarks.figures import report
+from tests.oracle.correct_compiler import Widening, judge_graph
+from tests.oracle.reordering_compiler import judge_program
 
-MAX_TOO_WIDE = 0.05
-CHUNK = 25
+COUNTS = {"ops": 1100, "memory": 5000, "blocks": 2000}
 
 
-def judge_some(seed, indices, folder):
-    counts = Counter()
-    for index in indices:
+def judge_widened(program):
+    """The program's own function, run with widened intermediates, stands for the compiled one."""
+    if program.grad_mode is GradMode.INFERENCE:  # a real compiler takes composite ops apart there
+        program = replace(program, grad_mode=GradMode.NO_GRAD)
+    program = replace(program, emulate_casts=False)
+    target = SimpleNamespace(patches_compiler=False, device="cpu", keeps_layouts=True)
+    build = Build(Lowered((), lambda: runnable.load(program, "cpu")), choose_method(program))
+    conditions = Conditions(around_compiled=lambda _: Widening())
+    return evaluate(program, target, conditions, build).judgement
+
+
+def judge(kind, seed, index):
+    """A program and its judgement. After a bug, the program holds the values that show it."""
+    if kind == "ops":
         program, sets, ruling = judge_graph(seed, index)
-        overall = ruling.overall
-        counts.update(
-            {overall.verdict.value: 1, "elements": overall.elements, "too wide": overall.too_wide}
-        )
-        if overall.verdict == "unjudged":
-            print(f"graph {index} is unjudged: {overall.reason}", flush=True)
-        for n, judgement in ruling.bugs:
-            print(
-                f"graph {index}, set {n}: {judgement.kind}, {judgement.blame}: {judgement.reason}",
-                flush=True,
-            )
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / f"false_alarm_{seed}_{index}.py").write_text(
-                case_file(with_values(program, sets[n]))
-            )
-    return counts
+        shown = [runnable.with_values(program, sets[n]) for n, _ in ruling.bugs]
+        return (shown or [program])[0], ruling.overall
+    program = blind_case(seed, index, make_scope(programs=[kind]))
+    if program is None:
+        return None, unjudged("no program was drawn")
+    if kind == "memory":
+        return program, judge_program(program).overall
+    return program, judge_widened(program)
 
 
-def isolated(seed, indices, folder):
-    """Eager itself can die, of INT_MIN / -1 for one; that graph is counted apart."""
+def tally(args, index, program, result):
+    """Count a judgement or a worker's result, and keep the program if it needs reading."""
+    if result.verdict in ("bug", "unjudged"):
+        print(f"program {index}: {result.verdict}, {result.reason}", flush=True)
+        if program:
+            (args.out / f"{args.kind}_{args.seed}_{index}.py").write_text(case_file(program))
+    return Counter({result.verdict.value: 1, "elements": result.elements, "wide": result.too_wide})
+
+
+def against_correct(args, indices):
+    return sum((tally(args, n, *judge(args.kind, args.seed, n)) for n in indices), Counter())
+
+
+def isolated(args, indices):
+    """Eager itself can die, of INT_MIN / -1 for one; that program is counted apart."""
     try:
         with ProcessPoolExecutor(1) as pool:
-            return pool.submit(judge_some, seed, indices, folder).result()
+            return pool.submit(against_correct, args, indices).result()
     except BrokenProcessPool:
         if len(indices) == 1:
             return Counter({"eager crashed": 1})
-        return sum((isolated(seed, [index], folder) for index in indices), Counter())
+        return sum((isolated(args, [index]) for index in indices), Counter())
+
+
+def against_target(args, batches):
+    with worker(target=args.target, programs=[args.kind]) as judging:
+        for indices in batches:
+            job = FuzzJob(tuple(ProgramRequest(graph_seed(args.seed, n)) for n in indices))
+            for graph in judging.run(job).graphs:
+                program = graph.hits[0].program if graph.hits else graph.program
+                yield tally(args, indices[graph.order], program, graph)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=1100)
+    parser.add_argument("kind", choices=COUNTS)
+    parser.add_argument("--count", type=int, help=f"by default {COUNTS}")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--target", help="such as cpu or cuda")
     parser.add_argument("--out", type=Path, default=Path("results"))
     args = parser.parse_args()
+    args.out.mkdir(parents=True, exist_ok=True)
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-    chunks = (range(start, min(start + CHUNK, args.count)) for start in range(0, args.count, CHUNK))
-    counts = sum((isolated(args.seed, chunk, args.out) for chunk in chunks), Counter())
-    elements, too_wide = counts.pop("elements"), counts.pop("too wide", 0)
-    print(f"{args.count} graphs in {sum(os.times()[:4]):.0f} CPU-s: {dict(counts)}")
-    print(
-        f"false alarms: {counts['bug']}; too wide: {too_wide / elements:.2%} of {elements} elements"
+    count = args.count or COUNTS[args.kind]
+    batches = [range(start, min(start + BATCH, count)) for start in range(0, count, BATCH)]
+    tallies = against_target(args, batches) if args.target else (isolated(args, b) for b in batches)
+    counts = sum(tallies, Counter())
+    elements, too_wide = counts.pop("elements", 1), counts.pop("wide", 0)
+    print(f"{count} programs in {cpu_seconds():.0f} CPU-s: {dict(counts)}")
+    return report(
+        {
+            "bugs" if args.target else "false alarms": counts["bug"],
+            "% unjudged": 100 * counts["unjudged"] / count,
+            "% of elements too wide": 100 * too_wide / elements,
+        }
     )
-    return bool(counts["bug"]) or too_wide / elements >= MAX_TOO_WIDE
 
 
 if __name__ == "__main__":

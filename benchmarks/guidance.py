@@ -11,21 +11,21 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-TARGETS = {"decisions": 1.5, "findings": 1.3}
-FEWEST_PROGRAMS = 3000  # on each side, over all its seeds
-MOST_COST = 1.4  # of a campaign after its first seed, against its fuzzing alone
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from benchmarks.campaigns import command
+from benchmarks.figures import report
 
 
 def campaign(side, args):
     db = args.out / f"{side}.db"
     db.unlink(missing_ok=True)
-    command = [sys.executable, "-m", "dtfuzz", "run", "--no-seeds", "--json", "--db", str(db)]
-    command += ["--time", args.time, "--workers", str(args.workers), "--target", args.target]
-    command += ["--blind"] * (side == "blind")
+    flags = ["--no-seeds", "--json", "--db", db, "--time", args.time, "--workers", args.workers]
+    flags += ["--target", args.target, *["--blind"] * (side == "blind")]
     runs = []
     with db.with_suffix(".log").open("w") as log:
         for seed in args.seeds:
-            done = subprocess.run([*command, "--seed", seed], stdout=subprocess.PIPE, stderr=log)
+            words = command("run", *flags, "--seed", seed)
+            done = subprocess.run(words, stdout=subprocess.PIPE, stderr=log)
             runs.append(run := json.loads(done.stdout))
             print(
                 f"{side}, seed {seed}: {run['graphs']} programs, {run['cpu_seconds']}, "
@@ -57,16 +57,12 @@ def main():
         sides = list(pool.map(lambda side: campaign(side, args), ("guided", "blind")))
 
     guided, blind = map(totals, sides)
-    for name in guided:
-        ratio = guided[name] / blind[name]
-        print(f"{name}: guided {guided[name]}, blind {blind[name]}: {ratio:.2f}x")
-    falls_short = min(guided["programs"], blind["programs"]) < FEWEST_PROGRAMS
-    falls_short |= any(guided[name] < target * blind[name] for name, target in TARGETS.items())
-    if later := sides[0][1:]:
-        cost = totals(later)["CPU-seconds"] / sum(run["cpu_seconds"]["fuzz"] for run in later)
-        print(f"after its first seed, the guided campaign cost {cost:.2f}x its fuzzing")
-        falls_short |= cost > MOST_COST
-    return falls_short
+    print(f"guided: {guided}\nblind: {blind}")
+    figures = {f"{name}, guided over blind": guided[name] / max(blind[name], 1) for name in guided}
+    if later := sides[0][1:]:  # the first seed meets every common bug, and so reduces most
+        fuzzing = sum(run["cpu_seconds"]["fuzz"] for run in later)
+        figures["cost over fuzzing alone"] = totals(later)["CPU-seconds"] / fuzzing
+    return report(figures)
 
 
 if __name__ == "__main__":

@@ -10,17 +10,18 @@ import argparse
 import multiprocessing
 import os
 import sys
-from unittest.mock import patch
+from pathlib import Path
 
 import torch
 import transformers
-from architectures import ARCHITECTURES, OTHERS, build
-from features import FEATURES
-from torch._inductor.async_compile import AsyncCompile
 
 import dtfuzz
-from dtfuzz.checking import comparison
-from dtfuzz.targets import cpp_batch
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from benchmarks.architectures import ARCHITECTURES, OTHERS, build
+from benchmarks.campaigns import cpu_seconds
+from benchmarks.features import FEATURES
+from benchmarks.figures import report
 
 MODES = ("bf16-inference", "fp16-inference", "bf16-training", "fp16-training")
 PRETRAINED = os.environ.get("PRETRAINED", "distilbert/distilgpt2")
@@ -58,41 +59,26 @@ def subject(name, mode, device, layers=2):
 
 
 def check_feature(name, device):
-    """At depth, as it would be inside a model."""
     make, _, settings = FEATURES[name]
     torch.manual_seed(0)
     with torch.device(device):
         fn, arguments = make()
     try:
-        with patch.object(comparison, "SHORT_CALLS", -1), torch.set_grad_enabled(name != "frozen"):
+        with torch.set_grad_enabled(name != "frozen"):
             return dtfuzz.check(fn, arguments, **settings)
     finally:
         torch.set_float32_matmul_precision("highest")
 
 
 def start_worker():
-    """To save time, a graph's C++ kernels are built in one call, and Triton's are not tuned."""
+    """Compile in this process, so that the CPU time is counted. A pool's worker can start none."""
     transformers.logging.set_verbosity_error()
     torch._inductor.config.compile_threads = 1
-    torch._inductor.config.triton.autotune_pointwise = False
-    waiting, build_alone = [], AsyncCompile.cpp_pybinding
-
-    def build_later(compiler, *source):
-        if not cpp_batch.can_batch(*source):
-            return build_alone(compiler, *source)
-        waiting.append(cpp_batch.Kernel(*source))
-        return waiting[-1]
-
-    def wait(compiler, scope, wait_for_others=AsyncCompile.wait):
-        cpp_batch.build([waiting.pop() for _ in range(len(waiting))])
-        wait_for_others(compiler, scope)
-
-    AsyncCompile.cpp_pybinding, AsyncCompile.wait = build_later, wait
 
 
 def judge(job):
     name, mode, device = job
-    start = sum(os.times()[:4])
+    start = cpu_seconds()
     try:
         result = dtfuzz.check(*subject(name, mode, device)) if mode else check_feature(name, device)
     except Exception as error:  # such as a model that cannot be downloaded
@@ -100,7 +86,7 @@ def judge(job):
         return False
     is_right = result.verdict in ("match", "rounding")
     about = f"resolution {result.resolution} {' '.join(result.remarks)}" if is_right else result
-    print(f"{name} {mode} {sum(os.times()[:4]) - start:4.0f} CPU-s  {result.verdict}: {about}")
+    print(f"{name} {mode} {cpu_seconds() - start:4.0f} CPU-s  {result.verdict}: {about}")
     sys.stdout.flush()
     return is_right
 
@@ -123,8 +109,7 @@ def main():
             jobs.append((name, "", options.device))
     with multiprocessing.get_context("spawn").Pool(options.jobs, start_worker) as pool:
         right = list(pool.imap_unordered(judge, jobs))
-    print(f"{sum(right)} of {len(right)} healthy models were judged to be so")
-    return 0 if all(right) else 1
+    return report({"models": len(right), "models misjudged": right.count(False)})
 
 
 if __name__ == "__main__":

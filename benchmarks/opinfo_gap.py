@@ -10,7 +10,7 @@ import sys
 import textwrap
 import warnings
 from collections import Counter
-from contextlib import closing
+from pathlib import Path
 
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
@@ -22,11 +22,13 @@ from dtfuzz.generate.request import ProgramRequest, graph_seed
 from dtfuzz.ops import CATALOGUE
 from dtfuzz.program.scope import make_scope
 from dtfuzz.program.source import function
-from dtfuzz.sandbox.protocol import WorkerConfig
 from dtfuzz.workers.jobs import FuzzJob
-from dtfuzz.workers.worker import Worker
 
-TARGET, TRIES, BATCH = 500, 8, 32
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from benchmarks.campaigns import BATCH, worker
+from benchmarks.figures import report
+
+TRIES = 8
 ENTRIES = [info for info in op_db if torch.bfloat16 in info.supported_dtypes("cpu")]
 SCOPE = make_scope(programs=["blocks"])
 _CALLED = {name for op in CATALOGUE.values() for name in re.findall(r"(\w+)\(", op.template)}
@@ -48,12 +50,11 @@ def program_of(entry, choices):
 
 def judge(target, programs):
     verdicts, entries = Counter(), list(programs)
-    with closing(Worker(WorkerConfig((target,), SCOPE, coverage=False), 0)) as worker:
-        worker.start()
+    with worker(target=target, programs=["blocks"]) as judging:
         for start in range(0, len(entries), BATCH):
             batch = entries[start : start + BATCH]
             orders = tuple(ProgramRequest(0, programs[entry], verbatim=True) for entry in batch)
-            for graph in worker.run(FuzzJob(orders)).graphs:
+            for graph in judging.run(FuzzJob(orders)).graphs:
                 verdicts[graph.verdict.value] += 1
                 if graph.verdict in ("bug", "unjudged"):
                     print(f"{batch[graph.order]}: {graph.verdict}, {graph.reason}")
@@ -76,7 +77,7 @@ def main():
     print(textwrap.fill(" ".join(sorted(missing)), 100), flush=True)
     if args.target:
         judge(args.target, {entry: program for entry, program in drawn.items() if program})
-    return called < TARGET
+    return report({"entries called": called})
 
 
 if __name__ == "__main__":

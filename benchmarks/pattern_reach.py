@@ -32,7 +32,9 @@ from dtfuzz.program.scope import make_scope
 from dtfuzz.targets import patterns, settings, shortcuts
 from dtfuzz.targets.dynamo import failure_from
 
-TARGET = 0.8
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from benchmarks.figures import report
+
 # What no program can make fire, by the guard in torch's source. Everything else counts.
 NOWHERE = {
     "efficient_conv_bn_eval_graph_transform": "it matches modules, which Dynamo inlines",
@@ -117,8 +119,8 @@ def watch(log, replace=setattr):
     hook(batching, "apply_group_batch_fusion", of_fusion)
 
 
-def report(log, device):
-    """Print the share that fired. True if it falls short."""
+def reached(log, device):
+    """Print the share that fired, and return their number as a figure."""
     lines = [line.split(" ", 1) for line in Path(log).read_text().splitlines()]
     fired = {name for how, name in lines if how == "fired"}
     known = {name for name, _, _ in patterns.entries()} | {name for _, name in lines}
@@ -130,7 +132,7 @@ def report(log, device):
         f"{len(fired)} of the {len(possible)} passes and patterns that can fire on {device} did: "
         f"{len(fired) / len(possible):.0%} ({len(known)} in all)"
     )
-    return len(fired) < TARGET * len(possible)
+    return {"passes and patterns reached": len(fired)}
 
 
 def stop(*_, **__):
@@ -198,7 +200,7 @@ def main():
             args.write_setup.write_text(setup_text(args.log))
             return False
         draw_and_rewrite(args)
-    return report(args.log, args.device)
+    return report(reached(args.log, args.device))
 
 
 if __name__ == "__main__":

@@ -1,93 +1,207 @@
-"""Plant every fault at once, fuzz their ops, and see that each is found, blamed and told apart."""
+"""Plant one set of the faults in tests/faults together, fuzz, and count those that are found.
+
+A fault is found once a reduced case fails with that fault alone, and passes with none.
+"""
 
 import argparse
-import subprocess
 import sys
 from collections import defaultdict
-from contextlib import closing
 from pathlib import Path
 
-from dtfuzz.findings.confirm import replay_of
-from dtfuzz.program.scope import make_scope
-from dtfuzz.results.finding import Replay, Setup
+from dtfuzz.generate.request import ProgramRequest, graph_seed
+from dtfuzz.program import source
+from dtfuzz.results.finding import Replay
 from dtfuzz.results.triggers import plain_op
-from dtfuzz.sandbox.protocol import WorkerConfig
-from dtfuzz.workers.worker import Worker
+from dtfuzz.workers.jobs import FuzzJob, ReduceJob
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from benchmarks.stores import cases_by_finding
-from tests.faults.planted import FAULTS, setup_text
+from benchmarks.campaigns import BATCH, cases_by_finding, dtfuzz, replays, worker
+from benchmarks.figures import report
+from tests.faults import blocks, planted, structural
 
-MAX_FINDINGS_PER_FAULT = 1.5
+
+def campaign(args, folder, setup, *flags):
+    """Fuzz into a new store in `folder`, and return the flags that resume it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "store.db").unlink(missing_ok=True)
+    (folder / "faults.py").write_text(setup)
+    flags += ("--setup", folder / "faults.py", "--db", folder / "store.db", "--target", "cpu")
+    flags += ("--workers", args.workers, "--seed", args.seed)
+    limit = ("--graphs", args.graphs) if args.graphs else ("--time", args.time)
+    run = dtfuzz("run", *limit, *flags)
+    print(f"{run['graphs']} graphs, {run['backlog']} hits left, CPU-s: {run['cpu_seconds']}")
+    return flags
 
 
-def failing(cases, *faults):
-    """The cases that fail with only these faults planted."""
-    setup = Setup("faults.py", setup_text(*faults))
-    with closing(
-        Worker(WorkerConfig(("cpu",), make_scope(), setup=setup, coverage=False), 0)
-    ) as worker:
-        worker.start()
-        outcomes = worker.ask("cpu", [case.program for _, case in cases])
-    pairs = zip(cases, outcomes, strict=True)
-    return [item for item, outcome in pairs if replay_of(item[1], outcome) is Replay.FAILS]
+def filed(folder):
+    """Each stored case, after the id of its finding."""
+    stored = cases_by_finding(folder / "store.db")
+    return [(finding, case) for finding, cases in stored.items() for case in cases]
+
+
+def failing(on, items, **options):
+    results = replays(on, [case for _, case in items], **options)
+    return [item for item, result in zip(items, results, strict=True) if result is Replay.FAILS]
+
+
+def score(owners):
+    """`owners` gives each fault's items, as `filed` lists them."""
+    ids = {name: {finding for finding, _ in items} for name, items in owners.items()}
+    for name, items in owners.items():
+        titles = {finding: case.title for finding, case in reversed(items)}
+        print(f"{name:30} {len(ids[name])}  {'; '.join(titles.values())[:160]}")
+    found, total = sum(map(bool, ids.values())), sum(map(len, ids.values()))
+    return {
+        "faults planted": len(owners),
+        "faults found": found,
+        "findings a fault": total / max(found, 1),
+        "findings shared by faults": total - len(set().union(*ids.values())),
+    }
+
+
+def in_ops(args, names):
+    """Faults in one op, under a campaign on those ops. Each has a side that must be blamed."""
+    faults, folder = {n: planted.FAULTS[n] for n in names}, args.out / f"planted_ops_{args.seed}"
+    if not args.score_only:
+        ops = ",".join(fault.op for fault in faults.values())
+        narrowing = "--no-seeds", "--programs", "ops", "--ops", ops
+        flags = campaign(args, folder, planted.setup_text(*names), *narrowing)
+        # Among so many faults most graphs hold one that is known, and such hits wait longest.
+        dtfuzz("run", "--graphs", 0, *flags)
+
+    items, owners, unplaced = filed(folder), {name: [] for name in names}, []
+    with worker() as healthy:
+        real = failing(healthy, items)
+    for item in (item for item in items if item not in real):
+        program = item[1].program
+        held = [name for name, fault in faults.items() if fault.op in map(plain_op, program.nodes)]
+        (owners[held[0]] if len(held) == 1 and not program.backward else unplaced).append(item)
+    for name in names:  # a composite op, a gradient or two faulty ops: plant one fault at a time
+        if unplaced:
+            with worker(planted.setup_text(name)) as alone:
+                owners[name] += failing(alone, unplaced)
+            unplaced = [item for item in unplaced if item not in owners[name]]
+    print(f"{len(unplaced)} cases need more than one fault: {[case.title for _, case in unplaced]}")
+    blames = {name: {case.judgement.blame for _, case in owners[name]} for name in names}
+    return score(owners) | {"right blames": sum(blames[n] == {faults[n].blame} for n in names)}
+
+
+def in_blocks(args, names):
+    """Faults that each need a structure of a model, under a default campaign."""
+    from benchmarks import pattern_reach  # it imports torch
+
+    folder = args.out / f"planted_blocks_{args.seed}"
+    if not args.score_only:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in {"only": " ".join(names), "acted": "", "reach": ""}.items():
+            (folder / f"{name}.txt").write_text(text)
+        watch = pattern_reach.setup_text(folder / "reach.txt")
+        campaign(args, folder, blocks.setup_text(folder) + watch)
+
+    (switches := folder / "replays").mkdir(exist_ok=True)
+    (switches / "only.txt").write_text("")
+    with worker(blocks.setup_text(switches)) as switched:
+
+        def failing_with(faults, items):
+            """The items that fail with only these faults, and the faults that changed a graph."""
+            (switches / "only.txt").write_text(" ".join(faults))
+            (switches / "acted.txt").write_text("")
+            failed = failing(switched, items, off=[frozenset()] * len(items))  # compiled afresh
+            return failed, set((switches / "acted.txt").read_text().split())
+
+        items, owners = filed(folder), defaultdict(list)
+        real, _ = failing_with([], items)
+        for item in (item for item in items if item not in real):
+            _, acted = failing_with(names, [item])
+            for name in acted:
+                if len(acted) == 1 or failing_with([name], [item])[0]:
+                    owners[name].append(item)
+    met = (folder / "acted.txt").read_text().split()
+    print("changed no graph:", ", ".join(name for name in names if name not in met))
+    reach = pattern_reach.reached(folder / "reach.txt", "cpu")
+    return score({name: owners[name] for name in names}) | reach
+
+
+def fails(on, program):
+    return bool(on.ask("cpu", [program])[0].result.hits)
+
+
+class StructuralHunt:
+    """Draws `memory` programs, and keeps its place when the planted faults change."""
+
+    def __init__(self, healthy, seed, most):
+        self.healthy, self.seed, self.most = healthy, seed, most
+        self.drawn, self.leads = 0, []  # leads fail with faults planted, and pass without
+
+    def next_case(self, names):
+        """One of these faults and its case, or None once the programs have run out."""
+        with worker(structural.setup_text(*names), programs=["memory"]) as faulty:
+            while self.leads or self.drawn < self.most:
+                if not self.leads:
+                    self._draw(faulty)
+                    continue
+                hits = faulty.ask("cpu", [self.leads.pop()])[0].result.hits
+                job = ReduceJob(((0, hits[0]),)) if hits else None
+                for case, _ in faulty.run(job).resolutions[0].cases if job else ():
+                    is_planted = not fails(self.healthy, case.program)
+                    if is_planted and (name := self._owner(case.program, names)):
+                        return name, case
+        return None
+
+    def _draw(self, faulty):
+        seeds = (graph_seed(self.seed, self.drawn + n) for n in range(BATCH))
+        graphs = faulty.run(FuzzJob(tuple(map(ProgramRequest, seeds)))).graphs
+        self.drawn += BATCH
+        found = [hit.program for graph in graphs for hit in graph.hits]
+        outcomes = zip(found, self.healthy.ask("cpu", found), strict=True)
+        leads = (program for program, outcome in outcomes if not outcome.result.hits)
+        self.leads = sorted(leads, key=lambda program: -len(program.nodes))
+
+    def _owner(self, program, names):
+        for name in names:
+            with worker(structural.setup_text(name)) as alone:
+                if fails(alone, program):
+                    return name
+        return None
+
+
+def in_structure(args, names):
+    """Faults in passes, the scheduler and buffer reuse, under `memory` programs.
+
+    A fault is taken out once it is found, so that it cannot hide a rarer one.
+    """
+    left = list(names)
+    with worker() as healthy:
+        hunt = StructuralHunt(healthy, args.seed, args.graphs)
+        while left and (found := hunt.next_case(left)):
+            name, case = found
+            left.remove(name)
+            print(f"{name}, within {hunt.drawn} programs: {case.title}")
+            print(source.function(case.program), flush=True)
+    print("not found:", ", ".join(left))
+    return {"faults planted": len(names), "faults found": len(names) - len(left)}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--time", default="12m")
-    parser.add_argument("--workers", default="2")
-    parser.add_argument("--seed", default="1")
-    parser.add_argument("--out", type=Path, default=Path("results"))
-    parser.add_argument("--score-only", action="store_true", help="score the last campaign again")
+    sets = parser.add_subparsers(required=True)
+    for name, measure, faults, time in (
+        ("ops", in_ops, planted.FAULTS, "12m"),
+        ("blocks", in_blocks, blocks.NEEDS, "30m"),
+        ("structural", in_structure, structural.FAULTS, None),
+    ):
+        one = sets.add_parser(name, help=measure.__doc__.splitlines()[0])
+        one.set_defaults(measure=measure, faults=list(faults))
+        one.add_argument("--every", type=int, default=1, metavar="N", help="plant every Nth fault")
+        one.add_argument("--seed", type=int, default=1)
+        one.add_argument("--graphs", type=int, default=None if time else 3000, help="the limit")
+        if time:
+            one.add_argument("--time", default=time, help="the limit, without --graphs")
+            one.add_argument("--workers", type=int, default=2)
+            one.add_argument("--out", type=Path, default=Path("results"))
+            one.add_argument("--score-only", action="store_true", help="score the last campaign")
     args = parser.parse_args()
-    db, setup = args.out / f"planted_{args.seed}.db", args.out / "planted.py"
-    if not args.score_only:
-        args.out.mkdir(exist_ok=True)
-        db.unlink(missing_ok=True)
-        setup.write_text(setup_text(*FAULTS))
-        flags = {
-            "--ops": ",".join(fault.op for fault in FAULTS.values()),
-            "--programs": "ops",
-            "--setup": setup,
-            "--db": db,
-        }
-        flags |= {"--workers": args.workers, "--seed": args.seed, "--target": "cpu"}
-        words = [str(word) for pair in flags.items() for word in pair]
-        command = [sys.executable, "-m", "dtfuzz", "run", "--no-seeds", *words]
-        subprocess.run([*command, "--time", args.time], check=False)
-        # Among so many faults most graphs hold one that is known, and such hits wait longest.
-        subprocess.run([*command, "--graphs", "0"], check=False)
-
-    cases = [(finding, case) for finding, cases in cases_by_finding(db).items() for case in cases]
-    real = failing(cases)
-    planted = [item for item in cases if item not in real]
-    owners, unplaced = defaultdict(list), []
-    for item in planted:
-        names = [n for n, f in FAULTS.items() if f.op in map(plain_op, item[1].program.nodes)]
-        (owners[names[0]] if len(names) == 1 and not item[1].program.backward else unplaced).append(
-            item
-        )
-    for name in FAULTS:  # a composite op, a gradient or two faulty ops: plant one fault at a time
-        found = failing(unplaced, name) if unplaced else []
-        owners[name] += found
-        unplaced = [item for item in unplaced if item not in found]
-
-    ids = {name: {finding for finding, _ in owners[name]} for name in FAULTS}
-    blamed = {
-        n: {case.judgement.blame for _, case in owners[n]} == {f.blame} for n, f in FAULTS.items()
-    }
-    for name in FAULTS:
-        titles = {finding: case.title for finding, case in reversed(owners[name])}
-        print(f"{name:30}{len(ids[name])}  {'; '.join(titles.values())[:160]}")
-    total, distinct = sum(map(len, ids.values())), len(set().union(*ids.values()))
-    found = sum(map(bool, ids.values()))
-    print(f"{found} of {len(FAULTS)} faults found, {sum(blamed.values())} with the right blame")
-    print(
-        f"{total / max(found, 1):.2f} findings per fault; {total - distinct} shared by two faults"
-    )
-    print(f"{len(unplaced)} cases need more than one fault: {[case.title for _, case in unplaced]}")
-    return not all(blamed.values()) or total > MAX_FINDINGS_PER_FAULT * found or total != distinct
+    return report(args.measure(args, args.faults[:: args.every]))
 
 
 if __name__ == "__main__":

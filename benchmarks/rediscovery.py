@@ -2,28 +2,27 @@
 
 Each seed is reduced and signed as any hit would be. It counts as found when the campaign's store
 holds one of its signatures and, for a bug in a gradient, a gradient case of the seed's own op.
+The campaign's silent wrong results that need a view or a write are counted too.
 """
 
 import argparse
 import csv
-import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 
 from dtfuzz.campaign.importing import import_cases
 from dtfuzz.generate.request import ProgramRequest
-from dtfuzz.program.scope import make_scope
-from dtfuzz.sandbox.protocol import WorkerConfig
+from dtfuzz.program import edit, source
+from dtfuzz.results.verdict import Kind, Method
 from dtfuzz.store import connection, findings
 from dtfuzz.workers.jobs import FuzzJob, ReduceJob
-from dtfuzz.workers.worker import Worker
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from benchmarks.stores import cases_by_finding
+from benchmarks.campaigns import cases_by_finding, dtfuzz, worker
+from benchmarks.figures import report
 
 SEEDS = Path(__file__).parents[1] / "seeds"
-TARGET = 10
+VIEWS = ("subscript", "select", "view", "transpose", "permute", "diagonal", "split", "as_strided")
 
 
 def seed_cases():
@@ -33,15 +32,32 @@ def seed_cases():
     # A script only tells one of the case files again, as its reporter did.
     paths = [SEEDS / name for name in bugs if not name.startswith("script_")]
     orders = tuple(ProgramRequest(0, seed.program, verbatim=True) for seed in import_cases(paths))
-    with closing(Worker(WorkerConfig(("cpu",), make_scope(), coverage=False), 0)) as worker:
-        worker.start()
-        graphs = worker.run(FuzzJob(orders)).graphs
+    with worker() as healthy:
+        graphs = healthy.run(FuzzJob(orders)).graphs
         hits = tuple(
             (g.order, max(g.hits, key=lambda hit: hit.own_values)) for g in graphs if g.hits
         )
-        resolved = worker.run(ReduceJob(hits, frozenset(n for n, _ in hits))).resolutions
+        resolved = healthy.run(ReduceJob(hits, frozenset(n for n, _ in hits))).resolutions
     cases = {resolution.hit_id: [case for case, _ in resolution.cases] for resolution in resolved}
     return {path.stem: cases.get(n, []) for n, path in enumerate(paths)}
+
+
+def is_silent_memory_bug(case):
+    nodes, judgement = case.program.nodes, case.judgement
+    is_related = any(edit.written(node) or node.op.startswith(VIEWS) for node in nodes)
+    return judgement.method is Method.EQUALITY and judgement.kind is Kind.VALUE and is_related
+
+
+def silent_causes(stored):
+    """Print those findings. The ones with one culprit that did one thing count as one cause."""
+    causes = set()
+    for finding, cases in stored.items():
+        if silent := list(filter(is_silent_memory_bug, cases)):
+            program = min((case.program for case in silent), key=lambda p: len(p.nodes))
+            diagnosis = next((case.diagnosis for case in cases if case.diagnosis), None)
+            causes.add(diagnosis and (diagnosis.culprit, diagnosis.change))
+            print(finding, diagnosis and diagnosis.culprit, source.function(program), sep="\n")
+    return len(causes)
 
 
 def main():
@@ -54,11 +70,8 @@ def main():
     if not args.score_only:
         args.db.parent.mkdir(exist_ok=True)
         args.db.unlink(missing_ok=True)
-        flags = ["--time", args.time, "--seed", args.seed, "--db", str(args.db), "--target", "cpu"]
-        subprocess.run(
-            [sys.executable, "-m", "dtfuzz", "run", "--no-seeds", "--workers", "2", *flags],
-            check=True,
-        )
+        flags = ["--time", args.time, "--seed", args.seed, "--db", args.db, "--target", "cpu"]
+        dtfuzz("run", "--no-seeds", "--workers", 2, *flags)
 
     stored = cases_by_finding(args.db)
     with connection.reading(args.db) as db:
@@ -77,9 +90,14 @@ def main():
         missed = f"NOT FOUND: {[case.title for case in cases]}"
         print(f"{name:30}{matches[0].title if matches else missed}")
     sizes = sorted(len(cases[0].program.nodes) for cases in stored.values())
-    print(f"{found} seeds rediscovered, target {TARGET}")
-    print(f"{len(stored)} findings; the median reproducer has {sizes[len(sizes) // 2]} ops")
-    return found < TARGET
+    return report(
+        {
+            "seeds found": found,
+            "findings": len(stored),
+            "ops in the median finding": sizes[len(sizes) // 2],
+            "causes of silent memory bugs": silent_causes(stored),
+        }
+    )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A long campaign in which workers and the coordinator are killed. Exits 1 if it comes to harm.
+"""A long campaign in which workers and the coordinator are killed. It must come to no harm.
 
 The coordinator's kills all fall in the first half, so that the second half is one unbroken
 process in which a leak would show. Whenever the campaign is seen over its memory cap, its largest
@@ -27,8 +27,10 @@ from dtfuzz.store import progress
 from dtfuzz.store.connection import reading
 from dtfuzz.workers.allotment import WORKER_MEMORY
 
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from benchmarks.figures import report
+
 MB = 2**20
-MIN_RATE_KEPT = 0.9
 # Memory and caches are saw-toothed, since sandboxes are recycled; this much is not a trend.
 FLAT_GROWTH, FLAT_SLACK = 1.1, 32 * MB
 MIN_TREND_SECONDS = 10 * 60  # a quarter of a shorter run holds too few jobs to compare
@@ -232,10 +234,11 @@ class Soak:
         print(f"store {self.db.stat().st_size / MB:.1f} MB, integrity check: {integrity}")
 
     def check_trends(self):
+        """Check that memory and disk are flat, and return the figure of the rate."""
         first, span = self.samples[0].at, self.samples[-1].at - self.samples[0].at
         if self.args.time < MIN_TREND_SECONDS:
             print("too short to judge memory, disk and rate")
-            return
+            return {}
         early, _, third, late = (
             [s for s in self.samples if n / 4 <= (s.at - first) / span <= (n + 1) / 4]
             for n in range(4)
@@ -259,8 +262,7 @@ class Soak:
             f"reducing and confirming: {1 - fuzzing / (working or 1):.0%} of the last quarter's CPU"
         )
         # Other load on the machine and the share spent on reducing both move the wall rate.
-        if not 0 < before * MIN_RATE_KEPT <= after:
-            self.miss(f"the late rate is under {MIN_RATE_KEPT:.0%} of the early rate")
+        return {"late rate over early rate": after / before if before else 0}
 
 
 def rate(samples, clock):
@@ -287,9 +289,10 @@ def main():
         soak = Soak(args, args.db or Path(folder, "soak.db"), Path(folder, "scratch"))
         soak.run()
         soak.check_store()
-        soak.check_trends()
-    print("\n".join(f"MISS: {miss}" for miss in soak.misses) or "passed")
-    return bool(soak.misses)
+        trend = soak.check_trends()
+    for miss in soak.misses:
+        print(f"MISS: {miss}")
+    return report({"harms": len(soak.misses), **trend})
 
 
 if __name__ == "__main__":

@@ -1,33 +1,43 @@
-"""CPU-seconds a graph: a plain warm torch.compile loop against dtfuzz, on the same graphs.
-
-Child processes are counted. Start-up and reduction are left out on both sides.
-"""
+"""How fast a campaign judges programs: against a plain loop, in all, and as workers are added."""
 
 import argparse
 import contextlib
 import json
+import math
 import os
 import runpy
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from pathlib import Path
 
-TARGETS = {"forward ops": 6, "default mix": 3}
-GPU_TARGET = 2
-FLAGS = {"forward ops": ["--programs", "ops", "--modes", "forward"], "default mix": []}
+import psutil
 
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from benchmarks.campaigns import command, cpu_seconds, dtfuzz
+from benchmarks.figures import report
 
-def dtfuzz(*args):
-    command = [sys.executable, "-m", "dtfuzz", *map(str, args), "--json"]
-    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+FLAGS = {"forward": ["--programs", "ops", "--modes", "forward"], "mix": []}
 
 
 def plain_loop(files, device):
     """What one would write without dtfuzz: compile, run one input set, assert_close."""
     import torch
 
-    from dtfuzz.capture.observe import observe
+    def tensors(values):
+        values = values if isinstance(values, tuple | list) else [values]
+        return [value for value in values if isinstance(value, torch.Tensor)]
+
+    def observe(fn, args):
+        leaves = [tensor for tensor in tensors(args) if tensor.requires_grad]
+        outputs = fn(*args)
+        roots = [tensor for tensor in tensors(outputs) if tensor.requires_grad]
+        if not (leaves and roots):
+            return outputs, args
+        ones = [torch.ones_like(root) for root in roots]
+        return outputs, args, torch.autograd.grad(roots, leaves, ones, materialize_grads=True)
 
     def check(path):
         case = runpy.run_path(path)
@@ -39,20 +49,21 @@ def plain_loop(files, device):
                 earlier = [case["make_earlier_inputs"](device)]
             with getattr(torch, case.get("GRAD_MODE", "enable_grad"))():
                 for args in earlier:
-                    observe(compiled, args, False)
-                expected = observe(case["fn"], case["make_inputs"](device), False)
-                actual = observe(compiled, case["make_inputs"](device), False)
+                    observe(compiled, args)
+                expected = observe(case["fn"], case["make_inputs"](device))
+                actual = observe(compiled, case["make_inputs"](device))
             torch.testing.assert_close(actual, expected, equal_nan=True)
 
     torch.set_num_threads(1)
     torch.compile(lambda x: x + 1)(torch.ones(32, device=device))
-    before = sum(os.times()[:4])
+    before = cpu_seconds()
     for path in files:
         check(path)
-    print(sum(os.times()[:4]) - before)
+    print(cpu_seconds() - before)
 
 
-def measure(name, count, seed, device, folder):
+def times_a_plain_loop(name, count, seed, device, folder):
+    folder.mkdir()
     flags = ["--seed", seed, *FLAGS[name]]
     files = dtfuzz("generate", folder / "graphs", "--count", count, *flags)["files"]
     # Builds stay in this process's children, where they are counted, and no kernel is cached.
@@ -60,39 +71,99 @@ def measure(name, count, seed, device, folder):
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
         "TORCHINDUCTOR_CACHE_DIR": str(folder / "cache"),
     }
-    command = [sys.executable, __file__, "--device", device, "--plain", *files]
-    done = subprocess.run(command, env=os.environ | environ, capture_output=True, check=True)
+    words = [sys.executable, __file__, "plain", device, *files]
+    done = subprocess.run(words, env=os.environ | environ, capture_output=True, check=True)
     plain = float(done.stdout.splitlines()[-1]) / len(files)
     campaign = ["--graphs", count, "--workers", 1, "--target", device, "--db", folder / "bench.db"]
     warm = ["--graphs", 9, "--workers", 1, "--target", device, "--db", folder / "warm.db"]
     dtfuzz("run", "--no-seeds", "--skip-ops", "division", "--seed", seed + 1, *warm)  # C++ headers
     run = dtfuzz("run", "--blind", "--no-seeds", "--no-reduce", *campaign, *flags)
     ours = (run["cpu_seconds"]["fuzz"] + run["cpu_seconds"]["coordinate"]) / run["graphs"]
-    target = TARGETS[name] if device == "cpu" else GPU_TARGET
     print(
         f"{name}, {len(files)} graphs: plain {plain:.2f} CPU-s a graph (1 input set), "
-        f"dtfuzz {ours:.2f} ({run['input_sets'] / run['graphs']:.0f} input sets): "
-        f"{plain / ours:.2f}x, target {target}x",
+        f"dtfuzz {ours:.2f} ({run['input_sets'] / run['graphs']:.0f} input sets)",
         flush=True,
     )
-    return plain / ours >= target
+    return plain / ours
+
+
+def loop(args, folder):
+    """CPU-seconds a graph, against a warm torch.compile loop on the same graphs.
+
+    Child processes are counted. Start-up and reduction are left out on both sides.
+    """
+    return {
+        f"times a plain loop, {name}": times_a_plain_loop(
+            name, args.count, args.seed, args.device, folder / name
+        )
+        for name in ([args.only] if args.only else FLAGS)
+    }
+
+
+def rate(args, folder):
+    """Forward graphs judged each second on all the machine's cores, start-up included."""
+    db, started = folder / "rate.db", time.monotonic()
+    flags = ["--target", args.device, "--modes", "forward", "--seed", args.seed, "--db", db]
+    run = dtfuzz("run", "--no-reduce", "--time", args.time, *flags)
+    seconds = time.monotonic() - started
+    unjudged = dtfuzz("status", "--db", db)["verdicts"].get("unjudged", 0)
+    return {
+        "programs judged a second": (run["graphs"] - unjudged) / seconds,
+        "CPU-seconds a program": run["cpu_seconds"]["fuzz"] / run["graphs"],
+    }
+
+
+def watched_campaign(db, *flags):
+    """Its graphs a second, when its first finding showed, and the peak of its processes' memory."""
+    words = command("run", "--json", "--db", db, *flags)
+    started, found, peak = time.monotonic(), [], 0
+    run = psutil.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    news = (time.monotonic() - started for line in run.stderr if line.startswith("new "))
+    threading.Thread(target=lambda: found.extend(news), daemon=True).start()
+    while run.poll() is None:
+        time.sleep(1)
+        with contextlib.suppress(psutil.Error):
+            peak = max(peak, sum(p.memory_full_info().pss for p in run.children(recursive=True)))
+    graphs = json.load(run.stdout)["graphs"]
+    return graphs / (time.monotonic() - started), min(found, default=math.inf), peak
+
+
+def scaling(args, folder):
+    """With warm caches: the time to a first finding, a worker's memory, and 2 workers against 1."""
+
+    def campaign(name, workers, *flags):
+        common = "--workers", workers, "--seed", args.seed, "--target", args.device
+        return watched_campaign(folder / f"{name}.db", *common, *flags)
+
+    campaign("warm", 1, "--graphs", 1, "--no-seeds")
+    _, first, peak = campaign("default", 1, "--time", "70s")
+    fuzzing = "--blind", "--no-seeds", "--no-reduce"
+    one, two = (campaign(n, n, "--graphs", args.count * n, *fuzzing)[0] for n in (1, 2))
+    return {
+        "seconds to a first finding": first,
+        "GB a worker": peak / 2**30,
+        "graphs a second, one worker": one,
+        "two workers against one": two / one,
+    }
 
 
 def main():
+    if sys.argv[1:2] == ["plain"]:  # the child process of `loop`
+        return plain_loop(sys.argv[3:], sys.argv[2])
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=128)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--only", choices=TARGETS)
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--plain", nargs="+", help=argparse.SUPPRESS)
+    measures = parser.add_subparsers(required=True)
+    for measure in (loop, rate, scaling):
+        one = measures.add_parser(measure.__name__, help=measure.__doc__.splitlines()[0])
+        one.set_defaults(measure=measure)
+        one.add_argument("--seed", type=int, default=1)
+        one.add_argument("--device", default="cpu")
+    measures.choices["loop"].add_argument("--count", type=int, default=128)
+    measures.choices["loop"].add_argument("--only", choices=FLAGS)
+    measures.choices["rate"].add_argument("--time", default="3m")
+    measures.choices["scaling"].add_argument("--count", type=int, default=192, help="a worker")
     args = parser.parse_args()
-    if args.plain:
-        return plain_loop(args.plain, args.device)
-    met = []
-    for name in [args.only] if args.only else TARGETS:
-        with tempfile.TemporaryDirectory() as folder:
-            met.append(measure(name, args.count, args.seed, args.device, Path(folder)))
-    return not all(met)
+    with tempfile.TemporaryDirectory() as folder:
+        return report(args.measure(args, Path(folder)))
 
 
 if __name__ == "__main__":

@@ -30,6 +30,9 @@ from dtfuzz.results.verdict import Culprit, Kind, Verdict, bug
 from dtfuzz.store.filing import id_of
 from dtfuzz.store.writer import CampaignWriter
 
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from benchmarks.figures import report
+
 ENVIRONMENT = Environment("2.13.0", "", "3.11", "Linux", "AVX2", "g++")
 KERNEL = "auto tmp1 = tmp0 * tmp0;\n" * 100
 BATCH, BATCHES, CELLS_PER_GRAPH = 32, 300, 12
@@ -111,7 +114,7 @@ def cpu_of_children():
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
-def report(name, action, cpu):
+def timed(name, action, cpu):
     """CPU time is what a user waits on an idle machine, and holds on a busy one too."""
     times = []
     for _ in range(RUNS):
@@ -120,13 +123,14 @@ def report(name, action, cpu):
         times.append((time.perf_counter() - start[0], cpu() - start[1]))
     wall, used = map(statistics.median, zip(*times, strict=True))
     print(f"{used:.2f} CPU-s, {wall:.2f} s (medians of {RUNS})  {name}")
+    return name, used
 
 
 def time_commands(folder):
     for command in COMMANDS:
         arguments = [*DTFUZZ, *command.split()]
         run = partial(subprocess.run, arguments, cwd=folder, stdout=subprocess.DEVNULL, check=True)
-        report(f"dtfuzz {command}", run, cpu_of_children)
+        yield timed(f"dtfuzz {command}", run, cpu_of_children)
 
 
 def time_pages(folder):
@@ -137,7 +141,7 @@ def time_pages(folder):
             url, process = server.stderr.readline().split()[-1], psutil.Process(server.pid)
             for page in PAGES:
                 get = partial(lambda address: direct.open(address).read(), url + page)
-                report(f"GET /{page}", get, lambda: sum(process.cpu_times()[:2]))
+                yield timed(f"GET /{page}", get, lambda: sum(process.cpu_times()[:2]))
         finally:
             server.terminate()
 
@@ -150,9 +154,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         fill(Path(folder, "dtfuzz.db"), options.findings, options.campaigns)
         print(f"{options.findings:,} findings, {options.findings * options.campaigns:,} hits")
-        time_commands(folder)
-        time_pages(folder)
+        return report(dict([*time_commands(folder), *time_pages(folder)]))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

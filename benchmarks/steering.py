@@ -1,7 +1,8 @@
-"""Ten patches to torch 2.13, each breaking a rarely taken branch, and `run --aim` on each diff.
+"""How soon a campaign that is steered towards a planted fault files it.
 
-A patch is caught once the run has filed a case that passes on the unpatched torch, and the run is
-then stopped. `--unaimed` applies them all together, and gives one plain run the same time.
+A fault is found once the run has filed a case that passes on the healthy torch, and the run is
+then stopped. `aim` gives `run --aim` the diff of each of ten patches to torch 2.13, which break
+rarely taken branches. `like` gives `run --like` a small transformer, with a fault in one op.
 """
 
 import argparse
@@ -17,16 +18,15 @@ from contextlib import closing
 from pathlib import Path
 
 from dtfuzz.errors import UserError
-from dtfuzz.findings.confirm import replay_of
-from dtfuzz.program.scope import make_scope
 from dtfuzz.results.finding import Replay
-from dtfuzz.sandbox.protocol import WorkerConfig
-from dtfuzz.workers.worker import Worker
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from benchmarks.stores import cases_by_finding
+from benchmarks.campaigns import cases_by_finding, command, replays, worker
+from benchmarks.figures import report
+from benchmarks.model_faults import FAULTS
 
-TARGET = 8
+TRANSFORMER = Path(__file__).parents[1] / "tests/generate/small_transformer.py"
+IN_THE_TRANSFORMER = ("rsqrt", "silu-gradient", "embedding-row", "silu")
 POLL_SECONDS = 3
 TORCH = Path(importlib.util.find_spec("torch").origin).parent
 LOWERING, PASSES = "_inductor/lowering.py", "_inductor/fx_passes"
@@ -94,58 +94,76 @@ def patch_torch(folder, names):
     return "".join(diff)
 
 
-def regressions(folder, healthy, seconds, *flags):
-    """Yields each as it is filed, with the seconds since the run began."""
+def planted_cases(folder, healthy, args, *flags):
+    """Yields each case that `healthy` passes as it is filed, with the seconds since the start.
+
+    `folder` holds the store and the log, and a torch in it takes the place of the installed one.
+    """
     (db := folder / "store.db").unlink(missing_ok=True)
-    command = [sys.executable, "-m", "dtfuzz", "run", "--target", "cpu", "--workers", "2"]
-    command += ["--time", f"{seconds}s", "--db", db, *flags]
+    flags += ("--target", "cpu", "--workers", args.workers, "--seed", args.seed, "--db", db)
     paths = os.pathsep.join([str(folder), *filter(None, [os.environ.get("PYTHONPATH")])])
     with (folder / "run.log").open("a") as log:
-        environ = os.environ | {"PYTHONPATH": paths}
-        run = subprocess.Popen(command, env=environ, stdout=log, stderr=log)
+        words, environ = command("run", "--time", args.time, *flags), {"PYTHONPATH": paths}
+        run = subprocess.Popen(words, env=os.environ | environ, stdout=log, stderr=log)
     start, seen, is_over = time.monotonic(), set(), False
     try:
         while not is_over:
             time.sleep(POLL_SECONDS)
             is_over, now = run.poll() is not None, time.monotonic() - start
             try:
-                cases = {case for all_ in cases_by_finding(db).values() for case in all_} - seen
+                cases = list({c for all_ in cases_by_finding(db).values() for c in all_} - seen)
             except UserError:  # the store is not there yet
                 continue
-            seen |= cases
-            outcomes = healthy.ask("cpu", [case.program for case in cases])
-            pairs = zip(cases, outcomes, strict=True)
-            yield from ((c, now) for c, at in pairs if replay_of(c, at) is Replay.PASSES)
+            seen.update(cases)
+            pairs = zip(cases, replays(healthy, cases), strict=True)
+            yield from ((case, now) for case, replay in pairs if replay is Replay.PASSES)
     finally:
         run.send_signal(signal.SIGINT)
         run.wait()
 
 
+def aim_flags(name, folder):
+    (diff := folder / "patch.diff").write_text(patch_torch(folder, [name]))
+    return "--aim", diff
+
+
+def like_flags(name, folder):
+    (setup := folder / "fault.py").write_text(FAULTS[name].setup)
+    return "--like", TRANSFORMER, "--setup", setup
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(PATCHES))
-    parser.add_argument("--seconds", type=int, default=300)
-    parser.add_argument("--seed", default="1")
-    parser.add_argument("--unaimed", action="store_true")
-    parser.add_argument("--out", type=Path, default=Path("results"))
+    ways = parser.add_subparsers(dest="way", required=True)
+    for way, flags, names, limit in (
+        ("aim", aim_flags, list(PATCHES), "5m"),
+        ("like", like_flags, IN_THE_TRANSFORMER, "3m"),
+    ):
+        one = ways.add_parser(way)
+        one.set_defaults(flags=flags, unaimed=False)
+        one.add_argument("names", nargs="*", default=names, help=f"of {', '.join(names)}")
+        one.add_argument("--time", default=limit, help="for each fault")
+        one.add_argument("--workers", type=int, default=2)
+        one.add_argument("--seed", type=int, default=1)
+        one.add_argument("--out", type=Path, default=Path("results"))
+    ways.choices["aim"].add_argument(
+        "--unaimed", action="store_true", help="list what one plain run finds of all the patches"
+    )
     args = parser.parse_args()
-    folder, caught = (args.out / "aimed_patches").absolute(), 0
-    with closing(Worker(WorkerConfig(("cpu",), make_scope(), coverage=False), 0)) as healthy:
-        healthy.start()
+    folder, waits = (args.out / f"steering_{args.way}").absolute(), []
+    folder.mkdir(parents=True, exist_ok=True)
+    with worker() as healthy:
         if args.unaimed:
             patch_torch(folder, args.names)
-            for case, seconds in regressions(folder, healthy, args.seconds, "--seed", args.seed):
+            for case, seconds in planted_cases(folder, healthy, args):
                 print(f"{seconds:4.0f} s  {case.title}", flush=True)
-            return False
+            return 0
         for name in args.names:
-            (diff := folder.with_suffix(".diff")).write_text(patch_torch(folder, [name]))
-            flags = "--seed", args.seed, "--aim", diff
-            with closing(regressions(folder, healthy, args.seconds, *flags)) as found:
-                case, seconds = next(found, (None, args.seconds))
-            print(f"{name:24} {seconds:4.0f} s  {case.title if case else 'MISSED'}", flush=True)
-            caught += case is not None
-    print(f"{caught} of {len(args.names)} patches caught")
-    return caught < min(TARGET, len(args.names))
+            with closing(planted_cases(folder, healthy, args, *args.flags(name, folder))) as found:
+                case, seconds = next(found, (None, None))
+            print(f"{name:24}", f"{seconds:4.0f} s  {case.title}" if case else "MISSED", flush=True)
+            waits += [seconds] if case else []
+    return report({"faults found": len(waits), "longest wait in seconds": max(waits, default=0)})
 
 
 if __name__ == "__main__":
