@@ -40,7 +40,31 @@ def floored(x):
             [torch.tensor([NAN, INF, 2])],
             "undefined",
         ),
-        (torch.argmax, lambda x: torch.tensor(2), [torch.tensor([5.0, 1, 5])], "undefined"),
+        (
+            lambda x: x.cummax(0).indices,
+            lambda x: torch.tensor([0, 0, 0]),
+            [torch.tensor([5.0, 1, 5])],
+            "undefined",
+        ),
+        (
+            lambda x: x.exp().argmax(),  # in 16 bits the two are tied
+            in_fp32(lambda x: x.exp().argmax()),
+            [torch.tensor([1e-3, 2e-3]).bfloat16()],
+            "rounding",
+        ),
+        (
+            F.multi_margin_loss,
+            lambda x, _: (1 - x[0, 0] + x[0, 1:]).clamp_min(0).sum() / 3,
+            [torch.tensor([[1.0, 0, 3]], requires_grad=True), torch.tensor([0])],
+            "undefined",
+        ),
+        (lambda x: x >> 8, lambda x: x, [torch.tensor([5], dtype=torch.int8)], "undefined"),
+        (
+            lambda x: x.sqrt().div(0.25, rounding_mode="trunc"),
+            lambda x: x.sqrt().nextafter(x * 0).div(0.25, rounding_mode="trunc"),
+            [torch.arange(2.0, 40).square()],
+            "rounding",
+        ),
         (torch.relu, torch.abs, [torch.tensor([-0.0, 1])], "undefined"),
         (torch.signbit, lambda x: ~x.signbit(), [torch.tensor([NAN])], "undefined"),
     ],
@@ -61,6 +85,30 @@ def test_what_is_not_a_bug(fn, compiled, args, verdict):
             "value",
         ),
         (torch.argmax, lambda x: torch.tensor(1), [torch.tensor([5.0, 1, 5])], "value"),
+        (torch.argmax, lambda x: torch.tensor(2), [torch.tensor([5.0, 1, 5])], "value"),
+        (lambda x: x.argmin() + 1, lambda x: torch.tensor(3), [torch.tensor([1, 5, 1])], "value"),
+        (lambda x: x.max(0)[1], lambda x: torch.tensor(2), [torch.tensor([5.0, 1, 5])], "value"),
+        (lambda x: x.min(0)[1], lambda x: torch.tensor(2), [torch.tensor([1.0, 5, 1])], "value"),
+        (
+            lambda x: torch.div(1.46, x, rounding_mode="trunc"),
+            in_fp32(lambda x: torch.div(1.46, x, rounding_mode="trunc")),
+            [torch.full((32,), -0.73046875).bfloat16()],
+            "scalar-rounding",
+        ),
+        (lambda x: x >> 7, lambda x: x, [torch.tensor([5], dtype=torch.int8)], "value"),
+        (lambda x: x << x, lambda x: x, [torch.tensor([64, 63])], "value"),
+        (
+            lambda x: x.div(x, rounding_mode="trunc"),
+            lambda x: (x * x.reciprocal()).trunc(),
+            [torch.arange(1.0, 99)],
+            "value",
+        ),
+        (
+            F.multi_margin_loss,  # its gradient counts a class that is short of the hinge
+            lambda x, _: ((z := 1 - x[0, 0] + x[0, 1:]).sum() - z[0].detach()) / 3,
+            [torch.tensor([[1.0, -0.001, 3]], requires_grad=True), torch.tensor([0])],
+            "value",
+        ),
         (
             lambda x: x.long(),
             lambda x: x.nan_to_num(7).long() + 1,

@@ -200,7 +200,22 @@ EXAMPLES = {
     ),
     "uninitialised": Example(lambda x: torch.empty_like(x).isnan(), lambda x: x > 0, [FP32]),
     "sign of NaN": Example(torch.signbit, lambda x: ~x.signbit(), [tensor([NAN])]),
-    "tied positions": Example(lambda x: x.argmax() + 1, lambda x: tensor(3), [tensor([5.0, 1, 5])]),
+    "tied positions": Example(
+        lambda x: x.cummax(0).indices + 1, lambda x: tensor([1, 1, 1]), [tensor([5.0, 1, 5])]
+    ),
+    "shift too far": Example(
+        lambda x, n: x << n, lambda x, n: x << n % 64, [tensor([3, 3, 3]), tensor([64, -1, 2])]
+    ),
+    "computed hinge": Example(
+        F.multi_margin_loss,
+        lambda x, _: (1 - x[0, 0] + x[0, 1:]).clamp_min(0).sum() / 3,
+        [tensor([[1.0, 0, 3]], requires_grad=True), tensor([0])],
+    ),
+    "truncated quotient": Example(
+        lambda x: x.div(41, rounding_mode="trunc"),
+        lambda x: (x * (1 / 41)).trunc(),
+        [torch.arange(1.0, 33) * 41],
+    ),
     "written twice": Example(
         lambda x: x[:1].scatter(0, ZEROS, x), lambda x: x[:1] * 1, [tensor([1.0, 2, 3])]
     ),

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from dtfuzz.inputs.dtypes import HALVES
 from dtfuzz.oracle.batch import map_stacked
-from dtfuzz.oracle.bounds import BASIC_ULPS, INNER_ULPS
+from dtfuzz.oracle.bounds import BASIC_ULPS, DIVIDE_ULPS, INNER_ULPS
 from dtfuzz.oracle.cases import Effect, Site, SpecialCase
 from dtfuzz.oracle.library import PRODUCTS
 from dtfuzz.oracle.plan import Plan, half_eps
 from dtfuzz.oracle.rules import RARE
+from dtfuzz.oracle.tape import views_in
 
 FP32_TINY = torch.finfo(torch.float32).tiny
 _STORED_STEP = 1 / 4  # of eps; once widened, it covers a step of a formula kept in 16 bits
@@ -121,6 +122,19 @@ def _one_use_fused(at: Site) -> Tensor | None:
     return torch.where(is_twin, at.value * (1 + at.plan.limits.eps * at.moves()), at.value)
 
 
+def _truncated_quotient(at: Site) -> Tensor:
+    """A whole quotient is exact, unless the divisor is a scalar whose reciprocal is rounded."""
+    dividend, divisor = (at.operand(name).double() for name in ("self", "other"))
+    quotient = dividend / divisor
+    is_scalar = all(not view.shape for view in views_in(at.plan.args["other"]))
+    is_inexact = (quotient != quotient.trunc()) | (is_scalar & (divisor.frexp()[0].abs() != 0.5))
+    error = quotient.abs() * DIVIDE_ULPS * at.plan.limits.eps
+    # A row that has rounded a scalar or the quotient to 16 bits has another quotient than this.
+    is_near = ((quotient - error).trunc() <= at.value) & (at.value <= (quotient + error).trunc())
+    moved = (quotient + error * at.moves()).trunc()
+    return torch.where(is_inexact & is_near & at.sometimes(0.5), moved, at.value)
+
+
 def _flushed(at: Site) -> Tensor:
     return torch.where((at.value.abs() < FP32_TINY) & at.sometimes(0.5), at.value * 0, at.value)
 
@@ -225,6 +239,13 @@ ALLOWANCES = (
         Effect.RESULT,
         lambda op: op.bound.ulps,
         lambda at: at.value.masked_fill(at.sometimes(RARE) & (at.value.abs() < at.error), 0),
+    ),
+    SpecialCase(
+        "truncated quotient",
+        "A truncating division truncates a rounded quotient, whose last bit may decide the result.",
+        Effect.RESULT,
+        lambda op: op.step.kernel_name == "div_trunc",
+        _truncated_quotient,
     ),
     SpecialCase(
         "flushed result",

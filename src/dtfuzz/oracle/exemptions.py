@@ -7,8 +7,10 @@ import math
 import torch
 from torch import Tensor
 
-from dtfuzz.oracle import positions
+from dtfuzz.inputs.dtypes import identical
+from dtfuzz.oracle import masks, positions
 from dtfuzz.oracle.allowances import FP32_TINY
+from dtfuzz.oracle.batch import Stacked
 from dtfuzz.oracle.cases import Effect, Site, SpecialCase
 from dtfuzz.oracle.library import Attention
 from dtfuzz.oracle.plan import Plan
@@ -16,6 +18,8 @@ from dtfuzz.oracle.plan import Plan
 _SCATTERED_INTEGER = 16  # samples this far apart cannot be trusted to hit every value between
 _SCATTERED_FLOAT = 0.1  # likewise, as a share of the value
 _READS_SIGN = {"signbit": "self", "copysign": "other"}
+_HINGE_GRADIENTS = ("multi_margin_loss_backward", "multilabel_margin_loss_backward")
+_HINGE_ULPS = 4  # of the largest score, for the roundings of `margin - a + b`
 
 
 def _not_finite(values: Tensor) -> Tensor:
@@ -50,6 +54,22 @@ def _scaled_up(at: Site) -> Tensor:
 
 def _fp16_or_fp32_overflow(at: Site) -> Tensor:
     return at.terms > min(at.plan.bound.ceiling, at.plan.limits.max / at.plan.length)
+
+
+def _on_a_hinge(at: Site) -> Tensor:
+    """Where the gradient jumps when the scores of the classes are tilted by a few ulps."""
+    scores = at.args["self"].rows
+    if scores.dim() == 1:  # a lone score has no other to be compared with
+        return torch.tensor(False)
+    size = scores.abs().nan_to_num(0, 0, 0).amax(-1, keepdim=True) + at.plan.limits.tiny
+    tilt = size * torch.arange(scores.size(-1)) * _HINGE_ULPS * at.plan.limits.eps
+    up, down = (at.evaluate(at.args | {"self": Stacked(scores + t)})[0] for t in (tilt, -tilt))
+    return ~identical(up, down)
+
+
+def _shifts_too_far(at: Site) -> Tensor:
+    assert at.plan.dtype is not None
+    return masks.shifts_too_far(at.operand("other"), at.plan.dtype)
 
 
 def _is_product(op: Plan) -> bool:
@@ -221,8 +241,22 @@ EXEMPTIONS = (
         lambda at: at.operand(_READS_SIGN[at.plan.name]).isnan(),
     ),
     SpecialCase(
+        "computed hinge",
+        "A margin loss has no derivative exactly on its hinge, and formulas take either side's.",
+        Effect.UNDEFINED,
+        lambda op: op.name in _HINGE_GRADIENTS and op.args.get("p", 1) == 1,
+        _on_a_hinge,
+    ),
+    SpecialCase(
+        "shift too far",
+        "A shift by a negative count, or by the width of its type or more, is undefined.",
+        Effect.UNDEFINED,
+        lambda op: op.name in masks.SHIFTS,
+        _shifts_too_far,
+    ),
+    SpecialCase(
         "tied positions",
-        "Which of several equal values an op points at is open, unless it is asked to be stable.",
+        "Which of several equal values an op points at is open, unless it promises the first.",
         Effect.UNDEFINED,
         lambda op: positions.chooses_positions(op.step),
         positions.ties,

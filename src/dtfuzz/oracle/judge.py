@@ -3,7 +3,8 @@
 Most differences are explained at a glance: the last bit, or every 16-bit intermediate kept in fp32.
 For the rest the question is asked of each side in turn. Is the compiled result outside its
 envelope, even if Python scalars may be rounded at will? Is it outside only if they may not? Or is
-it eager's result that is far outside?
+it eager's result that is far outside? Before the compiler is blamed, eager is asked for a second
+opinion on itself.
 """
 
 from __future__ import annotations
@@ -17,13 +18,13 @@ from torch import Tensor
 
 from dtfuzz.capture.observe import Results, Subject
 from dtfuzz.inputs.dtypes import identical
-from dtfuzz.oracle import distribution, evidence
+from dtfuzz.oracle import distribution, eager_faults, evidence
 from dtfuzz.oracle.compare import GROSS, close, comparable, opposite_zeros
 from dtfuzz.oracle.envelope import Stacks, has_signed_zeros
 from dtfuzz.oracle.filing import as_bug, as_scalar_bug
 from dtfuzz.oracle.masks import Mask
 from dtfuzz.oracle.rules import FIXED_SAMPLES, Draws, Rules
-from dtfuzz.oracle.search import SCREENING_SAMPLES, Cause, Search, rows_with, take
+from dtfuzz.oracle.search import MAX_FILINGS, SCREENING_SAMPLES, Cause, Search, rows_with, take
 from dtfuzz.oracle.tape import Untraceable
 from dtfuzz.results.verdict import Blame, Evidence, Judgement, Kind, Part, Verdict, bug, unjudged
 
@@ -176,8 +177,23 @@ def _examine(search: Search, rows: list[int], pending: Stacks, rules: Rules) -> 
     search.causes.add(Cause.FP32 if sampler.has_halves else Cause.FORMULA)
     suspect, lenient = unexplained(search.compiled), sampler.lenient(rules)
     # Unrounded scalars are so common that they would hide other bugs: look past them first.
-    if found := search.find(sampler, search.compiled, suspect, lenient, count=True):
-        return _shown_by(search, found.row, as_bug(search, found, Blame.COMPILED, rules))
+    eager_bug = None
+    for attempt in range(MAX_FILINGS):
+        found = search.find(sampler, search.compiled, suspect, lenient, count=not attempt)
+        if found is None:
+            break
+        if judgement := eager_faults.unrepeatable(search, found):
+            return _shown_by(search, found.row, judgement)
+        wrong, judgement = eager_faults.separate(search, found)
+        if rows_with(wrong):
+            judgement = as_bug(search, replace(found, wrong=wrong), Blame.COMPILED, rules)
+            return _shown_by(search, found.row, judgement)
+        # A mistake of eager's in this input set must not hide one of the compiler's in another.
+        eager_bug = eager_bug or _shown_by(search, found.row, judgement)
+        for where in suspect.values():
+            where[found.row] = False
+    else:
+        return eager_bug
     # An unrounded scalar mostly costs an ulp, so a gradient that it changes comes first.
     for are_gradients in (True, False) if sampler.disputed else ():
         some = {
@@ -185,12 +201,15 @@ def _examine(search: Search, rows: list[int], pending: Stacks, rules: Rules) -> 
         }
         if some and (found := search.find(sampler, search.compiled, some, rules)):
             return _shown_by(search, found.row, as_scalar_bug(search, found, rules))
+    if eager_bug:
+        return eager_bug
     # Eager may overflow inside a kernel, so only a wrong finite result counts against it.
     odd = {
         key: left & search.eager[key].isfinite() for key, left in unexplained(search.eager).items()
     }
     if found := search.find(sampler, search.eager, odd, replace(lenient, judging_eager=True)):
-        return _shown_by(search, found.row, as_bug(search, found, Blame.EAGER, rules))
+        judgement = eager_faults.unrepeatable(search, found)
+        return _shown_by(search, found.row, judgement or as_bug(search, found, Blame.EAGER, rules))
     return None
 
 

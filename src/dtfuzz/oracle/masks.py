@@ -11,6 +11,8 @@ from enum import IntEnum
 import torch
 from torch import Tensor
 
+SHIFTS = ("bitwise_left_shift", "bitwise_right_shift", "__lshift__", "__rshift__")
+
 
 class Mask(IntEnum):
     """Why an element cannot be judged; where reasons meet, the highest stays."""
@@ -33,6 +35,11 @@ def merged(a: Tensor | None, b: Tensor | None) -> Tensor | None:
 def worst_in_row(masks: list[Tensor]) -> Tensor:
     filled = [mask.reshape(len(mask), -1).amax(1) for mask in masks if mask.numel()]
     return torch.stack(filled).amax(0)
+
+
+def shifts_too_far(count: Tensor, dtype: torch.dtype) -> Tensor:
+    """Where a shift of a `dtype` value is undefined, in C++ and so in torch."""
+    return (count < 0) | (count >= 8 * dtype.itemsize)
 
 
 def out_of_range(values: Tensor, dtype: torch.dtype) -> Tensor:

@@ -22,6 +22,7 @@ _CHOOSERS = {
     **dict.fromkeys(("max_pool3d_with_indices", "adaptive_max_pool3d"), True),
     **dict.fromkeys(("fractional_max_pool2d", "fractional_max_pool3d"), True),
 }
+_FIRST_OF_TIES = ("argmin", "argmax", "min", "max")  # as torch's documentation promises
 # Each scatter's twin that adds, with the name of what it writes.
 _ADDING_TWINS: dict[str, tuple[str, Callable[[Args], Tensor]]] = {
     "scatter": ("src", lambda a: aten.scatter_add(a["self"], a["dim"], a["index"], a["src"])),
@@ -42,7 +43,9 @@ def gives_positions(step: Step) -> bool:
 
 
 def chooses_positions(step: Step) -> bool:
-    return gives_positions(step) and not step.args.get("stable")
+    """Whether it may return any one of several positions that hold equal values."""
+    is_promised = step.args.get("stable") or step.name in _FIRST_OF_TIES
+    return gives_positions(step) and not is_promised
 
 
 def can_follow_claim(step: Step) -> bool:
@@ -67,11 +70,11 @@ def ties(at: Site) -> Tensor | None:
     return (first != last) | (per_row(several_nans, first) & ("median" in step.name))
 
 
-def points_at_equal(step: Step, args: Args, positions: Tensor, claimed: Tensor) -> Tensor:
+def points_at_equal(args: Args, positions: Tensor, claimed: Tensor) -> Tensor:
     """Where the `claimed` positions hold the same value as `positions`."""
     (values,) = stacked_in(args)
-    rows, dim = len(values), args.get("dim", -1 if len(step.outs) > 1 else None)
-    if dim is None or values.dim() == 1:
+    rows, dim = len(values), args.get("dim", -1)
+    if values.dim() == 1:
         values, axis = values.reshape(rows, -1), 1
     else:
         axis = dim % (values.dim() - 1) + 1

@@ -172,7 +172,7 @@ class Simulation:
         if at.window is not step.outs[-1] or not positions.can_follow_claim(step):
             return at.value
         claimed = self._claims[at.window].repeat(self._rows.samples, *[1] * len(at.window.shape))
-        equal = positions.points_at_equal(step, at.args, at.value, claimed)
+        equal = positions.points_at_equal(at.args, at.value, claimed)
         self.settled_tie |= bool((equal & (claimed != at.value)).any())
         return torch.where(equal, claimed, at.value)
 

@@ -37,7 +37,9 @@ class Cause(StrEnum):
     ZERO = "which zero is returned is unspecified"
     TIE = "which of tied positions is returned is unspecified"
     RANDOM = "the random draws differ, and come from the same distribution"
-    UNDEFINED = "an out-of-range cast, a tie, a repeated index or the bits of a NaN"
+    UNDEFINED = (
+        "an out-of-range cast or shift, a tie, a hinge, a repeated index or the bits of a NaN"
+    )
 
 
 @dataclass(frozen=True)

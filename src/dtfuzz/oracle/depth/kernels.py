@@ -22,12 +22,15 @@ from dtfuzz.capture.places import call_node, place_of
 from dtfuzz.capture.recording import KernelRun
 from dtfuzz.capture.trace import trace
 from dtfuzz.errors import first_line
+from dtfuzz.oracle import second_opinion
+from dtfuzz.oracle.compare import comparable
 from dtfuzz.oracle.depth.faults import Fault, Tally
 from dtfuzz.oracle.depth.noisy import Outlier, judge_by_noise
 from dtfuzz.oracle.depth.shadow import Shadow, generator_states
-from dtfuzz.oracle.depth.spread import is_same
+from dtfuzz.oracle.depth.spread import HASTY_RUNS, is_same
 from dtfuzz.oracle.evidence import dtype_name
-from dtfuzz.results.verdict import Evidence, Judgement, Kind, Part, bug
+from dtfuzz.oracle.second_opinion import Sign
+from dtfuzz.results.verdict import Blame, Evidence, Judgement, Kind, Part, bug
 from dtfuzz.targets.private import dispatch
 
 Claims = dict[fx.Node, Tensor]
@@ -168,10 +171,42 @@ def _check(piece: _Piece, claims: Claims, tally: Tally) -> Fault | None:
     outlier = judge_by_noise(piece.shadowed, differing, eager, tally.resolutions, True, tally.runs)
     if outlier and (specified := _specified(piece, differing, eager)) is not None:
         outlier = judge_by_noise(piece.shadowed, specified, eager, [], runs=tally.runs)
-    if outlier and piece.shadowed()[0].met_tie:
-        tally.remarks.append("values that hang on the order of equal elements went unchecked")
+    if outlier is None:
         return None
-    return _wrong(piece, outlier) if outlier else None
+    if (shadow := piece.shadowed()[0]).met_tie or shadow.shifted_too_far:
+        cause = "the order of equal elements" if shadow.met_tie else "an undefined shift"
+        tally.remarks.append(f"values that hang on {cause} went unchecked")
+        return None
+    sign = _against_eager(piece, outlier, differing[outlier.key], eager[outlier.key])
+    if sign is Sign.LOOPS:  # which these inputs do not show to be wrong
+        tally.remarks.append(f"some values went unchecked: {sign.value}")
+        return None
+    fault = _wrong(piece, outlier)
+    if sign is None:
+        return fault
+    judgement = replace(fault.judgement, blame=Blame.EAGER, reason=sign.value)
+    return Fault(judgement, fault.where, fault.module)
+
+
+def _against_eager(
+    piece: _Piece, outlier: Outlier[fx.Node], claim: Tensor, eager: Tensor
+) -> Sign | None:
+    """What shows that eager, and not the compiled code, has this value wrong."""
+    node = outlier.key
+    for _ in range(second_opinion.REPEATS):
+        again = {node: piece.evaluate()[node]}
+        again = _specified(piece, again, {node: eager}) or again
+        if second_opinion.differs_grossly(comparable(eager), comparable(again[node])).any():
+            exact = {node: piece.shadowed()[1][node].to(eager.dtype)}
+            runs = {node: eager}, again
+            if any(judge_by_noise(piece.shadowed, r, exact, [], runs=HASTY_RUNS) for r in runs):
+                return Sign.UNREPEATABLE
+    claim, eager = comparable(claim), comparable(eager)
+    asked = unexplained = second_opinion.asked(outlier.excess.wrong.reshape(claim.shape))
+    for opinion in second_opinion.opinions(piece.evaluate, node, eager, claim, asked):
+        if not (unexplained := unexplained & ~opinion.sides).any():
+            return opinion.sign
+    return None
 
 
 def _specified(piece: _Piece, claims: Claims, eager: Claims) -> Claims | None:

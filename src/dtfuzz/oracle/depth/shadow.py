@@ -23,6 +23,7 @@ from torch import Tensor, UntypedStorage
 from dtfuzz.capture.copies import is_plain, tensors_in
 from dtfuzz.capture.recorder import STATISTICS, by_name, may_draw, written_by
 from dtfuzz.capture.storages import contents
+from dtfuzz.oracle import masks
 from dtfuzz.oracle.depth import draws, precision
 from dtfuzz.oracle.library import is_attention
 from dtfuzz.targets.private import dispatch
@@ -83,6 +84,7 @@ class Shadow(dispatch.EagerDispatchMode):
         self.sources: set[Hashable] = set()  # constants, and ops without an fp64 form
         self.drew_freely = False  # it holds a random draw that is not a fixed one
         self.met_tie = False  # an op chose among equal elements, which no noise tells apart
+        self.shifted_too_far = False  # by a count for which the result is undefined
         self._noise, self._fixes_draws, self._scaled = noise, fixes_draws, scaled
         self._made_integers = False
         self._generators: dict[torch.device, torch.Generator] = {}
@@ -136,6 +138,9 @@ class Shadow(dispatch.EagerDispatchMode):
                 return self._natively(func, args, kwargs)
         result = func(*args, **kwargs)
         outs = tree_leaves(result)
+        if name in masks.SHIFTS:
+            count = torch.as_tensor(named["other"])
+            self.shifted_too_far |= bool(masks.shifts_too_far(count, outs[0].dtype).any())
         if is_attention(name):
             wide_result = draws.attention(name, wide)
         elif is_random:
