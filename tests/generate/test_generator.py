@@ -124,7 +124,7 @@ def test_the_guide_does_not_starve_ops_that_seldom_fuse():
     assert share(KnownFindings()) > 0.75 * share(None)
 
 
-def test_input_sets_hold_the_graphs_scalar_and_put_an_intermediate_on_it():
+def test_input_sets_hold_the_graphs_scalar():
     nodes = (
         Node("t0", "mul", (Ref("x0"), Literal(7))),
         Node("t1", "add", (Ref("t0"), Literal(11))),
@@ -134,7 +134,6 @@ def test_input_sets_hold_the_graphs_scalar_and_put_an_intermediate_on_it():
     x = torch.stack([chosen["x0"] for chosen in values.input_sets(program, 0)])
     assert len(x) == 64
     assert (x == 123.0).any() and (x == -123.0).any()
-    assert (x[-values.KINK_SETS :] * 7 + 11 == 123.0).sum() > 10
     assert x.isfinite().all(1).sum() > 48 and x.isnan().any()
 
 

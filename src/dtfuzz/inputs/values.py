@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from dtfuzz.dtypes import Domain, DType, Number
 from dtfuzz.inputs import numbers
 from dtfuzz.inputs.dtypes import TORCH_DTYPES
-from dtfuzz.inputs.kinks import onto_kinks
 from dtfuzz.inputs.runnable import Values, own_values
 from dtfuzz.program.graph import Program, Role, Tensor
 from dtfuzz.program.value_classes import classes_of
@@ -137,8 +136,8 @@ THEMES: Themes = {
     positive: 3,
     negative: 1,
     unit_interval: 3,
-    ties: 6,
-    near_scalars: 10,
+    ties: 8,
+    near_scalars: 13,
     wide: 5,
     large: 3,
     small: 2,
@@ -147,8 +146,7 @@ THEMES: Themes = {
     signed_zeros: 2,
     non_finite: 6,
 }
-KINK_SETS = 5
-INPUT_SETS = 1 + sum(THEMES.values()) + KINK_SETS  # with the program's own values, which go first
+INPUT_SETS = 1 + sum(THEMES.values())  # with the program's own values, which go first
 _KEEP_ZEROS_EVERY = 3  # an integer zero divisor makes eager reject the whole set
 
 
@@ -157,9 +155,8 @@ def own_set(program: Program) -> Values:
 
 
 def input_sets(program: Program, seed: int, avoid: frozenset[str] = frozenset()) -> list[Values]:
-    rng = np.random.default_rng(seed)
-    sets = themed_sets(program, rng, THEMES, avoid)
-    return [own_set(program), *sets, *onto_kinks(program, sets[:KINK_SETS], rng)]
+    """The program's own values, then each theme's sets. `avoid` names classes of values."""
+    return [own_set(program), *themed_sets(program, seed, THEMES, avoid)]
 
 
 def themed_sets(

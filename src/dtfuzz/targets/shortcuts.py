@@ -1,4 +1,4 @@
-"""Work that the compiler does for every graph and that leaves no mark on the code it generates.
+"""Skip work that torch does for every graph and that does not change the generated code.
 
 Each shortcut is taken only if this torch has the place for it.
 """
@@ -15,29 +15,22 @@ from unittest.mock import patch
 import sympy
 import torch._dynamo.config
 import torch._dynamo.guards
-import torch._dynamo.utils
 import torch._inductor.dtype_propagation
 import torch._inductor.utils
 
 _REMEMBERED = 20_000  # index expressions
-_SETTINGS_FOR_LOGS = (
-    "_get_dynamo_config_for_logging",
-    "_functorch_config_for_logging",
-    "_scrubbed_inductor_config_for_logging",
-)
 _simplify = sympy.simplify
 
 
 @contextlib.contextmanager
 def taken() -> Iterator[None]:
+    """Patch torch and SymPy with the shortcuts while the context lasts."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(patch.object(sympy, "simplify", _quick_simplify))
         # It flushes the CPU's caches to time the guards, for a log.
         if hasattr(torch._dynamo.guards, "profile_guard_manager"):
             untimed = patch.object(torch._dynamo.guards, "profile_guard_manager", lambda *_: 0.0)
             stack.enter_context(untimed)
-        for name in (name for name in _SETTINGS_FOR_LOGS if hasattr(torch._dynamo.utils, name)):
-            stack.enter_context(patch.object(torch._dynamo.utils, name, lambda: None))
         if hasattr(torch._dynamo.config, "run_gc_after_compile"):
             stack.enter_context(torch._dynamo.config.patch(run_gc_after_compile=False))
         # torch 2.11 prints every graph for a trace that is off, if logging is off too.
