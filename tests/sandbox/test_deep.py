@@ -7,7 +7,6 @@ from dtfuzz.dtypes import DType
 from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.program.graph import (
     Draw,
-    Genre,
     GradMode,
     Literal,
     Node,
@@ -52,7 +51,7 @@ def layers(first):
     nodes = [Node(f"t{n}", op, tuple(map(Ref, args))) for n, (op, *args) in enumerate(calls)]
     # This hides the fault from any comparison of results.
     nodes.append(Node("t5", "aten.add.Tensor", (Ref("t4"), Literal(400.1))))
-    return Program(inputs, tuple(nodes), ("t5",), genre=Genre.BLOCKS)
+    return Program(inputs, tuple(nodes), ("t5",))
 
 
 def test_a_slight_fault_deep_in_a_model_comes_back_as_its_op_and_a_healthy_model_passes():

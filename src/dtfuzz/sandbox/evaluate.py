@@ -44,6 +44,7 @@ class Conditions:
     options: Mapping[str, Any] = field(default_factory=dict)  # they override the program's own
     value_sets: Sequence[Values] = ()  # for a chain, in place of its own values
     skipped: Collection[int] = ()  # value sets that are not to be run
+    tries_equality: bool = True  # on a chain that passes, if it is exact on its own values
     around_eager: Guard = nullcontext  # entered around each call of that side
     around_compiled: Guard = nullcontext
 
@@ -189,7 +190,7 @@ class _Run:
             found = by_equality._judge_calls(compiled_fn)
             return found if found.bugs else by_range._judge_values(compiled_fn)
         found = by_range._judge_values(compiled_fn)
-        if not found.bugs and not self.conditions.value_sets:
+        if self.conditions.tries_equality and not (found.bugs or self.conditions.skipped):
             with suppress(exactness.Unjudgeable):
                 if exactness.is_exact(self.program):
                     again = by_equality._judge_calls(compiled_fn)

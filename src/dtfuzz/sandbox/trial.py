@@ -146,7 +146,9 @@ class Trial:
             types = triggers.types_of(self.tensors())
             avoid = self.guide.values_to_avoid(Seeded(self.seed), self.program, types)
             sets = values.input_sets(self.program, self.seed, avoid)
-        return Conditions(effort, self.options, sets, self._deadly)
+        # A new chain is a test of values. Programs of views and writes are drawn to test layouts.
+        tries_equality = self.verbatim or not self.request.fuzzing
+        return Conditions(effort, self.options, sets, self._deadly, tries_equality)
 
     @contextlib.contextmanager
     def _around_eager(self, marker: Marker, input_set: int) -> Iterator[None]:
