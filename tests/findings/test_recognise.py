@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from dtfuzz.dtypes import DType
-from dtfuzz.program.graph import Draw, Genre, Literal, Node, Program, Recipe, Ref, Tensor
+from dtfuzz.program.graph import Draw, Literal, Node, Program, Recipe, Ref, Tensor
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.finding import Setup
 from dtfuzz.results.outcome import KnownFindings
@@ -28,7 +28,7 @@ def program(op, *before):
     names = ["x0", *(f"t{n}" for n in range(len(before) + 1))]
     nodes = [Node(names[n + 1], each, (Ref(names[n]),)) for n, each in enumerate(before)]
     nodes.append(Node(names[-1], op, (Ref(names[-2]), Literal(-1))))
-    return Program((x,), tuple(nodes), (names[-1],), genre=Genre.MEMORY)
+    return Program((x,), tuple(nodes), (names[-1],))
 
 
 def test_a_known_cure_spares_the_reduction_of_its_own_bug_only():

@@ -7,7 +7,7 @@ import pytest
 
 from dtfuzz.dtypes import DType
 from dtfuzz.generate.request import ProgramRequest
-from dtfuzz.program.graph import Form, Genre, Group, Literal, Node, Program, Ref, Span, Tensor
+from dtfuzz.program.graph import Form, Group, Literal, Node, Program, Ref, Span, Tensor
 from dtfuzz.program.scope import make_scope
 from dtfuzz.recheck.replay import Replayer
 from dtfuzz.results.finding import Replay, Setup
@@ -53,7 +53,7 @@ NODES = (
     Node("n0", "sub", (Ref("t3"), Literal(3)), Form.IN_PLACE, ()),
     Node("t4", "abs", (Ref("t2"),)),
 )
-PROGRAM = Program((X,), NODES, ("t4",), genre=Genre.MEMORY)
+PROGRAM = Program((X,), NODES, ("t4",))
 TWICE = replace(PROGRAM, earlier=((replace(X, values=(3, 1)),),))
 
 

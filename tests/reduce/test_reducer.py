@@ -9,7 +9,7 @@ from dtfuzz.generate.orders import blind_case
 from dtfuzz.inputs import runnable
 from dtfuzz.oracle import exactness
 from dtfuzz.program import codec, edit
-from dtfuzz.program.graph import Draw, Form, Genre, Literal, Node, Program, Recipe, Ref, Tensor
+from dtfuzz.program.graph import Draw, Form, Literal, Node, Program, Recipe, Ref, Tensor
 from dtfuzz.program.scope import make_scope
 from dtfuzz.program.validate import validate
 from dtfuzz.reduce.failure import Failure
@@ -62,7 +62,7 @@ def test_edits_that_clash_make_no_invalid_program():
         Node("t0", "clone", (Ref("x0"),)),
         Node("n0", "index_copy", (Ref("x0"), Literal(0), Ref("x1"), Ref("x2")), Form.IN_PLACE, ()),
     )
-    program = Program((x, y, z), nodes, ("t0",), genre=Genre.MEMORY)
+    program = Program((x, y, z), nodes, ("t0",))
 
     def failure(p):
         is_kept = len(validate(p).nodes) == 2
@@ -77,7 +77,7 @@ def test_sizes_are_halved_until_a_threshold_shows_and_a_needed_setting_stays():
     x = Tensor("x0", DType.BF16, (3, 40000), recipe=Recipe(Draw.WHOLE, -4, 4, 1))
     nodes = (Node("t0", "neg", (Ref("x0"),)), Node("t1", "flip", (Ref("t0"), Literal(-1))))
     settings = (("cpp.threads", 2), ("fx_graph_cache", True))
-    program = Program((x,), nodes, ("t1",), genre=Genre.MEMORY, settings=settings)
+    program = Program((x,), nodes, ("t1",), settings=settings)
     program = replace(program, dynamic=None, earlier=((replace(x, shape=(2, 5)),), ()))
 
     def fails(p):
@@ -101,7 +101,7 @@ def test_a_bug_near_the_start_of_a_model_takes_few_candidates():
         tensors = {t.name: t for t in p.tensors} | runnable.intermediates(p)
         return Failure(p, AT_DEPTH, tensors) if "sin" in p.ops else None
 
-    small = reduced(replace(program, genre=Genre.BLOCKS), failure)
+    small = reduced(program, failure)
     assert small.program.ops == ("sin",)
     assert len(tried) < 25 and sum(tried) < 4 * len(ops)
 
@@ -109,7 +109,7 @@ def test_a_bug_near_the_start_of_a_model_takes_few_candidates():
 def test_of_many_settings_that_each_do_the_harm_one_is_left_and_no_idle_mode():
     settings = tuple((f"pre_grad_fusion_options.pass_{letter}", True) for letter in "abcdefghijkl")
     x, node = Tensor("x0", DType.FP32, (2,), (1.0, 2.0)), Node("t0", "clone", (Ref("x0"),))
-    program = Program((x,), (node,), ("t0",), genre=Genre.MEMORY, settings=settings)
+    program = Program((x,), (node,), ("t0",), settings=settings)
     small = shrunk(replace(program, fullgraph=True), lambda p: bool(p.settings))
     assert (len(small.settings), small.fullgraph) == (1, False)
 
@@ -126,7 +126,7 @@ def test_a_statement_that_a_long_bug_needs_is_tried_once_and_not_in_every_round(
         tensors = {t.name: t for t in p.tensors} | runnable.intermediates(p)
         return Failure(p, AT_DEPTH, tensors) if list(p.ops) == ops else None
 
-    program = Program((x,), nodes, (names[-1],), genre=Genre.BLOCKS)
+    program = Program((x,), nodes, (names[-1],))
     small = reduced(program, failure)
     assert [(t.dtype, t.shape) for t in small.program.tensors] == [(DType.FP32, (2, 2))]
     assert tried.count(tuple(op for op in ops if op != "atan")) == 1
@@ -135,7 +135,7 @@ def test_a_statement_that_a_long_bug_needs_is_tried_once_and_not_in_every_round(
 def test_an_idle_setting_goes_even_if_it_stands_between_needed_ones():
     settings = tuple((f"pre_grad_fusion_options.pass_{letter}", True) for letter in "abcdef")
     x, node = Tensor("x0", DType.FP32, (2,), (1.0, 2.0)), Node("t0", "clone", (Ref("x0"),))
-    program = Program((x,), (node,), ("t0",), genre=Genre.MEMORY, settings=settings)
+    program = Program((x,), (node,), ("t0",), settings=settings)
     assert (
         shrunk(program, lambda p: set(settings[::2]) <= set(p.settings)).settings == settings[::2]
     )

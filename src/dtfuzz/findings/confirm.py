@@ -66,7 +66,7 @@ class Confirmer:
         return list(map(updated, resolved))
 
     def _labelled(self, case: Case) -> Case:
-        """Under a --setup file, what looks like a known bug may be the patch's own."""
+        """Add the known upstream report, except under --setup, where the bug may be the patch's."""
         return case if self.setup_digest else replace(case, upstream=upstream.report_of(case))
 
     def _examine(self, cases: list[Case]) -> list[Case]:

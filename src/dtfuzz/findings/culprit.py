@@ -222,7 +222,7 @@ def _as_option(setting: Setting) -> str:
 
 
 def _options_for(cures: list[Use]) -> list[Setting]:
-    """Inductor can be told to skip a whole pass, but not one step or pattern of it."""
+    """The options that may work around it. They skip whole passes, never one step or pattern."""
     if cures[-1].switch.stage == PATTERN:
         return [_NO_PATTERNS]
     names = (

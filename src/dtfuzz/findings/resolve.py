@@ -70,7 +70,7 @@ def _explains(part: Judgement, whole: Judgement) -> bool:
 
 @dataclass
 class Resolver:
-    """Shared by the hits of one job, so that two hits of one new bug are reduced only once."""
+    """Resolves the hits of one job, so that two hits of one new bug are reduced only once."""
 
     target: str
     knowledge: KnownFindings
@@ -79,7 +79,7 @@ class Resolver:
     _claimed: set[tuple[object, ...]] = field(default_factory=set)
 
     def resolve(self, hit_id: int, failure: Failure, thorough: bool) -> Reduction[Resolution]:
-        """A `thorough` resolution reduces even a familiar hit, as a check on attribution."""
+        """Attribute or reduce one hit. If `thorough`, even a familiar one is reduced."""
         if not is_plain_chain(failure.program):
             return (yield from self._resolve_whole(hit_id, failure, thorough))
         presumed, remainder = yield from self._attribute(failure)

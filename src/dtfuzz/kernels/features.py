@@ -10,7 +10,7 @@ MAX_LENGTH = 60  # of a primitive; a few inline whole formulas
 
 
 def features(sources: Iterable[str]) -> frozenset[str]:
-    """Primitive x dtype x form, and producer-consumer pairs."""
+    """Coverage of kernels: each primitive with its dtype and form, and producer-consumer pairs."""
     found = set()
     for source in sources:
         for statement in parse(source):

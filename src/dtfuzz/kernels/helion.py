@@ -14,7 +14,7 @@ _MODULES = ("tl", "libdevice", "tl_math", "float")
 
 
 def respelt(source: str) -> str:
-    """The statements that compute values; nothing if the text is not Python."""
+    """Rewrite Helion's kernels as the statements that compute values; empty if it is not Python."""
     try:
         kernels = [
             node

@@ -51,7 +51,7 @@ class Statement:
 
 
 def parse(source: str) -> tuple[Statement, ...]:
-    """Each distinct statement once: a tail loop that repeats the main one adds nothing."""
+    """List a kernel's distinct statements, so a tail loop like the main one adds nothing."""
     if helion.MARK in source:
         source = helion.respelt(source)
     pointers = _pointer_types(source)

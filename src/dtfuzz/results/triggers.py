@@ -41,7 +41,7 @@ def dtype_class(dtype: DType) -> str:
 
 
 def operand_kinds(program: Program, node: Node, types: Types) -> tuple[str, ...]:
-    """Coarse enough that one reduction covers many later hits, and no coarser."""
+    """The class of each operand, such as "half" or "scalar", so one trigger covers many hits."""
     kinds = []
     for slot, arg in zip(op_of(node.op).slots, node.args, strict=False):
         if isinstance(arg, Literal) and isinstance(arg.value, DType):
@@ -125,6 +125,6 @@ def suspects(
 
 
 def _covers(known: tuple[str, ...], kinds: tuple[str, ...]) -> bool:
-    """What goes wrong in fp32 goes wrong in the 16-bit types, which are computed in fp32."""
+    """Whether operands match a trigger's. "float" covers "half", which is computed in fp32."""
     pairs = zip(known, kinds, strict=False)
     return len(known) == len(kinds) and all(a == b or (a, b) == ("float", "half") for a, b in pairs)

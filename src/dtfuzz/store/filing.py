@@ -102,7 +102,7 @@ def link_report(db: Database, finding: str, report: str) -> None:
 
 
 def add_hit(db: Database, finding: str, campaign: str, now: float) -> bool:
-    """Returns whether this reopened a fixed finding."""
+    """Count a hit of a finding. Returns whether this reopened a fixed one."""
     db.execute(
         "INSERT INTO hits VALUES (?, ?, ?, 1) ON CONFLICT (campaign, filed_as)"
         " DO UPDATE SET amount = amount + 1",
@@ -121,7 +121,7 @@ def reopen(db: Database, finding: str, now: float) -> bool:
 
 
 def add_replay(db: Database, finding: str, version: str, result: Replay, now: float) -> None:
-    """The latest result on each version stands, but one that could not run replaces nothing."""
+    """Record a replay. The latest on each version stands, unless it could not run."""
     db.execute(
         "INSERT INTO replays VALUES (?, ?, ?, ?) ON CONFLICT (finding, version) DO UPDATE"
         " SET result = excluded.result, replayed = excluded.replayed"

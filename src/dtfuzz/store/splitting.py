@@ -70,7 +70,7 @@ def _own(variant: Variant) -> str:
 
 
 def _take_hit(db: Database, finding: str, campaign: str) -> None:
-    """Only a case's own hit is known to be its. Those that were only counted stay."""
+    """Take one hit from a finding, for a case that has moved. Hits that were only counted stay."""
     taken = db.execute(
         "UPDATE hits SET amount = amount - 1 WHERE rowid ="
         " (SELECT min(rowid) FROM hits WHERE finding = ? AND campaign = ? AND amount > 0)",

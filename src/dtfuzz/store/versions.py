@@ -13,7 +13,7 @@ from dtfuzz.store import records
 
 @lru_cache(maxsize=256)
 def version_of(column: str) -> Version:
-    """A replay's column is a torch version, then any options that it ran with."""
+    """The torch version in a replay's column, which may go on with the options that it ran with."""
     try:
         return Version(Version(column.partition(" ")[0]).public)
     except ValueError:
@@ -46,6 +46,6 @@ def gone(db: sqlite3.Connection, only: str | None = None) -> dict[str, str]:
 
 
 def _is_past(build: Environment, version: str) -> bool:
-    """A pass on a plain torch says nothing of a bug that was met under a patch or a setting."""
+    """Whether a build is a plain torch older than `version`, so that a pass there means a fix."""
     is_plain = not (build.setup or build.settings)
     return is_plain and version_of(build.torch_version) < version_of(version)

@@ -108,7 +108,7 @@ def _batch_fusion(graph: fx.Graph, rule: object) -> Afterwards:
 
 
 def _if_changed(graph: fx.Graph, *names: str) -> Afterwards:
-    """A pattern's handler may still decline. Changing a node replaces its `args` or `kwargs`."""
+    """Report these decisions only if the graph changes, since a pattern's handler may decline."""
 
     def parts() -> list[object]:
         return [part for node in graph.nodes for part in (node, node.args, node.kwargs)]

@@ -90,7 +90,7 @@ class Pattern:
 
     @property
     def weight(self) -> float:
-        """Variants count, but by less than their number."""
+        """How often to draw the pattern: the square root of its number of variants."""
         return math.sqrt(len(self.forms))
 
 
@@ -131,7 +131,7 @@ def name_of(entry: Any) -> str:
 
 @cache
 def patterns() -> tuple[Pattern, ...]:
-    """Those that can be written down: as Python, as ATen calls, or by the functions in them."""
+    """Inductor's patterns that can be written as Python, as ATen calls, or by their functions."""
     try:
         return _read_patterns()
     except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -168,7 +168,7 @@ def _read_patterns() -> tuple[Pattern, ...]:
 
 
 def turned_on(key: str) -> Setting:
-    """One of the optional passes."""
+    """The setting that turns one of the optional passes on."""
     return (f"{key}.min_fuse_set_size", _SMALLEST_BATCH) if ".batch" in key else (key, True)
 
 
@@ -191,7 +191,7 @@ def _keys(stage: str, names: Any) -> tuple[str, ...]:
 
 
 def _pass_settings(registry: Any) -> tuple[Setting, ...]:
-    """The first pass of a family puts calls in the form that the others look for."""
+    """The settings that an optional pass needs: its own, and its family's normalising pass."""
     for stage, passes in (
         ("pre", split_cat.PRE_GRAD_PATTERNS),
         ("post", split_cat.POST_GRAD_PATTERNS),
@@ -223,7 +223,7 @@ def _code(entry: Any) -> set[str]:
 
 
 def _names(function: Any) -> frozenset[str]:
-    """Those that it, or the guard that it wraps, reads."""
+    """The names that a function reads, with those of the guard that it wraps."""
     wrapped = inspect.getclosurevars(function).nonlocals.get("extra_check")
     own = frozenset(function.__code__.co_names)
     return own | _names(wrapped) if inspect.isfunction(wrapped) else own

@@ -49,14 +49,14 @@ _IN_ATEN: dict[str, Callable[..., Any]] = {
 
 @dataclass
 class History:
-    """Of the graph that is being compiled."""
+    """The rewrites of the graph that is being compiled."""
 
     rewrites: list[Rewrite] = field(default_factory=list)
     functional: fx.GraphModule | None = None  # the last form before passes write in place
 
 
 def snapshot(module: fx.GraphModule) -> fx.GraphModule:
-    """A pass may leave a node after its reader, for a later one to sort. The copy is sorted."""
+    """Copy a graph in sorted order, since a pass may leave a node after its reader."""
     graph = fx.Graph()
     copies: dict[fx.Node, fx.Node] = {}
 
@@ -153,7 +153,7 @@ def _with_stand_in(apply: Callable[..., None]) -> Callable[..., None]:
 
 
 def _matched_nodes(match: Match, last: fx.Node) -> Callable[..., Any] | None:
-    """None if they read something that the pattern does not pass on."""
+    """Make a function of the matched nodes. None if they read more than the pattern passes on."""
     graph = fx.Graph()
     copies: dict[fx.Node, fx.Node] = {}
     for n, leaf in enumerate(tree_leaves((list(match.args), dict(match.kwargs)))):

@@ -102,7 +102,10 @@ Parts = dict[fx.Node, tuple[object, ...]]
 
 @contextlib.contextmanager
 def turned_off(switches: Collection[Switch], uses: list[Use]) -> Iterator[None]:
-    """Fills `uses` in the order that the parts began, so a part comes after any that it is in."""
+    """Compile with these parts turned off, and add to `uses` what each of the others did.
+
+    The parts are listed in the order that they began, so a step comes after the pass that holds it.
+    """
     hooks = _Hooks(switches)
     with contextlib.ExitStack() as stack:
 
@@ -136,7 +139,7 @@ def turned_off(switches: Collection[Switch], uses: list[Use]) -> Iterator[None]:
 
 @functools.cache
 def warn_if_unfit() -> None:
-    """Hooks that do not fit this torch fail every experiment, which looks as if nothing cures."""
+    """Warn if the hooks do not fit this torch, since it would look as if no switch cures."""
     try:
         with turned_off((), []):
             torch.compile(lambda x: x @ x)(torch.ones(9, 9))  # which needs no kernel built
@@ -273,7 +276,10 @@ class _Hooks:
 
 
 def _described(node: fx.Node, entry: Any) -> str:
-    """Writing in place is safe only on several conditions, each checked by code of its own."""
+    """Name a node's op and, if a pass would make it write in place, what it would write to.
+
+    Each such case is checked by code of its own, and so can be a cause of its own.
+    """
     name = _op_name(node.target)
     if not hasattr(entry, "mutated_arg"):
         return name
@@ -290,7 +296,10 @@ def _storages(operands: Any) -> set[int | None]:
 
 
 def _with_emitters(use: Use, op: Any, values: list[Any]) -> Use:
-    """Most pointwise ops share one lowering. Their own code is where their primitive is written."""
+    """Point a pointwise op's source at the code that prints its primitive.
+
+    Most pointwise ops share one lowering, whose line would tell nothing.
+    """
     own = set(use.makes) - {"to_dtype"}
     if len(own) != 1:
         return use
@@ -307,7 +316,7 @@ def _with_emitters(use: Use, op: Any, values: list[Any]) -> Use:
 
 
 def _find(place: str) -> Any:
-    """None if this torch has it elsewhere."""
+    """Look up a name in Inductor. None if this torch has it elsewhere."""
     try:
         return pkgutil.resolve_name(f"torch._inductor.{place}")
     except (ImportError, AttributeError):
@@ -315,12 +324,12 @@ def _find(place: str) -> Any:
 
 
 def _key(switch: Switch) -> tuple[str, ...]:
-    """A pass that runs in two stages would do in the second what it was kept from in the first."""
+    """Identify a switch. A pass that runs in two stages is one switch, off in both."""
     return "" if switch.stage in _STAGES.values() else switch.stage, switch.name, switch.op
 
 
 def _pattern_name(function: Any) -> str:
-    """Many are a closure called `fn`. The function that makes one tells it from the others."""
+    """Name a pattern's handler. A closure called `fn` is named after the function that made it."""
     *makers, name = getattr(function, "__qualname__", "unnamed").split(".<locals>.")
     return f"{makers[-1]}.{name}" if makers and name in ("fn", "<lambda>") else str(name)
 
@@ -336,7 +345,7 @@ def _calls(graph: fx.Graph) -> Counter[str]:
 
 
 def _parts(graph: fx.Graph) -> Parts:
-    """Changing a node replaces these objects. Comparing them by value could add guards."""
+    """Each node's target and operands. Compare them by identity: by value could add guards."""
     return {n: (n.target, n.args, n.kwargs, n.meta.get(_CLONED_OPERANDS)) for n in graph.nodes}
 
 
@@ -350,7 +359,7 @@ def _altered(before: Parts, after: Parts) -> tuple[str, ...]:
 
 
 def _types(values: Iterable[Any]) -> tuple[str, ...]:
-    """Only narrow types take paths of their own, and bf16 the same as fp16, int8 as uint8."""
+    """The classes of dtype among the values, such as "16-bit floats", that get their own code."""
     dtypes = {value.dtype for value in tree_leaves(list(values)) if isinstance(value, torch.Tensor)}
     return tuple(map(_type_class, dtypes))
 

@@ -39,7 +39,7 @@ class Watch:
 
 @contextlib.contextmanager
 def watching(watch: Watch) -> Iterator[None]:
-    """Only graphs that are compiled inside this context are counted."""
+    """Note in `watch` each graph that is compiled inside this context."""
     call_backend = OutputGraph.call_user_compiler
     install_callbacks = torch._dynamo.callback_handler.install_callbacks
     # A backward pass is compiled with Dynamo on, if a compiled function asks for it.
@@ -81,7 +81,7 @@ def watching(watch: Watch) -> Iterator[None]:
 
 @contextlib.contextmanager
 def without_graph_caches() -> Iterator[None]:
-    """They are keyed by torch's files, so they would hide a compiler patched in memory."""
+    """Turn the graph caches off. They are keyed by torch's files, and would hide a patch."""
     with (
         torch._inductor.config.patch(fx_graph_cache=False),
         torch._functorch.config.patch(enable_autograd_cache=False),
@@ -110,7 +110,7 @@ def replays_graphs(options: Mapping[str, Any]) -> bool:
 
 
 def inductor_settings() -> dict[str, Any]:
-    """As they are now, but for those that hold objects."""
+    """Copy Inductor's current settings, leaving out those that hold objects."""
     config: Any = torch._inductor.config
     values = ((name, getattr(config, name)) for name in config._config if name[0] != "_")
     plain = (int, float, str, dict, list, type(None))
