@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from dtfuzz.campaign.coordinator import Coordinator, Observer, RunOptions
+from dtfuzz.campaign.coordinator import Coordinator
+from dtfuzz.campaign.progress import Observer, RunOptions
 from dtfuzz.campaign.seeds import Seed
 from dtfuzz.cli.screen import Screen
 from dtfuzz.dtypes import DType

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dtfuzz.campaign.coordinator import Progress, RunOptions
+from dtfuzz.campaign.progress import Progress, RunOptions
 from dtfuzz.cli.screen import Screen
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.finding import Replay

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 import pytest
 
-from dtfuzz.campaign.steering import Steering
+from dtfuzz.campaign.aim import AimSource
+from dtfuzz.campaign.sources import BlindSource
 from dtfuzz.coverage import probes
 from dtfuzz.coverage.aim import ResolvedAim, name_similarity, read_aim
 from dtfuzz.errors import UserError
@@ -86,23 +87,27 @@ def reaching(*lines):
 
 
 def test_the_program_that_reached_a_rare_statement_is_varied_most():
-    steering, rare = Steering(ResolvedAim(("f:2", "f:3")), 1, {}), reaching("f:1", "f:2")
-    assert steering.note(ProgramRequest(0, tweaks=()), rare)
+    source, rare = (
+        AimSource(ResolvedAim(("f:2", "f:3")), 1, {}, BlindSource()),
+        reaching("f:1", "f:2"),
+    )
+    source.note(ProgramRequest(0, tweaks=()), rare)
+    assert source.is_met(rare) and not source.is_met(reaching("f:1"))
     for seed in range(1, 20):
-        assert not steering.note(ProgramRequest(seed, tweaks=()), reaching("f:1"))
-    assert (steering.reached, steering.unreached) == ({"f:2": 1}, ["f:3"])
-    orders = list(filter(None, map(steering.order, range(100, 200))))
+        source.note(ProgramRequest(seed, tweaks=()), reaching("f:1"))
+    assert (source.reached, source.unreached) == ({"f:2": 1}, ["f:3"])
+    orders = list(filter(None, map(source.request, range(100, 200))))
     assert sum(order.seed == 0 for order in orders) > 20
     assert sum(order.parent is rare.program for order in orders) > 10
 
 
 def test_a_lead_that_never_enters_the_code_gives_way_to_one_that_does():
-    steering = Steering(ResolvedAim(("f:2",), {"erf": 1, "erfc": 0.1}), 1, {})
+    source = AimSource(ResolvedAim(("f:2",), {"erf": 1, "erfc": 0.1}), 1, {}, BlindSource())
     for seed in range(200):
-        if order := steering.order(seed):
+        if order := source.request(seed):
             result = reaching("f:2") if order.focus == "erfc" else reaching()
-            steering.note(replace(order, tweaks=None), result)  # so that it is not varied
-    focuses = Counter(order.focus for order in map(steering.order, range(100)) if order)
+            source.note(replace(order, tweaks=None), result)  # so that it is not varied
+    focuses = Counter(order.focus for order in map(source.request, range(100)) if order)
     assert focuses["erfc"] > 10 * focuses["erf"]
 
 
@@ -146,10 +151,10 @@ def test_a_removed_line_is_aimed_at_through_its_own_block(tmp_path, gone, aimed)
 
 
 def test_neither_a_buggy_program_nor_one_family_takes_all_the_variants():
-    steering = Steering(ResolvedAim(("f:2",)), 1, {})
-    steering.note(ProgramRequest(1, tweaks=()), reaching("f:2"))
+    source = AimSource(ResolvedAim(("f:2",)), 1, {}, BlindSource())
+    source.note(ProgramRequest(1, tweaks=()), reaching("f:2"))
     for tweak in range(20):
-        steering.note(ProgramRequest(2, tweaks=(tweak,)), reaching("f:2"))
-    steering.note(ProgramRequest(3, tweaks=()), replace(reaching("f:2"), hits=("a hit",)))
-    seeds = Counter(order.seed for order in map(steering.order, range(10, 400)) if order)
+        source.note(ProgramRequest(2, tweaks=(tweak,)), reaching("f:2"))
+    source.note(ProgramRequest(3, tweaks=()), replace(reaching("f:2"), hits=("a hit",)))
+    seeds = Counter(order.seed for order in map(source.request, range(10, 400)) if order)
     assert seeds[1] > seeds[2] / 2 > seeds[3] == 0

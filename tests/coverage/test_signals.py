@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from dtfuzz.coverage.energy import Coverage
+from dtfuzz.coverage.reached import Coverage
 from dtfuzz.results.outcome import Features
 
 WATCHER = """
@@ -24,13 +24,8 @@ def test_a_line_is_reported_once_and_only_in_watched_files(tmp_path):
     assert run.stdout.splitlines() == ["['watched.py:2', 'watched.py:3']", "[]", "['watched.py:4']"]
 
 
-def test_rare_features_earn_mutations():
+def test_a_feature_is_new_once():
     coverage = Coverage({"code": set(), "kernel": set(), "cells": set()})
     for n in range(80):
         new = coverage.add(Features(kernel=frozenset({"common", f"rare {n}"})))
     assert new == {"code": set(), "kernel": {"rare 79"}, "cells": set()}
-    assert (
-        coverage.energy(["rare 1"], 0)
-        > coverage.energy(["common"], 0)
-        > coverage.energy(["common"], 1)
-    )

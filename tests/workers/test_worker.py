@@ -3,7 +3,7 @@ from dataclasses import replace
 
 from dtfuzz.dtypes import DType
 from dtfuzz.findings.resolve import Resolver
-from dtfuzz.generate.request import Motif, ProgramRequest, Source
+from dtfuzz.generate.request import Motif, MotifKind, ProgramRequest
 from dtfuzz.program.graph import Node, Program, Ref, Tensor
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.finding import Hit, Setup
@@ -38,7 +38,9 @@ def test_a_hit_that_needs_an_unoptimised_build_is_told_from_one_that_never_fails
 def test_a_fault_in_the_generator_costs_one_program_and_is_told():
     broken = Setup("f.py", "from dtfuzz.generate import graphs\ngraphs.generate = lambda *_: 1 / 0")
     config = WorkerConfig(("eager:cpu",), make_scope(), setup=broken, coverage=False)
-    orders = tuple(ProgramRequest(1, motif=Motif(source)) for source in (Source.OPS, Source.MEMORY))
+    orders = tuple(
+        ProgramRequest(1, motif=Motif(source)) for source in (MotifKind.OPS, MotifKind.MEMORY)
+    )
     with closing(Worker(config, 0)) as worker:
         worker.start()
         result = worker.run(FuzzJob(orders))

@@ -14,10 +14,10 @@ from collections.abc import Collection, Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from dtfuzz.program.graph import Genre, Program
+from dtfuzz.program.graph import Program
 from dtfuzz.results.finding import Hit, Trigger
 from dtfuzz.results.triggers import plain_op
-from dtfuzz.results.verdict import Kind
+from dtfuzz.results.verdict import Kind, Method
 
 AUDIT_SHARE = 1 / 20  # of familiar hits, reduced anyway to measure how often attribution errs
 HITS_PER_JOB = 12  # their candidates share each C++ build, whose start is half a small job's cost
@@ -66,9 +66,8 @@ class Backlog:
     def add(self, hit_id: int, hit: Hit, seeded: bool = False) -> None:
         queue = Queue.SEEDED if seeded else Queue.FAMILIAR if hit.familiar else Queue.UNFAMILIAR
         kind, ops = hit.judgement.kind or Kind.VALUE, frozenset(map(plain_op, hit.program.nodes))
-        genre = hit.program.genre
-        ops = frozenset({_scene(hit)}) if genre is Genre.BLOCKS else ops
-        is_oddity = genre is Genre.OPS or kind is not Kind.VALUE
+        ops = frozenset({_scene(hit)}) if hit.judgement.method is Method.DEPTH else ops
+        is_oddity = hit.program.is_chain or kind is not Kind.VALUE
         sketch = _Sketch((False, 0), is_oddity, -hit_id, kind, ops, _cost(hit.program))
         heapq.heappush(self._heaps[queue], sketch._replace(familiarity=self._familiarity(sketch)))
 
@@ -140,7 +139,7 @@ class Backlog:
 
 
 def _cost(program: Program) -> float:
-    if program.genre is Genre.OPS:
+    if program.is_chain:
         return 1
     return min(max(1, len(program.nodes) / _STATEMENTS_PER_COST), _MAX_HIT_COST)
 

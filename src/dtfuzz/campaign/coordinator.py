@@ -4,26 +4,25 @@ from __future__ import annotations
 
 import gc
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from operator import countOf
 
 from dtfuzz.campaign import backlog
+from dtfuzz.campaign.aim import AIMED_BATCH, AimSource
 from dtfuzz.campaign.backlog import Backlog, Queue
 from dtfuzz.campaign.like import LikeSource
 from dtfuzz.campaign.pace import SMALL_BATCH, Pace
-from dtfuzz.campaign.schedule import Schedule
+from dtfuzz.campaign.progress import Observer, Progress, RunOptions
+from dtfuzz.campaign.schedule import Schedule, stored_sources
 from dtfuzz.campaign.seed_budget import SeedBudget
 from dtfuzz.campaign.seeds import Seed
-from dtfuzz.campaign.sources import FINDING_WORTH
-from dtfuzz.campaign.steering import AIMED_BATCH, Steering
-from dtfuzz.coverage.energy import Coverage
+from dtfuzz.campaign.sources import BlindSource, RandomSource, Source
+from dtfuzz.coverage.reached import Coverage
 from dtfuzz.findings import upstream
-from dtfuzz.generate.request import Source
-from dtfuzz.program.graph import Program
-from dtfuzz.program.scope import Scope
-from dtfuzz.results.finding import Case, Environment, Hit
+from dtfuzz.generate.request import ProgramRequest, graph_seed
+from dtfuzz.results.finding import Hit
 from dtfuzz.results.outcome import GraphResult, KnownFindings, Resolution
 from dtfuzz.results.verdict import Verdict
 from dtfuzz.store.corpus import CAMPAIGN, TRIED
@@ -41,56 +40,6 @@ _CPU_MEMORY = 0.97  # after each job: the share spent on reducing is that of the
 _AT_O0 = "not filed, as it fails only when built at -O0"
 
 
-@dataclass(frozen=True)
-class RunOptions:
-    seed: int
-    scope: Scope
-    seconds: float | None = None
-    graphs: int | None = None
-    blind: bool = False
-    reduce: bool = True
-    use_seeds: bool = True
-    attribute: bool = True  # False reduces every hit, so that each can be replayed elsewhere
-    arguments: dict[str, object] = field(default_factory=dict)  # recorded, never read back
-    like: tuple[Program, ...] = ()  # pieces of a user's model, to try in place of all else
-
-
-@dataclass
-class Progress:
-    """This run so far."""
-
-    started: float = field(default_factory=time.monotonic)
-    environment: Environment | None = None
-    targets: tuple[str, ...] = ()
-    graphs: int = 0
-    input_sets: int = 0
-    elements: int = 0
-    too_wide: int = 0
-    judged: Counter[str] = field(default_factory=Counter)  # graphs, by target
-    ops: set[str] = field(default_factory=set)  # in judged graphs
-    coverage: dict[str, int] = field(default_factory=dict)
-    findings: int = 0  # in the store
-    hit: set[str] = field(default_factory=set)  # the findings that this run has reduced a case of
-    new: list[str] = field(default_factory=list)  # to the store, or reopened
-    known: dict[str, str] = field(default_factory=dict)  # those of `new` with an upstream report
-    last_new: float | None = None
-    backlog: int = 0  # hits to reduce, in the whole store
-    dropped: int = 0  # hits given up without being reduced or attributed
-    steering: Steering | None = None  # with --aim
-    workers: dict[str, WorkerHealth] = field(default_factory=dict)
-    cpu: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
-
-
-class Observer:
-    """Told of what happens, in the coordinator's thread."""
-
-    def notice(self, message: str) -> None: ...
-
-    def case(self, finding_id: str, case: Case, is_news: bool) -> None: ...
-
-    def tick(self, progress: Progress) -> None: ...
-
-
 class Coordinator:
     def __init__(
         self,
@@ -104,7 +53,6 @@ class Coordinator:
         self._plan, self._writer, self._pool, self._observer = plan, writer, pool, observer
         self._load_seeds = load_seeds
         self._backlog = Backlog(plan.seed)
-        self._likeness = LikeSource(plan.like) if plan.like else None
         self._jobs: dict[str, Job | None] = {}  # by worker; None while it is idle
         self._batch_size = self._ordered = self._barren = 0
         self._pace = Pace()
@@ -112,7 +60,6 @@ class Coordinator:
         self._knowledge = KnownFindings()
         self._learnt = True
         self._steered = self._beaten = 0.0
-        self._origins: dict[int, Source] = {}  # of the hits that wait
         self._said: set[str] = set()
         self._stopping = False
 
@@ -200,32 +147,35 @@ class Coordinator:
         progress.findings, self._batch_size = writer.finding_count(), greeting.batch_size
         self._fuzzed_before = writer.seconds_fuzzed()
         self._coverage = Coverage(writer.features())
-        resolved_aim = greeting.resolved_aim
-        steering = Steering(resolved_aim, plan.seed, greeting.leads) if resolved_aim else None
-        if steering:
-            progress.steering, self._backlog.is_urgent = steering, True
-            self._batch_size = min(self._batch_size, AIMED_BATCH)
-        self._schedule = Schedule(
-            plan.seed,
-            writer.next_index(plan.seed),
-            plan.scope,
-            self._coverage,
-            plan.blind,
-            steering,
-            greeting.motifs,
-        )
         if not self._coverage.known["cells"]:
             writer.retry_files()
         seeds = self._load_seeds() if plan.use_seeds else []
         writer.add_seeds([(seed.origin, seed.program) for seed in seeds])
         self._seed_budget = SeedBudget(seeds)
-        for entry in writer.corpus():
-            if plan.use_seeds or entry.origin == CAMPAIGN:
-                self._schedule.add(entry.program, entry.features, entry.origin)
+        index = writer.next_index(plan.seed)
+        self._schedule = Schedule(plan.seed, index, self._sources(greeting, index))
         self._backlog.learn(trigger for trigger, _ in writer.knowledge()[1])
-        for hit_id, hit in writer.backlog() if plan.reduce and not steering else ():
+        for hit_id, hit in writer.backlog() if plan.reduce and not progress.aim else ():
             if hit.target in greeting.targets:
                 self._enqueue(hit_id, hit)
+
+    def _sources(self, greeting: Greeting, index: int) -> list[Source]:
+        plan = self._plan
+        entries = (e for e in self._writer.corpus() if plan.use_seeds or e.origin == CAMPAIGN)
+        files, seeds, self._corpus = stored_sources(
+            entries, plan.scope, lambda: self._seed_budget.allows_more
+        )
+        if plan.like:
+            return [LikeSource(plan.like)]
+        if plan.blind:
+            return [files, seeds, BlindSource()]
+        decisions, seed = self._coverage.known["decisions"], graph_seed(plan.seed, -1 - index)
+        fresh = RandomSource(plan.scope, greeting.motifs, decisions, seed)
+        if not greeting.resolved_aim:
+            return [files, seeds, self._corpus, fresh]
+        self.progress.aim = AimSource(greeting.resolved_aim, plan.seed, greeting.leads, fresh)
+        self._backlog.is_urgent, self._batch_size = True, min(self._batch_size, AIMED_BATCH)
+        return [files, self.progress.aim]
 
     def _enqueue(self, hit_id: int, hit: Hit) -> None:
         if self._plan.reduce:
@@ -269,9 +219,7 @@ class Coordinator:
             size = min(size, SMALL_BATCH)  # so that the first findings show early
         if plan.graphs is not None:
             size = min(size, int(left), -(-plan.graphs // self._pool.size))
-        orders = self._schedule.orders(size, self._seed_budget.allows_more)
-        if self._likeness:
-            orders = tuple(self._likeness.order(order.seed) for order in orders)
+        orders = self._schedule.requests(size)
         self._ordered += size
         self._writer.reserve(self._schedule.index)
         return FuzzJob(orders, self._current_knowledge())
@@ -313,7 +261,6 @@ class Coordinator:
             self._backlog.discard(dropped)
             for hit_id in dropped:
                 self._seed_budget.hits.pop(hit_id, None)
-                self._origins.pop(hit_id, None)
         for resolution in result.resolutions:
             self._record_resolution(resolution)
             if (resolution.dropped or resolution.unoptimised_only) and isinstance(job, ReduceJob):
@@ -340,36 +287,29 @@ class Coordinator:
             if names:
                 writer.add_features(signal, names)
         added = frozenset(name for names in new.values() for name in names)
-        seed = order.parent if order.verbatim else None
-        if self._likeness:
-            self._likeness.note(order, graph)  # and the user's model stays out of the corpus
-        elif seed:
-            # Only `ops` programs have cells, and a file with no feature would count as untried.
-            writer.add_to_corpus(seed, graph.features.cells or frozenset({TRIED}), CAMPAIGN)
-        elif added and not self._plan.blind and self._schedule.wants(graph):
-            writer.add_to_corpus(graph.program, added, CAMPAIGN)
-            self._schedule.add(graph.program, added)
-        if order.motif:
-            self._schedule.sources.pay(order.motif.source, len(new["decisions"]), graph.seconds)
-            if graph.hits:
-                self._schedule.sources.note_bug(order.motif)
-        is_wanted = not progress.steering or progress.steering.note(order, graph)
+        self._schedule.note(order, graph)
+        if not self._plan.like:  # the user's model stays out of the corpus
+            self._keep(order, graph, added)
         for hit in graph.hits:
             hit_id = writer.push_hit(hit)
-            if is_wanted:
+            if not progress.aim or progress.aim.is_met(graph):
                 self._enqueue(hit_id, hit)
-            if order.motif and self._plan.reduce:
-                self._origins[hit_id] = order.motif.source
+
+    def _keep(self, order: ProgramRequest, graph: GraphResult, added: frozenset[str]) -> None:
+        if order.verbatim and order.parent:
+            # Only chains have cells, and a file with no feature would count as untried.
+            features = graph.features.cells or frozenset({TRIED})
+            self._writer.add_to_corpus(order.parent, features, CAMPAIGN)
+        elif added and not self._plan.blind and self._corpus.wants(graph):
+            self._writer.add_to_corpus(graph.program, added, CAMPAIGN)
+            self._corpus.add(graph.program)
 
     def _record_resolution(self, resolution: Resolution) -> None:
         progress, writer = self.progress, self._writer
         writer.drop_hit(resolution.hit_id)
         report = self._seed_budget.hits.pop(resolution.hit_id, None)
-        origin = self._origins.pop(resolution.hit_id, None)
         for case, triggers in resolution.cases:
             recorded = writer.record_case(case, triggers)
-            if recorded.new and origin:
-                self._schedule.sources.pay(origin, FINDING_WORTH)
             self._learnt = True
             self._backlog.learn(triggers)
             if report:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
+from dtfuzz.campaign.sources import Source
 from dtfuzz.capture import files
 from dtfuzz.errors import UserError
 from dtfuzz.generate.request import ProgramRequest
@@ -50,13 +51,13 @@ def pieces_of(
     return pieces, setup
 
 
-class LikeSource:
+class LikeSource(Source):
     def __init__(self, pieces: Sequence[Program]) -> None:
         self._pieces = sorted(pieces, key=lambda piece: len(piece.nodes))
         self._untried = list(self._pieces)
         self._failed: set[frozenset[str]] = set()  # the ops of each piece that has
 
-    def order(self, seed: int) -> ProgramRequest:
+    def request(self, seed: int) -> ProgramRequest:
         """Pieces that would most likely show a known failure again mostly wait."""
         draws = random.Random(seed)
         takes_any = draws.random() < _SUSPECT_CHANCE
@@ -68,9 +69,9 @@ class LikeSource:
         weights = [len(piece.nodes) ** 0.5 for piece in clear or self._pieces]
         return ProgramRequest(seed, draws.choices(clear or self._pieces, weights)[0], is_users=True)
 
-    def note(self, order: ProgramRequest, graph: GraphResult) -> None:
-        if order.verbatim and graph.hits:
-            self._failed.add(frozenset(graph.program.ops))
+    def note(self, request: ProgramRequest, result: GraphResult) -> None:
+        if request.verbatim and result.hits:
+            self._failed.add(frozenset(result.program.ops))
 
     def _is_clear(self, piece: Program) -> bool:
         held = set(piece.ops)

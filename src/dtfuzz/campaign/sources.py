@@ -1,82 +1,133 @@
-"""Share the programs among their sources, by what each has lately earned for its CPU time.
+"""Where a campaign's programs come from.
 
-Within a source the motifs take turns, since drawing them at random would leave a third untried when
-each has had one program on average.
+A source turns a seed into a request for one program, which a worker then builds. The three here
+serve every default run; `like.py`, `aim.py` and `sweep.py` hold their siblings.
 """
 
 from __future__ import annotations
 
 import random
-from collections import Counter, defaultdict
-from collections.abc import Collection, Container, Mapping
+from abc import ABC, abstractmethod
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Container, Iterable, Mapping
 
-from dtfuzz.generate.request import Motif, Source
-from dtfuzz.results.outcome import fired
+from dtfuzz.generate.request import PLAIN_MOTIFS, Motif, MotifKind, ProgramRequest
+from dtfuzz.program.graph import Program
+from dtfuzz.program.scope import Scope
+from dtfuzz.results.outcome import GraphResult, fired
 
-# Of the programs, while all sources earn alike.
 SHARES = {
-    Source.OPS: 0.34,
-    Source.MEMORY: 0.2,
-    Source.MODEL: 0.2,
-    Source.UNMET_PATTERN: 0.2,
-    Source.PATTERN: 0.04,
-    Source.SAMPLE: 0.08,
-    Source.MUTANT: 0.08,
-    Source.SCOUT: 0.08,
+    MotifKind.OPS: 0.34,
+    MotifKind.MEMORY: 0.2,
+    MotifKind.MODEL: 0.2,
+    MotifKind.UNMET_PATTERN: 0.2,
+    MotifKind.PATTERN: 0.04,
+    MotifKind.SAMPLE: 0.08,
 }
-FINDING_WORTH = 20  # new decisions
 MOST_TRIES = 6  # for a pattern to fire: some cannot on this device
-# Decisions say nothing of the bugs that only some values show, so no source is ever starved.
-_LEAST, _MOST = 0.6, 2.0  # times its share
-_LEAST_SCOUTING = 0.1  # but the scout soon runs dry, and its programs are then of little use
-_PRIOR_SECONDS = 40.0  # of earning at the common rate, which each source is credited with
-_HALF_LIFE = 600.0  # CPU-seconds of fuzzing
+MUTANT_SHARE = 0.08  # of the programs
+FILE_PARENT_SHARE = 0.3  # of the mutants: bugs keep company
+MAX_CORPUS = 20_000
 
 
-class Sources:
-    def __init__(self, motifs: Mapping[Motif, float], rng: random.Random) -> None:
-        self._random = rng
-        self._motifs: dict[Source, dict[Motif, float]] = defaultdict(dict)
-        self._turns: dict[Motif, float] = {}  # when each is due, counted in its source's rounds
+class Source(ABC):
+    @abstractmethod
+    def request(self, seed: int) -> ProgramRequest | None:
+        """What to try with this seed. None leaves the turn to the next source."""
+
+    def note(self, request: ProgramRequest, result: GraphResult) -> None:  # noqa: B027
+        """Learn what came of a request, whichever source made it."""
+
+
+class FileSource(Source):
+    """Case files that this build has not run yet, each as it is, on every `period`th turn."""
+
+    def __init__(
+        self,
+        programs: Iterable[Program],
+        period: int = 1,
+        is_allowed: Callable[[], bool] = lambda: True,
+    ) -> None:
+        self._untried = deque(programs)
+        self._period, self._is_allowed = period, is_allowed
+        self._turns = 0  # since the last file
+
+    def request(self, seed: int) -> ProgramRequest | None:
+        self._turns += 1
+        if not self._untried or self._turns < self._period or not self._is_allowed():
+            return None
+        self._turns = 0
+        return ProgramRequest(seed, self._untried.popleft(), verbatim=True)
+
+
+class CorpusSource(Source):
+    """Mutants of case files, and of the programs that reached something new."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._required = frozenset(scope.required)
+        self._files: list[Program] = []
+        self._found: list[Program] = []
+
+    def wants(self, result: GraphResult) -> bool:
+        """Mutants of a buggy program would show the same bug, and those of a large one are dear."""
+        return not result.hits and not result.program.is_large and len(self._found) < MAX_CORPUS
+
+    def add(self, program: Program, is_file: bool = False) -> None:
+        if not self._required or not self._required.isdisjoint(program.ops):
+            (self._files if is_file else self._found).append(program)
+
+    def request(self, seed: int) -> ProgramRequest | None:
+        rng = random.Random(seed)
+        if not (self._files or self._found) or rng.random() >= MUTANT_SHARE:
+            return None
+        return ProgramRequest(seed, self._parent(rng), self._parent(rng))
+
+    def _parent(self, rng: random.Random) -> Program:
+        takes_file = not self._found or rng.random() < FILE_PARENT_SHARE
+        return rng.choice(self._files if self._files and takes_file else self._found)
+
+
+class BlindSource(Source):
+    """New programs that depend on their seeds alone."""
+
+    def request(self, seed: int) -> ProgramRequest:
+        return ProgramRequest(seed)
+
+
+class RandomSource(Source):
+    """New programs of each kind, in fixed shares.
+
+    The blocks, patterns and samples of a kind take turns: drawn at random, a third would be
+    untried when each has had one program on average. `decisions` are those made so far.
+    """
+
+    def __init__(
+        self, scope: Scope, motifs: Mapping[Motif, float], decisions: Container[str], seed: int
+    ) -> None:
+        self._random, self._decisions = random.Random(seed), decisions
+        self._plain = [kind for kind, drawn in PLAIN_MOTIFS.items() if drawn in scope.genres]
+        self._motifs: dict[MotifKind, dict[Motif, float]] = defaultdict(dict)
+        self._turns: dict[Motif, float] = {}  # when each is due, counted in its kind's rounds
         for motif, weight in motifs.items():
-            self._motifs[motif.source][motif] = weight
-            self._turns[motif] = rng.random() / max(weight, 1)
+            self._motifs[motif.kind][motif] = weight
+            self._turns[motif] = self._random.random() / max(weight, 1)
         self._tries: Counter[Motif] = Counter()
-        self._earned: dict[Source, float] = defaultdict(float)
-        self._spent: dict[Source, float] = defaultdict(float)
 
-    def pay(self, source: Source, worth: float, seconds: float = 0.0) -> None:
-        kept = 0.5 ** (seconds / _HALF_LIFE)
-        for account in (self._earned, self._spent):
-            for each in account:
-                account[each] *= kept
-        self._earned[source] += worth
-        self._spent[source] += seconds
-
-    def note_bug(self, motif: Motif) -> None:
-        """A pattern that breaks the compiler never fires, and more tries would show the same."""
-        self._motifs[Source.UNMET_PATTERN].pop(motif, None)
-
-    def next(self, plain: Collection[Source], decisions: Container[str]) -> Motif:
-        """`plain` are the sources that need no motif and can be used now."""
-        unmet = self._motifs[Source.UNMET_PATTERN]
+    def request(self, seed: int) -> ProgramRequest:
+        unmet = self._motifs[MotifKind.UNMET_PATTERN]
         for motif in list(unmet):
-            if fired(motif.name) in decisions or self._tries[motif] >= MOST_TRIES:
+            if fired(motif.name) in self._decisions or self._tries[motif] >= MOST_TRIES:
                 del unmet[motif]
-        usable = [source for source in SHARES if source in plain or self._motifs[source]]
-        (source,) = self._random.choices(usable, list(map(self.share, usable)))
-        if not (motifs := self._motifs[source]):
-            return Motif(source)
+        usable = [kind for kind in SHARES if kind in self._plain or self._motifs[kind]]
+        (kind,) = self._random.choices(usable, [SHARES[kind] for kind in usable])
+        if not (motifs := self._motifs[kind]):
+            return ProgramRequest(seed, motif=Motif(kind))
         motif = min(motifs, key=self._turns.__getitem__)
-        self._turns[motif] += 1 if source is Source.UNMET_PATTERN else 1 / motifs[motif]
+        self._turns[motif] += 1 if kind is MotifKind.UNMET_PATTERN else 1 / motifs[motif]
         self._tries[motif] += 1
-        return motif
+        return ProgramRequest(seed, motif=motif)
 
-    def share(self, source: Source) -> float:
-        if not (earned := sum(self._earned.values())) or source is Source.UNMET_PATTERN:
-            return SHARES[source]
-        common = earned / (sum(self._spent.values()) or 1)
-        own = self._earned[source] + common * _PRIOR_SECONDS
-        relative = own / (self._spent[source] + _PRIOR_SECONDS) / common
-        least = _LEAST_SCOUTING if source is Source.SCOUT else _LEAST
-        return SHARES[source] * min(max(relative, least), _MOST)
+    def note(self, request: ProgramRequest, result: GraphResult) -> None:
+        """A pattern that breaks the compiler never fires, and more tries would show the same."""
+        if request.motif and result.hits:
+            self._motifs[MotifKind.UNMET_PATTERN].pop(request.motif, None)

@@ -22,7 +22,7 @@ from dtfuzz.report.text import counted, one_line
 from dtfuzz.sandbox.protocol import WorkerConfig
 
 if TYPE_CHECKING:
-    from dtfuzz.campaign.coordinator import Progress, RunOptions
+    from dtfuzz.campaign.progress import Progress, RunOptions
     from dtfuzz.workers.pool import Pool
 
 
@@ -92,7 +92,8 @@ def run(
     json: options.Json = False,
 ) -> None:
     """Fuzz until a limit or a signal, resuming the store if it exists."""
-    from dtfuzz.campaign.coordinator import Coordinator, RunOptions
+    from dtfuzz.campaign.coordinator import Coordinator
+    from dtfuzz.campaign.progress import RunOptions
     from dtfuzz.campaign.seeds import load_seeds
     from dtfuzz.cli.screen import Screen
     from dtfuzz.coverage.aim import read_aim
@@ -139,7 +140,7 @@ def run(
             progress = coordinator.run()
         ranked = writer.ranked(progress.new)
     new, unchecked = progress.new, _unchecked(plan, progress)
-    if progress.steering and not progress.steering.reached:
+    if progress.aim and not progress.aim.reached:
         unchecked.append(f"--aim {aim}")
     if replayer:
         with replayer:
@@ -219,8 +220,8 @@ def _summary(plan: RunOptions, progress: Progress) -> dict[str, object]:
         "known": progress.known,
         "backlog": progress.backlog,
         "dropped": progress.dropped,
-        "aim": progress.steering
-        and {"reached": progress.steering.reached, "unreached": progress.steering.unreached},
+        "aim": progress.aim
+        and {"reached": progress.aim.reached, "unreached": progress.aim.unreached},
         "seed": plan.seed,
         "elements": progress.elements,
         "too_wide": progress.too_wide,

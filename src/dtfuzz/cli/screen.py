@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from dtfuzz.campaign.coordinator import Observer, Progress, RunOptions
+from dtfuzz.campaign.progress import Observer, Progress, RunOptions
 from dtfuzz.report.detail import tagged_title
 from dtfuzz.report.text import counted, length_of_time, one_line
 from dtfuzz.results.finding import Case
@@ -95,10 +95,8 @@ class Screen(Observer):
             f"{len(progress.known)} known upstream{last or ''})",
             "hits": f"{progress.backlog} to reduce, {progress.dropped} dropped",
         }
-        if steering := progress.steering:
-            rows["aim"] = (
-                f"{len(steering.reached)} statements reached, {len(steering.unreached)} not"
-            )
+        if aim := progress.aim:
+            rows["aim"] = f"{len(aim.reached)} statements reached, {len(aim.unreached)} not"
         return rows
 
     def summarise(self, progress: Progress, ranked: Sequence[Summary]) -> None:
@@ -114,7 +112,7 @@ class Screen(Observer):
                 self._console.print(f"  {finding.id}  {tagged_title(finding)}", soft_wrap=True)
             if len(findings) > _LISTED:
                 self.notice("`dtfuzz triage --since last` lists them all")
-        if missed := progress.steering and progress.steering.unreached:
+        if missed := progress.aim and progress.aim.unreached:
             rest = f" and {len(missed) - _LISTED} more" if len(missed) > _LISTED else ""
             self.notice(f"never reached: {' '.join(missed[:_LISTED])}{rest}")
         for name, text in self.rows(progress).items():

@@ -8,23 +8,14 @@ from collections.abc import Sequence
 from dtfuzz.dtypes import DType
 from dtfuzz.ops import CATALOGUE, spec
 from dtfuzz.program.graph import Form, Literal, Node, Operand, Program, Ref, Role, Scalar
-from dtfuzz.results.triggers import Types, operand_kinds
+from dtfuzz.results.triggers import Types
 
 _FILLS: dict[str, Sequence[object]] = {"zeros_like": [0], "ones_like": [1]}
 
 
 def cells(program: Program, types: Types) -> frozenset[str]:
     typed = (node for node in program.nodes if types.keys() & set(node.refs))
-    found = frozenset(cell for node in typed for cell in cells_of(program, node, types))
-    return found | {alone(program)} if found and len(program.nodes) == 1 else found
-
-
-def alone(program: Program) -> str:
-    """The cell that a program of one op has besides those of its operands."""
-    (node,) = program.nodes
-    kinds = operand_kinds(program, node, {t.name: (t.dtype, t.shape) for t in program.tensors})
-    use = " ".join([*kinds, *program.modes])
-    return f"{node.op}|{program.tensors[0].dtype}|alone: {use}"
+    return frozenset(cell for node in typed for cell in cells_of(program, node, types))
 
 
 def cells_of(program: Program, node: Node, types: Types) -> frozenset[str]:

@@ -12,7 +12,7 @@ from dtfuzz.generate.blocks import programs
 from dtfuzz.generate.blocks.net import BLOCKS, Block
 from dtfuzz.generate.blocks.samples import samples
 from dtfuzz.generate.choices import Choices
-from dtfuzz.generate.request import Motif, Source
+from dtfuzz.generate.request import Motif, MotifKind
 from dtfuzz.program.graph import Genre, Program
 from dtfuzz.program.scope import Scope
 from dtfuzz.targets.patterns import patterns
@@ -21,7 +21,7 @@ Maker = Callable[[Choices, Scope], Program | None]
 
 
 def offered(scope: Scope) -> dict[Motif, float]:
-    """Each with its weight among those of its source."""
+    """Each with its weight among those of its kind."""
     if Genre.BLOCKS not in scope.genres or scope.required:
         return {}
     return {motif: weight for motif, (_, weight) in _table().items()}
@@ -32,7 +32,7 @@ def mentioned(scope: Scope, words: frozenset[str]) -> dict[Motif, float]:
     code = {each.name: each.code for each in patterns()}
     code |= {block.__name__: frozenset({_source_of(block)}) for block in BLOCKS}
     found: dict[Motif, float] = {}
-    for _, alike in groupby(sorted(offered(scope)), lambda motif: motif.source):
+    for _, alike in groupby(sorted(offered(scope)), lambda motif: motif.kind):
         names = {m: (m.name.rpartition(".")[2], *code.get(m.name, ())) for m in alike}
         found |= name_similarity(words, names)
     return found
@@ -48,14 +48,14 @@ def _table() -> dict[Motif, tuple[Maker, float]]:
     table: dict[Motif, tuple[Maker, float]] = {}
     for block, (_, weight) in BLOCKS.items():
         maker = partial(programs.generate, first=block)
-        table[Motif(Source.MODEL, block.__name__)] = maker, weight
+        table[Motif(MotifKind.MODEL, block.__name__)] = maker, weight
     for pattern in patterns():
-        for source in (Source.UNMET_PATTERN, Source.PATTERN):
-            exactly = source is Source.UNMET_PATTERN
+        for kind in (MotifKind.UNMET_PATTERN, MotifKind.PATTERN):
+            exactly = kind is MotifKind.UNMET_PATTERN
             maker = partial(programs.from_pattern, pattern=pattern, exactly=exactly)
-            table[Motif(source, pattern.name)] = maker, pattern.weight
+            table[Motif(kind, pattern.name)] = maker, pattern.weight
     for entry, given in samples().items():
-        table[Motif(Source.SAMPLE, entry)] = partial(programs.from_samples, given=given), 1
+        table[Motif(MotifKind.SAMPLE, entry)] = partial(programs.from_samples, given=given), 1
     return table
 
 

@@ -12,7 +12,7 @@ from dtfuzz.generate.choices import Choices, Seeded, Tweaked
 from dtfuzz.generate.guide import Guide
 from dtfuzz.generate.memory import programs as memory
 from dtfuzz.generate.mutate import mutate
-from dtfuzz.generate.request import GENRES, ProgramRequest, graph_seed
+from dtfuzz.generate.request import PLAIN_MOTIFS, ProgramRequest, graph_seed
 from dtfuzz.generate.settings import settled
 from dtfuzz.inputs import runnable, values
 from dtfuzz.program import edit
@@ -72,7 +72,7 @@ def _mutant(choices: Choices, scope: Scope, guide: Guide, order: ProgramRequest)
 def _asked(choices: Choices, scope: Scope, guide: Guide, order: ProgramRequest) -> Program | None:
     if order.motif and order.motif.name:
         return motifs.made(order.motif, choices, scope)
-    genre = order.motif and GENRES.get(order.motif.source)
+    genre = order.motif and PLAIN_MOTIFS.get(order.motif.kind)
     return draw(choices, replace(scope, genres=(genre,)), guide) if genre in scope.genres else None
 
 

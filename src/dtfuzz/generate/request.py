@@ -15,8 +15,8 @@ def graph_seed(seed: int, index: int) -> int:
     return int.from_bytes(hashlib.sha256(f"{seed}/{index}".encode()).digest()[:7])
 
 
-class Source(StrEnum):
-    """Where a guided campaign's programs come from."""
+class MotifKind(StrEnum):
+    """What a guided campaign can ask a new program to be made of."""
 
     OPS = "ops"
     MEMORY = "memory"
@@ -24,15 +24,17 @@ class Source(StrEnum):
     UNMET_PATTERN = "unmet pattern"  # one of the compiler's that has not fired yet
     PATTERN = "pattern"  # or a near miss of it
     SAMPLE = "sample"  # of OpInfo
-    MUTANT = "mutant"
-    SCOUT = "scout"  # one op whose decomposition goes wrong
 
 
-GENRES = {Source.OPS: Genre.OPS, Source.MEMORY: Genre.MEMORY, Source.MODEL: Genre.BLOCKS}
+PLAIN_MOTIFS = {
+    MotifKind.OPS: Genre.OPS,
+    MotifKind.MEMORY: Genre.MEMORY,
+    MotifKind.MODEL: Genre.BLOCKS,
+}
 
 
 class Motif(NamedTuple):
-    source: Source
+    kind: MotifKind
     name: str = ""  # of the first block, the pattern or the OpInfo entry
 
 
@@ -50,5 +52,5 @@ class ProgramRequest:
     is_users: bool = False  # `parent` keeps its dtypes, shapes, layouts and settings
 
     def redraws(self, count: int) -> list[ProgramRequest]:
-        """This order, then others to take its place if its program proves of no use."""
+        """This request, then others to take its place if its program proves of no use."""
         return [self, *(replace(self, seed=graph_seed(self.seed, n)) for n in range(1, count))]

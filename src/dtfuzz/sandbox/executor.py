@@ -24,7 +24,7 @@ from dtfuzz.findings.outcome import Outcome
 from dtfuzz.generate import motifs
 from dtfuzz.generate.guide import Guide
 from dtfuzz.generate.orders import realise
-from dtfuzz.generate.request import Motif, ProgramRequest, Source
+from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.inputs import runnable
 from dtfuzz.kernels.signature import digest
 from dtfuzz.program import codec
@@ -36,7 +36,6 @@ from dtfuzz.results.outcome import GraphResult
 from dtfuzz.results.switch import Use
 from dtfuzz.results.target import TargetName
 from dtfuzz.results.verdict import Verdict
-from dtfuzz.sandbox import scout
 from dtfuzz.sandbox.child import FAULTS
 from dtfuzz.sandbox.protocol import (
     Death,
@@ -148,10 +147,6 @@ class _Executor:
         offered = {}
         if self._new_lines and not self._config.blind:
             offered = motifs.offered(scope)
-            if not self._resolved_aim and scout.is_useful(
-                scope, list(map(TargetName.parse, names))
-            ):
-                offered[Motif(Source.SCOUT)] = 1
         environment = Environment(
             str(torch.__version__),
             torch.version.git_version or "",
@@ -251,10 +246,7 @@ class _Executor:
     ) -> Program | None:
         """A fault in one of the generator's rarer paths must not end a campaign of days."""
         try:
-            if order.motif == Motif(Source.SCOUT) and request.knowledge:
-                program = scout.scouted(order.seed, scope, request.knowledge.cells)
-            else:
-                program = realise(order, scope, guide, request.fuzzing)
+            program = realise(order, scope, guide, request.fuzzing)
             return program if order.verbatim else program and validate(program)
         except (MemoryError, OSError):
             raise

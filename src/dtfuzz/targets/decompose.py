@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._dispatch.python import enable_python_dispatcher
 from torch._inductor.decomposition import select_decomp_table
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils._python_dispatch import TorchDispatchMode
 
 Function = Callable[..., Any]
 Call = tuple[str, tuple[Any, ...], dict[str, Any]]  # an op's name and its arguments' eager values
@@ -32,25 +30,6 @@ def after_dynamo(fn: Function, args: Sequence[Any]) -> tuple[Function, Sequence[
     with contextlib.suppress(_Traced, Exception):
         torch.compile(fn, backend=keep, dynamic=False, fullgraph=True)(*args)
     return traced
-
-
-@contextlib.contextmanager
-def decomposing() -> Iterator[None]:
-    """Run each op as Inductor would decompose it, without tracing."""
-    with enable_python_dispatcher(), _Decomposing():  # type: ignore[no-untyped-call]
-        yield
-
-
-class _Decomposing(TorchDispatchMode):
-    def __torch_dispatch__(
-        self, op: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        # The compiler makes a write functional before it decomposes it.
-        if not op._schema.is_mutable and (formula := select_decomp_table().get(op)):
-            with self:
-                if (result := formula(*args, **kwargs or {})) is not NotImplemented:
-                    return result
-        return op(*args, **kwargs or {})
 
 
 def decomposed_calls(fn: Function, args: Sequence[Any]) -> list[Call]:

@@ -12,12 +12,13 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
+from dtfuzz.campaign.sources import Source
 from dtfuzz.coverage.aim import ResolvedAim
-from dtfuzz.generate.request import Motif, ProgramRequest, Source
-from dtfuzz.program.graph import Genre, Program
+from dtfuzz.generate.request import Motif, MotifKind, ProgramRequest
+from dtfuzz.program.graph import Program
 from dtfuzz.results.outcome import GraphResult
 
-_VARIANT_SHARE = 0.55  # of the orders, once there is a program to vary
+_VARIANT_SHARE = 0.55  # of the programs, once there is a program to vary
 _MUTANT_SHARE = 0.35  # of the variants: they keep the program and change an operand or two
 _LED_SHARE = 0.85  # of the new programs, while the leads hold
 _AIMED_WEIGHT = 4  # against a statement that is only in the same function
@@ -26,15 +27,19 @@ _USUAL_SECONDS = 0.6  # to compile; a dearer program counts as several tries
 AIMED_BATCH = 10  # programs; each batch is chosen knowing only those before it
 _KEPT = 8  # programs for each statement, the latest
 _LONGEST_LINEAGE = 12
-_OP_SOURCES = {Source.OPS: 0.8, Source.MEMORY: 0.2}
-_Lead = tuple[str | None, Motif | None]  # an order's `focus` and `motif`
+_OP_KINDS = {MotifKind.OPS: 0.8, MotifKind.MEMORY: 0.2}
+_Lead = tuple[str | None, Motif | None]  # a request's `focus` and `motif`
 
 
-class Steering:
-    def __init__(self, resolved_aim: ResolvedAim, seed: int, motifs: Mapping[Motif, float]) -> None:
+class AimSource(Source):
+    def __init__(
+        self, resolved_aim: ResolvedAim, seed: int, motifs: Mapping[Motif, float], fallback: Source
+    ) -> None:
+        """`fallback` gives the program where any new one will do."""
+        self._fallback = fallback
         self._leads: dict[_Lead, float] = {(None, m): weight for m, weight in motifs.items()}
-        for source, share in _OP_SOURCES.items():
-            self._leads |= {(op, Motif(source)): share * w for op, w in resolved_aim.ops.items()}
+        for kind, share in _OP_KINDS.items():
+            self._leads |= {(op, Motif(kind)): share * w for op, w in resolved_aim.ops.items()}
         self._tries: dict[_Lead, float] = defaultdict(float)
         self._touches: dict[_Lead, float] = defaultdict(float)
         self._resolved_aim, self._aimed = resolved_aim, frozenset(resolved_aim.lines)
@@ -53,39 +58,45 @@ class Steering:
     def unreached(self) -> list[str]:
         return [line for line in self._resolved_aim.lines if not self._counts[line]]
 
-    def note(self, order: ProgramRequest, graph: GraphResult) -> bool:
-        """Whether the program met the aim. One that did not says nothing about it."""
-        reached, lead = graph.features.aimed, (order.focus, order.motif)
+    def is_met(self, result: GraphResult) -> bool:
+        """A program that did not meet the aim says nothing about it."""
+        return not self._aimed.isdisjoint(result.features.aimed)
+
+    def note(self, request: ProgramRequest, result: GraphResult) -> None:
+        self._fallback.note(request, result)
+        reached, lead = result.features.aimed, (request.focus, request.motif)
         self._counts.update(reached)
-        self._tries[lead] += max(1, graph.seconds / _USUAL_SECONDS)
-        is_met = not self._aimed.isdisjoint(reached)
-        self._touches[lead] += 1 if is_met else _NEAR * bool(reached)
+        self._tries[lead] += max(1, result.seconds / _USUAL_SECONDS)
+        self._touches[lead] += 1 if self.is_met(result) else _NEAR * bool(reached)
         # The variants of a buggy program would show that bug again, and it may hide another.
-        if order.tweaks is not None and len(order.tweaks) < _LONGEST_LINEAGE and not graph.hits:
+        if (
+            request.tweaks is not None
+            and len(request.tweaks) < _LONGEST_LINEAGE
+            and not result.hits
+        ):
             for kept in (self._parents[line] for line in sorted(reached)):
-                kept[self._family(order)] = order, graph.program
+                kept[self._family(request)] = request, result.program
                 if len(kept) > _KEPT:
                     del kept[next(iter(kept))]
-        return is_met
 
-    def order(self, seed: int) -> ProgramRequest | None:
-        """None where any new program will do."""
+    def request(self, seed: int) -> ProgramRequest | None:
         rng = self._random
         if self._parents and rng.random() < _VARIANT_SHARE:
             (line,) = rng.choices(list(self._parents), list(map(self._weight, self._parents)))
-            order, program = rng.choice(list(self._parents[line].values()))
-            if program.genre is not Genre.MEMORY and rng.random() < _MUTANT_SHARE:
-                self._families[seed] = self._family(order)
-                return replace(order, seed=seed, parent=program, tweaks=())
-            return replace(order, tweaks=(*(order.tweaks or ()), seed))
+            request, program = rng.choice(list(self._parents[line].values()))
+            if rng.random() < _MUTANT_SHARE:
+                self._families[seed] = self._family(request)
+                return replace(request, seed=seed, parent=program, tweaks=())
+            return replace(request, tweaks=(*(request.tweaks or ()), seed))
         weights = list(map(self._promise, self._leads))
         if rng.random() >= _LED_SHARE * min(1, 2 * sum(weights)):
-            return None
+            plain = self._fallback.request(seed)
+            return plain and replace(plain, tweaks=())
         ((focus, motif),) = rng.choices(list(self._leads), weights)
         return ProgramRequest(seed, tweaks=(), focus=focus, motif=motif)
 
-    def _family(self, order: ProgramRequest) -> int:
-        return self._families.get(order.seed, order.seed)
+    def _family(self, request: ProgramRequest) -> int:
+        return self._families.get(request.seed, request.seed)
 
     def _weight(self, line: str) -> float:
         return (_AIMED_WEIGHT if line in self._aimed else 1) / self._counts[line] ** 2
