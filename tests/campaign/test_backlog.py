@@ -2,7 +2,8 @@ from dataclasses import replace
 from math import inf
 
 from dtfuzz.campaign.backlog import HITS_PER_JOB, Backlog
-from dtfuzz.program.graph import Genre, Node, Program
+from dtfuzz.program import edit
+from dtfuzz.program.graph import Draw, Node, Program, Recipe
 from dtfuzz.results.finding import Hit, Trigger
 from dtfuzz.results.verdict import Kind, bug
 
@@ -48,10 +49,15 @@ def test_the_least_familiar_hit_goes_first_however_old():
     assert backlog.take(0, 0.5, True, inf) == [6, 2, 0, 5, 4, 3, 1]
 
 
+def drawn(program):
+    """On values that are drawn and not listed, as a long program's are."""
+    return edit.map_tensors(program, lambda t: replace(t, recipe=Recipe(Draw.WHOLE, -4, 4, 0)))
+
+
 def test_silent_wrong_results_go_before_oddities_but_do_not_starve_them():
     backlog, oddity = Backlog(seed=1), 25
     for n in range(oddity):
-        backlog.add(n, replace(HIT, program=replace(HIT.program, genre=Genre.MEMORY)))
+        backlog.add(n, replace(HIT, program=drawn(HIT.program)))
     backlog.add(oddity, hit_in("tan"))
     order = [n for _ in range(6) for n in backlog.take(0, 0.5, True, inf)]
     assert order.index(oddity) == 20
@@ -59,7 +65,7 @@ def test_silent_wrong_results_go_before_oddities_but_do_not_starve_them():
 
 def test_a_long_program_is_passed_over_until_there_is_time_for_it():
     backlog, long = holding(2), hit_in(*["add_"] * 20)
-    backlog.add(2, replace(long, program=replace(long.program, genre=Genre.MEMORY)))
+    backlog.add(2, replace(long, program=drawn(long.program)))
     assert backlog.take(0, 0.5, False, 3) == [1, 0]
     assert backlog.take(0, 0.5, False, 4) == [2]
 

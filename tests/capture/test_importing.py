@@ -12,8 +12,8 @@ from dtfuzz.generate.orders import realise
 from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.ops import CATALOGUE
 from dtfuzz.program import source
-from dtfuzz.program.graph import Form, Genre, Layout, Role
-from dtfuzz.program.scope import Scope
+from dtfuzz.program.graph import Form, Layout, Role
+from dtfuzz.program.scope import ProgramKind, Scope
 from dtfuzz.results.outcome import KnownFindings
 
 GENERATED = 60
@@ -59,7 +59,7 @@ def test_every_seed_becomes_a_program_with_the_same_first_result():
 
 
 def test_generated_files_come_back_whole(tmp_path):
-    scope = Scope(tuple(CATALOGUE), genres=(Genre.OPS, Genre.MEMORY))
+    scope = Scope(tuple(CATALOGUE), kinds=(ProgramKind.OPS, ProgramKind.MEMORY))
     guide = Guide(scope, KnownFindings())
     programs = [
         p for seed in range(GENERATED) if (p := realise(ProgramRequest(seed), scope, guide))

@@ -11,7 +11,7 @@ from dtfuzz.generate.blocks.samples import samples
 from dtfuzz.generate.choices import Seeded
 from dtfuzz.inputs import runnable
 from dtfuzz.program import codec, edit, source
-from dtfuzz.program.graph import Genre, Mode
+from dtfuzz.program.graph import Mode
 from dtfuzz.program.scope import admits, make_scope
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -26,7 +26,6 @@ def toy_sizes(monkeypatch):
 @pytest.mark.parametrize("first", BLOCKS, ids=lambda block: block.__name__)
 def test_every_block_gives_a_program_that_can_be_stored_and_run(first):
     program = programs.generate(Seeded(len(first.__name__)), SCOPE, first=first)
-    assert program.genre is Genre.BLOCKS
     assert codec.loads(codec.dumps(program)) == program
     assert graphs.eager_accepts(program, as_it_is=True)
 

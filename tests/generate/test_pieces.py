@@ -47,8 +47,8 @@ def test_a_custom_op_is_defined_for_the_workers_without_the_rest_of_the_script(c
 def test_every_piece_is_tried_and_then_mutants_that_keep_its_inputs(cut):
     pieces = [p for p in cut[0] if len(p.nodes) < 10 and "shop.squash.default" not in p.ops]
     likeness, scope = LikeSource(pieces), make_scope()
-    assert {likeness.order(n).parent for n in range(len(pieces))} == set(pieces)
-    orders = list(map(likeness.order, range(12)))
+    assert {likeness.request(n).parent for n in range(len(pieces))} == set(pieces)
+    orders = list(map(likeness.request, range(12)))
     made = [(order, m) for order in orders if (m := realise(order, scope, Guide(scope, None)))]
     assert len(made) >= 10
     for order, mutant in made:
@@ -58,9 +58,9 @@ def test_every_piece_is_tried_and_then_mutants_that_keep_its_inputs(cut):
 
 def test_pieces_that_hold_a_failing_op_mostly_wait(cut):
     likeness, (root,) = LikeSource(cut[0]), alone(cut[0], "rsqrt")
-    first = next(o for o in map(likeness.order, range(99)) if o.parent == root)
+    first = next(o for o in map(likeness.request, range(99)) if o.parent == root)
     likeness.note(first, GraphResult("cpu", root, Verdict.BUG, None, hits=(None,)))
-    later = [likeness.order(n).parent for n in range(200)]
+    later = [likeness.request(n).parent for n in range(200)]
     assert 0 < sum(root.ops[0] in piece.ops for piece in later) < 30
 
 

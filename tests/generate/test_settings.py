@@ -9,7 +9,6 @@ from dtfuzz.generate.blocks import programs
 from dtfuzz.generate.choices import Seeded
 from dtfuzz.inputs import runnable
 from dtfuzz.program import codec, source
-from dtfuzz.program.graph import Genre
 from dtfuzz.program.scope import make_scope
 from dtfuzz.targets.settings import can_set
 
@@ -60,9 +59,7 @@ def test_freezing_turns_weights_into_constants(draws):
     scope = replace(SCOPE, settings=(("freezing", True),), draws_settings=draws)
     layer, graphs = torch.nn.Linear(4, 4).requires_grad_(False), []
     with torch.no_grad():
-        program = settings.settled(
-            Seeded(0), scope, replace(capture(layer, (torch.ones(2, 4),)), genre=Genre.BLOCKS)
-        )
+        program = settings.settled(Seeded(0), scope, capture(layer, (torch.ones(2, 4),)))
     compiled = torch.compile(
         runnable.load(program, "cpu"), backend=lambda g, _: graphs.append(g) or g
     )

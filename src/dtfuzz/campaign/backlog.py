@@ -66,7 +66,8 @@ class Backlog:
     def add(self, hit_id: int, hit: Hit, seeded: bool = False) -> None:
         queue = Queue.SEEDED if seeded else Queue.FAMILIAR if hit.familiar else Queue.UNFAMILIAR
         kind, ops = hit.judgement.kind or Kind.VALUE, frozenset(map(plain_op, hit.program.nodes))
-        ops = frozenset({_scene(hit)}) if hit.judgement.method is Method.DEPTH else ops
+        if not hit.program.is_chain and hit.judgement.method is not Method.EQUALITY:
+            ops = frozenset({_scene(hit)})
         is_oddity = hit.program.is_chain or kind is not Kind.VALUE
         sketch = _Sketch((False, 0), is_oddity, -hit_id, kind, ops, _cost(hit.program))
         heapq.heappush(self._heaps[queue], sketch._replace(familiarity=self._familiarity(sketch)))

@@ -12,6 +12,7 @@ from operator import countOf
 from dtfuzz.campaign import backlog
 from dtfuzz.campaign.aim import AIMED_BATCH, AimSource
 from dtfuzz.campaign.backlog import Backlog, Queue
+from dtfuzz.campaign.filing import file_resolution
 from dtfuzz.campaign.like import LikeSource
 from dtfuzz.campaign.pace import SMALL_BATCH, Pace
 from dtfuzz.campaign.progress import Observer, Progress, RunOptions
@@ -19,6 +20,7 @@ from dtfuzz.campaign.schedule import Schedule, stored_sources
 from dtfuzz.campaign.seed_budget import SeedBudget
 from dtfuzz.campaign.seeds import Seed
 from dtfuzz.campaign.sources import BlindSource, RandomSource, Source
+from dtfuzz.campaign.sweep import Sweep
 from dtfuzz.coverage.reached import Coverage
 from dtfuzz.findings import upstream
 from dtfuzz.generate.request import ProgramRequest, graph_seed
@@ -26,9 +28,9 @@ from dtfuzz.results.finding import Hit
 from dtfuzz.results.outcome import GraphResult, KnownFindings, Resolution
 from dtfuzz.results.verdict import Verdict
 from dtfuzz.store.corpus import CAMPAIGN, TRIED
-from dtfuzz.store.progress import DROPPED, WorkerHealth
+from dtfuzz.store.progress import SWALLOWED, WorkerHealth
 from dtfuzz.store.writer import CampaignWriter
-from dtfuzz.workers.jobs import FuzzJob, Greeting, Job, JobResult, ReduceJob
+from dtfuzz.workers.jobs import FuzzJob, Greeting, Job, JobResult, ReduceJob, SweepJob, Swept
 from dtfuzz.workers.pool import Event, Finished, Joined, Pool
 
 MAX_BARREN_ORDERS = 200  # in a row, before the scope is taken to allow no graph
@@ -37,7 +39,7 @@ _GC_THRESHOLDS = 100_000, 20, 20  # results are many small objects, and hold no 
 _HEARTBEAT_SECONDS = 2.0
 _STEER_SECONDS = 1.0
 _CPU_MEMORY = 0.97  # after each job: the share spent on reducing is that of the last few dozen
-_AT_O0 = "not filed, as it fails only when built at -O0"
+_JOB_SECONDS = 20.0  # what a job in hand is taken to cost
 
 
 class Coordinator:
@@ -62,6 +64,14 @@ class Coordinator:
         self._steered = self._beaten = 0.0
         self._said: set[str] = set()
         self._stopping = False
+        self._sweep = Sweep(plan.sweep, plan.scope) if plan.sweep else None
+        self._spent = {False: 0.0, True: 0.0}  # CPU-seconds of search, and of the sweep
+        self._sweeping: set[str] = set()  # the workers whose latest job is the sweep's
+
+    @property
+    def cell_names(self) -> set[str]:
+        """Those that the sweep has listed."""
+        return self._sweep.names if self._sweep else set()
 
     def stop(self) -> None:
         """Safe to call from a signal handler."""
@@ -74,12 +84,18 @@ class Coordinator:
             while not self._is_over():
                 for event in self._pool.poll(_POLL_SECONDS):
                     self._handle(event)
+                if self._sweep and self.progress.environment:
+                    self._sweep.poll()
                 self._assign()
                 self._heartbeat()
         finally:
             gc.set_threshold(*thresholds)
             self._pool.close()
+            if self._sweep:
+                self._sweep.close()
         if self.progress.environment:
+            with self._writer.transaction():
+                self._release(at_end=True)
             self.progress.cpu["coordinate"] = time.process_time() - self._cpu_at_start
             self._heartbeat(force=True)
             self._writer.end()
@@ -95,10 +111,11 @@ class Coordinator:
         if self._stopping or self._seconds_left() <= 0:
             return True
         idle = bool(self._jobs) and not any(self._jobs.values())
-        return idle and not self._graphs_left() and not self._backlog
+        is_swept = self._sweep is None or self._sweep.is_done
+        return idle and is_swept and not self._graphs_left() and not self._backlog
 
     def _graphs_left(self) -> float:
-        if self._barren >= MAX_BARREN_ORDERS:
+        if self._barren >= MAX_BARREN_ORDERS or not self._plan.searches:
             return 0
         return float("inf") if self._plan.graphs is None else self._plan.graphs - self._ordered
 
@@ -114,15 +131,26 @@ class Coordinator:
         job = self._jobs.pop(event.worker, None)
         if isinstance(event, Finished):
             self._jobs[event.worker] = None
+            is_sweeps = bool(self._sweep and job and self._sweep.returned(job, event.result))
             with self._writer.transaction():
-                self._record(event.worker, job, event.result)
+                self._account(event.worker, event.result, is_sweeps)
+                if isinstance(job, FuzzJob | ReduceJob) and not is_sweeps:
+                    self._seed_budget.charge(job, _working_seconds(event.result))
+                    self._record(job, event.result)
+                self._release()
             return
         self._say(event.notice)
         self.progress.workers.pop(event.worker, None)
+        if self._sweep and job and self._sweep.returned(job, None):
+            return
         if isinstance(job, FuzzJob):
             self._ordered -= len(job.orders)
         for hit_id, hit in job.hits if isinstance(job, ReduceJob) else ():
             self._enqueue(hit_id, hit)
+
+    def _release(self, at_end: bool = False) -> None:
+        for job, result in self._sweep.released(at_end) if self._sweep else ():
+            self._record(job, result)
 
     def _admit(self, worker: str, greeting: Greeting) -> None:
         ours, theirs = self.progress.environment, greeting.environment
@@ -154,9 +182,11 @@ class Coordinator:
         self._seed_budget = SeedBudget(seeds)
         index = writer.next_index(plan.seed)
         self._schedule = Schedule(plan.seed, index, self._sources(greeting, index))
+        if self._sweep:
+            self._sweep.resume(writer.swept(self._sweep.options.bitwise, greeting.targets))
         self._backlog.learn(trigger for trigger, _ in writer.knowledge()[1])
         for hit_id, hit in writer.backlog() if plan.reduce and not progress.aim else ():
-            if hit.target in greeting.targets:
+            if hit.target in greeting.targets and (plan.searches or hit.group):
                 self._enqueue(hit_id, hit)
 
     def _sources(self, greeting: Greeting, index: int) -> list[Source]:
@@ -178,16 +208,33 @@ class Coordinator:
         return [files, self.progress.aim]
 
     def _enqueue(self, hit_id: int, hit: Hit) -> None:
-        if self._plan.reduce:
+        if self._plan.reduce and self._sweep and hit.group:
+            self._sweep.add_hit(hit_id, hit)
+        elif self._plan.reduce:
             self._backlog.add(hit_id, hit, seeded=self._seed_budget.note(hit_id, hit))
 
     def _assign(self) -> None:
         for worker in [worker for worker, job in self._jobs.items() if job is None]:
-            job = self._reduce_job() or self._fuzz_job()
+            self._sweeping.discard(worker)
+            job = self._sweep_job()
+            if job:
+                self._sweeping.add(worker)
+            job = job or self._reduce_job() or self._fuzz_job()
             if job is None:
                 break
             self._jobs[worker] = job
             self._pool.submit(worker, job)
+
+    def _sweep_job(self) -> Job | None:
+        """None while the sweep has had more than its share, counting the jobs in hand."""
+        if self._sweep is None:
+            return None
+        busy = [worker in self._sweeping for worker, job in self._jobs.items() if job]
+        own = self._spent[True] + _JOB_SECONDS * sum(busy)
+        if own > self._sweep.options.share * (sum(self._spent.values()) + _JOB_SECONDS * len(busy)):
+            return None
+        left = self._seconds_left()
+        return self._sweep.job(left, self._pace.hits(left), self._current_knowledge)
 
     def _reduce_job(self) -> ReduceJob | None:
         if not self._backlog:
@@ -235,20 +282,26 @@ class Coordinator:
             self._learnt, self._steered = False, time.monotonic()
         return self._knowledge
 
-    def _record(self, worker: str, job: Job | None, result: JobResult) -> None:
+    def _account(self, worker: str, result: JobResult, is_sweeps: bool) -> None:
         progress = self.progress
-        for phase in self._recent_cpu:
+        for phase in self._recent_cpu if not is_sweeps else ():
             self._recent_cpu[phase] *= _CPU_MEMORY ** (1 / len(self._jobs))
         for phase, seconds in result.cpu_seconds.items():
             progress.cpu[phase] += seconds
-            self._recent_cpu[phase] += seconds * (phase != "start")
+            self._recent_cpu[phase] += seconds * (phase != "start" and not is_sweeps)
             self._writer.count(f"cpu.{phase}", seconds)
-        if job:
-            self._seed_budget.charge(
-                job, sum(s for p, s in result.cpu_seconds.items() if p != "start")
-            )
+        self._spent[is_sweeps] += _working_seconds(result)
         for notice in result.notices:
             self._say(notice)
+        for name, amount in result.swallowed.items():
+            self._writer.count(f"{SWALLOWED}{name}", amount)
+        done = progress.workers[worker].graphs + len(result.graphs)
+        progress.workers[worker] = WorkerHealth(
+            worker, "idle", done, result.restarts, result.memory
+        )
+
+    def _record(self, job: Job | None, result: JobResult) -> None:
+        progress = self.progress
         if isinstance(job, FuzzJob):
             self._barren = 0 if result.graphs else self._barren + len(job.orders)
             if result.graphs and (seconds := progress.cpu["fuzz"]):
@@ -261,17 +314,11 @@ class Coordinator:
             self._backlog.discard(dropped)
             for hit_id in dropped:
                 self._seed_budget.hits.pop(hit_id, None)
-        for resolution in result.resolutions:
-            self._record_resolution(resolution)
-            if (resolution.dropped or resolution.unoptimised_only) and isinstance(job, ReduceJob):
-                lost = dict(job.hits)[resolution.hit_id].judgement
-                at = f" at {lost.op}" if lost.op else ""
-                fate = f"dropped, as {resolution.dropped}" if resolution.dropped else _AT_O0
-                self._say(f"{fate}: {lost.kind}{at}: {lost.reason}")
-        done = progress.workers[worker].graphs + len(result.graphs)
-        progress.workers[worker] = WorkerHealth(
-            worker, "idle", done, result.restarts, result.memory
-        )
+        for swept in result.sweeps:
+            self._record_cells(swept)
+        if isinstance(job, ReduceJob):
+            for resolution in result.resolutions:
+                self._record_resolution(dict(job.hits)[resolution.hit_id], resolution)
 
     def _record_graph(self, job: FuzzJob, graph: GraphResult) -> None:
         progress, writer, order = self.progress, self._writer, job.orders[graph.order]
@@ -304,51 +351,41 @@ class Coordinator:
             self._writer.add_to_corpus(graph.program, added, CAMPAIGN)
             self._corpus.add(graph.program)
 
-    def _record_resolution(self, resolution: Resolution) -> None:
-        progress, writer = self.progress, self._writer
-        writer.drop_hit(resolution.hit_id)
+    def _record_cells(self, swept: Swept) -> None:
+        assert self._sweep
+        progress, writer, bitwise = self.progress, self._writer, self._sweep.options.bitwise
+        firsts = [r.hit for r in swept.cells if writer.record_cell(swept.target, bitwise, r)]
+        for hit in filter(None, (*firsts, *swept.hits)):
+            self._enqueue(writer.push_hit(hit), hit)
+        for name, amount in swept.counts.items():
+            writer.count(name, amount)
+        progress.cells += len(swept.cells)
+        judged = [result.cell for result in swept.cells if result.verdict is not Verdict.UNJUDGED]
+        progress.judged[swept.target] += len(judged)
+        progress.ops.update(cell.op for cell in judged)
+
+    def _record_resolution(self, hit: Hit, resolution: Resolution) -> None:
         report = self._seed_budget.hits.pop(resolution.hit_id, None)
-        for case, triggers in resolution.cases:
-            recorded = writer.record_case(case, triggers)
+        filed = (self._writer, self.progress, self._observer, hit, resolution, report)
+        for notice in file_resolution(*filed):
+            self._say(notice)
+        for _, triggers in resolution.cases:
             self._learnt = True
             self._backlog.learn(triggers)
-            if report:
-                writer.link_report(recorded.finding_id, report)
-            progress.findings += recorded.new
-            progress.hit.add(recorded.finding_id)
-            if is_news := recorded.new or recorded.reopened:
-                progress.new.append(recorded.finding_id)
-                progress.last_new = time.monotonic()
-            if recorded.finding_id in progress.new and (
-                known_as := writer.upstream(recorded.finding_id)
-            ):
-                progress.known[recorded.finding_id] = known_as
-            self._observer.case(recorded.finding_id, case, is_news)
-        for signature in resolution.attributed:
-            writer.record_attributed(signature)
-        for title in resolution.refuted:
-            self._say(f"not filed, as it passes through the public API: {title}")
-        progress.dropped += resolution.dropped is not None
-        counts = {
-            "attributed": len(resolution.attributed),
-            "audited": resolution.audited,
-            "misattributed": resolution.misattributed,
-            "refuted by the public API": len(resolution.refuted),
-            "failed only at -O0": resolution.unoptimised_only,
-            f"{DROPPED}{resolution.dropped}": resolution.dropped is not None,
-        }
-        for name in (name for name, amount in counts.items() if amount):
-            writer.count(name, counts[name])
 
     def _heartbeat(self, force: bool = False) -> None:
         progress = self.progress
+        if sweep := self._sweep:
+            progress.remaining = (
+                sweep.remaining * len(progress.targets) if sweep.is_listed else None
+            )
         if progress.environment:
             progress.coverage = {
                 signal: len(names) for signal, names in self._coverage.known.items()
             }
             if force or time.monotonic() - self._beaten >= _HEARTBEAT_SECONDS:
                 self._beaten, progress.backlog = time.monotonic(), self._writer.backlog_size()
-                states = {FuzzJob: "fuzzing", ReduceJob: "reducing"}
+                states = {FuzzJob: "fuzzing", SweepJob: "sweeping", ReduceJob: "reducing"}
                 self._writer.heartbeat(
                     [
                         replace(health, state=states.get(type(self._jobs.get(name)), "idle"))
@@ -356,3 +393,7 @@ class Coordinator:
                     ]
                 )
         self._observer.tick(progress)
+
+
+def _working_seconds(result: JobResult) -> float:
+    return sum(seconds for phase, seconds in result.cpu_seconds.items() if phase != "start")

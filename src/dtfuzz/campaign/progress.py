@@ -9,8 +9,17 @@ from dataclasses import dataclass, field
 from dtfuzz.campaign.aim import AimSource
 from dtfuzz.program.graph import Program
 from dtfuzz.program.scope import Scope
+from dtfuzz.results.cell import Table
 from dtfuzz.results.finding import Case, Environment
 from dtfuzz.store.progress import WorkerHealth
+
+
+@dataclass(frozen=True)
+class SweepOptions:
+    tables: tuple[Table, ...] = tuple(Table)
+    level: int = 1  # the last one to run
+    bitwise: bool = False
+    share: float = 1.0  # of the CPU time, until it is done; below 1, search has the rest
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,11 @@ class RunOptions:
     attribute: bool = True  # False reduces every hit, so that each can be replayed elsewhere
     arguments: dict[str, object] = field(default_factory=dict)  # recorded, never read back
     like: tuple[Program, ...] = ()  # pieces of a user's model, to try in place of all else
+    sweep: SweepOptions | None = None
+
+    @property
+    def searches(self) -> bool:
+        return self.sweep is None or self.sweep.share < 1
 
 
 @dataclass
@@ -34,6 +48,8 @@ class Progress:
     started: float = field(default_factory=time.monotonic)
     environment: Environment | None = None
     targets: tuple[str, ...] = ()
+    cells: int = 0  # of the sweep, counted once for each target
+    remaining: int | None = 0  # cells still to judge, likewise; None until they are listed
     graphs: int = 0
     input_sets: int = 0
     elements: int = 0

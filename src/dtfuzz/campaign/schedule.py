@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dtfuzz.campaign.seed_budget import SEED_SHARE
 from dtfuzz.campaign.sources import CorpusSource, FileSource, Source
 from dtfuzz.generate.request import ProgramRequest, graph_seed
+from dtfuzz.program.graph import Program
 from dtfuzz.program.scope import Scope, admits
 from dtfuzz.results.outcome import GraphResult
 from dtfuzz.store.corpus import CAMPAIGN, SEED, CorpusEntry
@@ -32,7 +33,7 @@ def stored_sources(
     entries: Iterable[CorpusEntry], scope: Scope, allows_seeds: Callable[[], bool]
 ) -> tuple[FileSource, FileSource, CorpusSource]:
     """The user's untried files, the untried seeds, and mutants of all the entries."""
-    users, seeds, corpus = [], [], CorpusSource(scope)
+    users, seeds, corpus = list[Program](), list[Program](), CorpusSource(scope)
     for entry in entries:
         is_file = entry.origin != CAMPAIGN
         corpus.add(entry.program, is_file)

@@ -12,7 +12,7 @@ from dtfuzz.campaign.seeds import Seed
 from dtfuzz.program import codec
 from dtfuzz.program.graph import Program
 from dtfuzz.results.finding import Hit
-from dtfuzz.workers.jobs import FuzzJob, Job
+from dtfuzz.workers.jobs import FuzzJob, ReduceJob
 
 SEED_SHARE = 1 / 5  # of a run's graphs, and of its CPU time
 _SECONDS_PER_HIT = 7
@@ -31,7 +31,7 @@ class SeedBudget:
             self.hits[hit_id] = seed.report if hit.own_values else None
         return bool(seed)
 
-    def charge(self, job: Job, seconds: float) -> None:
+    def charge(self, job: FuzzJob | ReduceJob, seconds: float) -> None:
         """Call it before the job's hits are forgotten. Its parts are taken to cost the same."""
         if isinstance(job, FuzzJob):
             tried = (order.parent for order in job.orders if order.verbatim and order.parent)

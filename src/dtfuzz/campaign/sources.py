@@ -1,7 +1,7 @@
 """Where a campaign's programs come from.
 
 A source turns a seed into a request for one program, which a worker then builds. The three here
-serve every default run; `like.py`, `aim.py` and `sweep.py` hold their siblings.
+serve every default run; `like.py` and `aim.py` hold their siblings.
 """
 
 from __future__ import annotations
@@ -105,7 +105,7 @@ class RandomSource(Source):
         self, scope: Scope, motifs: Mapping[Motif, float], decisions: Container[str], seed: int
     ) -> None:
         self._random, self._decisions = random.Random(seed), decisions
-        self._plain = [kind for kind, drawn in PLAIN_MOTIFS.items() if drawn in scope.genres]
+        self._plain = [kind for kind, drawn in PLAIN_MOTIFS.items() if drawn in scope.kinds]
         self._motifs: dict[MotifKind, dict[Motif, float]] = defaultdict(dict)
         self._turns: dict[Motif, float] = {}  # when each is due, counted in its kind's rounds
         for motif, weight in motifs.items():

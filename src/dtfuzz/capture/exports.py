@@ -10,9 +10,7 @@ from pathlib import Path
 
 from dtfuzz.capture import files
 from dtfuzz.capture.files import BadFile, UserFile
-from dtfuzz.program.source import imports
-
-MARKER = '"""Written by dtfuzz.'  # how every exported file starts, in every release
+from dtfuzz.program.source import MARKER, imports
 
 
 def cases_in(suite: UserFile) -> list[UserFile] | None:

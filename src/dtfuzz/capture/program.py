@@ -26,7 +26,6 @@ from dtfuzz.program.graph import (
     DEVICE,
     MAX_CHAIN,
     Form,
-    Genre,
     GradMode,
     Group,
     Literal,
@@ -101,8 +100,7 @@ def capture(
         pruned = replace(pruned, inputs=(*program.inputs, *made))
     pruned = with_domains(pruned)
     # Mutated arguments are written back in their order, so a bug may depend on it.
-    named = pruned if keep_arguments else edit.tidy(pruned, keep_order=True)
-    return replace(named, genre=Genre.OPS) if named.is_chain else named
+    return pruned if keep_arguments else edit.tidy(pruned, keep_order=True)
 
 
 def _gradients(trace: Trace, outputs: list[torch.Tensor]) -> list[torch.Tensor]:
@@ -197,7 +195,6 @@ class _Converter:
             self._inputs.described(learns, written),
             tuple(node if keeps_no_grad else replace(node, no_grad=False) for node in self._nodes),
             outputs,
-            genre=Genre.BLOCKS,
             grad_mode=grad_mode,
         )
 

@@ -226,7 +226,7 @@ class _PieceBuilder:
             tensor = step.values[leaf].tensor
             tensor = self._copy(tensor) if is_plain(tensor) else tensor
             if leaf in self._trace.captured:
-                name = f"c{len(self._root._buffers)}"
+                name = f"c{len(self.nodes)}"
                 self._root.register_buffer(name, tensor)
                 self.nodes[leaf] = self._graph.get_attr(name)
             else:

@@ -26,6 +26,7 @@ from dtfuzz.cli import (
     run,
     serve,
     status,
+    sweep,
     triage,
 )
 from dtfuzz.cli.options import Exit
@@ -41,6 +42,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run.run)
+app.command()(sweep.sweep)
 app.command()(check.check)
 app.add_typer(triage.app, name="triage")
 app.command()(export.export)

@@ -14,6 +14,7 @@ import typer
 from dtfuzz.cli.filters import Classes, Culprits, DTypes, FoundOn, Kinds, New, Ops, Since, Statuses
 from dtfuzz.cli.options import DEFAULT_DB, Db, Exit, Json, print_json
 from dtfuzz.errors import UserError
+from dtfuzz.program.source import MARKER
 from dtfuzz.report import reproducer, suites
 from dtfuzz.report.harness import harness
 from dtfuzz.report.text import counted, one_line
@@ -96,7 +97,7 @@ def _write(folder: Path, files: dict[Path, str]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         existing = {path: path.read_bytes() for path in files if path.exists()}
         for path, content in existing.items():
-            if not content.startswith(reproducer.MARKER.encode()):
+            if not content.startswith(MARKER.encode()):
                 raise UserError(f"{path} was not written by dtfuzz; move it, or export elsewhere")
         for path, text in files.items():
             if existing.get(path) != text.encode():

@@ -2,34 +2,29 @@
 
 from __future__ import annotations
 
-import contextlib
-import signal
 import sys
-from collections.abc import Callable, Iterator
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from dtfuzz import spelling
-from dtfuzz.cli import narrowing, options
+from dtfuzz.cli import campaign, narrowing, options
 from dtfuzz.cli.options import Exit
 from dtfuzz.errors import UserError
-from dtfuzz.program.scope import admits
+from dtfuzz.program.scope import ProgramKind, admits
 from dtfuzz.report.text import counted, one_line
 from dtfuzz.sandbox.protocol import WorkerConfig
 
 if TYPE_CHECKING:
     from dtfuzz.campaign.progress import Progress, RunOptions
-    from dtfuzz.workers.pool import Pool
+
+SWEEP_SHARE = 2 / 3  # of the CPU time, until the sweep is done
 
 
 def run(
-    time: Annotated[
-        str | None, typer.Option("--time", metavar="T", help="Stop after this long, such as 10m.")
-    ] = None,
+    time: campaign.Time = None,
     graphs: Annotated[
         int | None,
         typer.Option(
@@ -64,22 +59,16 @@ def run(
         ),
     ] = None,
     blind: Annotated[bool, typer.Option("--blind", help="No feedback and no mutation.")] = False,
+    no_sweep: Annotated[
+        bool, typer.Option("--no-sweep", help="Search only, and leave the sweep out.")
+    ] = False,
     no_seeds: Annotated[
         bool, typer.Option("--no-seeds", help="No seeds, nor files from `corpus add`.")
     ] = False,
-    no_reduce: Annotated[
-        bool, typer.Option("--no-reduce", help="Leave divergences for a later run to reduce.")
-    ] = False,
-    scratch: Annotated[
-        Path | None, typer.Option("--scratch", metavar="DIR", help="Where compile caches go.")
-    ] = None,
-    ray: Annotated[
-        str | None,
-        typer.Option("--ray", metavar="ADDRESS", help="Run workers on this Ray cluster."),
-    ] = None,
-    fail_on_new: Annotated[
-        bool, typer.Option("--fail-on-new", help="Exit 1 if there is a new finding.")
-    ] = False,
+    no_reduce: campaign.NoReduce = False,
+    scratch: campaign.Scratch = None,
+    ray: campaign.Ray = None,
+    fail_on_new: campaign.FailOnNew = False,
     baseline: Annotated[
         str | None,
         typer.Option(
@@ -93,7 +82,7 @@ def run(
 ) -> None:
     """Fuzz until a limit or a signal, resuming the store if it exists."""
     from dtfuzz.campaign.coordinator import Coordinator
-    from dtfuzz.campaign.progress import RunOptions
+    from dtfuzz.campaign.progress import RunOptions, SweepOptions
     from dtfuzz.campaign.seeds import load_seeds
     from dtfuzz.cli.screen import Screen
     from dtfuzz.coverage.aim import read_aim
@@ -117,7 +106,9 @@ def run(
         settings,
         blind=blind,
         aim=read_aim(aim) if aim else None,
+        bitwise=campaign.promises_bits(settings),
     )
+    sweeps = not (no_sweep or blind or programs or like or aim) and graphs is None
     plan = RunOptions(
         narrowing.seed_or_drawn(seed),
         scope,
@@ -128,6 +119,7 @@ def run(
         use_seeds=not (no_seeds or like),
         attribute=baseline is None,
         arguments={"argv": sys.argv[1:]},
+        sweep=SweepOptions(bitwise=config.bitwise, share=SWEEP_SHARE) if sweeps else None,
     )
     if like and baseline == "no-setup" and not setup:
         raise UserError("--baseline no-setup compares with --setup, so it needs one")
@@ -135,9 +127,8 @@ def run(
         config, plan = _like(like, config, plan)
     replayer = open_baseline(baseline, config) if baseline else None
     with CampaignWriter(db) as writer, Screen(plan) as screen:
-        coordinator = Coordinator(plan, writer, _pool(config, workers, ray), screen, load_seeds)
-        with _stopping_on_signals(coordinator.stop):
-            progress = coordinator.run()
+        pool = campaign.pool(config, workers, ray)
+        progress = campaign.run_until_stopped(Coordinator(plan, writer, pool, screen, load_seeds))
         ranked = writer.ranked(progress.new)
     new, unchecked = progress.new, _unchecked(plan, progress)
     if progress.aim and not progress.aim.reached:
@@ -166,7 +157,9 @@ def _like(path: Path, config: WorkerConfig, plan: RunOptions) -> tuple[WorkerCon
         print(one_line(message), file=sys.stderr)
 
     pieces, setup = pieces_of(path, config.setup, notice)
-    if not (admitted := tuple(piece for piece in pieces if admits(plan.scope, piece))):
+    scope = replace(plan.scope, kinds=tuple(ProgramKind))
+    admitted = tuple(piece for piece in pieces if admits(scope, piece))
+    if not admitted or ProgramKind.BLOCKS not in plan.scope.kinds:
         raise UserError(
             f"--programs, --ops, --dtypes and --modes leave none of the {len(pieces)} pieces of "
             f"{path}, which count as `blocks` programs"
@@ -174,34 +167,6 @@ def _like(path: Path, config: WorkerConfig, plan: RunOptions) -> tuple[WorkerCon
     ops = {op for piece in admitted for op in piece.ops}
     notice(f"{path}: {counted(len(admitted), 'piece')}, with {counted(len(ops), 'distinct op')}")
     return replace(config, setup=setup), replace(plan, like=admitted)
-
-
-def _pool(config: WorkerConfig, workers: int | None, ray: str | None) -> Pool:
-    from dtfuzz.workers.allotment import default_workers
-    from dtfuzz.workers.pool import LocalPool
-
-    if ray is None:
-        return LocalPool(config, workers or default_workers(config.targets))
-    if find_spec("ray") is None:
-        raise UserError("--ray needs Ray: in dtfuzz's folder, pip install '.[ray]'")
-    from dtfuzz.workers.ray_pool import RayPool
-
-    return RayPool(config, ray, workers)
-
-
-@contextlib.contextmanager
-def _stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
-    signals = [
-        s
-        for s in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        if s is not signal.SIGHUP or signal.getsignal(s) != signal.SIG_IGN
-    ]
-    before = {number: signal.signal(number, lambda *_: stop()) for number in signals}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 def _unchecked(plan: RunOptions, progress: Progress) -> list[str]:
@@ -212,18 +177,13 @@ def _unchecked(plan: RunOptions, progress: Progress) -> list[str]:
 
 
 def _summary(plan: RunOptions, progress: Progress) -> dict[str, object]:
-    return {
+    return campaign.summary(progress) | {
         "graphs": progress.graphs,
         "input_sets": progress.input_sets,
-        "findings": len(progress.hit),
         "coverage": {"code": 0, "kernel": 0, "cells": 0, "decisions": 0} | progress.coverage,
-        "known": progress.known,
-        "backlog": progress.backlog,
-        "dropped": progress.dropped,
         "aim": progress.aim
         and {"reached": progress.aim.reached, "unreached": progress.aim.unreached},
         "seed": plan.seed,
         "elements": progress.elements,
         "too_wide": progress.too_wide,
-        "cpu_seconds": {phase: round(seconds, 2) for phase, seconds in progress.cpu.items()},
     }

@@ -18,6 +18,7 @@ from dtfuzz.store.findings import Summary
 
 PLAIN_SECONDS = 30  # between status lines in a log
 _LIVE_SECONDS = 0.5
+_BAR = 20  # characters
 _ID_DIGITS = 8
 _LISTED = 20  # findings of each sort, in the summary
 
@@ -31,6 +32,7 @@ class Screen(Observer):
             Live(console=self._console, auto_refresh=False, transient=True) if is_live else None
         )
         self._shown = time.monotonic()
+        self._listed = 0.0  # when the sweep's cells were
         self.cases: dict[str, list[Case]] = {}  # by finding
 
     def __enter__(self) -> Self:
@@ -95,9 +97,24 @@ class Screen(Observer):
             f"{len(progress.known)} known upstream{last or ''})",
             "hits": f"{progress.backlog} to reduce, {progress.dropped} dropped",
         }
+        if self._plan.sweep:
+            rows["sweep"] = self._sweep_row(progress, now)
+        if not self._plan.searches:
+            rows["testing"] = rows["testing"].rpartition(", seed")[0]
+            del rows["graphs"], rows["coverage"]
         if aim := progress.aim:
             rows["aim"] = f"{len(aim.reached)} statements reached, {len(aim.unreached)} not"
         return rows
+
+    def _sweep_row(self, progress: Progress, now: float) -> str:
+        done, left = progress.cells, progress.remaining
+        if left is None:
+            return f"{counted(done, 'cell')}; listing the others"
+        self._listed = self._listed or now
+        filled = _BAR * done // (done + left) if left else _BAR
+        text = f"[{'#' * filled}{'-' * (_BAR - filled)}] {done:,} of {counted(done + left, 'cell')}"
+        pace = (now - self._listed) / done if done else 0
+        return f"{text}, about {length_of_time(left * pace)} left" if left * pace else text
 
     def summarise(self, progress: Progress, ranked: Sequence[Summary]) -> None:
         """What this run found, with what is known upstream set apart, then its counts."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from dtfuzz.program.graph import Program
@@ -24,6 +24,7 @@ class Outcome:
     aten_ops: tuple[str, ...] = ()
     parts: tuple[Program, ...] = ()  # only if they are asked for
     uses: tuple[Use, ...] = ()  # only for a task with switches
+    swallowed: dict[str, int] = field(default_factory=dict)  # errors in optional work, by cause
 
     def failure(self, program: Program, judgement: Judgement) -> Failure:
         return Failure(program, judgement, self.tensors or {}, self.kernels, self.aten_ops)

@@ -82,6 +82,24 @@ def _lies_between_ops(program: Program) -> bool:
     return not is_plain_chain(program) or (moves_data and len(program.nodes) > 1)
 
 
+def group_signature(target: str, failure: Failure) -> str:
+    """What failing cells of the sweep share if they have one cause, before any is reduced.
+
+    The kernels of one op differ with every dtype and kind of operand. So where the oracle has named
+    the op that goes wrong, that stands for the kernel, with the way and the dtypes it fails in.
+    """
+    judgement, program = failure.judgement, failure.program
+    if signature := error_signature(target, judgement):
+        return digest(signature, judgement.is_in_gradient)
+    if not (judgement.op and judgement.evidence and is_plain_chain(program)):
+        return signatures(target, failure, None)[0]
+    symptom = judgement.kind, judgement.blame, judgement.is_signed_zero, judgement.is_in_gradient
+    dtypes = {t.dtype for t in failure.tensors.values() if t.dtype.is_float}
+    classes = sorted(set(map(triggers.dtype_class, dtypes or [program.tensors[0].dtype])))
+    modes = program.dynamic, program.autocast, program.emulate_casts
+    return digest(target, judgement.op, *symptom, classes, *modes)
+
+
 def cure_signature(
     place: str, judgement: Judgement, cure: FixingSwitch, setup_digest: str | None
 ) -> str | None:

@@ -13,8 +13,8 @@ from dtfuzz.generate.blocks.net import BLOCKS, Block
 from dtfuzz.generate.blocks.samples import samples
 from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.request import Motif, MotifKind
-from dtfuzz.program.graph import Genre, Program
-from dtfuzz.program.scope import Scope
+from dtfuzz.program.graph import Program
+from dtfuzz.program.scope import ProgramKind, Scope
 from dtfuzz.targets.patterns import patterns
 
 Maker = Callable[[Choices, Scope], Program | None]
@@ -22,7 +22,7 @@ Maker = Callable[[Choices, Scope], Program | None]
 
 def offered(scope: Scope) -> dict[Motif, float]:
     """Each with its weight among those of its kind."""
-    if Genre.BLOCKS not in scope.genres or scope.required:
+    if ProgramKind.BLOCKS not in scope.kinds or scope.required:
         return {}
     return {motif: weight for motif, (_, weight) in _table().items()}
 
@@ -40,7 +40,7 @@ def mentioned(scope: Scope, words: frozenset[str]) -> dict[Motif, float]:
 
 def made(motif: Motif, choices: Choices, scope: Scope) -> Program | None:
     maker, _ = _table().get(motif, (None, 0))  # another worker's torch may have other patterns
-    return maker(choices, scope) if maker and Genre.BLOCKS in scope.genres else None
+    return maker(choices, scope) if maker and ProgramKind.BLOCKS in scope.kinds else None
 
 
 @cache

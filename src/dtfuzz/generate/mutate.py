@@ -119,7 +119,7 @@ def _rebuilt(draft: Draft, guide: Guide, parent: Program, donor: Program | None)
     choices, scope = draft.choices, draft.scope
     header, backward = draw_modes(choices, scope)
     if set(parent.modes) <= set(scope.modes) and choices.chance(_KEEP_MODES_CHANCE):
-        empty = replace(parent, inputs=(), nodes=(), outputs=(), earlier=(), genre=header.genre)
+        empty = replace(parent, inputs=(), nodes=(), outputs=(), earlier=())
         header, backward = empty, parent.backward
     chain = Chain(choices, scope, guide, header, backward)
     last = _copy_into(chain, draft, None)

@@ -6,7 +6,6 @@ import warnings
 from dataclasses import replace
 
 from dtfuzz.generate import graphs, motifs
-from dtfuzz.generate.blocks import mutants
 from dtfuzz.generate.blocks import programs as blocks
 from dtfuzz.generate.choices import Choices, Seeded, Tweaked
 from dtfuzz.generate.guide import Guide
@@ -16,11 +15,11 @@ from dtfuzz.generate.request import PLAIN_MOTIFS, ProgramRequest, graph_seed
 from dtfuzz.generate.settings import settled
 from dtfuzz.inputs import runnable, values
 from dtfuzz.program import edit
-from dtfuzz.program.graph import Genre, Program, Role, Tensor
-from dtfuzz.program.scope import Scope, admits
+from dtfuzz.program.graph import Program, Role, Tensor
+from dtfuzz.program.scope import ProgramKind, Scope, admits
 
 # Of the programs drawn. The other two kinds each cost about twice what an `ops` program does.
-SHARES = {Genre.OPS: 0.42, Genre.MEMORY: 0.25, Genre.BLOCKS: 0.33}
+SHARES = {ProgramKind.OPS: 0.42, ProgramKind.MEMORY: 0.25, ProgramKind.BLOCKS: 0.33}
 
 
 def realise(
@@ -28,19 +27,24 @@ def realise(
 ) -> Program | None:
     """`screen` refuses a verbatim program that the scope, as a target narrows it, cannot take."""
     if order.verbatim:
-        fits = order.parent and (not screen or admits(scope, order.parent))
+        allowed = (
+            replace(scope, kinds=tuple(ProgramKind))
+            if order.is_users and ProgramKind.BLOCKS in scope.kinds
+            else scope
+        )
+        fits = order.parent and (not screen or admits(allowed, order.parent))
         return order.parent if fits else None
     choices = Seeded(order.seed) if order.tweaks is None else Tweaked(order.seed, order.tweaks)
     if order.focus in scope.ops and not scope.required:
         scope, guide = replace(scope, required=(order.focus,)), guide.focused(order.focus)
     with warnings.catch_warnings(action="ignore"):
         if order.is_users and order.parent:
-            return mutants.mutate(choices, scope, order.parent, keeps_types=True)
+            return mutate(choices, scope, guide, order.parent, keeps_types=True)
         program = _mutant(choices, scope, guide, order) or _asked(choices, scope, guide, order)
         program = program or draw(choices, scope, guide)
-    if program and program.genre is Genre.OPS:
+    if program and program.is_chain:
         program = graphs.sometimes_rejected(choices, program)
-    if program and scope.is_exported and program.genre is not Genre.OPS:
+    if program and scope.is_exported and not program.is_chain:
         program = _exportable(program)
     return program and settled(choices, scope, program)
 
@@ -59,31 +63,25 @@ def _exportable(program: Program) -> Program | None:
 
 
 def _mutant(choices: Choices, scope: Scope, guide: Guide, order: ProgramRequest) -> Program | None:
-    parent, donor = order.parent, order.donor
-    if parent is None or parent.genre not in scope.genres or parent.genre is Genre.MEMORY:
-        return None
-    if parent.genre is Genre.BLOCKS:
-        return mutants.mutate(choices, scope, parent)
-    return mutate(
-        choices, scope, guide, parent, donor if donor and donor.genre is Genre.OPS else None
-    )
+    mutant = order.parent and mutate(choices, scope, guide, order.parent, order.donor)
+    return mutant if mutant and ProgramKind.of(mutant) in scope.kinds else None
 
 
 def _asked(choices: Choices, scope: Scope, guide: Guide, order: ProgramRequest) -> Program | None:
     if order.motif and order.motif.name:
         return motifs.made(order.motif, choices, scope)
-    genre = order.motif and PLAIN_MOTIFS.get(order.motif.kind)
-    return draw(choices, replace(scope, genres=(genre,)), guide) if genre in scope.genres else None
+    kind = order.motif and PLAIN_MOTIFS.get(order.motif.kind)
+    return draw(choices, replace(scope, kinds=(kind,)), guide) if kind in scope.kinds else None
 
 
 def draw(choices: Choices, scope: Scope, guide: Guide, most: int | None = None) -> Program | None:
     """A new program of any kind in the scope. `most` limits the ops of an `ops` program."""
-    shares = {genre: share for genre, share in SHARES.items() if genre in scope.genres}
+    shares = {kind: share for kind, share in SHARES.items() if kind in scope.kinds}
     while shares:
-        genre = choices.weighted(shares)
-        if genre is Genre.MEMORY:
+        kind = choices.weighted(shares)
+        if kind is ProgramKind.MEMORY:
             program = memory.generate(choices, scope)
-        elif genre is Genre.BLOCKS:
+        elif kind is ProgramKind.BLOCKS:
             program = blocks.generate(choices, scope)
         elif most is None:
             program = graphs.generate(choices, scope, guide)
@@ -91,7 +89,7 @@ def draw(choices: Choices, scope: Scope, guide: Guide, most: int | None = None) 
             program = graphs.generate(choices, scope, guide, most, min_ops=1)
         if program:
             return program
-        del shares[genre]  # the scope's ops may not fit this kind of program
+        del shares[kind]  # the scope's ops may not fit this kind of program
     return None
 
 
@@ -99,7 +97,7 @@ def blind_case(seed: int, index: int, scope: Scope) -> Program | None:
     """A blind campaign's graph, holding the first of its generated input sets."""
     order = ProgramRequest(graph_seed(seed, index))
     program = realise(order, scope, Guide(scope, None))
-    if program is None or program.genre is not Genre.OPS:
+    if program is None or not program.is_chain:
         return program
     with warnings.catch_warnings(action="ignore"):
         return runnable.with_values(program, values.input_sets(program, order.seed)[1])

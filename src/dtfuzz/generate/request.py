@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
 
-from dtfuzz.program.graph import Genre, Program
+from dtfuzz.program.graph import Program
+from dtfuzz.program.scope import ProgramKind
+from dtfuzz.results.cell import Cell
 
 
 def graph_seed(seed: int, index: int) -> int:
@@ -27,9 +29,9 @@ class MotifKind(StrEnum):
 
 
 PLAIN_MOTIFS = {
-    MotifKind.OPS: Genre.OPS,
-    MotifKind.MEMORY: Genre.MEMORY,
-    MotifKind.MODEL: Genre.BLOCKS,
+    MotifKind.OPS: ProgramKind.OPS,
+    MotifKind.MEMORY: ProgramKind.MEMORY,
+    MotifKind.MODEL: ProgramKind.BLOCKS,
 }
 
 
@@ -49,6 +51,7 @@ class ProgramRequest:
     tweaks: tuple[int, ...] | None = None  # seeds of changes to its choices; None if none may come
     focus: str | None = None  # an op that it must hold
     motif: Motif | None = None
+    cells: tuple[Cell, ...] = ()  # of the sweep, to be packed into one program
     is_users: bool = False  # `parent` keeps its dtypes, shapes, layouts and settings
 
     def redraws(self, count: int) -> list[ProgramRequest]:

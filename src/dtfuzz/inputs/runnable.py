@@ -11,8 +11,8 @@ import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache
-from types import ModuleType
+from functools import cache, lru_cache
+from types import CodeType, ModuleType
 from typing import Any
 
 import torch
@@ -194,7 +194,7 @@ def step(program: Program, node: Node, live: dict[str, Any], device: str = "cpu"
         torch.autocast(torch.device(device).type, autocast, enabled=autocast is not None),
         torch.set_grad_enabled(program.grad_mode is GradMode.ENABLED and not node.no_grad),
     ):
-        exec(text, names | {"device": device}, live)
+        exec(_compiled(text), names | {"device": device}, live)
 
 
 def intermediates(program: Program, device: str = "cpu") -> dict[str, Tensor]:
@@ -214,6 +214,11 @@ def intermediates(program: Program, device: str = "cpu") -> dict[str, Tensor]:
             on_cpu = live[name].device.type != torch.device(device).type
             seen[name] = replace(describe(name, live[name], most), on_cpu=on_cpu)
     return seen
+
+
+@lru_cache(maxsize=_SOURCES_KEPT)
+def _compiled(statement: str) -> CodeType:
+    return compile(statement, "<statement>", "exec")
 
 
 def _without_constants(program: Program, inputs: tuple[Input, ...]) -> list[Input]:

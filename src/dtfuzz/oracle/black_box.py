@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from dtfuzz.capture.recorder import AtenCall
-from dtfuzz.oracle.tape import Window
+from dtfuzz.capture.storages import StorageView
 from dtfuzz.targets.private.pytree import tree_flatten, tree_leaves, tree_unflatten
 
 
@@ -27,7 +27,7 @@ def as_real(tensor: Tensor) -> Tensor:
     )
 
 
-def laid_out(values: Tensor, window: Window) -> Tensor:
+def laid_out(values: Tensor, window: StorageView) -> Tensor:
     """A copy with the window's dtype, device and strides."""
     copy = torch.empty_strided(
         window.shape, window.stride, dtype=window.dtype, device=window.device

@@ -14,12 +14,13 @@ from enum import Enum, auto
 import torch
 from torch import Tensor
 
+from dtfuzz.capture.storages import StorageView
 from dtfuzz.oracle.batch import Stacked, aligned, stacked_in
 from dtfuzz.oracle.masks import worst_in_row
 from dtfuzz.oracle.memory import Memory
 from dtfuzz.oracle.plan import Plan
 from dtfuzz.oracle.rules import Rows, Rules, per_row
-from dtfuzz.oracle.tape import Args, Window
+from dtfuzz.oracle.tape import Args
 
 
 class Effect(Enum):
@@ -46,7 +47,7 @@ class Site:
     earlier: list[Tensor] = field(default_factory=list)  # the float operands before this one
     # The operand or result in question, and where it is stored.
     value: Tensor = field(init=False)
-    window: Window = field(init=False)
+    window: StorageView = field(init=False)
     is_claimed: bool = False  # it is a result of the whole function, and under judgement
     # For a float result: the size of what can cancel in it, how far it may stray, and what it is
     # before it is rounded.

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from dtfuzz.capture.observe import Key, Results, Subject
 from dtfuzz.errors import first_line
+from dtfuzz.inputs.dtypes import identical
 from dtfuzz.inputs.overlap import overlap, same_storage, significant_strides
 from dtfuzz.oracle.evidence import dtype_name
 from dtfuzz.oracle.judge import Ruling, structural_mismatch
@@ -57,7 +58,7 @@ def rule(
 
 def difference(eager: Results, compiled: Results, layouts: bool = True) -> Judgement | None:
     """The most serious way in which two calls differ."""
-    found = structural_mismatch(eager, compiled) or _values(eager, compiled)
+    found = structural_mismatch(eager, compiled) or value_difference(eager, compiled)
     return found or (layout_difference(eager, compiled) if layouts else None)
 
 
@@ -91,25 +92,30 @@ def _keeps_strides(eager: Tensor, compiled: Tensor) -> bool:
     return all((a - b) * (c - d) >= 0 for (a, c), (b, d) in pairs if a and b and c and d)
 
 
-def _values(eager: Results, compiled: Results) -> Judgement | None:
-    """The two zeros count as one value: an exact sum may give either."""
+def value_difference(eager: Results, compiled: Results, bitwise: bool = False) -> Judgement | None:
+    """Unless `bitwise`, the two zeros count as one value: an exact sum may give either."""
     for key, a in eager.items():
-        if not isinstance(a, Tensor) or not (differs := a != compiled[key]).any():
+        if not isinstance(a, Tensor):
+            continue
+        if not (differs := ~identical(a, compiled[key]) if bitwise else a != compiled[key]).any():
             continue
         first = differs.flatten().to(torch.uint8).argmax()
         index = tuple(int(i) for i in torch.unravel_index(first, a.shape or (1,)))[: a.dim()]
         right, wrong = a[index].item(), compiled[key][index].item()
-        low, high = (-0.0, 0.0) if a.is_floating_point() and right == 0 else (right, right)
+        is_either_zero = a.is_floating_point() and right == 0 and not bitwise
+        low, high = (-0.0, 0.0) if is_either_zero else (right, right)
         evidence = replace(
             _about(key, a),
             index=index,
             eager=right,
             compiled=wrong,
-            low=low,
-            high=high,
+            low=low if right == right else None,
+            high=high if right == right else None,
+            nan_legal=right != right,
             differing=int(differs.sum()),
         )
-        return replace(bug(Kind.VALUE, f"eager gives {right}, compiled {wrong}"), evidence=evidence)
+        kind = Kind.ACCURACY if bitwise else Kind.VALUE
+        return replace(bug(kind, f"eager gives {right}, compiled {wrong}"), evidence=evidence)
     return None
 
 

@@ -19,7 +19,7 @@ from enum import StrEnum
 from functools import partial
 from typing import Any, TypeVar
 
-import mpmath  # type: ignore[import-untyped]
+import mpmath
 import torch
 from torch import Tensor
 

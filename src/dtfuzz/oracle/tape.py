@@ -17,7 +17,6 @@ from dtfuzz.capture.observe import Key, Results
 from dtfuzz.capture.storages import StorageView
 
 Args = dict[str, Any]  # an op's arguments, by their names in its schema
-Window = StorageView
 _KERNELS: dict[tuple[str, object], str] = {
     ("bucketize", None): "searchsorted",
     ("div", "floor"): "floor_divide",

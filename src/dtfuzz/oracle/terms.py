@@ -84,8 +84,11 @@ def product_of_operands(op: Any, args: Args, results: list[Tensor]) -> Any:
     return size
 
 
+_SUM = 2  # in ATen's enumeration of reductions
+
+
 def summed_loss(op: Any, args: Args, results: list[Tensor]) -> Any:
-    summed = args.get("reduction") == torch.nn._reduction.get_enum("sum")
+    summed = args.get("reduction") == _SUM
     return product_of_operands(op, args, results) * (args["self"].numel() if summed else 1)
 
 

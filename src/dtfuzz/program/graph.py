@@ -24,14 +24,6 @@ LARGE = 4096  # elements; from here on a tensor costs more to run and judge than
 _MAY_ALIAS = (shape.FAMILY, cast.FAMILY)  # their ops may return a view of their first operand
 
 
-class Genre(StrEnum):
-    """The kind of program, which decides how it is mutated, judged and reduced."""
-
-    OPS = "ops"  # a short chain of catalogue ops, run on many sets of edge values
-    MEMORY = "memory"  # views and writes on small whole numbers, where every result is exact
-    BLOCKS = "blocks"  # what models are made of, and whatever else is captured from a user's code
-
-
 class Mode(StrEnum):
     FORWARD = "forward"
     BACKWARD = "backward"
@@ -227,11 +219,11 @@ class Program:
     autocast: DType | None = None
     emulate_casts: bool = False
     random_incoming_grad: bool = False  # otherwise ones with stride 0, as `sum()` sends back
-    genre: Genre = Genre.OPS
     earlier: tuple[Call, ...] = ()  # the calls made before the last one, in order
     settings: tuple[Setting, ...] = ()  # never a string, which could name a program to run
     grad_mode: GradMode = GradMode.ENABLED
     fullgraph: bool = False
+    bitwise: bool = False  # compiled results are held to every bit of eager's
 
     @cached_property
     def is_chain(self) -> bool:

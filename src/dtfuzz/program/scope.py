@@ -10,11 +10,27 @@ from typing import TypeVar
 from dtfuzz.dtypes import ARITHMETIC, DType
 from dtfuzz.errors import UserError
 from dtfuzz.ops import CATALOGUE, op_of
-from dtfuzz.program.graph import Genre, Mode, Program, Setting
+from dtfuzz.program.graph import Draw, Mode, Program, Setting
 from dtfuzz.program.names import dtype_named, resolve
 from dtfuzz.spelling import member, words
 
 E = TypeVar("E", bound=StrEnum)
+
+
+class ProgramKind(StrEnum):
+    """What `--programs` chooses among. Each has a generator, and a program does not record it."""
+
+    OPS = "ops"  # a short chain of catalogue ops, run on many sets of edge values
+    MEMORY = "memory"  # views and writes on small whole numbers, where every result is exact
+    BLOCKS = "blocks"  # what models are made of, and whatever else is captured from a user's code
+
+    @classmethod
+    def of(cls, program: Program) -> ProgramKind:
+        """The kind that a file or a mutant counts as."""
+        if program.is_chain:
+            return cls.OPS
+        draws = {t.recipe.draw for t in program.tensors if t.recipe}
+        return cls.MEMORY if draws == {Draw.WHOLE} else cls.BLOCKS
 
 
 def make_scope(
@@ -36,12 +52,14 @@ def make_scope(
         required,
         _chosen(ARITHMETIC, [dtype_named(word, ARITHMETIC) for word in words(dtypes)]),
         _chosen(Mode, [member(Mode, word, "mode") for word in words(modes)]),
-        genres=_chosen(Genre, [member(Genre, word, "kind of program") for word in words(programs)]),
+        kinds=_chosen(
+            ProgramKind, [member(ProgramKind, word, "kind of program") for word in words(programs)]
+        ),
     )
 
 
 def admits(scope: Scope, program: Program) -> bool:
-    if program.genre not in scope.genres or not all(map(scope.allows, set(program.ops))):
+    if ProgramKind.of(program) not in scope.kinds or not all(map(scope.allows, set(program.ops))):
         return False
     if scope.required and set(program.ops).isdisjoint(scope.required):
         return False
@@ -70,7 +88,7 @@ class Scope:
     favours_constants: bool = False  # for a target that builds captured tensors into its code
     mutates: bool = True  # in-place and `out=` forms
     is_exported: bool = False  # compiled code hides its buffers, and assumes that no inputs overlap
-    genres: tuple[Genre, ...] = tuple(Genre)
+    kinds: tuple[ProgramKind, ...] = tuple(ProgramKind)
     devices: tuple[str, ...] = ("cpu",)  # the kinds of device that every program must run on
     settings: tuple[Setting, ...] = ()  # given by the user, and so never drawn
     draws_settings: bool = True

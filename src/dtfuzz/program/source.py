@@ -32,6 +32,7 @@ from dtfuzz.program.graph import (
     is_argument,
 )
 
+MARKER = '"""Written by dtfuzz.'  # how every exported file starts, in every release
 INDENT = "    "
 # How each layout is made from a contiguous tensor `{0}` of shape `{1}`.
 LAYOUTS = {

@@ -118,7 +118,7 @@ def _description(finding: Finding) -> str:
     summary, op = finding.summary, finding.case.judgement.op
     where = f"On {code_span(summary.target)}"
     if summary.blame is Blame.EAGER:
-        text = f"{where}, **eager** is wrong: CPU eager and fp64 side with the compiled function."
+        text = f"{where}, **eager** is wrong, and not the compiled function."
     else:
         text = f"{where}, the compiled function {_WHAT_HAPPENS[summary.kind]}."
     if summary.blame is Blame.UNKNOWN:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from dtfuzz.program import source
 from dtfuzz.program.graph import Setting
+from dtfuzz.program.source import MARKER
 from dtfuzz.report import witness
 from dtfuzz.report.harness import Harness, harness, module, needs, portable, suite
 from dtfuzz.report.runner import CANNOT_RUN, GONE, PRESENT, TIMEOUT
@@ -14,7 +15,6 @@ from dtfuzz.results.finding import Case
 from dtfuzz.results.verdict import Kind
 from dtfuzz.store.findings import Finding
 
-MARKER = '"""Written by dtfuzz.'  # how every exported file starts
 # Python reads an encoding from a comment on a file's first two lines, so those must be ours.
 _DOCSTRING = f'''{MARKER} It needs only torch.
 

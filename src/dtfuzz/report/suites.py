@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dtfuzz.program import source
+from dtfuzz.program.source import MARKER
 from dtfuzz.report import runner, witness
 from dtfuzz.report.harness import Harness, harness, module, needs, portable, suite
 from dtfuzz.report.minimal import close_assertion
-from dtfuzz.report.reproducer import MARKER
 from dtfuzz.report.text import comment, one_line
 from dtfuzz.results.finding import Case
 from dtfuzz.results.verdict import Kind

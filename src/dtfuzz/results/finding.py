@@ -43,6 +43,7 @@ class Hit:
     judgement: Judgement
     familiar: bool = False  # it holds a trigger of a known finding, so it can wait
     own_values: bool = False  # it shows on the values that the program came with
+    group: str | None = None  # the signature of the failing cells of the sweep that it stands for
 
 
 @dataclass(frozen=True)

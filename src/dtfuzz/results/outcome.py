@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from dtfuzz.program.graph import Program
+from dtfuzz.results.cell import CellResult
 from dtfuzz.results.finding import Case, Hit, Trigger
 from dtfuzz.results.verdict import Verdict
 
@@ -43,6 +44,7 @@ class GraphResult:
     too_wide: int = 0
     features: Features = Features()
     hits: tuple[Hit, ...] = ()
+    cells: tuple[CellResult, ...] = ()  # of a pack; it lacks those that could not be run in it
     order: int = 0  # its position in the job
     seconds: float = 0.0  # of CPU time, to draw and compile it; the shared C++ build is left out
 

@@ -140,6 +140,21 @@ class _Run:
     method: Method
 
     def judge(self, compiled_fn: Function) -> Evaluation:
+        found = self._judge_by_method(compiled_fn)
+        if self.program.bitwise and not found.bugs:
+            return self._judge_bits(compiled_fn) or found
+        return found
+
+    def _judge_bits(self, compiled_fn: Function) -> Evaluation | None:
+        subject = self._subject(self.target.device)
+        eager = self._eager(subject).results
+        compiled = run_sets(compiled_fn, subject, eager, self.conditions.around_compiled).results
+        for n, results in compiled.items():
+            if found := exact.value_difference(eager[n], results, bitwise=True):
+                return self._concluded(_only(found, n), len(compiled))
+        return None
+
+    def _judge_by_method(self, compiled_fn: Function) -> Evaluation:
         if self.program.is_chain:
             return self._judge_chain(compiled_fn)
         if self.method is Method.EQUALITY:

@@ -36,6 +36,7 @@ from dtfuzz.results.outcome import GraphResult
 from dtfuzz.results.switch import Use
 from dtfuzz.results.target import TargetName
 from dtfuzz.results.verdict import Verdict
+from dtfuzz.sandbox import pack
 from dtfuzz.sandbox.child import FAULTS
 from dtfuzz.sandbox.protocol import (
     Death,
@@ -45,12 +46,14 @@ from dtfuzz.sandbox.protocol import (
     Refusal,
     Request,
     Stage,
+    Task,
     Want,
     WorkerConfig,
 )
 from dtfuzz.sandbox.trial import HANG_SECONDS, Trial, warm_up_oracle
 from dtfuzz.targets import decisions, registry, settings, shortcuts, switches
 from dtfuzz.targets.base import CompileFailure, Lowered, MachineFault, Target, TooSlow, Unsupported
+from dtfuzz.targets.private.swallowed import take_swallowed
 
 LOWERING_SECONDS = 20  # of CPU time; fifty times what a graph usually takes
 IMPATIENT_SECONDS = 4  # a search for the culprit of a hang meets the limit dozens of times
@@ -208,6 +211,9 @@ class _Executor:
         graphs = []
         for trial in request.trials:
             self._marker.move(trial.number, Stage.GENERATE)
+            if trial.order.cells:
+                graphs += self._packed(trial, request, target, scope, guide)
+                continue
             graph: Trial | None = None
             started = time.process_time()
             for order in trial.order.redraws(DRAWS_FOR_DEVICE):
@@ -240,6 +246,16 @@ class _Executor:
                 graph.seconds = time.process_time() - started
                 graphs.append(graph)
         return graphs
+
+    def _packed(
+        self, task: Task, request: Request, target: Target, scope: Scope, guide: Guide
+    ) -> list[Trial]:
+        members, settled = pack.sorted_out(task.order.cells, target, scope, self._config.bitwise)
+        made = pack.Pack.of(task.number, members, settled, target, request, guide, self._options)
+        if members and not task.death:
+            return [made]
+        self._connection.send(made.write_up(task.death) if task.death else made.done([]))
+        return []
 
     def _realised(
         self, order: ProgramRequest, scope: Scope, guide: Guide, request: Request
@@ -333,15 +349,19 @@ class _Executor:
         return True
 
     def _send(self, outcome: Outcome) -> None:
-        self._connection.send(replace(outcome, uses=tuple(self._uses.get(outcome.number, ()))))
+        uses = tuple(self._uses.get(outcome.number, ()))
+        self._connection.send(replace(outcome, uses=uses, swallowed=dict(take_swallowed())))
 
     def _run_forked(self, graphs: Sequence[Trial], request: Request) -> bool:
         """Run in a copy of this process, so that a crash loses neither it nor the other graphs."""
         while graphs:
-            share = graphs if self._patches_compiler else graphs[:1]
+            # A kernel that writes out of bounds must not spoil the verdicts of another pack.
+            shares = self._patches_compiler and not isinstance(graphs[0], pack.Pack)
+            share = graphs if shares else graphs[:1]
             self._marker.move(share[0].number, Stage.EAGER)
             if (pid := os.fork()) == 0:
                 self._be_the_copy(share, request)
+            take_swallowed()  # the copy reports those counted so far
             code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
             if code == 0:
                 graphs = graphs[len(share) :]

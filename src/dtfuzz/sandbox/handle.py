@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 import time
+from collections import Counter
 from dataclasses import replace
 
 from dtfuzz.errors import UserError
@@ -53,6 +54,7 @@ class Sandbox:
         self._cpu_before = self._cpu_now = 0.0
         self.restarts = 0
         self.notices: list[str] = []
+        self.swallowed = Counter[str]()
 
     @property
     def cpu_seconds(self) -> float:
@@ -153,6 +155,7 @@ class Sandbox:
         self._child.send(request)
         while isinstance(message := self._receive(), Outcome):
             outcomes[message.number] = message
+            self.swallowed.update(message.swallowed)
         assert isinstance(message, Done)
         self._cpu_now = message.cpu_seconds
         self.notices += message.notices

@@ -119,3 +119,4 @@ class WorkerConfig:
     coverage: bool = True
     blind: bool = False  # the generator ignores what the campaign has learnt
     aim: Aim | None = None
+    bitwise: bool = False  # the sweep holds its cells to every bit

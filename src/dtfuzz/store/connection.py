@@ -67,7 +67,10 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
         version = _version(connection, path)
         if version == 0:
             raise UserError(f"the store {path} is empty; `dtfuzz run` fills it")
-        if version < len(schema.MIGRATIONS):
+        if version == 1:  # reading changes no store, which may be read-only or in use by 0.2
+            connection.execute("PRAGMA temp_store = MEMORY")
+            connection.execute(f"CREATE TEMP TABLE {schema.CELLS}")
+        elif version < len(schema.MIGRATIONS):
             open_for_writing(path).close()
         connection.execute("PRAGMA query_only = ON")
         connection.execute("BEGIN")
@@ -192,7 +195,9 @@ def _version(connection: sqlite3.Connection, path: Path) -> int:
 def _check_tables(connection: sqlite3.Connection) -> None:
     """A view or a virtual table in a table's place would run a stranger's SQL."""
     rows = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage")
-    if missing := schema.TABLES - {name for (name,) in rows}:
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    present = {name for (name,) in rows} | ({"cells"} if version == 1 else set())
+    if missing := schema.TABLES - present:
         raise Damaged(f"it lacks the table {min(missing)}")
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from dtfuzz.results.finding import Case, Trigger
 from dtfuzz.results.verdict import Verdict
-from dtfuzz.store import backlog, filing, marks, progress, records
+from dtfuzz.store import backlog, cells, filing, marks, progress, records
 from dtfuzz.store.corpus import Corpus, list_corpus
 from dtfuzz.store.findings import Filter, Finding, Status, Summary, list_findings, load_finding
 from dtfuzz.store.progress import Topic
@@ -34,6 +34,7 @@ def merge(db: Database, other: sqlite3.Connection) -> None:
         _mark(db, other, summary, homes)
     _regressions(db)
     _guidance(db, other, homes)
+    _cells(db, other, homes)
     if has_news:  # or hits that have been reduced here since the last merge would come back
         _backlog(db, other)
 
@@ -190,6 +191,20 @@ def _guidance(db: Database, other: sqlite3.Connection, homes: Mapping[str, str])
     corpus = Corpus(db.conn)
     for entry in list_corpus(other):
         corpus.add(entry, timestamp(added[entry.id]))
+
+
+def _cells(db: Database, other: sqlite3.Connection, homes: Mapping[str, str]) -> None:
+    """A cell that is here keeps its verdict, and gains a finding if it has none yet."""
+    for _ in cells.rows(other):  # which checks them
+        pass
+    db.conn.executemany(
+        f"INSERT INTO cells VALUES ({', '.join('?' * 13)}) ON CONFLICT DO UPDATE"
+        " SET finding = excluded.finding WHERE finding IS NULL AND signature = excluded.signature",
+        (
+            (*row, finding and _home(homes, finding))
+            for *row, finding in other.execute(f"SELECT {cells.STORED} FROM cells")
+        ),
+    )
 
 
 def _backlog(db: Database, other: sqlite3.Connection) -> None:

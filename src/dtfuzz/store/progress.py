@@ -20,6 +20,7 @@ from dtfuzz.store.records import Count, Time
 SAMPLED_SIGNALS = ("code", "kernel", "cells")  # the timeline has a column for each
 SIGNALS = (*SAMPLED_SIGNALS, "decisions")
 DROPPED = "dropped: "  # how the name of a counter of hits given up starts; the reason follows
+SWALLOWED = "swallowed: "  # likewise, of errors in work that a verdict can do without
 SILENT_SECONDS = 120  # a campaign that has neither ended nor written for so long has been killed
 
 

@@ -9,6 +9,13 @@ if TYPE_CHECKING:
     from sqlite_utils import Database
 
 APPLICATION_ID = int.from_bytes(b"dtfz")
+# `max_ulp` is NULL where it is infinite.
+CELLS = """cells (
+    build TEXT, bitwise INTEGER, target TEXT, name TEXT,
+    cell_table TEXT, op TEXT, dtype TEXT, mode TEXT,
+    verdict TEXT, max_ulp FLOAT, note TEXT, signature TEXT, finding TEXT,
+    PRIMARY KEY (build, bitwise, target, name)
+) WITHOUT ROWID"""
 
 
 def _create_tables(db: Database) -> None:
@@ -101,8 +108,15 @@ def _create_tables(db: Database) -> None:
     db.table("backlog").create_index(["build", "bucket"])
 
 
-MIGRATIONS: list[Callable[[Database], None]] = [_create_tables]
+def _add_cells(db: Database) -> None:
+    db.execute(f"CREATE TABLE {CELLS}")
+    db.execute(
+        "CREATE INDEX cells_by_signature ON cells (build, signature) WHERE signature IS NOT NULL"
+    )
+
+
+MIGRATIONS: list[Callable[[Database], None]] = [_create_tables, _add_cells]
 TABLES = frozenset(
-    {"backlog", "campaigns", "cases", "corpus", "features", "findings", "hits", "replays"}
+    {"backlog", "campaigns", "cases", "cells", "corpus", "features", "findings", "hits", "replays"}
     | {"signatures", "tallies", "timeline", "triggers", "workers"}
 )

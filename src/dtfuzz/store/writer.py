@@ -16,10 +16,12 @@ from typing import Self
 
 from dtfuzz.program import codec
 from dtfuzz.program.graph import Program
+from dtfuzz.results.cell import CellResult
 from dtfuzz.results.finding import Case, Environment, Hit, Trigger
 from dtfuzz.results.outcome import GraphResult
 from dtfuzz.results.verdict import Verdict
-from dtfuzz.store import backlog, connection, filing, lock, progress, records
+from dtfuzz.store import backlog, cells, connection, filing, lock, progress, records
+from dtfuzz.store.cells import CellRow
 from dtfuzz.store.corpus import CAMPAIGN, Corpus, CorpusEntry, list_corpus
 from dtfuzz.store.findings import Filter, Status, Summary, list_findings, load_finding, load_summary
 from dtfuzz.store.progress import DROPPED, SAMPLED_SIGNALS, SIGNALS, Topic, WorkerHealth
@@ -223,11 +225,47 @@ class CampaignWriter:
             (first,) = db.execute("SELECT signature FROM findings WHERE id = ?", [finding])
             return Recorded(finding, records.text(first[0]), known is None, reopened)
 
-    def record_attributed(self, signature: str) -> None:
+    def record_attributed(self, signature: str) -> str | None:
+        """Count a hit of the finding that has this signature. Returns its id."""
         with self.transaction():
-            if known := filing.owner(self._db, [signature]):
-                finding = filing.original(self._db, known)
-                filing.add_hit(self._db, finding, self._campaign, time.time())
+            known = filing.owner(self._db, [signature])
+            return known and self._count_hits(known, 1)
+
+    def swept(self, bitwise: bool, targets: Iterable[str]) -> set[str]:
+        """The names of the cells that this build has a verdict for, on all these targets."""
+        with connection.explained(self.path):
+            return cells.done(self._db.conn, self._build, bitwise, targets)
+
+    def cells(self, bitwise: bool) -> list[CellRow]:
+        with connection.explained(self.path):
+            return list(cells.rows(self._db.conn, self._build, bitwise=bitwise))
+
+    def record_cell(self, target: str, bitwise: bool, result: CellResult) -> bool:
+        """Returns whether it is the first of its group to fail, so that its hit must be reduced."""
+        with self.transaction():
+            db, signature = self._db.conn, result.hit and result.hit.group
+            is_known, finding = (
+                cells.group(db, self._build, signature) if signature else (True, None)
+            )
+            cells.add(db, self._build, bitwise, target, result, finding)
+            if finding:
+                self._count_hits(finding, 1)
+        return not is_known
+
+    def settle_cells(self, signature: str, finding: str | None, why_not: str) -> None:
+        """Tell a group of failing cells what came of its hit, which is counted already."""
+        with self.transaction():
+            if finding:
+                count = cells.settle(self._db.conn, self._build, signature, finding)
+                self._count_hits(finding, count - 1)
+            else:
+                cells.retract(self._db.conn, self._build, signature, why_not)
+
+    def _count_hits(self, finding: str, count: int) -> str:
+        finding = filing.original(self._db, finding)
+        for _ in range(count):
+            filing.add_hit(self._db, finding, self._campaign, time.time())
+        return finding
 
     def knowledge(self) -> tuple[frozenset[str], tuple[tuple[Trigger, str], ...]]:
         """A fixed finding's triggers are left out: a regression must be shown, not presumed."""

@@ -15,8 +15,8 @@ from types import ModuleType
 from typing import Any
 
 from dtfuzz.errors import UserError
-from dtfuzz.program.graph import Genre, Mode
-from dtfuzz.program.scope import Scope
+from dtfuzz.program.graph import Mode
+from dtfuzz.program.scope import ProgramKind, Scope
 from dtfuzz.program.source import imports
 from dtfuzz.report import helion_ops
 from dtfuzz.report.foreign import helion_source
@@ -60,7 +60,7 @@ class HelionTarget(Target):
             ops=tuple(op for op in scope.ops if op in helion_ops.OPS),
             modes=tuple(mode for mode in scope.modes if mode is Mode.FORWARD),
             mutates=False,
-            genres=tuple(genre for genre in scope.genres if genre is Genre.OPS),
+            kinds=tuple(kind for kind in scope.kinds if kind is ProgramKind.OPS),
         )
 
     def lower(self, unit: Unit) -> Lowered:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from dtfuzz.coverage.aim import ResolvedAim
 from dtfuzz.generate.request import Motif, ProgramRequest
+from dtfuzz.results.cell import Cell, CellResult
 from dtfuzz.results.finding import Environment, Hit
 from dtfuzz.results.outcome import GraphResult, KnownFindings, Resolution
 
@@ -17,6 +18,12 @@ class FuzzJob:
 
 
 @dataclass(frozen=True)
+class SweepJob:
+    packs: tuple[tuple[Cell, ...], ...]
+    optimised: bool  # their C++ is built as users' is, and not at -O0
+
+
+@dataclass(frozen=True)
 class ReduceJob:
     hits: tuple[tuple[int, Hit], ...]  # each with its id in the backlog
     thorough: frozenset[int] = frozenset()  # the ids of those to reduce even if they look known
@@ -24,13 +31,25 @@ class ReduceJob:
 
 
 @dataclass(frozen=True)
+class Swept:
+    """What came of a job's cells on one target."""
+
+    target: str
+    cells: tuple[CellResult, ...]
+    hits: tuple[Hit, ...] = ()  # of packs that fail although none of their cells does
+    counts: dict[str, int] = field(default_factory=dict)  # for `status`
+
+
+@dataclass(frozen=True)
 class JobResult:
     graphs: tuple[GraphResult, ...] = ()
     resolutions: tuple[Resolution, ...] = ()
+    sweeps: tuple[Swept, ...] = ()
     cpu_seconds: dict[str, float] = field(default_factory=dict)  # by phase, children included
     memory: int = 0  # bytes
     restarts: int = 0
     notices: tuple[str, ...] = ()  # each is shown to the user once
+    swallowed: dict[str, int] = field(default_factory=dict)  # errors in optional work, by cause
 
 
 @dataclass(frozen=True)
@@ -45,4 +64,4 @@ class Greeting:
     leads: dict[Motif, float] = field(default_factory=dict)  # those that may reach the aim
 
 
-Job = FuzzJob | ReduceJob
+Job = FuzzJob | SweepJob | ReduceJob

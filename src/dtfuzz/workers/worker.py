@@ -5,7 +5,7 @@ It never imports torch. That happens in its sandboxes, which it outlives.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -26,7 +26,8 @@ from dtfuzz.results.switch import Switch
 from dtfuzz.results.target import TargetName
 from dtfuzz.sandbox.handle import Sandbox, Stopped
 from dtfuzz.sandbox.protocol import Request, Task, Want, WorkerConfig
-from dtfuzz.workers.jobs import FuzzJob, Greeting, Job, JobResult, ReduceJob
+from dtfuzz.workers.jobs import FuzzJob, Greeting, Job, JobResult, ReduceJob, SweepJob, Swept
+from dtfuzz.workers.sweeping import sweep
 
 
 def _contained(hit_id: int, search: Reduction[Resolution]) -> Reduction[Resolution]:
@@ -75,18 +76,22 @@ class Worker:
         """Raises Stopped after `stop`, and UserError if the machine cannot go on."""
         graphs = self._fuzz(job) if isinstance(job, FuzzJob) else ()
         resolutions = self._reduce(job) if isinstance(job, ReduceJob) else ()
+        sweeps = self._sweep(job) if isinstance(job, SweepJob) else ()
         sandboxes = list(self._sandboxes.values())
         result = JobResult(
             graphs,
             resolutions,
+            sweeps,
             dict(self._cpu),
             sum(sandbox.memory for sandbox in sandboxes),
             sum(sandbox.restarts for sandbox in sandboxes),
             tuple(notice for sandbox in sandboxes for notice in sandbox.notices),
+            dict(sum((sandbox.swallowed for sandbox in sandboxes), Counter[str]())),
         )
         self._cpu.clear()
         for sandbox in sandboxes:
             sandbox.notices.clear()
+            sandbox.swallowed.clear()
             sandbox.recycle_if_due()
         return result
 
@@ -127,6 +132,16 @@ class Worker:
             results += (outcome.result for _, outcome in sorted(outcomes.items()) if outcome.result)
         self._charge("fuzz")
         return tuple(results)
+
+    def _sweep(self, job: SweepJob) -> tuple[Swept, ...]:
+        swept = tuple(sweep(job, kind, partial(self._run, kind)) for kind in self._targets)
+        self._charge("sweep")
+        return swept
+
+    def _run(self, kind: str, requests: Sequence[ProgramRequest], want: Want) -> list[Outcome]:
+        tasks = tuple(Task(number, request) for number, request in enumerate(requests))
+        outcomes = self._sandbox(kind).ask(Request(self._targets[kind], tasks, want=want))
+        return [outcomes[task.number] for task in tasks]
 
     def _reduce(self, job: ReduceJob) -> tuple[Resolution, ...]:
         resolutions: list[Resolution] = []

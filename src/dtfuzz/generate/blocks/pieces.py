@@ -27,7 +27,6 @@ from dtfuzz.ops import op_of
 from dtfuzz.program import edit
 from dtfuzz.program.graph import (
     Draw,
-    Genre,
     Literal,
     Node,
     Operand,
@@ -173,7 +172,6 @@ def _piece(model: Program, stretch: range, live: dict[str, Any]) -> Program:
         inputs=(*inputs.described(model.backward, written), *scalars),
         nodes=nodes,
         outputs=tuple(name for name in made if name in wanted),
-        genre=Genre.BLOCKS,
         earlier=(),
         dynamic=bool(model.dynamic or (model.earlier and model.dynamic is None)),
         random_incoming_grad=True,

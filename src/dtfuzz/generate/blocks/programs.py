@@ -31,7 +31,7 @@ from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.memory import compute
 from dtfuzz.generate.mutate import mutate
 from dtfuzz.generate.settings import FREEZING, named_in
-from dtfuzz.program.graph import Genre, GradMode, Mode, Program, Role
+from dtfuzz.program.graph import GradMode, Mode, Program, Role
 from dtfuzz.program.scope import Scope
 from dtfuzz.targets.patterns import Example, Pattern, patterns
 
@@ -159,7 +159,7 @@ def new_net(
     training_chance = 0 if wants_freezing else _TRAINING_CHANCE
     trains = on(Mode.BACKWARD, training_chance if Mode.FORWARD in modes else 1)
     style = Style(scale, choices.weighted(dtypes), trains, channels_last=choices.chance(0.35))
-    header = Program((), (), (), genre=Genre.BLOCKS, fullgraph=choices.chance(0.2))
+    header = Program((), (), (), fullgraph=choices.chance(0.2))
     header = replace(
         header, random_incoming_grad=trains, emulate_casts=on(Mode.EMULATE_CASTS, 0.05)
     )

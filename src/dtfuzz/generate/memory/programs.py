@@ -17,7 +17,7 @@ from dtfuzz.generate.memory import compute, moves, views, writes
 from dtfuzz.generate.memory.operands import fresh, recipe
 from dtfuzz.oracle import exactness
 from dtfuzz.program import edit
-from dtfuzz.program.graph import Genre, GradMode, Layout, Mode, Program, Role, Tensor
+from dtfuzz.program.graph import GradMode, Layout, Mode, Program, Role, Tensor
 from dtfuzz.program.scope import Scope
 
 MIN_STATEMENTS, MAX_STATEMENTS = 6, 40
@@ -118,7 +118,7 @@ def _huge(choices: Choices, scope: Scope) -> Program | None:
     whole = Tensor("x0", DType.INT8, choices.pick(_HUGE), (1, -2, 3, 0, 2, -1, -3))
     (small,) = exactness.scaled_down(Program((whole,), (), ())).tensors
     other = replace(small, shape=tuple(2 * n if n == max(small.shape) else n for n in small.shape))
-    b = exact_builder(choices, scope, Program((), (), (), genre=Genre.MEMORY), 2, 2 * other.numel)
+    b = exact_builder(choices, scope, Program((), (), ()), 2, 2 * other.numel)
     b.declare([other, small])
     program = grown(b, MIN_STATEMENTS, among=_AT_ANY_SIZE)
     if program is None or [getattr(item, "values", None) for item in program.inputs] != [
@@ -147,7 +147,7 @@ def _draw_header(
     choices: Choices, scope: Scope, backward: bool, small: bool
 ) -> tuple[Program, int]:
     """An empty program with its modes set, and its number of calls."""
-    header = Program((), (), (), genre=Genre.MEMORY, fullgraph=choices.chance(0.2))
+    header = Program((), (), (), fullgraph=choices.chance(0.2))
     if not backward and choices.chance(0.15):
         header = replace(header, grad_mode=choices.pick((GradMode.NO_GRAD, GradMode.INFERENCE)))
     if Mode.DYNAMIC not in scope.modes:

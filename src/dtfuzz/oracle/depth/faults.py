@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
-import traceback
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from dtfuzz.capture.trace import Trace
@@ -43,13 +39,3 @@ class Tally:
 
 def met_by_most(resolutions: list[float]) -> float:
     return sorted(resolutions)[int(_MOST * len(resolutions))] if resolutions else 0.0
-
-
-@contextlib.contextmanager
-def if_possible() -> Iterator[None]:
-    """For work that adds detail to a verdict. If it fails, the verdict stands without it."""
-    try:
-        yield
-    except Exception:
-        if os.environ.get("DTFUZZ_DEBUG"):
-            traceback.print_exc()

@@ -26,12 +26,13 @@ from dtfuzz.capture.observe import Key, Subject, observe
 from dtfuzz.capture.places import interpret
 from dtfuzz.capture.recording import GraphRun, Rewrite
 from dtfuzz.capture.trace import Trace, slots_in, trace
-from dtfuzz.oracle.depth.faults import GROSS, Fault, Tally, if_possible, met_by_most
+from dtfuzz.oracle.depth.faults import GROSS, Fault, Tally, met_by_most
 from dtfuzz.oracle.depth.noisy import Outlier
 from dtfuzz.oracle.depth.shadow import Noise, RewriteNoise, Shadow
 from dtfuzz.oracle.depth.spread import FIRST_RUNS, HASTY_RUNS, MOST_RUNS, Spread, is_same
 from dtfuzz.results.verdict import Culprit, Part, bug
 from dtfuzz.targets.private.pytree import tree_leaves, tree_map_only
+from dtfuzz.targets.private.swallowed import if_possible
 
 Print = tuple[float, float]  # the sums of a tensor's magnitudes and of their squares
 _FP64_NOISE = 1e-11  # between prints of one value that is computed in two ways

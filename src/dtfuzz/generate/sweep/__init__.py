@@ -1,0 +1,1 @@
+"""Enumerate minimal programs, called cells, from the catalogue and OpInfo."""

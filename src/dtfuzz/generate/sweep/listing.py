@@ -1,0 +1,141 @@
+"""List a level of the sweep: the cells that eager accepts, in packs, in the order to run them."""
+
+from __future__ import annotations
+
+import hashlib
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import torch
+
+from dtfuzz.dtypes import DType
+from dtfuzz.generate.sweep import arguments, memory, opinfo, values
+from dtfuzz.generate.sweep.covering import Picks, Row, cover
+from dtfuzz.inputs import runnable
+from dtfuzz.ops import op_of
+from dtfuzz.program.graph import Literal, Mode, Program
+from dtfuzz.program.scope import Scope, admits
+from dtfuzz.program.validate import is_valid
+from dtfuzz.results.cell import FEEDS, Cell, Table
+
+Pack = tuple[Cell, ...]
+# Tracing costs a cell no less in a larger pack, and a pack that does not compile is paid for twice.
+PACK_SIZE = 16
+_ROWS: dict[Table, Callable[[], Iterator[Row]]] = {
+    Table.VALUES: values.rows,
+    Table.ARGUMENTS: lambda: chain(arguments.rows(), opinfo.rows()),
+    Table.MEMORY: memory.rows,
+}
+
+
+def serve(connection: Any, tables: Collection[Table], level: int, scope: Scope) -> None:
+    """Send the packs of each level up to this one. It is the main function of a child process."""
+    torch.set_num_threads(1)
+    for each in range(1, level + 1):
+        connection.send(packs(tables, each, scope))
+
+
+def packs(tables: Collection[Table], level: int, scope: Scope) -> list[Pack]:
+    """Cells are ordered by a hash of their names, so that any first part is a fair sample."""
+    with warnings.catch_warnings(action="ignore"):
+        found = [item for table in tables for item in _cells(table, level, scope)]
+    filling: dict[object, list[Cell]] = defaultdict(list)
+    made: list[list[Cell]] = []
+    for cell, key in sorted(found, key=lambda item: hashlib.sha256(item[0].name.encode()).digest()):
+        if not filling[key]:
+            made.append(filling[key])
+        filling[key].append(cell)
+        if key is None or len(filling[key]) == PACK_SIZE:
+            del filling[key]
+    return list(map(tuple, made))
+
+
+def program_of(cell: Cell) -> Program | None:
+    if cell.table is Table.VALUES:
+        return values.program(cell)
+    if cell.table is Table.MEMORY:
+        return memory.program(cell)
+    is_sample = cell.choices[0].startswith(opinfo.PREFIX)
+    return opinfo.program(cell) if is_sample else arguments.program(cell)
+
+
+def is_exhaustive(cell: Cell) -> bool:
+    """Whether it is to be run on every value."""
+    return cell.table is Table.VALUES and values.is_exhaustive(cell)
+
+
+def _cells(table: Table, level: int, scope: Scope) -> Iterator[tuple[Cell, object]]:
+    """Each with a key that the cells of one pack share, or None if it must be compiled alone.
+
+    The scope is applied after the covering, so that it only ever leaves cells of the level out.
+    """
+    kept: dict[Picks, tuple[Cell, object] | None] = {}
+
+    def accepts(picks: Picks) -> bool:
+        op, dtype, mode, *choices = picks
+        cell = Cell(table, op, DType(dtype), Mode(mode), tuple(choices))
+        program, runs = _tried(cell)
+        if program:
+            key = (table, mode, is_exhaustive(cell) and dtype) if runs else None
+            is_wanted = _is_asked_for(op, scope) and admits(replace(scope, required=()), program)
+            kept[picks] = (cell, key) if is_wanted else None
+        return program is not None
+
+    for row in _ROWS[table]():
+        if any(_is_asked_for(op, scope) for op in row.axes[0]):
+            yield from filter(None, (kept[picks] for picks in cover(row, level, accepts)))
+            kept.clear()
+
+
+def _is_asked_for(op: str, scope: Scope) -> bool:
+    name = op.partition(FEEDS)[0]
+    return not scope.required or not {name, op_of(name).same_as}.isdisjoint(scope.required)
+
+
+def _tried(cell: Cell) -> tuple[Program | None, bool]:
+    """Its program, if it is a cell at all, and whether eager runs it.
+
+    A call that eager refuses for the size of a number alone is a cell: so should the compiler.
+    """
+    try:
+        program = program_of(cell)
+    except Exception:
+        return None, False
+    if program is None or not is_valid(program):
+        return None, False
+    if _runs(program, cell.mode):
+        return program, True
+    tamed = replace(program, nodes=tuple(replace(n, args=_tamed(n.args)) for n in program.nodes))
+    is_out_of_range = is_exhaustive(cell) and tamed != program and _runs(tamed, cell.mode)
+    return program if is_out_of_range else None, False
+
+
+def _tamed(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    def is_huge(arg: Any) -> bool:
+        is_integer = isinstance(arg, Literal) and type(arg.value) is int
+        return is_integer and arg.value > DType.INT32.highest
+
+    return tuple(Literal(1) if is_huge(arg) else arg for arg in args)
+
+
+def _runs(program: Program, mode: Mode) -> bool:
+    """It must give tensors, draw no random numbers and, if asked, have a gradient."""
+    state = torch.get_rng_state()
+    try:
+        live = runnable.make(program.inputs, "cpu")
+        for node in program.nodes:
+            runnable.step(program, node, live)
+        results = [live[name] for name in program.outputs]
+        if mode is Mode.BACKWARD:
+            roots = [result for result in results if result.requires_grad]
+            if not roots:
+                return False
+            torch.autograd.backward(roots, [torch.ones_like(root) for root in roots])
+    except Exception:
+        return False
+    are_tensors = bool(results) and all(map(torch.is_tensor, results))
+    return are_tensors and torch.equal(state, torch.get_rng_state())

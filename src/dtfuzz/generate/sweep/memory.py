@@ -1,0 +1,234 @@
+"""The `memory` table: a read through one view and a write through another, and chains of views.
+
+Every op of the `shape` family, and every way to slice, is a read. Those that share their operand's
+memory are views, and can be written through. A cell such as
+
+    memory/copy/fp32/forward/6/roll:0:1/clone/transpose:0/self/none/sum
+
+stands for
+
+    y = torch.roll(x, 1, 0).clone()
+    x.transpose(0, -1).copy_(y)
+    return x.sum(0)
+
+Inputs are small whole numbers, so there is one right answer.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+from itertools import product
+
+from dtfuzz.dtypes import Domain, DType, Shape
+from dtfuzz.generate.sweep.covering import Row
+from dtfuzz.generate.sweep.operands import Draft, word_for, words_for
+from dtfuzz.inputs import runnable
+from dtfuzz.inputs.overlap import overlaps_itself, same_storage
+from dtfuzz.ops import CATALOGUE, spec
+from dtfuzz.oracle import exactness
+from dtfuzz.program.graph import (
+    Draw,
+    Form,
+    Group,
+    Literal,
+    Mode,
+    Operand,
+    Program,
+    Recipe,
+    Ref,
+    Span,
+    Tensor,
+)
+from dtfuzz.results.cell import Cell, Table
+
+CHAIN = "views"  # the op of a cell that is a chain of views
+WHOLE = "x"  # the view that is the tensor itself
+_SIDES = ("6", "36")  # of the square inputs: under the vector width, and past it with a tail
+_DTYPES = ("fp32", "bf16", "int64")
+_SPREAD = 9
+_SPANS = ("1:", ":-1", "::2", "1::2", "1:-1", "0:")
+_COPIES = ("clone", "double", "none")  # what becomes of the read before it is written
+# What is written to: the tensor that was read, another input, or a clone that was read instead.
+_DESTINATIONS = ("self", "other", "clone")
+# A further write to the input, or to part of it, between the read and the write or after both.
+_UPDATES = ("none", "between", "after", "part-between", "part-after")
+_RETURNS = ("written", "input", "read", "sum")
+_FEW_READS = 2  # with so few of one shape, triples of choices cost what pairs do with many
+_CHAIN_LENGTH = 4
+_CHAIN_ENDS = ("double", "update")
+_COMMON = 4  # the weight of the arithmetic that nearly every model holds
+
+
+def rows() -> Iterator[Row]:
+    reads, views = _by_shape()
+    for shape, through in views.items():
+        if len(reads[shape]) > 1:
+            choices = (_SIDES, reads[shape], _COPIES, through, _DESTINATIONS, _UPDATES, _RETURNS)
+            strength = 3 if len(reads[shape]) <= _FEW_READS else 2
+            yield Row((_writes(), _DTYPES, (Mode.FORWARD,), *choices), strength)
+    every = [view for alike in views.values() for view in alike]
+    by_op = {view.partition(":")[0] if view[0].isalpha() else view: view for view in every}
+    links = (list(by_op.values()),) * _CHAIN_LENGTH
+    for mode in (Mode.FORWARD, Mode.BACKWARD, Mode.DYNAMIC):
+        strength = 2 if mode is Mode.FORWARD else 1
+        yield Row(((CHAIN,), _DTYPES, (mode,), _SIDES, *links, _CHAIN_ENDS), strength)
+
+
+def program(cell: Cell) -> Program | None:
+    """None if it would read the memory that it is writing, which has no defined result."""
+    draft = Draft(cell)
+    if cell.op == CHAIN:
+        return _chain(draft, cell)
+    side, read, copy, view, destination, update, returned = cell.choices
+    x = _square(draft, cell, side, 0)
+    source = draft.call("clone", x) if destination == "clone" else x
+    written = _square(draft, cell, side, 1) if destination == "other" else source
+    if copy == "none" and destination != "other" and _is_view(read):
+        return None
+    y = _copied(draft, _through(draft, source, read), copy)
+    if update.endswith("between"):
+        _update(draft, x, update)
+    _write(draft, CATALOGUE[cell.op], _through(draft, written, view), y)
+    if update.endswith("after"):
+        _update(draft, x, update)
+    if returned == "sum":
+        return draft.program(draft.call("sum", written, Literal(0), Literal(False)))
+    return draft.program({"written": written, "input": x, "read": y}[returned])
+
+
+def _chain(draft: Draft, cell: Cell) -> Program:
+    side, *links, end = cell.choices
+    value = x = _square(draft, cell, side, 0)
+    if end == "update":
+        value = x = _copied(draft, x, "double")
+    for link in links:
+        value = _through(draft, value, link)
+    if end == "update":
+        _update(draft, value, "whole")
+        return draft.program(x)
+    return draft.program(_copied(draft, value, end))
+
+
+def _square(draft: Draft, cell: Cell, side: str, seed: int) -> Ref:
+    learns, drawn = cell.mode is Mode.BACKWARD, Recipe(Draw.WHOLE, -_SPREAD, _SPREAD, seed)
+    shape = (int(side),) * 2
+    return draft.declare(Tensor("", cell.dtype, shape, requires_grad=learns, recipe=drawn))
+
+
+def _copied(draft: Draft, value: Ref, how: str) -> Ref:
+    if how == "double":
+        return draft.call("mul", value, Literal(2))
+    return draft.call("clone", value) if how == "clone" else value
+
+
+def _update(draft: Draft, value: Ref, how: str) -> None:
+    target = _through(draft, value, "[1:]") if how.startswith("part") else value
+    draft.call("add", target, Literal(1), form=Form.IN_PLACE)
+
+
+def _through(draft: Draft, value: Ref, read: str) -> Ref:
+    if read == WHOLE:
+        return value
+    op, rest = _reads()[read]
+    return draft.call(op, value, *rest)
+
+
+def _write(draft: Draft, op: spec.Op, target: Ref, y: Ref) -> None:
+    """Write `y` with this op. Where it takes an index, that reverses the rows."""
+
+    def fill(slot: spec.Slot) -> Operand:
+        match slot:
+            case spec.Lead():
+                return target
+            case spec.Other(domain=Domain.INDEX, shape=rule) if rule:
+                rows = draft.call("flip", draft.call("positions", target, Literal(0)), Literal(0))
+                if len(rule((2, 2), 0)) == 1:
+                    return rows
+                return draft.call("expand_as", draft.call("unsqueeze", rows, Literal(-1)), y)
+            case spec.Other(typed=spec.Typed.BOOL):
+                return draft.call("gt", y, Literal(0))
+            case spec.Other():
+                return y
+            case spec.Choice(values):
+                return Literal(values[0])
+        return Literal(0 if isinstance(slot, spec.Dim) else 1)
+
+    draft.call(op.name, *map(fill, op.slots), form=Form.PLAIN if op.assigns else Form.IN_PLACE)
+
+
+@cache
+def _reads() -> dict[str, tuple[str, tuple[Operand, ...]]]:
+    """By name, each read's op and its operands after the tensor."""
+    found: dict[str, tuple[str, tuple[Operand, ...]]] = {}
+    for span in (before + span for before in ("", ":,") for span in _SPANS):
+        parts = (part.split(":") for part in span.split(","))
+        bounds = ([Literal(int(n) if n else None) for n in (*part, "")[:3]] for part in parts)
+        found[f"[{span}]"] = "subscript", (Group(tuple(Span(tuple(b)) for b in bounds)),)
+    listed = spec.Choice | spec.Derived | spec.Dim
+    for op in (op for op in CATALOGUE.values() if op.family == "shape" and op.name != "slice"):
+        if all(isinstance(slot, listed) for slot in op.slots[1:]):
+            for values in product(*map(_options, op.slots[1:])):
+                name = ":".join([op.name, *map(word_for, values)])
+                found[name] = op.name, tuple(map(Literal, values))
+    return found
+
+
+def _options(slot: spec.Slot) -> tuple[spec.Value, ...]:
+    if isinstance(slot, spec.Choice):
+        return slot.values
+    return tuple(map(int, words_for(slot, (int(_SIDES[0]),) * 2)))
+
+
+@cache
+def _by_shape() -> tuple[dict[Shape, list[str]], dict[Shape, list[str]]]:
+    """The reads that give each shape, and those of them that can be written through."""
+    reads, views = defaultdict(list), defaultdict(list)
+    for read in (WHOLE, *_reads()):
+        if (result := _tried(read)) is not None:
+            shape, is_view, is_writable = result
+            reads[shape].append(read)
+            if is_view and is_writable:
+                views[shape].append(read)
+    return reads, views
+
+
+def _is_view(read: str) -> bool:
+    return bool((result := _tried(read)) and result[1])
+
+
+@cache
+def _tried(read: str) -> tuple[Shape, bool, bool] | None:
+    """Its shape, whether it is a view, and whether its elements lie apart. None if it fails."""
+    cell = Cell(Table.MEMORY, CHAIN, DType.FP32, Mode.FORWARD)
+    draft = Draft(cell)
+    x = _square(draft, cell, _SIDES[0], 0)
+    result = _through(draft, x, read)
+    made = draft.program(result)
+    live = runnable.make(made.inputs, "cpu")
+    try:
+        for node in made.nodes:
+            runnable.step(made, node, live)
+    except (RuntimeError, IndexError):
+        return None
+    value = live[result.name]
+    return tuple(value.shape), same_storage(value, live[x.name]), not overlaps_itself(value)
+
+
+@cache
+def _writes() -> tuple[str, ...]:
+    """The ops of the catalogue that write one tensor into another, exactly."""
+
+    def is_exact(op: spec.Op) -> bool:
+        choices = (_SIDES[0], WHOLE, "clone", WHOLE, "other", "none", "written")
+        made = program(Cell(Table.MEMORY, op.name, DType.FP32, Mode.FORWARD, choices))
+        return made is not None and exactness.objection(made) is None
+
+    return tuple(
+        op.name
+        for op in CATALOGUE.values()
+        if (op.assigns or (op.in_place and (op.family == "indexing" or op.weight >= _COMMON)))
+        and any(isinstance(slot, spec.Other) for slot in op.slots)
+        and is_exact(op)
+    )
