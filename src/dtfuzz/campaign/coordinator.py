@@ -97,6 +97,7 @@ class Coordinator:
             with self._writer.transaction():
                 self._release(at_end=True)
             self.progress.cpu["coordinate"] = time.process_time() - self._cpu_at_start
+            self.progress.cpu["coordinate"] += self._sweep.listing_seconds if self._sweep else 0
             self._heartbeat(force=True)
             self._writer.end()
         return self.progress

@@ -17,7 +17,6 @@ from dtfuzz.campaign.backlog import HITS_PER_JOB
 from dtfuzz.campaign.progress import SweepOptions
 from dtfuzz.errors import UserError
 from dtfuzz.program.scope import Scope
-from dtfuzz.results.cell import Cell
 from dtfuzz.results.finding import Hit
 from dtfuzz.results.outcome import KnownFindings
 from dtfuzz.sandbox.child import Child, Gone
@@ -74,6 +73,7 @@ class Sweep:
         self.options = options
         self.names: set[str] = set()  # of the cells that are listed so far
         self.remaining = 0  # of those, the ones without a verdict
+        self.listing_seconds = 0.0  # of CPU time
         self._lister = Child(
             "dtfuzz.generate.sweep.listing:serve", options.tables, options.level, scope
         )
@@ -140,7 +140,7 @@ class Sweep:
         if self.is_listed:
             return
         try:
-            packs: list[tuple[Cell, ...]] = self._lister.receive(0)
+            packs, self.listing_seconds = self._lister.receive(0)
         except TimeoutError:
             return
         except Gone as gone:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
@@ -33,10 +34,10 @@ _ROWS: dict[Table, Callable[[], Iterator[Row]]] = {
 
 
 def serve(connection: Any, tables: Collection[Table], level: int, scope: Scope) -> None:
-    """Send the packs of each level up to this one. It is the main function of a child process."""
+    """A child process: send the packs of each level up to this one, with its CPU time so far."""
     torch.set_num_threads(1)
     for each in range(1, level + 1):
-        connection.send(packs(tables, each, scope))
+        connection.send((packs(tables, each, scope), time.process_time()))
 
 
 def packs(tables: Collection[Table], level: int, scope: Scope) -> list[Pack]:
