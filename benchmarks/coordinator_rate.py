@@ -15,7 +15,8 @@ from collections import deque
 from dataclasses import replace
 from pathlib import Path
 
-from dtfuzz.campaign.coordinator import Coordinator, Observer, RunOptions
+from dtfuzz.campaign.coordinator import Coordinator
+from dtfuzz.campaign.progress import Observer, RunOptions
 from dtfuzz.cli.narrowing import scope_from
 from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.results.outcome import Resolution

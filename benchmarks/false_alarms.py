@@ -10,7 +10,9 @@ import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,13 +20,18 @@ import torch
 
 from dtfuzz.generate.orders import blind_case
 from dtfuzz.generate.request import ProgramRequest, graph_seed
+from dtfuzz.generate.sweep import listing
 from dtfuzz.inputs import runnable
 from dtfuzz.oracle.method import choose_method
+from dtfuzz.oracle.runs import run_sets
 from dtfuzz.program.graph import GradMode
 from dtfuzz.program.scope import make_scope
 from dtfuzz.program.source import case_file
-from dtfuzz.results.verdict import unjudged
+from dtfuzz.results.cell import Table
+from dtfuzz.results.verdict import Judgement, unjudged
 from dtfuzz.sandbox.evaluate import Build, Conditions, evaluate
+from dtfuzz.sandbox.member import Member
+from dtfuzz.sandbox.prepare import on_values
 from dtfuzz.targets.base import Lowered
 from dtfuzz.workers.jobs import FuzzJob
 
@@ -34,7 +41,8 @@ from benchmarks.figures import report
 from tests.oracle.correct_compiler import Widening, judge_graph
 from tests.oracle.reordering_compiler import judge_program
 
-COUNTS = {"ops": 1100, "memory": 5000, "blocks": 2000}
+COUNTS = {"ops": 1100, "memory": 5000, "blocks": 2000, "cells": None}
+STAND_IN = SimpleNamespace(patches_compiler=False, device="cpu", keeps_layouts=True)
 
 
 def judge_widened(program):
@@ -42,14 +50,34 @@ def judge_widened(program):
     if program.grad_mode is GradMode.INFERENCE:  # a real compiler takes composite ops apart there
         program = replace(program, grad_mode=GradMode.NO_GRAD)
     program = replace(program, emulate_casts=False)
-    target = SimpleNamespace(patches_compiler=False, device="cpu", keeps_layouts=True)
     build = Build(Lowered((), lambda: runnable.load(program, "cpu")), choose_method(program))
     conditions = Conditions(around_compiled=lambda _: Widening())
-    return evaluate(program, target, conditions, build).judgement
+    return evaluate(program, STAND_IN, conditions, build).judgement
+
+
+@cache
+def first_level():
+    return [cell for pack in listing.packs(list(Table), 1, make_scope()) for cell in pack]
+
+
+def judge_cell(cell):
+    """Screened as in a pack and, if it seems to fail, judged alone."""
+    member = Member.of(cell, False)
+    member.run_eager("cpu", lambda _: False, nullcontext)
+    subject = on_values(member.program, "cpu", member.sets or [{}])
+    widened = run_sets(subject.fn, subject, range(len(member.sets)), lambda _: Widening())
+    if widened.errors or not member.sets:
+        return None, unjudged("eager or the stand-in refuses it")
+    result = member.screened(list(widened.results.values()), STAND_IN, False)
+    for suspect in result.suspects:
+        return suspect, judge_widened(suspect)
+    return member.small, Judgement(result.verdict, reason=result.reason)
 
 
 def judge(kind, seed, index):
     """A program and its judgement. After a bug, the program holds the values that show it."""
+    if kind == "cells":
+        return judge_cell(first_level()[index])
     if kind == "ops":
         program, sets, ruling = judge_graph(seed, index)
         shown = [runnable.with_values(program, sets[n]) for n, _ in ruling.bugs]
@@ -106,7 +134,8 @@ def main():
     args.out.mkdir(parents=True, exist_ok=True)
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-    count = args.count or COUNTS[args.kind]
+    listed = len(first_level()) if args.kind == "cells" else 0  # before any process is forked
+    count = args.count or COUNTS[args.kind] or listed
     batches = [range(start, min(start + BATCH, count)) for start in range(0, count, BATCH)]
     tallies = against_target(args, batches) if args.target else (isolated(args, b) for b in batches)
     counts = sum(tallies, Counter())

@@ -19,7 +19,17 @@ from benchmarks.figures import report
 def campaign(side, args):
     db = args.out / f"{side}.db"
     db.unlink(missing_ok=True)
-    flags = ["--no-seeds", "--json", "--db", db, "--time", args.time, "--workers", args.workers]
+    flags = [
+        "--no-seeds",
+        "--no-sweep",
+        "--json",
+        "--db",
+        db,
+        "--time",
+        args.time,
+        "--workers",
+        args.workers,
+    ]
     flags += ["--target", args.target, *["--blind"] * (side == "blind")]
     runs = []
     with db.with_suffix(".log").open("w") as log:

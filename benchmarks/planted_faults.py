@@ -20,13 +20,18 @@ from benchmarks.figures import report
 from tests.faults import blocks, planted, structural
 
 
-def campaign(args, folder, setup, *flags):
-    """Fuzz into a new store in `folder`, and return the flags that resume it."""
+def fresh(args, folder, setup):
+    """The flags for a new store in `folder`, with these faults planted."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "store.db").unlink(missing_ok=True)
     (folder / "faults.py").write_text(setup)
-    flags += ("--setup", folder / "faults.py", "--db", folder / "store.db", "--target", "cpu")
-    flags += ("--workers", args.workers, "--seed", args.seed)
+    flags = ("--setup", folder / "faults.py", "--db", folder / "store.db", "--target", "cpu")
+    return (*flags, "--workers", args.workers)
+
+
+def campaign(args, folder, setup, *flags):
+    """Fuzz into a new store in `folder`, and return the flags that resume it."""
+    flags += (*fresh(args, folder, setup), "--seed", args.seed)
     limit = ("--graphs", args.graphs) if args.graphs else ("--time", args.time)
     run = dtfuzz("run", *limit, *flags)
     print(f"{run['graphs']} graphs, {run['backlog']} hits left, CPU-s: {run['cpu_seconds']}")
@@ -62,8 +67,13 @@ def score(owners):
 def in_ops(args, names):
     """Faults in one op, under a campaign on those ops. Each has a side that must be blamed."""
     faults, folder = {n: planted.FAULTS[n] for n in names}, args.out / f"planted_ops_{args.seed}"
-    if not args.score_only:
-        ops = ",".join(fault.op for fault in faults.values())
+    ops = ",".join(fault.op for fault in faults.values())
+    if args.sweep:
+        folder = args.out / "planted_sweep"
+    if args.sweep and not args.score_only:
+        flags = fresh(args, folder, planted.setup_text(*names))
+        print(dtfuzz("sweep", "--ops", ops, *flags, "--out", folder / "cells.csv"))
+    elif not args.score_only:
         narrowing = "--no-seeds", "--programs", "ops", "--ops", ops
         flags = campaign(args, folder, planted.setup_text(*names), *narrowing)
         # Among so many faults most graphs hold one that is known, and such hits wait longest.
@@ -96,7 +106,7 @@ def in_blocks(args, names):
         for name, text in {"only": " ".join(names), "acted": "", "reach": ""}.items():
             (folder / f"{name}.txt").write_text(text)
         watch = pattern_reach.setup_text(folder / "reach.txt")
-        campaign(args, folder, blocks.setup_text(folder) + watch)
+        campaign(args, folder, blocks.setup_text(folder) + watch, "--no-sweep")
 
     (switches := folder / "replays").mkdir(exist_ok=True)
     (switches / "only.txt").write_text("")
@@ -200,6 +210,7 @@ def main():
             one.add_argument("--workers", type=int, default=2)
             one.add_argument("--out", type=Path, default=Path("results"))
             one.add_argument("--score-only", action="store_true", help="score the last campaign")
+    sets.choices["ops"].add_argument("--sweep", action="store_true", help="in place of a campaign")
     args = parser.parse_args()
     return report(args.measure(args, args.faults[:: args.every]))
 

@@ -104,7 +104,7 @@ def rate(args, folder):
     """Forward graphs judged each second on all the machine's cores, start-up included."""
     db, started = folder / "rate.db", time.monotonic()
     flags = ["--target", args.device, "--modes", "forward", "--seed", args.seed, "--db", db]
-    run = dtfuzz("run", "--no-reduce", "--time", args.time, *flags)
+    run = dtfuzz("run", "--no-reduce", "--no-sweep", "--time", args.time, *flags)
     seconds = time.monotonic() - started
     unjudged = dtfuzz("status", "--db", db)["verdicts"].get("unjudged", 0)
     return {

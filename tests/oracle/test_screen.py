@@ -24,7 +24,9 @@ def results(*values, dtype=torch.bfloat16):
     ],
 )
 def test_distances_are_in_steps_of_the_dtype(eager, compiled, dtype, steps):
-    assert screen.max_ulp(results(1, eager, dtype=dtype), results(1, compiled, dtype=dtype)) == steps
+    assert (
+        screen.max_ulp(results(1, eager, dtype=dtype), results(1, compiled, dtype=dtype)) == steps
+    )
 
 
 def test_ordinary_values_come_first_signed_zeros_last_and_last_bits_never():

@@ -13,7 +13,9 @@ from dtfuzz.results.verdict import Verdict
 from dtfuzz.store.cells import CellRow
 
 PAD = "arguments/pad/bf16/forward/5x7/x/(-1,2)"
-ROW = CellRow(PAD, Table.ARGUMENTS, "pad", DType.BF16, Mode.FORWARD, "cpu", Verdict.MATCH, 0, None, None)
+ROW = CellRow(
+    PAD, Table.ARGUMENTS, "pad", DType.BF16, Mode.FORWARD, "cpu", Verdict.MATCH, 0, None, None
+)
 BUG = replace(ROW, cell="other", verdict=Verdict.BUG, max_ulp=math.inf, finding="1e12345678")
 EXPECTED = {(PAD, "cpu"): Verdict.MATCH, ("other", "cpu"): Verdict.BUG}
 
@@ -86,5 +88,7 @@ def test_only_the_file_of_a_sweep_is_replaced(path):
     ],
 )
 def test_what_counts_as_a_change(before, after, change):
-    found = cell_file.compare({(PAD, "cpu"): Verdict(before)}, [replace(ROW, verdict=Verdict(after))])
+    found = cell_file.compare(
+        {(PAD, "cpu"): Verdict(before)}, [replace(ROW, verdict=Verdict(after))]
+    )
     assert (bool(found.worse), bool(found.better)) == (change == "worse", change == "better")

@@ -22,8 +22,8 @@ from dtfuzz.results.outcome import KnownFindings
 from dtfuzz.sandbox.child import Child, Gone
 from dtfuzz.workers.jobs import Job, JobResult, ReduceJob, SweepJob
 
-PACKS_PER_JOB = 20  # they share each start of the C++ compiler, which costs as much as one pack
-OPTIMISED_EVERY = 4  # jobs; some bugs come from the C++ optimiser, which adds half to a cell's cost
+PACKS_PER_JOB = 24  # they share each start of the C++ compiler, which costs as much as one pack
+OPTIMISED_EVERY = 8  # jobs; some bugs come from the C++ optimiser, which adds half to a cell's cost
 _FIRST_JOBS = (4, 4, 8, 8)  # packs: small, so that the first findings show early
 _PACK_SECONDS = 2.0
 _JOB_SHARE = 1 / 3  # of the time left, since a job that is in hand at the end is lost

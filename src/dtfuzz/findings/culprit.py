@@ -19,7 +19,7 @@ from typing import TypeVar
 from dtfuzz.program.graph import Setting
 from dtfuzz.reduce.search import Search
 from dtfuzz.results.finding import Diagnosis, Replay
-from dtfuzz.results.switch import DECOMPOSITION, LOWERING, PATTERN, Switch, Use
+from dtfuzz.results.switch import DECOMPOSITION, INLINED_WRITES, LOWERING, PATTERN, Switch, Use
 from dtfuzz.results.target import INDUCTOR
 from dtfuzz.results.verdict import Culprit
 
@@ -113,8 +113,10 @@ def _in_inductor(
 ) -> Experiments[FixingSwitch | None]:
     lowerings = [use for use in uses if use.switch.stage == LOWERING]
     optimisations = [use for use in uses if use.setting]
-    rewrites = [use for use in uses if use.switch.stage != LOWERING and not use.setting]
-    sides = [_in_graph(rewrites), _in_code(lowerings, optimisations, settings, by_vectors)]
+    writes = [use for use in uses if use.switch == INLINED_WRITES]
+    rewrites = [use for use in uses if use not in (*lowerings, *optimisations, *writes)]
+    in_code = _in_code(lowerings, optimisations, writes, settings, by_vectors)
+    sides = [_in_graph(rewrites), in_code]
     if (yield from _curing([lowerings] if lowerings else [])):
         sides.reverse()
     for side in sides:
@@ -156,13 +158,22 @@ def _stood_in_for(patterns: list[Use], original: set[Switch]) -> Experiments[lis
 
 
 def _in_code(
-    lowerings: list[Use], optimisations: list[Use], settings: Sequence[str], by_vectors: bool
+    lowerings: list[Use],
+    optimisations: list[Use],
+    writes: list[Use],
+    settings: Sequence[str],
+    by_vectors: bool,
 ) -> Experiments[FixingSwitch | None]:
-    """Look among the lowerings, the optimisations after them, and the case's own settings."""
+    """Look among the lowerings, the optimisations after them, and the case's own settings.
+
+    Running any op in eager's kernel also keeps it out of the loop of a write. So if that alone
+    cures the case, no op is at fault.
+    """
     lowerings = sorted(lowerings, key=_computes)
     if len(lowerings) <= ONE_BY_ONE:  # asked ahead, so that they share a build
-        yield [_without(group) for group in (optimisations, *([use] for use in lowerings))]
-    cures = yield from _cures(lowerings)
+        yield [_without(group) for group in (optimisations, *([use] for use in lowerings + writes))]
+    inlined = yield from _cures(writes)
+    cures = inlined or (yield from _cures(lowerings))
     ops = sorted(use.switch.name for use in cures if _computes(use))
     if (yield from _curing([optimisations])) and (found := (yield from _cures(optimisations))):
         use = found[-1]
@@ -170,6 +181,8 @@ def _in_code(
         assert use.setting
         diagnosis = Diagnosis(culprit, use.source, workaround=_as_option(use.setting))
         return FixingSwitch(diagnosis, (culprit, ops) if ops else ())
+    if inlined:
+        return _narrow(inlined[0], None)
     if len(ops) != 1 and (cure := (yield from _in_settings(settings))):
         return cure
     if cures and by_vectors:
@@ -208,7 +221,7 @@ def _narrow(use: Use, workaround: str | None, *context: object) -> FixingSwitch:
     else:
         verbs = {"removes": takes, "adds": makes, "changes the operands of": ", ".join(use.alters)}
         change = "; ".join(f"{verb} {ops}" for verb, ops in verbs.items() if ops)
-        change = change or "reorders or rewires nodes"
+        change = change or (None if switch == INLINED_WRITES else "reorders or rewires nodes")
     # A pattern is one rewrite, whatever ops it happens to meet.
     what = () if switch.stage == PATTERN else (use.takes, use.makes, *use.alters)
     mark = (switch.stage if is_op else "rewrite", switch.name, *what, *context)

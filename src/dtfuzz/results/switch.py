@@ -19,6 +19,10 @@ class Switch:
     op: str = ""  # of a pass that works from a table of ops: only this op's entry
 
 
+# Inductor computes a value inside the loop that writes it. Off, the value is stored first.
+INLINED_WRITES = Switch("codegen", "inlining into writes")
+
+
 @dataclass(frozen=True)
 class Use:
     """What one switchable part did to one program."""

@@ -371,7 +371,11 @@ class _Executor:
                 os.kill(os.getpid(), signal.SIGKILL)
             position = self._marker.read()
             at = [graph.number for graph in graphs].index(position.trial)
-            if position.stage is Stage.EAGER and graphs[at].give_up_set(position.input_set):
+            # An earlier program of this process may have written out of bounds.
+            is_unsure = at > 0 and code != -signal.SIGPROF
+            if is_unsure or (
+                position.stage is Stage.EAGER and graphs[at].give_up_set(position.input_set)
+            ):
                 graphs = graphs[at:]
                 continue
             self._send(graphs[at].write_up(Death(position, code)))

@@ -109,6 +109,8 @@ class Trial:
         hung = death.code in (None, -signal.SIGPROF) and not death.poison
         how = "does not finish" if hung else f"dies of {describe_exit(death.code or 0)}"
         how = f"breaks the device: {death.poison}" if death.poison else how
+        if stage is Stage.JUDGE and death.code == -signal.SIGABRT:
+            stage, how = Stage.COMPILED, "spoils the heap"  # the allocator notices only later
         is_bug = hung or death.poison or is_fault(death.code or 0)
         if stage not in (Stage.LOWER, Stage.COMPILED) or not is_bug:
             reason = f"the {stage.name.lower()} stage {how}"

@@ -15,6 +15,7 @@ from unittest.mock import patch
 
 import torch
 from torch._dynamo.output_graph import OutputGraph
+from torch._inductor import cpp_builder
 from torch._inductor.codecache import CppPythonBindingsCodeCache
 
 from dtfuzz.targets.base import CompileFailure, MachineFault, Unsupported
@@ -23,6 +24,7 @@ from dtfuzz.targets.dynamo import NotBuilt, failure_from
 _ENTRY = re.compile(r'extern "C"\s+(?:__declspec\(dllexport\)\s+)?void\s+kernel\(')
 _INCLUDE = re.compile(r"^\s*#include .*$", re.MULTILINE)
 _CULPRIT = re.compile(r"dtfuzz_kernel_(\d+):\d+(?::\d+)?: +(?:error|required from here)")
+_LIBRARIES = re.compile(r"\s-ltorch\s+-ltorch_cpu\s+-ltorch_python\b")
 _WORD = "int64_t"
 QUICK_LEVEL = "O0"
 # The settings that reach the C++ compiler's command line, which a batch has only one of.
@@ -86,8 +88,18 @@ def build(kernels: Sequence[Kernel], optimised: bool = True) -> None:
         groups: dict[tuple[tuple[str, ...], str], list[Kernel]] = {}
         for kernel in (kernel for kernel in kernels if kernel.flags == flags):
             groups.setdefault((kernel.argtypes, kernel.source), []).append(kernel)
-        with torch._inductor.config.patch(dict(flags)):
+        with torch._inductor.config.patch(dict(flags)), _linking_quickly():
             _build(list(groups.values()), optimised)
+
+
+def _linking_quickly() -> contextlib.AbstractContextManager[object]:
+    """Reading libtorch_cpu's symbols is a quarter of a small build. libtorch, a stub, loads it."""
+    run = cpp_builder.run_compile_cmd
+
+    def run_without(command: str, cwd: str) -> None:
+        run(_LIBRARIES.sub(" -Wl,--no-as-needed -ltorch", command), cwd)
+
+    return patch.object(cpp_builder, "run_compile_cmd", run_without)
 
 
 def _build(groups: list[list[Kernel]], optimised: bool) -> None:

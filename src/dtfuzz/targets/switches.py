@@ -26,11 +26,12 @@ from torch._inductor.fx_utils import get_node_storage
 from torch._inductor.graph import GraphLowering
 from torch.fx.experimental import proxy_tensor
 from torch.fx.passes.graph_transform_observer import GraphTransformObserver
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from dtfuzz.program.graph import Setting
 from dtfuzz.results.switch import (
     DECOMPOSITION,
+    INLINED_WRITES,
     JOINT,
     LAYOUT,
     LOWERING,
@@ -244,6 +245,10 @@ class _Hooks:
         source = _source(lowering.lowerings.get(op))
         use = Use(Switch(LOWERING, name), source, _types(values), call=_FALLBACK.format(name))
         self._note(replace(use, is_view=op.is_view))
+        if op._schema.is_mutable:
+            self._note(Use(INLINED_WRITES, _source(_find("lowering:mutate_to"))))
+            if _key(INLINED_WRITES) in self._off:
+                args = (args[0], *tree_map_only(ir.TensorBox, _stored, args[1:]))
         given, count = _primitives(tree_leaves((args, kwargs))), len(graph.operations)
         result = call(graph, op, args, kwargs)
         made = _primitives([*tree_leaves(result), *graph.operations[count:]])
@@ -313,6 +318,11 @@ def _with_emitters(use: Use, op: Any, values: list[Any]) -> Use:
     name = getattr(_unwrapped(lowering.lowerings.get(op)), "__qualname__", "")
     source = _source(scalar) if name.startswith("make_pointwise.") else None
     return replace(use, source=source or use.source, vector_source=_source(vector))
+
+
+def _stored(value: ir.TensorBox) -> Any:
+    """A copy by eager's own kernel, which nothing can be fused with."""
+    return lowering.fallback_handler(torch.ops.aten.clone.default, add_to_fallback_set=False)(value)
 
 
 def _find(place: str) -> Any:

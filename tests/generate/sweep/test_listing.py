@@ -46,7 +46,9 @@ def test_every_op_is_tried_in_the_main_dtypes_wherever_eager_takes_it(cells, dty
 
 def test_any_first_part_is_a_fair_sample(cells):
     for table in Table:
-        whole, first = (sum(c.table is table for c in some) / len(some) for some in (cells, cells[:2000]))
+        whole, first = (
+            sum(c.table is table for c in some) / len(some) for some in (cells, cells[:2000])
+        )
         assert abs(whole - first) < 0.05
 
 
@@ -54,7 +56,9 @@ def test_narrowing_only_leaves_cells_out(cells):
     scope = make_scope(ops=["fmod", "sum"], dtypes=["bf16"], modes=["forward"])
     narrowed = {cell for pack in listing.packs(list(Table), 1, scope) for cell in pack}
     assert narrowed < set(cells)
-    assert {(c.op.partition(">")[0], c.dtype, c.mode) for c in narrowed} >= {("sum", "bf16", "forward")}
+    assert {(c.op.partition(">")[0], c.dtype, c.mode) for c in narrowed} >= {
+        ("sum", "bf16", "forward")
+    }
     assert {(c.dtype, c.mode) for c in narrowed} == {("bf16", "forward")}
 
 
