@@ -5,11 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from dtfuzz.store import schema
 from dtfuzz.store.filing import id_of
 from dtfuzz.store.writer import CampaignWriter
 from tests.cli.invoke import dtfuzz
-from tests.store.samples import ENVIRONMENT, campaign, case, hit, listed, program, result
+from tests.store.samples import ENVIRONMENT, campaign, case, contents, hit, listed, program, result
 
 ONE, TWO, ALL = Path("one.db"), Path("two.db"), Path("dtfuzz.db")
 
@@ -27,11 +26,6 @@ def stores(tmp_path, monkeypatch):
             writer.add_features("code", ["shared", path.stem])
             writer.add_to_corpus(program(scalar=n), frozenset(), "campaign")
             writer.push_hit(hit(n))
-
-
-def contents(path):
-    with closing(sqlite3.connect(path)) as db:
-        return {table: set(db.execute(f"SELECT * FROM {table}")) for table in schema.TABLES}
 
 
 def hits(path):

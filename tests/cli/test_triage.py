@@ -7,7 +7,17 @@ from dtfuzz.results.verdict import Kind, Verdict
 from dtfuzz.store.filing import id_of
 from dtfuzz.store.writer import CampaignWriter
 from tests.cli.invoke import dtfuzz
-from tests.store.samples import ENVIRONMENT, campaign, case, judgement, listed, program, result
+from tests.store.samples import (
+    CELLS,
+    ENVIRONMENT,
+    campaign,
+    case,
+    judgement,
+    listed,
+    program,
+    result,
+    sweep,
+)
 
 A, B, C, D = map(id_of, "abcd")
 URL = "https://example.org/issues/1"
@@ -161,3 +171,37 @@ def test_duplicates_count_towards_their_original_until_undone(db):
     assert [(f.id, f.hits) for f in listed(db)] == [(A, 4), (D, 1)]
     dtfuzz("triage", "mark", B, "open")
     assert [(f.id, f.hits) for f in listed(db)] == [(A, 3), (B, 1), (D, 1)]
+
+
+def test_a_finding_lists_the_ops_and_dtypes_of_its_cells(db):
+    assert "Sweep" not in dtfuzz("triage", "show", A).out
+    sweep(db, *CELLS)
+    assert "4 cells  fmod (fp16); remainder (bf16, fp16)" in dtfuzz("triage", "show", A).out
+    shown = dtfuzz("triage", "show", A, "--json").json
+    assert shown["reach"] == {"fmod": ["fp16"], "remainder": ["bf16", "fp16"]}
+    assert shown["cells"] == sorted(one.cell.name for one in CELLS[:4])
+    assert "1 cell of the sweep differed" in dtfuzz("triage", "--by-design").out
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("--op fmod", [A]),
+        ("--dtype fp16", [A]),
+        ("--op division --dtype fp16 --target cuda", [A]),
+        ("--op fmod --dtype bf16", []),
+        ("--op fmod --target cpu", []),
+        ("--op remainder --dtype int64", []),
+        ("--op elu --dtype fp64", [B]),
+        ("--op to", [B]),
+    ],
+)
+def test_filters_find_a_finding_through_its_cells(db, options, expected):
+    sweep(db, *CELLS, target="cuda")
+    assert ids(*options.split()) == expected
+
+
+@pytest.mark.parametrize("kind", Kind)
+def test_every_kind_of_finding_has_a_draft(db, kind):
+    campaign(db, case("e", judgement=judgement(kind)))
+    assert "the compiled function " in dtfuzz("triage", "report", id_of("e"), "--no-env").out

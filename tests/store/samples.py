@@ -1,9 +1,13 @@
 """Cases and stores built by hand, for the tests of the store, the reports and the commands."""
 
+import math
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 
 from dtfuzz.dtypes import DType
-from dtfuzz.program.graph import Literal, Node, Program, Ref, Tensor
+from dtfuzz.program.graph import Literal, Mode, Node, Program, Ref, Tensor
+from dtfuzz.results.cell import Cell, CellResult, Table
 from dtfuzz.results.finding import Case, Diagnosis, Environment, Hit, Replay, Trigger
 from dtfuzz.results.outcome import Features, GraphResult
 from dtfuzz.results.verdict import Blame, Culprit, Evidence, Judgement, Kind, Part, Verdict
@@ -72,6 +76,48 @@ def campaign(path, *cases, environment=ENVIRONMENT, graphs=()):
         recorded = [writer.record_case(one, [TRIGGER]) for one in cases]
         writer.end()
     return recorded
+
+
+def cell(op, dtype=DType.BF16, verdict=Verdict.MATCH, group=None, table=Table.VALUES, **fields):
+    """It fails if it is given a group, which is also the signature of the group's finding."""
+    own = Cell(table, op, dtype, Mode.FORWARD, ("x",))
+    if group:
+        return CellResult(own, Verdict.BUG, hit=replace(hit(), group=group), **fields)
+    return CellResult(own, verdict, **fields)
+
+
+CELLS = (
+    cell("remainder", group="a", max_ulp=179.0, reason="scalar-rounding"),
+    cell("remainder_operator", group="a", max_ulp=math.inf),
+    cell("remainder", DType.FP16, group="a"),
+    cell("fmod", DType.FP16, group="a"),
+    cell("elu>to:bf16", DType.FP64, group="b"),
+    cell("remainder", DType.INT64),
+    cell("torch.remainder", table=Table.ARGUMENTS),
+    cell("add", verdict=Verdict.ROUNDING, max_ulp=1.0),
+    cell("add", table=Table.MEMORY),
+    cell("F.conv3d", verdict=Verdict.UNJUDGED, table=Table.ARGUMENTS, reason="declined"),
+)
+
+
+def sweep(path, *cells, environment=ENVIRONMENT, target="cpu", bitwise=False, reduces=True):
+    """Run a sweep that gives `cells`."""
+    with CampaignWriter(path) as writer:
+        writer.begin(0, {}, environment)
+        firsts = [one for one in cells if writer.record_cell(target, bitwise, one)]
+        for group in (one.hit.group for one in firsts if reduces):
+            writer.settle_cells(group, writer.record_case(case(group), []).finding_id, "")
+        writer.end()
+
+
+def sql(path, statement):
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        return db.execute(statement).fetchall()
+
+
+def contents(path):
+    tables = sql(path, "SELECT name FROM sqlite_master WHERE type = 'table'")
+    return {table: set(sql(path, f"SELECT * FROM {table}")) for (table,) in tables}
 
 
 def listed(path, **wanted):

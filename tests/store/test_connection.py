@@ -16,7 +16,7 @@ from dtfuzz.store import connection, schema
 from dtfuzz.store.connection import reading
 from dtfuzz.store.writer import CampaignWriter
 from tests.cli.invoke import dtfuzz
-from tests.store.samples import ENVIRONMENT, campaign, case, listed
+from tests.store.samples import ENVIRONMENT, campaign, case, listed, sql
 
 HOLDER = """
 import sys
@@ -38,11 +38,6 @@ with writer.transaction():
 def path(tmp_path):
     campaign(tmp_path / "db", case())
     return tmp_path / "db"
-
-
-def sql(path, statement):
-    with closing(sqlite3.connect(path, isolation_level=None)) as db:
-        return db.execute(statement).fetchall()
 
 
 def assert_refused(path, cause):

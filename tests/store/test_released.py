@@ -65,9 +65,13 @@ def assert_keeps(now, then, place=()):
         assert now == then, place
 
 
-def test_every_schema_has_a_store():
-    schemas = {int(name.partition("-")[0]) for name in STORES}
-    assert schemas == set(range(1, len(schema.MIGRATIONS) + 1))
+def test_every_release_has_a_store():
+    """A schema that no release has written is in no user's hands, and needs none."""
+    pinned = (RELEASED.parents[1] / "released").glob("*/interface.json")
+    schemas = {release: int(n) for n, _, release in (name.partition("-") for name in STORES)}
+    assert schemas.keys() >= {path.parent.name for path in pinned} > set()
+    assert set(schemas.values()) == set(range(1, max(schemas.values()) + 1))
+    assert max(schemas.values()) <= len(schema.MIGRATIONS)
 
 
 @every_store

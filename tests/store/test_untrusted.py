@@ -16,7 +16,17 @@ from dtfuzz.store import schema
 from dtfuzz.store.filing import id_of
 from dtfuzz.store.writer import CampaignWriter
 from tests.cli.invoke import dtfuzz
-from tests.store.samples import ENVIRONMENT, campaign, case, hit, judgement, program, result
+from tests.store.samples import (
+    CELLS,
+    ENVIRONMENT,
+    campaign,
+    case,
+    hit,
+    judgement,
+    program,
+    result,
+    sweep,
+)
 
 DB, ID = Path("dtfuzz.db"), id_of("a")
 ODD = (
@@ -87,6 +97,7 @@ def test_code_in_place_of_data_is_refused(column, old, new):
 
 def test_no_spoilt_column_gets_a_traceback():
     campaign(Path("good.db"), case("a"), graphs=[result()])
+    sweep(Path("good.db"), *CELLS)
     with CampaignWriter(Path("good.db")) as writer:
         writer.begin(1, {}, ENVIRONMENT)
         writer.push_hit(hit())

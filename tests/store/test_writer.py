@@ -10,7 +10,7 @@ from dtfuzz.results.verdict import Kind, Verdict
 from dtfuzz.store import backlog, filing, progress
 from dtfuzz.store import writer as writer_module
 from dtfuzz.store.connection import reading
-from dtfuzz.store.progress import Cell, Topic, WorkerHealth
+from dtfuzz.store.progress import Pair, Topic, WorkerHealth
 from dtfuzz.store.writer import CampaignWriter
 from tests.store import samples
 from tests.store.samples import ENVIRONMENT, TRIGGER, campaign, case, finding, listed, program
@@ -152,7 +152,7 @@ def test_graphs_are_summed(path, writer):
         assert totals.verdicts == {"cpu": {Verdict.MATCH: 2, Verdict.ROUNDING: 1}}
         assert progress.tallies(db, Topic.ROUNDING) == {"kept in fp32": 1}
         assert progress.tallies(db, Topic.COUNTER) == {"cpu.reduce": 2.5}
-        assert progress.op_by_dtype(db) == [Cell("mul", "fp32", 3, 1)]
+        assert progress.op_by_dtype(db) == [Pair("mul", "fp32", 3, 1)]
 
 
 def test_the_store_does_not_grow_with_graphs_or_time(path, writer, monkeypatch):

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 import pytest
 
 from dtfuzz.dtypes import DType
-from dtfuzz.ops import CATALOGUE, FAMILIES, STATEMENTS, op_of
+from dtfuzz.ops import CATALOGUE, FAMILIES, STATEMENTS
 from dtfuzz.program.graph import Node, Ref
 from dtfuzz.results.harm import Harm
 from dtfuzz.results.verdict import Kind, Verdict
@@ -28,6 +28,7 @@ from tests.store import samples
 create_app = pytest.importorskip("dtfuzz.web.app", reason="needs the web extra").create_app
 
 PAGES = ["/", "/findings", "/heatmap", "/workers", "/charts/findings.svg", "/charts/coverage.svg"]
+PAGES += ["/cells", "/api/cells", "/heatmap?search=1"]
 API = ["/api/status", "/api/findings", "/api/timeline", "/api/heatmap", "/healthz", "/metrics"]
 
 
@@ -98,6 +99,8 @@ def test_filters(client, query, total):
 
 
 OVERLOADS = ("aten.add.Tensor", "aten.mul_.Tensor", "aten.linalg_qr.default", "mylib.scale.default")
+OVERLOADS += ("aten._softmax.default", "aten.permute.default", "aten.convolution.default")
+FUNCTIONS = ("F.softmax", "F.conv2d", "F.conv3d", "torch.matmul", "Tensor.permute", "torch.max")
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +108,7 @@ def varied(tmp_path_factory):
     """A finding for every op, of all kinds, dtypes and statuses, on three targets."""
     path, ops = (
         tmp_path_factory.mktemp("varied") / "dtfuzz.db",
-        [*CATALOGUE, *STATEMENTS, *OVERLOADS],
+        [*CATALOGUE, *STATEMENTS, *OVERLOADS, *FUNCTIONS],
     )
     cases = [
         samples.case(
@@ -125,6 +128,7 @@ def varied(tmp_path_factory):
         )
     ]
     samples.campaign(path, *cases[::2])
+    samples.sweep(path, *samples.CELLS)
     samples.campaign(path, *cases[1::2])
     with closing(sqlite3.connect(path)) as connection, connection:
         for n, status in enumerate(Status):
@@ -168,11 +172,112 @@ def test_an_op_finds_all_its_spellings_and_no_other_op(varied):
         return {finding["signature"] for finding in listed}
 
     assert found("add") == found("aten.add") == found("add_operator") >= {"add", "aten.add.Tensor"}
-    assert {op_of(op).same_as or op for op in found("add") - {"aten.add.Tensor"}} == {"add"}
+    assert found("add") == {"add", "add_operator", "add_alpha", "aten.add.Tensor"}
+    assert found("add_alpha") == {"add_alpha"}
+    assert found("softmax") == {"softmax", "softmax_dtype", "F.softmax", "aten._softmax.default"}
+    assert found("permute") >= {"permute", "Tensor.permute", "aten.permute.default"}
+    assert found("conv3d") == found("torch.nn.functional.conv3d") == {"F.conv3d"}
+    assert found("max") == {"max_all", "max_values", "max_indices", "torch.max"}
+    assert found("pixel_shuffle") == set()
     assert found("arithmetic") > {*FAMILIES["arithmetic"], "aten.mul_.Tensor"}
     assert found("aten.linalg_qr") == {"aten.linalg_qr.default"}
     assert found("mylib") == found("torch.ops.mylib.scale") == {"mylib.scale.default"}
     assert found("mylib.other.default") == set()
+
+
+def squares(page):
+    """The title, address and text of each square that is a link."""
+    found = re.findall('title="([^"]+)"><a href="([^"]+)"[^>]*>(\\d*)</a>', page)
+    return [(title, unescape(link), int(text or 0)) for title, link, text in found]
+
+
+def test_an_op_has_one_row_and_each_square_equals_its_list(varied):
+    client = create_app(varied).test_client()
+    page = client.get("/heatmap?search=1").text
+    rows = re.findall('scope="row" title="([^"]+)"', page)
+    assert len(rows) == len(set(rows)) and {"conv2d", "conv3d", "matmul"} < set(rows)
+    assert sorted(op for op in rows if "softmax" in op) == ["log_softmax", "softmax"]
+    assert len(squares(page)) > len(CATALOGUE) / 2
+    ranked = re.findall('class="name"><a href="([^"]+)".*?"number">(\\d+)', page, re.DOTALL)
+    counts = [int(count) for _, count in ranked]
+    assert counts == sorted(counts, reverse=True) and counts[0] > counts[-1]
+    for link, count in [*ranked, *((link, count) for _, link, count in squares(page))]:
+        assert client.get(f"/api{unescape(link)}&per_page=1").json["total"] == int(count), link
+
+
+def test_each_square_of_the_sweep_equals_its_list(client, db):
+    samples.sweep(db, *samples.CELLS)
+    samples.sweep(db, samples.CELLS[0], target="cuda")
+    listed = []
+    for title, link, failing in squares(client.get("/heatmap").text):
+        cells = client.get(f"/api{link}").json["cells"]
+        assert f": {len(cells)} cell" in title
+        assert sum(cell["verdict"] == "bug" for cell in cells) == failing
+        listed += [cell["cell"] for cell in cells]
+    assert sorted(listed) == sorted(one.cell.name for one in samples.CELLS)
+
+
+def test_cells_are_listed_worst_first(client, db):
+    samples.sweep(db, *samples.CELLS)
+    text = client.get("/api/cells?op=aten.remainder&dtype=bfloat16").text
+    first, second, third = json.loads(text, parse_constant=pytest.fail)["cells"]
+    assert first == {
+        "cell": "values/remainder/bf16/forward/x",
+        "table": "values",
+        "op": "remainder",
+        "dtype": "bf16",
+        "mode": "forward",
+        "target": "cpu",
+        "verdict": "bug",
+        "max_ulp": 179,
+        "finding": samples.listed(db)[0].id,
+        "note": "scalar-rounding",
+    }
+    assert (second["max_ulp"], third["verdict"]) == ("inf", "match")
+    totals = {"verdict=bug,unjudged": 6, "family=memory": 1, f"finding={first['finding']:.4}": 4}
+    assert {q: client.get(f"/api/cells?{q}").json["total"] for q in totals} == totals
+    assert len(client.get("/api/cells?per_page=4&page=3").json["cells"]) == 2
+    errors = dict.fromkeys(("verdict=x", "dtype=x", "target=a:b:c:d", "bitwise=x", "page=0"), 400)
+    errors |= dict.fromkeys(("build=x", "target=cuda", "finding=zz"), 404)
+    for route in ("/cells", "/api/cells"):
+        assert {q: client.get(f"{route}?{q}").status_code for q in errors} == errors
+
+
+def test_the_heat_map_is_of_the_newest_build_with_cells_unless_another_is_picked(client, db):
+    newer, newest = (replace(samples.ENVIRONMENT, torch_version=v) for v in ("2.14", "2.15"))
+    samples.sweep(db, samples.cell("add"))
+    samples.sweep(db, samples.cell("sub"), environment=newer)
+    samples.sweep(db, samples.cell("mul"), environment=newer, target="cuda")
+    samples.sweep(db, samples.cell("div"), environment=newer, bitwise=True)
+    samples.campaign(db, environment=newest)
+    page = client.get("/heatmap").text
+    links = ["/heatmap", *map(unescape, re.findall('href="([^"]+)"[^>]*>Sweep of', page))]
+    shown = [re.findall('scope="row" title="(\\w+)"', client.get(link).text) for link in links]
+    assert client.get("/heatmap?target=xpu").status_code == 404
+    assert shown == [["sub"], ["sub"], ["mul"], ["div"], ["add"]]
+
+
+def test_a_store_that_holds_only_a_sweep_shows_no_empty_search(tmp_path):
+    samples.sweep(tmp_path / "swept.db", *samples.CELLS)
+    client = create_app(tmp_path / "swept.db").test_client()
+    assert {client.get(path).status_code for path in PAGES + API} == {200}
+    page = client.get("/").text
+    assert "<strong>10</strong> cells swept" in page
+    assert not re.search("graphs|coverage|covered", page, re.IGNORECASE)
+    assert re.search(r'dtfuzz_cells\{.*target="cpu",verdict="bug"\} 5', client.get("/metrics").text)
+
+
+def test_earlier_runs_stay_on_the_overview_and_link_to_what_they_found(client, db):
+    (night,) = samples.campaign(db, samples.case("night"), samples.case("a"))[:1]
+    dtfuzz("triage", "mark", night.finding_id, "fixed", "--db", db)
+    samples.campaign(db, samples.case("b"), *(samples.case(f"morning {n}") for n in range(3)))
+    samples.campaign(db, samples.case("night"), samples.case("b"))
+    links = re.findall(r'href="([^"]+)">(?:<strong>)?(\d+)\S* new', client.get("/").text)
+    found = [client.get(f"/api{unescape(link)}").json["findings"] for link, _ in links]
+    assert [int(count) for _, count in links] == list(map(len, found))
+    assert [{f["signature"].split()[0] for f in own} for own in found] == [
+        *({"night"}, {"morning"}, {"night"}, {"a", "b"})
+    ]
 
 
 def test_coverage_is_shown_for_each_build(client, db):
@@ -214,7 +319,7 @@ def test_pages_hold_each_finding_once(client, db):
         *([summary.id] for summary in samples.listed(db)),
         [],
     ]
-    assert "/findings?op=arithmetic&amp;per_page=1&amp;page=2" in (
+    assert "/findings?per_page=1&amp;op=arithmetic&amp;page=2" in (
         client.get("/findings?per_page=1&op=arithmetic").text
     )
 
@@ -223,7 +328,7 @@ def test_pages_hold_each_finding_once(client, db):
     "query",
     [
         *("kind=x", "status=x", "dtype=x", "target=a:b:c:d", "since=x", "per_page=1001"),
-        *("culprit=x", "class=x", "new=x"),
+        *("culprit=x", "class=x", "new=x", "run=x"),
         *("page=0", "page=-1", "page=²", "page=" + "9" * 5000),
         *("op=' OR 1 --", "op=remaindr", "target=" + ",".join(f"d{n}" for n in range(2000))),
         "op=" + ",".join(map(str, range(2000))),

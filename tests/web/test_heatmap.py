@@ -10,9 +10,10 @@ from dtfuzz.generate.choices import Seeded
 from dtfuzz.generate.guide import Guide
 from dtfuzz.inputs import runnable
 from dtfuzz.ops import CATALOGUE, FAMILIES
+from dtfuzz.program import names
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.triggers import types_of
-from dtfuzz.store.progress import Cell
+from dtfuzz.store.progress import Pair
 from dtfuzz.web import heatmap
 
 DRAWS = 6  # for each mix of dtypes; the generator itself makes many tries in each
@@ -48,19 +49,26 @@ def test_the_table_says_what_eager_does():
 def test_families_are_ranked_by_their_gaps_and_an_impossible_cell_is_no_gap():
     def tried(family):
         pairs = ((op, dtype) for op in FAMILIES[family] for dtype in ARITHMETIC)
-        return [Cell(op, d, 1, 0) for op, d in pairs if d not in heatmap.refused().get(op, ())]
+        possible = {(names.plain(op), d) for op, d in pairs if d not in refusals.get(op, ())}
+        return [Pair(op, dtype, 1, 0) for op, dtype in sorted(possible)]
 
+    refusals = heatmap.refused()
     *_, last = division = tried("division")
-    ranked = heatmap.families([*tried("bitwise"), *division[:-1]])
+    ranked = heatmap.of_search([*tried("bitwise"), *division[:-1]], {})
     assert [(f.name, f.gaps) for f in ranked[-2:]] == [("division", 1), ("bitwise", 0)]
     assert ranked[-2].emptiest(3) == [last.op]
-    assert ranked[-1].possible < len(FAMILIES["bitwise"]) * len(ARITHMETIC)
+    assert ranked[-1].possible < len(ranked[-1].rows) * len(ARITHMETIC)
+
+
+def test_every_row_that_has_gaps_can_be_asked_for():
+    rows = [row.op for family in heatmap.of_search([], {}) for row in family.rows]
+    assert {names.plain(op) for op in names.resolve(rows)} == set(rows)
 
 
 def test_a_cell_that_another_device_has_run_is_not_impossible():
-    families = {f.name: f for f in heatmap.families([Cell("bitwise_not", "fp32", 2, 0)])}
-    row = families["bitwise"].rows["bitwise_not"]
-    assert [s.cell.dtype for s in row if not s.possible] == ["bf16", "fp16", "fp64"]
+    families = heatmap.of_search([Pair("bitwise_not", "fp32", 2, 0)], {})
+    (row,) = (row for family in families for row in family.rows if row.op == "bitwise_not")
+    assert [s.dtype for s in row.squares if s.look == "impossible"] == ["bf16", "fp16", "fp64"]
 
 
 if __name__ == "__main__":

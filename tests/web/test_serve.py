@@ -44,8 +44,11 @@ def db(tmp_path_factory):
         samples.case(f"crash {n}", severity=50, judgement=samples.judgement(Kind.COMPILE_ERROR))
         for n in range(60)
     ]
+    environment = replace(samples.ENVIRONMENT, torch_version=MARKUP, cpu=MARKUP, setup=MARKUP)
+    odd = samples.cell(MARKUP, verdict=Verdict.UNJUDGED, reason=MARKUP)
+    samples.campaign(path, hostile, environment=environment)
+    samples.sweep(path, *samples.CELLS[:4], *samples.CELLS[5:], odd, environment=environment)
     with CampaignWriter(path) as writer:
-        environment = replace(samples.ENVIRONMENT, torch_version=MARKUP, cpu=MARKUP, setup=MARKUP)
         writer.begin(1, {"argv": MARKUP}, environment)
         writer.record_graphs([samples.result(Verdict.UNJUDGED, MARKUP)])
         writer.count(MARKUP)
@@ -100,7 +103,14 @@ def test_it_binds_to_loopback(url):
 
 
 def test_stored_markup_stays_text(page, db):
-    for path in ("/", "/findings", f"/findings/{samples.listed(db)[0].id}", "/workers"):
+    for path in (
+        "/",
+        "/findings",
+        f"/findings/{samples.listed(db)[0].id}",
+        "/workers",
+        "/heatmap",
+        "/cells",
+    ):
         page.goto(path)
         text = page.inner_text("main")
         assert "<b id=planted>x</b><script>window.planted=1</script>{{7*7}}\\u202e" in text, path
@@ -113,6 +123,7 @@ def test_from_the_heat_map_to_a_copied_reproducer(page):
     page.goto("/")
     assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True, True]
     page.click("text=Heat map")
+    page.click(".views >> text=Search of")
     page.click("td.broke a:text-is('61')")
     page.click("text=Next")
     page.wait_for_selector("text=Page 2 of 2")
@@ -129,6 +140,37 @@ def test_from_the_heat_map_to_a_copied_reproducer(page):
     assert "torch.compile" in copied
     compile(copied, "copied.py", "exec")
     assert "tmp0 * tmp1" in "".join(page.locator("#kernel mark").all_inner_texts())
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_from_the_sweep_to_its_cells_to_a_finding_and_back(page, width):
+    page.set_viewport_size({"width": width, "height": 740})
+    page.goto("/")
+    page.click("text=Heat map")
+    assert page.inner_text("#broke-most tbody tr >> nth=0").split()[:4] == [
+        *("remainder", "division", "3", "5")
+    ]
+    assert page.inner_text("#division tr:has-text('remainder') .total") == "3/5"
+    page.click("[aria-label^='remainder, bf16']")
+    page.wait_for_selector("h1:has-text('3 cells')")
+    assert page.locator(".cells .tag").all_inner_texts() == ["bug", "bug", "match"]
+    assert page.locator("td.ulps").all_inner_texts() == ["179", "inf", "0"]
+    page.click("text=dtype: bf16")
+    page.wait_for_selector("h1:has-text('5 cells')")
+    page.click(".cells a.code >> nth=0")
+    assert page.inner_text("#reach") == "fmod (fp16); remainder (bf16, fp16)"
+    page.click("text=4 cells")
+    page.wait_for_selector("h1:has-text('4 cells')")
+
+
+def test_a_count_of_new_findings_opens_those_findings(page):
+    page.goto("/")
+    page.click("text=60 new findings")
+    page.wait_for_selector("h1:has-text('60 findings')")
+    page.uncheck("[name=run]")
+    page.uncheck("[name=new]")
+    page.click("button:text('Filter')")
+    page.wait_for_selector("h1:has-text('61 findings')")
 
 
 def mark(db, status, *options):
@@ -208,7 +250,15 @@ def test_pages_fit_a_phone_and_meet_wcag_aa_by_day_and_night(page, db):
     axe = pytest.importorskip("axe_playwright_python.sync_playwright").Axe()
     page.set_viewport_size({"width": 360, "height": 740})
     first = f"/findings/{samples.listed(db)[0].id}"
-    for path in ("/", "/findings?per_page=3", first, "/workers", "/heatmap"):
+    for path in (
+        "/",
+        "/findings?per_page=3",
+        first,
+        "/workers",
+        "/cells",
+        "/heatmap",
+        "/heatmap?search=1",
+    ):
         page.goto(path)
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
         for title in page.locator(".findings a.plain").all():

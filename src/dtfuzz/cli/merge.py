@@ -14,7 +14,7 @@ from dtfuzz.report.text import counted, one_line
 from dtfuzz.store import connection, lock, progress
 from dtfuzz.store import merge as merging
 
-_COUNTS = ("findings", "graphs", "corpus")
+_COUNTS = ("findings", "graphs", "cells", "corpus")
 
 
 def merge(

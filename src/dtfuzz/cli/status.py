@@ -25,6 +25,7 @@ def status(db: Db = DEFAULT_DB, as_json: Json = False) -> None:
     sections = (
         _overview(now),
         _verdicts(now.totals),
+        _sweeps(now),
         _counts("unjudged because", list(now.unjudged.items())[:REASONS_SHOWN]),
         _counts("counter", sorted(now.counters.items())),
         _workers(now.workers),
@@ -36,13 +37,17 @@ def _overview(now: state.State) -> str:
     totals, campaigns = now.totals, now.campaigns
     marks = ", ".join(f"{totals.statuses[s]:,} {s}" for s in Status if s in totals.statuses)
     too_wide = totals.too_wide / max(totals.elements, 1)
-    rows = [
-        ("campaigns", f"{len(campaigns):,}"),
+    searched = [
         ("graphs", f"{totals.graphs:,} on {totals.input_sets:,} input sets"),
         ("elements", f"{totals.elements:,} compared, {too_wide:.2%} too wide to judge"),
-        ("findings", f"{totals.findings:,}" + (f" ({marks})" if marks else "")),
         *(("coverage", _coverage(build)) for build in now.builds),
         ("corpus", f"{totals.corpus:,}"),
+    ]
+    rows = [
+        ("campaigns", f"{len(campaigns):,}"),
+        *([("cells", f"{totals.cells:,} swept")] if totals.cells else []),
+        *([] if now.is_sweep_only else searched),
+        ("findings", f"{totals.findings:,}" + (f" ({marks})" if marks else "")),
         ("hits", f"{totals.backlog:,} to reduce, {totals.dropped:,} dropped"),
     ]
     if campaigns:
@@ -64,7 +69,22 @@ def _verdicts(totals: Totals) -> str:
         (target, *(f"{graphs.get(verdict, 0):,}" for verdict in Verdict))
         for target, graphs in sorted(totals.verdicts.items())
     ]
-    return table([("target", *Verdict), *rows], numeric=range(1, len(Verdict) + 1)) if rows else ""
+    return (
+        table([("graphs on", *Verdict), *rows], numeric=range(1, len(Verdict) + 1)) if rows else ""
+    )
+
+
+def _sweeps(now: state.State) -> str:
+    rows = [
+        (
+            sweep.target + (", bitwise" if sweep.bitwise else ""),
+            *(f"{sweep.verdicts[verdict]:,}" for verdict in Verdict),
+            now.build_names[sweep.build],
+        )
+        for sweep in now.sweeps
+    ]
+    heading = ("cells on", *Verdict, "build")
+    return table([heading, *rows], numeric=range(1, len(Verdict) + 1)) if rows else ""
 
 
 def _counts(heading: str, counts: list[tuple[str, float]]) -> str:

@@ -17,7 +17,8 @@ from dtfuzz.recheck.replay import find_python
 from dtfuzz.report import detail, draft
 from dtfuzz.report.table import table
 from dtfuzz.report.text import counted, one_line
-from dtfuzz.store import findings, marks, progress, query, splitting
+from dtfuzz.results.verdict import Verdict
+from dtfuzz.store import cells, findings, marks, progress, query, splitting, sweeps
 from dtfuzz.store.connection import editing, reading
 from dtfuzz.store.findings import FirstScreen, Status, Summary
 from dtfuzz.store.progress import Topic
@@ -90,10 +91,11 @@ def show(context: typer.Context, finding: Id, db: Db = DEFAULT_DB, as_json: Json
     db, as_json = _inherited(context, db, as_json)
     with reading(db) as store:
         found = findings.load_finding(store, finding)
+        swept = list(cells.rows(store, finding=found.summary.id))
     if as_json:
-        print_json(detail.finding_json(found))
+        print_json(detail.finding_json(found, swept))
     else:
-        print(detail.in_full(found))
+        print(detail.in_full(found, swept))
 
 
 @app.command()
@@ -226,10 +228,16 @@ def _list_by_design(db: Path, as_json: bool) -> None:
             for verdict in (Topic.ROUNDING, Topic.UNDEFINED)
             for cause, graphs in progress.tallies(store, verdict).items()
         ]
+        swept = [sweep.verdicts for sweep in sweeps.list_sweeps(store)]
     if as_json:
         print_json([{"graphs": n, "verdict": v, "cause": cause} for n, v, cause in causes])
-    elif causes:
+        return
+    if causes:
         rows = [(f"{graphs:,}", verdict, cause) for graphs, verdict, cause in causes]
         print(table([("GRAPHS", "VERDICT", "CAUSE"), *rows], numeric=[0]))
     else:
         print("No graph has differed by design.")
+    if count := sum(own[Verdict.ROUNDING] + own[Verdict.UNDEFINED] for own in swept):
+        print(
+            f"{counted(count, 'cell')} of the sweep differed by design; `sweep --out` lists them."
+        )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from functools import cache
@@ -9,7 +10,7 @@ from functools import cache
 from dtfuzz import spelling
 from dtfuzz.dtypes import DType
 from dtfuzz.errors import UserError
-from dtfuzz.ops import CATALOGUE, FAMILIES, op_of
+from dtfuzz.ops import CATALOGUE, FAMILIES, STATEMENTS, op_of
 
 _C_NAMES = {"half": "fp16", "float": "fp32", "double": "fp64"}
 _C_NAMES |= {"short": "int16", "int": "int32", "long": "int64"}
@@ -24,6 +25,8 @@ _DTYPES = {name: DType(short) for name, short in _C_NAMES.items()} | {
 }
 _DTYPES |= {f"torch.{name}": dtype for name, dtype in _DTYPES.items()}
 _MODULES = {"torch", "nn", "functional", "f", "tensor", "special", "linalg", "ops"}
+_MODULES |= {"fft", "masked"}
+_AFFIXES = re.compile("^_*(?:special_|linalg_|native_)?|_+$")  # that ATen adds to a public name
 
 
 def dtype_named(word: str, choices: Iterable[DType] = DType) -> DType:
@@ -32,22 +35,22 @@ def dtype_named(word: str, choices: Iterable[DType] = DType) -> DType:
 
 def op_named(word: str) -> str | None:
     """The op or family that `add`, `torch.add`, `F.gelu` or `aten.add_.Tensor` stands for."""
-    *path, name = word.lower().replace("::", ".").split(".")
-    if "aten" in path:
-        name = [*path, name][path.index("aten") + 1]
-    elif not _MODULES.issuperset(path):
-        return None
-    known = CATALOGUE.keys() | (() if path else FAMILIES)
-    return next((n for n in (name, name.removesuffix("_")) if n in known), None)
+    if word.lower() in FAMILIES:
+        return word.lower()
+    name = _without_modules(word) or ""
+    return next((n for n in (name, name.removesuffix("_")) if n in CATALOGUE), None)
 
 
 def resolve(words: Iterable[str]) -> tuple[str, ...]:
     """The catalogue's ops that these names of ops and families stand for."""
     found: list[str] = []
     for word in words:
-        if (name := op_named(word)) is None:
+        if name := op_named(word):
+            found += FAMILIES.get(name, (name,))
+        elif entries := entries_by_name().get(plain(word)):
+            found += entries
+        else:
             raise no_such_op(word)
-        found += FAMILIES.get(name, (name,))
     return tuple(dict.fromkeys(found))
 
 
@@ -58,10 +61,49 @@ def no_such_op(word: str) -> UserError:
 
 
 @cache
+def plain(op: str) -> str:
+    """The one name under which an op is counted and listed, however a program spells it.
+
+    `F.softmax`, `aten._softmax.default` and the catalogue's `softmax_dtype` are all `softmax`.
+    Another library's op keeps its namespace, and loses its overload.
+    """
+    word = op_of(op).same_as or _without_modules(op)
+    if word is None:
+        return ".".join(op.removeprefix("torch.ops.").replace("::", ".").split(".")[:2])
+    word = _AFFIXES.sub("", word)
+    if word in FAMILIES:
+        return f"aten.{word}"
+    is_entry = word in CATALOGUE or word in STATEMENTS
+    word = op_of(word if is_entry else f"torch.{word}").same_as or word
+    # An entry that passes certain options is named after its function, and then those options.
+    called = re.findall(r"\._*(\w+?)_*\(", CATALOGUE[word].template) if word in CATALOGUE else []
+    return next((n for n in called if word.startswith(f"{n}_") and n not in STATEMENTS), word)
+
+
+@cache
+def entries_by_name() -> dict[str, list[str]]:
+    """The catalogue's entries under each plain name."""
+    found: dict[str, list[str]] = {}
+    for op in CATALOGUE:
+        found.setdefault(plain(op), []).append(op)
+    return found
+
+
+def family(op: str) -> str:
+    entries = entries_by_name().get(plain(op))
+    return CATALOGUE[entries[0]].family if entries else "other"
+
+
+@cache
 def spellings(op: str) -> frozenset[str]:
-    """The names that find an op of a program: its own, its plainest, and its family's."""
-    packet = op.rpartition(".")[0]  # `aten.add` or `mylib.scale`, for an overload
-    listed = op_of(op).same_as or op_named(op) or op
-    names = {op, packet, listed, op_of(listed).same_as}
-    families = (op_of(name).family for name in (op, listed))
-    return frozenset(filter(None, names.union(families)))
+    """The names that find an op of a program: its plain name, its entry's, and its families'."""
+    entry = op_of(op)
+    return frozenset({plain(op), entry.same_as or op, family(op), entry.family})
+
+
+def _without_modules(name: str) -> str | None:
+    """`add_` of `aten.add_.Tensor`, or `gelu` of `F.gelu`. None for another library's op."""
+    *path, word = name.lower().replace("::", ".").split(".")
+    if "aten" in path:
+        return [*path, word][path.index("aten") + 1]
+    return word if _MODULES.issuperset(path) else None

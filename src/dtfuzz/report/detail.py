@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 
+from dtfuzz.dtypes import DType
+from dtfuzz.program import names
 from dtfuzz.program.source import INDENT
-from dtfuzz.report import history, reproducer, suspects, witness
+from dtfuzz.report import cell_table, history, reproducer, suspects, witness
 from dtfuzz.report.harness import needs
 from dtfuzz.report.minimal import minimal_script
 from dtfuzz.report.table import clipped, table, table_rows
-from dtfuzz.report.text import moment, one_line
+from dtfuzz.report.text import counted, moment, one_line
+from dtfuzz.results.cell import FEEDS
 from dtfuzz.results.finding import Case
 from dtfuzz.results.verdict import Culprit
-from dtfuzz.store import splitting
+from dtfuzz.store import splitting, sweeps
+from dtfuzz.store.cells import CellRow
 from dtfuzz.store.findings import Finding, Status, Summary
 
 TITLE_WIDTH = 120  # three lines of the table at most; `triage show` has the rest
@@ -71,8 +76,8 @@ def summary_json(summary: Summary) -> dict[str, object]:
     }
 
 
-def finding_json(finding: Finding) -> dict[str, object]:
-    case = finding.case
+def finding_json(finding: Finding, cells: Sequence[CellRow]) -> dict[str, object]:
+    case, pairs = finding.case, {(row.op, row.dtype) for row in _plainly_named(cells)}
     return summary_json(finding.summary) | {
         "judgement": case.judgement,
         "reproducer": reproducer.render_finding(finding),
@@ -90,7 +95,18 @@ def finding_json(finding: Finding) -> dict[str, object]:
         "kernel": case.kernel,
         "suspect_lines": sorted(n + 1 for n in suspects.suspect_lines(case)),
         "environment": finding.environment,
+        "cells": sorted({row.cell for row in cells}),
+        "reach": {op: [d for d in DType if (op, d) in pairs] for op, _ in sorted(pairs)},
     }
+
+
+def reach(cells: Sequence[CellRow]) -> str:
+    """The ops and dtypes of a finding's cells."""
+    return cell_table.reach(_plainly_named(cells))
+
+
+def _plainly_named(cells: Sequence[CellRow]) -> list[CellRow]:
+    return [replace(c, op=FEEDS.join(map(names.plain, sweeps.ops_of(c.op)))) for c in cells]
 
 
 def values(case: Case) -> list[tuple[str, str]]:
@@ -112,7 +128,7 @@ def values(case: Case) -> list[tuple[str, str]]:
     return [(name, value) for name, value in rows.items() if value]
 
 
-def in_full(finding: Finding) -> str:
+def in_full(finding: Finding, cells: Sequence[CellRow]) -> str:
     case = finding.case
     variants = [
         (str(n), v.target, str(v.judgement.kind), " ".join(v.program.modes), _variant_title(v))
@@ -121,6 +137,7 @@ def in_full(finding: Finding) -> str:
     sections = {
         "Reproducer": textwrap.indent(minimal_script(finding, baseline=False).rstrip(), INDENT),
         "Values": _indented(values(case)),
+        "Sweep": _indented([(counted(len(cells), "cell"), reach(cells))]) if cells else "",
         "Ablation": _indented(finding.ablation),
         "Devices": _indented(finding.devices),
         "Versions": _indented(list(history.by_version(finding).items())),

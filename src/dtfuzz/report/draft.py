@@ -22,6 +22,8 @@ _WHAT_HAPPENS = {
     Kind.VALUE: "returns a wrong value, silently",
     Kind.DTYPE: "returns another dtype than eager",
     Kind.SHAPE: "returns another shape than eager",
+    Kind.ALIAS: "returns results that share memory differently from eager's",
+    Kind.STRIDE: "returns other strides than eager",
     Kind.CRASH: "crashes, where eager runs",
     Kind.TIMEOUT: "hangs, where eager runs",
     Kind.COMPILE_ERROR: "fails to compile, where eager runs",

@@ -15,7 +15,7 @@ from dtfuzz.results import harm
 from dtfuzz.results.finding import Case, Diagnosis, Environment, Replay
 from dtfuzz.results.target import TargetName
 from dtfuzz.results.verdict import Blame, Culprit, Kind
-from dtfuzz.store import records, versions
+from dtfuzz.store import records, sweeps, versions
 from dtfuzz.store.records import Count, FindingId, Flag, StoredTarget, Time, Words
 
 # The first case in this order stands for its finding. Ties go to the CPU, which everyone has, and
@@ -47,7 +47,7 @@ UNRESOLVED = (Status.OPEN, Status.CONFIRMED, Status.REPORTED)
 
 @dataclass(frozen=True)
 class Filter:
-    """An empty field lets everything through. Targets, ops and dtypes match any variant."""
+    """An empty field lets everything through. Targets, ops and dtypes match a variant or cell."""
 
     statuses: tuple[Status, ...] = UNRESOLVED
     kinds: tuple[Kind, ...] = ()
@@ -59,6 +59,7 @@ class Filter:
     classes: tuple[str | None, ...] = ()  # each a `harm.low_class`
     new: bool = False  # only those that are not known upstream
     ids: tuple[str, ...] = ()
+    run: str | None = None  # first seen, or reopened, by the campaign with this id
 
     @property
     def is_broad(self) -> bool:
@@ -240,22 +241,17 @@ def _condition(db: sqlite3.Connection, wanted: Filter) -> tuple[str, list[object
         values.extend(choices)
         return f"({' OR '.join([test] * len(choices)) or 'true'})"
 
-    def holds_op(stored: object) -> bool:
-        return any(not ops.isdisjoint(names.spellings(op)) for op in str(stored).split())
-
-    ops = frozenset(wanted.ops)
-    db.create_function("holds_op", 1, holds_op)
     tests = [any_of("status = ?", wanted.statuses), any_of("kind = ?", wanted.kinds)]
     if wanted.targets or wanted.ops or wanted.dtypes:
-        kinds = tuple(str(TargetName.parse(target).kind) for target in wanted.targets)
-        variant = (
-            any_of("instr(c.target || ':', ? || ':') = 1", kinds),
-            "holds_op(c.ops)" if ops else "true",
-            any_of("instr(' ' || c.dtypes || ' ', ' ' || ? || ' ')", wanted.dtypes),
-        )
+        tests.append("id IN (SELECT value FROM json_each(?))")
+        values.append(records.dump(_sighted(db, wanted)))
+    if wanted.run:
         tests.append(
-            f"EXISTS (SELECT 1 FROM cases c WHERE finding = f.id AND {' AND '.join(variant)})"
+            "EXISTS (SELECT 1 FROM hits JOIN campaigns c ON c.id = campaign"
+            " WHERE finding = f.id AND campaign = ? AND (first_seen >= started"
+            " OR regressed AND marked BETWEEN started AND coalesce(ended, marked)))"
         )
+        values.append(wanted.run)
     if wanted.since is not None:
         tests.append("(first_seen >= ? OR regressed AND marked >= ?)")
         values += [wanted.since, wanted.since]
@@ -272,6 +268,19 @@ def _condition(db: sqlite3.Connection, wanted: Filter) -> tuple[str, list[object
         db.create_function("is_chosen", 1, chosen)
         tests.append(f"is_chosen(json_extract({_BEST_DIAGNOSIS}, '$.culprit'))")
     return " AND ".join(tests), values
+
+
+def _sighted(db: sqlite3.Connection, wanted: Filter) -> list[str]:
+    """The findings that have a variant or a cell with one of the targets, ops and dtypes."""
+    kinds = tuple(f"{TargetName.parse(target).kind}:" for target in wanted.targets)
+    ops, dtypes = set(wanted.ops), set(wanted.dtypes)
+    return [
+        seen.finding
+        for seen in sweeps.sightings(db)
+        if (not kinds or f"{seen.target}:".startswith(kinds))
+        and (not ops or any(ops & names.spellings(op) for op in seen.ops))
+        and (not dtypes or dtypes.intersection(seen.dtypes))
+    ]
 
 
 def resolve_id(db: sqlite3.Connection, prefix: str) -> str:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from dtfuzz.results.finding import Case, Trigger
 from dtfuzz.results.verdict import Verdict
-from dtfuzz.store import backlog, cells, filing, marks, progress, records
+from dtfuzz.store import backlog, cells, filing, marks, progress, records, sweeps
 from dtfuzz.store.corpus import Corpus, list_corpus
 from dtfuzz.store.findings import Filter, Finding, Status, Summary, list_findings, load_finding
 from dtfuzz.store.progress import Topic
@@ -194,16 +194,25 @@ def _guidance(db: Database, other: sqlite3.Connection, homes: Mapping[str, str])
 
 
 def _cells(db: Database, other: sqlite3.Connection, homes: Mapping[str, str]) -> None:
-    """A cell that is here keeps its verdict, and gains a finding if it has none yet."""
-    for _ in cells.rows(other):  # which checks them
+    """A cell that is here keeps its verdict, and gains its group's finding if it has none."""
+    sweeps.list_sweeps(other)  # these two check the columns that they read
+    for _ in cells.rows(other):
         pass
     db.conn.executemany(
         f"INSERT INTO cells VALUES ({', '.join('?' * 13)}) ON CONFLICT DO UPDATE"
         " SET finding = excluded.finding WHERE finding IS NULL AND signature = excluded.signature",
         (
-            (*row, finding and _home(homes, finding))
-            for *row, finding in other.execute(f"SELECT {cells.STORED} FROM cells")
+            (*row, signature and text(signature), finding and _home(homes, finding))
+            for *row, signature, finding in other.execute(f"SELECT {cells.STORED} FROM cells")
         ),
+    )
+    settled = db.execute(
+        "SELECT build, signature, max(finding) FROM cells WHERE signature IS NOT NULL"
+        " GROUP BY 1, 2 HAVING count(finding) BETWEEN 1 AND count(*) - 1"
+    )
+    db.conn.executemany(
+        "UPDATE cells SET finding = ?3 WHERE build = ?1 AND signature = ?2 AND finding IS NULL",
+        settled.fetchall(),
     )
 
 

@@ -4,16 +4,17 @@ import json
 import shlex
 import sqlite3
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import product
 from typing import Annotated
 
+from dtfuzz.program import names
 from dtfuzz.results.finding import Environment
 from dtfuzz.results.verdict import Verdict
-from dtfuzz.store import backlog, records
+from dtfuzz.store import backlog, records, sweeps
 from dtfuzz.store.findings import Status
 from dtfuzz.store.records import Count, Time
 
@@ -22,6 +23,7 @@ SIGNALS = (*SAMPLED_SIGNALS, "decisions")
 DROPPED = "dropped: "  # how the name of a counter of hits given up starts; the reason follows
 SWALLOWED = "swallowed: "  # likewise, of errors in work that a verdict can do without
 SILENT_SECONDS = 120  # a campaign that has neither ended nor written for so long has been killed
+COUNTED = tuple(s for s in Status if s not in (Status.DUPLICATE, Status.EXPECTED))  # as breakage
 
 
 class Topic(StrEnum):
@@ -74,6 +76,7 @@ class Campaign:
 @dataclass(frozen=True)
 class Totals:
     graphs: int
+    cells: int  # of the sweep, over every build and target
     input_sets: int
     elements: int
     too_wide: int
@@ -100,11 +103,11 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Cell:
-    op: str
+class Pair:
+    op: str  # its plain name
     dtype: str
     tried: int
-    broke: int  # findings with a variant that holds both
+    broke: int  # findings with a variant or a cell that holds both
 
 
 def tallies(db: sqlite3.Connection, topic: Topic, of: str | None = None) -> dict[str, float]:
@@ -135,6 +138,7 @@ def totals(db: sqlite3.Connection) -> Totals:
     sums = tallies(db, Topic.TOTALS)
     return Totals(
         graphs=sum(sum(by_verdict.values()) for by_verdict in verdicts.values()),
+        cells=db.execute("SELECT count(*) FROM cells").fetchone()[0],
         input_sets=int(sums.get("input_sets", 0)),
         elements=int(sums.get("elements", 0)),
         too_wide=int(sums.get("too_wide", 0)),
@@ -157,24 +161,26 @@ def timeline(db: sqlite3.Connection) -> list[Sample]:
     return records.rows(Sample, db.execute("SELECT * FROM timeline ORDER BY at"))
 
 
-def op_by_dtype(db: sqlite3.Connection, build: str | None = None) -> list[Cell]:
-    """What one build, or every build, has tried. Findings belong to the whole store."""
-    tried = {}
+def op_by_dtype(db: sqlite3.Connection, build: str | None = None) -> list[Pair]:
+    """What one build's search, or every build's, has tried. Findings belong to the whole store."""
+    tried: Counter[tuple[str, str]] = Counter()
     for name, graphs in tallies(db, Topic.TRIED, build).items():
         op, _, dtype = name.partition("|")
-        tried[op, dtype] = int(graphs)
-    rows = db.execute(
-        "SELECT finding, c.ops, dtypes FROM cases c JOIN findings ON id = finding"
-        " WHERE status NOT IN (?, ?)",
-        [Status.DUPLICATE, Status.EXPECTED],
-    )
-    blamed = {
-        (finding, cell)
-        for finding, ops, dtypes in rows
-        for cell in product(records.text(ops).split(), records.text(dtypes).split())
-    }
-    broke = Counter(cell for _, cell in blamed)
-    return [Cell(*cell, tried.get(cell, 0), broke[cell]) for cell in sorted({*tried, *broke})]
+        tried[names.plain(op), dtype] += int(graphs)
+    found = findings_by_pair(db)
+    return [Pair(*key, tried[key], len(found[key])) for key in sorted({*tried, *found})]
+
+
+def findings_by_pair(db: sqlite3.Connection) -> defaultdict[tuple[str, str], set[str]]:
+    """The ids of the findings that hold each op and dtype."""
+    rows = db.execute("SELECT id, status FROM findings")
+    counted = {finding for finding, status in rows if status in COUNTED}
+    found = defaultdict(set)
+    for seen in sweeps.sightings(db):
+        if seen.finding in counted:
+            for pair in product(map(names.plain, seen.ops), seen.dtypes):
+                found[pair].add(seen.finding)
+    return found
 
 
 def workers(db: sqlite3.Connection) -> list[WorkerHealth]:

@@ -17,7 +17,7 @@ from dtfuzz.program import names
 from dtfuzz.results import harm, switch
 from dtfuzz.results.target import TargetName
 from dtfuzz.results.verdict import Culprit, Kind
-from dtfuzz.store import findings, progress, records
+from dtfuzz.store import findings, progress, sweeps
 from dtfuzz.store.findings import UNRESOLVED, Filter, Status
 
 ALL, LAST, NONE = "all", "last", "none"
@@ -28,7 +28,7 @@ _STAGES = {
     *(switch.PATTERN, switch.DECOMPOSITION, switch.LOWERING),
 }
 _NO_SUCH_CULPRIT = Culprit("", "")
-MAX_TARGETS = 100  # SQLite limits the depth of an expression
+MAX_TARGETS = 100
 Typed = Iterable[str] | None
 
 
@@ -101,18 +101,18 @@ def _culprits(db: sqlite3.Connection, values: Iterable[str]) -> Iterator[Culprit
 
 
 def _ops(db: sqlite3.Connection, words: Iterable[str]) -> Iterator[str]:
-    """An op stands for all its spellings. One outside the catalogue is taken as it is written."""
+    """For each word, the name to look for among `names.spellings`."""
     stored: set[str] | None = None
     for word in words:
         if name := names.op_named(word):
-            yield from (op_of(member).same_as or member for member in FAMILIES.get(name, (name,)))
+            yield name if name in FAMILIES else op_of(name).same_as or name
             continue
         if stored is None:
-            rows = db.execute("SELECT DISTINCT ops FROM cases")
-            held = {op for (ops,) in rows for op in records.text(ops).split()}
+            held = {op for seen in sweeps.sightings(db) for op in seen.ops}
             stored = {spelt for op in held for spelt in names.spellings(op)}
-        name = word.removeprefix("torch.ops.").replace("::", ".")
-        if name not in stored and not is_known(name):
+        name = names.plain(word)
+        spelt = (word.removeprefix("torch.ops."), name, f"torch.{name}", f"torch._{name}")
+        if name not in stored and not any(map(is_known, spelt)):
             raise names.no_such_op(word)
         yield name
 

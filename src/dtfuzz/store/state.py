@@ -5,16 +5,17 @@ from __future__ import annotations
 import sqlite3
 from dataclasses import dataclass
 
-from dtfuzz.store import findings, progress
+from dtfuzz.store import findings, progress, sweeps
 from dtfuzz.store.findings import Filter, FirstScreen
 from dtfuzz.store.progress import SIGNALS, Campaign, Topic, Totals, WorkerHealth
+from dtfuzz.store.sweeps import Sweep
 
 _CPU = "cpu."
 
 
 @dataclass(frozen=True)
 class Build:
-    """One torch, with what was applied to it. Its lines and kernels are no other build's."""
+    """One torch with its CPU, setup file and settings. Coverage is kept apart for each."""
 
     id: str
     name: str
@@ -26,6 +27,7 @@ class State:
     totals: Totals
     campaigns: list[Campaign]  # oldest first
     builds: list[Build]  # the latest used first
+    sweeps: list[Sweep]  # likewise
     workers: list[WorkerHealth]  # empty unless a campaign is running
     unjudged: dict[str, float]
     counters: dict[str, float]
@@ -35,13 +37,22 @@ class State:
         return any(campaign.running for campaign in self.campaigns)
 
     @property
+    def is_sweep_only(self) -> bool:
+        """Nothing has been searched, so the counts of graphs and coverage would all be zero."""
+        return bool(self.sweeps) and not self.totals.graphs
+
+    @property
+    def build_names(self) -> dict[str, str]:
+        return {s.build: s.build for s in self.sweeps} | {b.id: b.name for b in self.builds}
+
+    @property
     def cpu_seconds(self) -> dict[str, float]:
         """By phase."""
         return {n.removeprefix(_CPU): s for n, s in self.counters.items() if n.startswith(_CPU)}
 
     @property
-    def hit_counts(self) -> dict[str, float]:
-        """How many were attributed, audited or dropped."""
+    def events(self) -> dict[str, float]:
+        """The counters other than CPU time, such as of hits attributed or dropped."""
         return {name: n for name, n in self.counters.items() if not name.startswith(_CPU)}
 
     def document(self) -> dict[str, object]:
@@ -50,11 +61,11 @@ class State:
 
 
 @dataclass(frozen=True)
-class LatestRun:
+class Run:
     campaign: Campaign
     graphs: int
     dropped: int
-    new: FirstScreen  # the unresolved findings first seen or reopened since it started
+    new: FirstScreen  # the unresolved findings that it was first to see, or reopened
     known: int  # how many more of those there are that are known upstream
 
 
@@ -64,6 +75,7 @@ def read(db: sqlite3.Connection) -> State:
         progress.totals(db),
         campaigns,
         builds(db, campaigns),
+        sweeps.list_sweeps(db),
         progress.workers(db) if any(campaign.running for campaign in campaigns) else [],
         progress.tallies(db, Topic.UNJUDGED),
         progress.tallies(db, Topic.COUNTER),
@@ -84,12 +96,12 @@ def builds(db: sqlite3.Connection, campaigns: list[Campaign]) -> list[Build]:
     return found
 
 
-def latest_run(db: sqlite3.Connection, campaign: Campaign, limit: int) -> LatestRun:
-    new = findings.first_screen(db, Filter(since=campaign.started, new=True), limit)
-    return LatestRun(
+def read_run(db: sqlite3.Connection, campaign: Campaign, limit: int) -> Run:
+    new = findings.first_screen(db, Filter(run=campaign.id, new=True), limit)
+    return Run(
         campaign,
         int(sum(progress.tallies(db, Topic.GRAPHS, campaign.id).values())),
         progress.dropped(db, campaign.id),
         new,
-        findings.count_findings(db, Filter(since=campaign.started)) - new.total,
+        findings.count_findings(db, Filter(run=campaign.id)) - new.total,
     )

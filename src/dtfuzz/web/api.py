@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from flask import Blueprint, Response
 
 from dtfuzz.report import detail, text
 from dtfuzz.store import progress
 from dtfuzz.web import metrics
-from dtfuzz.web.listing import read_page
+from dtfuzz.web.listing import Page, read_cells, read_findings
 from dtfuzz.web.snapshot import read_finding, read_state, snapshot
 
 PREFIXES = ("/api/", "/healthz", "/metrics")
@@ -26,16 +28,19 @@ def status() -> Response:
 
 @blueprint.get("/api/findings")
 def findings() -> Response:
-    page = read_page()
-    listed = [detail.summary_json(summary) for summary in page.findings]
-    return document(
-        {"findings": listed, "total": page.total, "page": page.number, "pages": page.pages}
-    )
+    page, _ = read_findings()
+    return document({"findings": list(map(detail.summary_json, page.rows))} | _paging(page))
+
+
+@blueprint.get("/api/cells")
+def cells() -> Response:
+    page, sweeps = read_cells()
+    return document({"cells": page.rows, "sweeps": sweeps} | _paging(page))
 
 
 @blueprint.get("/api/findings/<prefix>")
 def finding(prefix: str) -> Response:
-    return document(detail.finding_json(read_finding(prefix)))
+    return document(detail.finding_json(*read_finding(prefix)))
 
 
 @blueprint.get("/api/timeline")
@@ -48,8 +53,8 @@ def timeline() -> Response:
 @blueprint.get("/api/heatmap")
 def heatmap() -> Response:
     with snapshot() as db:
-        cells = progress.op_by_dtype(db)
-    return document(cells)
+        pairs = progress.op_by_dtype(db)
+    return document(pairs)
 
 
 @blueprint.get("/healthz")
@@ -62,3 +67,7 @@ def health() -> Response:
 @blueprint.get("/metrics")
 def prometheus() -> Response:
     return Response(metrics.exposition(read_state()), content_type=metrics.CONTENT_TYPE)
+
+
+def _paging(page: Page[Any]) -> dict[str, int]:
+    return {"total": page.total, "page": page.number, "pages": page.pages}

@@ -14,6 +14,7 @@ from werkzeug.exceptions import HTTPException, ServiceUnavailable
 
 from dtfuzz.errors import UserError
 from dtfuzz.report import detail, text
+from dtfuzz.results.verdict import Verdict
 from dtfuzz.web import api, pages
 from dtfuzz.web.snapshot import STORE
 
@@ -39,6 +40,7 @@ def create_app(store: Path, host_names: Iterable[str] = ()) -> Flask:
     )
     app.jinja_env.globals.update(
         store_name=store.name,
+        verdicts=list(Verdict),
         counted=text.counted,
         groups=detail.groups,
         culprit_name=detail.culprit_name,

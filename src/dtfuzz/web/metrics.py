@@ -32,6 +32,12 @@ class _StateCollector(Collector):
             for verdict, count in verdicts.items():
                 graphs.add_metric([target, verdict], count)
         yield graphs
+        labels = ["build", "target", "bitwise", "verdict"]
+        cells = GaugeMetricFamily("dtfuzz_cells", "Cells of the sweep.", labels=labels)
+        for sweep in state.sweeps:
+            for verdict, count in sweep.verdicts.items():
+                cells.add_metric([sweep.build, sweep.target, f"{sweep.bitwise:d}", verdict], count)
+        yield cells
         yield CounterMetricFamily("dtfuzz_input_sets", "Input sets run.", totals.input_sets)
         cpu = CounterMetricFamily("dtfuzz_cpu_seconds", "Workers' CPU time.", labels=["phase"])
         for phase, seconds in state.cpu_seconds.items():

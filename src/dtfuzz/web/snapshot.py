@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from flask import abort, current_app
 
 from dtfuzz.errors import UserError
-from dtfuzz.store import findings, state
+from dtfuzz.store import cells, findings, state
 from dtfuzz.store.connection import reading
 from dtfuzz.store.records import Damaged
 
@@ -36,6 +36,7 @@ def read_state() -> state.State:
         return state.read(db)
 
 
-def read_finding(prefix: str) -> findings.Finding:
+def read_finding(prefix: str) -> tuple[findings.Finding, list[cells.CellRow]]:
     with snapshot() as db, refusing_with(404):
-        return findings.load_finding(db, prefix)
+        found = findings.load_finding(db, prefix)
+        return found, list(cells.rows(db, finding=found.summary.id))
