@@ -5,10 +5,23 @@ from pathlib import Path
 
 import pytest
 
+from dtfuzz.results.finding import Replay
+from dtfuzz.store import connection, filing, merge
 from dtfuzz.store.filing import id_of
 from dtfuzz.store.writer import CampaignWriter
 from tests.cli.invoke import dtfuzz
-from tests.store.samples import ENVIRONMENT, campaign, case, contents, hit, listed, program, result
+from tests.store.samples import (
+    ENVIRONMENT,
+    campaign,
+    case,
+    contents,
+    finding,
+    hit,
+    listed,
+    program,
+    result,
+    sql,
+)
 
 ONE, TWO, ALL = Path("one.db"), Path("two.db"), Path("dtfuzz.db")
 
@@ -81,3 +94,79 @@ def test_one_bad_store_and_nothing_is_merged():
         db.execute("UPDATE cases SET program = '{}'")
     assert dtfuzz("merge", ONE, TWO).refused("two.db is damaged")
     assert listed(ALL) == []
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        ("UPDATE corpus SET program = '{}'", "of its corpus cannot be read"),
+        ("UPDATE backlog SET hit = '{}'", "entry 1 of its backlog cannot be read"),
+        ("UPDATE cases SET campaign = 'lost' WHERE rowid = 2", "campaign 'lost' is missing"),
+        ("UPDATE cases SET finding = 'lost' WHERE rowid = 2", "finding 'lost' is missing"),
+        ("UPDATE signatures SET finding = 'lost' WHERE rowid = 2", "finding 'lost' is missing"),
+        ("INSERT INTO replays VALUES ('lost', '2.13', 'fails', 1)", "finding 'lost' is missing"),
+    ],
+)
+def test_no_row_of_a_damaged_store_is_dropped_silently(damage, cause):
+    sql(TWO, damage)
+    assert dtfuzz("merge", ONE, TWO).refused(cause)
+    assert not any(contents(ALL).values())
+
+
+def test_a_row_that_its_index_has_lost_is_not_dropped_silently():
+    ((page,),) = sql(TWO, "SELECT rootpage FROM sqlite_master WHERE name LIKE '%index_cases_1'")
+    ((size,),) = sql(TWO, "PRAGMA page_size")
+    data = bytearray(TWO.read_bytes())
+    data[(page - 1) * size + 4] -= 1  # the number of entries on that page
+    TWO.write_bytes(data)
+    assert dtfuzz("merge", TWO).refused("two.db is damaged")
+
+
+def merge_while(edit, monkeypatch):
+    """Merge TWO into ONE, with an edit of ONE in the middle that will not wait for a lock."""
+    edits, fold = [edit], merge.merge
+
+    def interrupted(db, other):
+        fold(db, other)
+        while edits:
+            edits.pop()()
+
+    monkeypatch.setattr(connection, "BUSY_SECONDS", 0)
+    monkeypatch.setattr(merge, "merge", interrupted)
+    assert dtfuzz("merge", TWO, "--db", ONE).code == 0
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_marks_and_replays_can_be_made_during_a_merge_and_are_kept(monkeypatch, remote):
+    monkeypatch.setattr(connection, "on_network", lambda path: remote)
+    a, one = id_of("a"), id_of("one")
+    dtfuzz("triage", "mark", id_of("b"), "expected", "--note", "theirs", "--db", TWO)
+
+    def edit():
+        assert dtfuzz("triage", "mark", a, "confirmed", "--db", ONE).code == 0
+        assert dtfuzz("triage", "dup", one, a, "--db", ONE).code == 0
+        with connection.editing(ONE) as db:
+            filing.add_replay(db, a, "2.16.0", Replay.FAILS, 1.0)
+
+    merge_while(edit, monkeypatch)
+    found = finding(ONE, a)
+    assert (found.summary.status, found.summary.note) == ("confirmed", "theirs")
+    assert (found.duplicates, found.replays) == ((one,), (("2.16.0", Replay.FAILS),))
+    assert hits(ONE) == {"a": 13, "two": 1}
+
+
+def test_a_split_during_a_merge_is_kept(monkeypatch):
+    campaign(ONE, case("other", "one", program=program(scalar=7.0)))
+    merge_while(lambda: dtfuzz("triage", "split", id_of("one"), 2, "--db", ONE), monkeypatch)
+    assert hits(ONE) == {"a": 12, "one": 1, "other": 1, "two": 1}
+
+
+def test_no_room_for_the_working_copy(monkeypatch):
+    def cramped(temporary=connection.temporary):
+        (copy := temporary()).execute("PRAGMA max_page_count = 2")
+        return copy
+
+    before = contents(ONE)
+    monkeypatch.setattr(connection, "temporary", cramped)
+    assert dtfuzz("merge", TWO, "--db", ONE).refused("TMPDIR")
+    assert contents(ONE) == before

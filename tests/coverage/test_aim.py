@@ -50,8 +50,21 @@ def patched(tmp_path, monkeypatch):
     return importlib.import_module(f"torch.{name}"), f"{tmp_path}{os.sep}", tmp_path / "fix.diff"
 
 
+def coloured(diff):
+    """As `git diff --color` prints it."""
+    codes = {b"-": b"\x1b[31m", b"+": b"\x1b[32m", b"@": b"\x1b[1;36m"}
+    return b"".join(codes.get(line[:1], b"") + line + b"\x1b[m\n" for line in diff.splitlines())
+
+
 @pytest.mark.parametrize(
-    "saved", [lambda b: b, lambda b: b"\xef\xbb\xbf" + b.replace(b"\n", b"\r\n")]
+    "saved",
+    [
+        lambda b: b,
+        lambda b: b"\xef\xbb\xbf" + b.replace(b"\n", b"\r\n"),
+        lambda b: b.decode().encode("utf-16"),
+        lambda b: b"--- a/AUTHORS\n+++ b/AUTHORS\n@@ -1 +1 @@\n-Rene\n+Ren\xe9\n" + b,
+        coloured,
+    ],
 )
 def test_a_diff_aims_at_its_changed_statements_wherever_they_now_stand(patched, saved):
     module, root, diff = patched

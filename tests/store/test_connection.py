@@ -1,11 +1,14 @@
 """Each way that a store can be unusable gets one line that says why, and loses nothing."""
 
 import os
+import re
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
@@ -17,6 +20,7 @@ from dtfuzz.store.connection import reading
 from dtfuzz.store.writer import CampaignWriter
 from tests.cli.invoke import dtfuzz
 from tests.store.samples import ENVIRONMENT, campaign, case, listed, sql
+from tests.store.test_released import every_store, unpacked
 
 HOLDER = """
 import sys
@@ -152,3 +156,86 @@ def test_a_merge_backs_up_what_a_killed_campaign_left_in_the_log(path, pytestcon
     assert len(listed(shutil.copy(path, path.with_name("copy")))) == 1
     assert dtfuzz("merge", path, "--db", path.with_name("backup")).code == 0
     assert len(listed(path)) == 2 and listed(path.with_name("backup")) == listed(path)
+
+
+@pytest.fixture(params=["read-only file", "read-only folder", "network"])
+def unshared(request, monkeypatch):
+    """Reads a store as one that cannot share its writer's memory. No mode bits bind root."""
+
+    @contextmanager
+    def read(path):
+        barred = {"read-only file": path, "read-only folder": path.parent}.get(request.param)
+        with ExitStack() as stack:
+            with monkeypatch.context() as patch:
+                patch.setattr(os, "access", lambda asked, mode: asked != barred)
+                patch.setattr(connection, "on_network", lambda path: barred is None)
+                db = stack.enter_context(reading(path))
+            yield db
+
+    return read
+
+
+def signatures(db):
+    return {signature for (signature,) in db.execute("SELECT signature FROM findings")}
+
+
+@every_store
+def test_a_store_that_cannot_be_written_is_read_with_no_file_made(version, tmp_path, unshared):
+    old = unpacked(version, tmp_path)
+    before = old.read_bytes()
+    with unshared(old) as db:
+        assert signatures(db) and db.execute("SELECT * FROM cells").fetchall() == []
+        assert list(tmp_path.iterdir()) == [old]
+    assert old.read_bytes() == before
+
+
+def test_an_unlocked_read_that_a_write_overlaps_is_refused(path, unshared):
+    with pytest.raises(UserError, match="changed while it was being read"), unshared(path):
+        campaign(path, case("b", kernel="x" * 50_000))
+    with unshared(path) as db:
+        assert signatures(db) == {"a", "b"}
+
+
+def test_a_log_is_read_without_its_shared_memory(path, unshared, tmp_path):
+    (folder := tmp_path / "elsewhere").mkdir()
+    with CampaignWriter(path) as writer:
+        writer.begin(1, {}, ENVIRONMENT)
+        writer.record_case(case("in the log"), [])
+        copies = {Path(shutil.copy(f"{path}{suffix}", folder)) for suffix in ("", "-wal")}
+    with unshared(folder / "db") as db:
+        assert signatures(db) == {"a", "in the log"}
+        assert set(folder.iterdir()) == copies
+
+
+def test_a_store_with_a_rollback_journal_is_read_under_its_locks(path, unshared):
+    sql(path, "PRAGMA journal_mode = DELETE")
+    with (
+        unshared(path),
+        unshared(path),
+        closing(sqlite3.connect(path, timeout=0)) as writer,
+        pytest.raises(sqlite3.OperationalError, match="locked"),
+    ):
+        writer.execute("BEGIN EXCLUSIVE")
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_the_slurm_recipe_keeps_its_results_when_it_is_cancelled(tmp_path, pytestconfig, stop):
+    """Its `dtfuzz run` is played by a writer that has one finding and waits."""
+    root = pytestconfig.rootpath
+    (recipe,) = re.findall(
+        "```sh\n(#!/bin/bash.*?)```", (root / "docs/service.md").read_text(), re.S
+    )
+    holder = HOLDER.replace("sys.argv[1]", "sys.argv[sys.argv.index('--db') + 1]")
+    script = tmp_path / "dtfuzz"
+    script.write_text(f"#!{sys.executable}\nimport sys; sys.path[0] = {str(root)!r}\n{holder}")
+    script.chmod(0o755)
+    (tmp_path / "results").mkdir()
+    environ = os.environ | {"SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "1"}
+    environ["PATH"] = f"{tmp_path}{os.pathsep}{environ['PATH']}"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": tmp_path, "env": environ}
+    with subprocess.Popen(["bash", "-c", recipe], process_group=0, **pipes) as job:
+        assert job.stdout.readline()
+        os.killpg(job.pid, stop)
+        job.wait()
+    assert dtfuzz("merge", *tmp_path.glob("results/*.db"), "--db", tmp_path / "all.db").code == 0
+    assert [f.signature for f in listed(tmp_path / "all.db")] == ["committed"]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -11,8 +10,7 @@ import typer
 
 from dtfuzz.cli.options import DEFAULT_DB, Db, Json, print_json
 from dtfuzz.report.text import counted, one_line
-from dtfuzz.store import connection, lock, progress
-from dtfuzz.store import merge as merging
+from dtfuzz.store import connection, staging
 
 _COUNTS = ("findings", "graphs", "cells", "corpus")
 
@@ -28,16 +26,7 @@ def merge(
     for source in sources:
         with connection.reading(source):
             pass  # a wrong name should fail before the destination is made
-    with (
-        lock.exclusive(db),
-        closing(connection.open_for_writing(db)) as store,
-        connection.transaction(store, db),
-    ):
-        before = progress.totals(store.conn)
-        for source in sources:
-            with connection.reading(source) as other, connection.writing_to(db):
-                merging.merge(store, other)
-        after = progress.totals(store.conn)
+    before, after = staging.merge_into(db, sources)
     added = {name: getattr(after, name) - getattr(before, name) for name in _COUNTS}
     if as_json:
         print_json({"added": added} | {name: getattr(after, name) for name in _COUNTS})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -15,6 +16,7 @@ from unidiff.patch import PatchSet
 from dtfuzz.errors import UserError
 
 _DOTTED = re.compile(r"[^\W\d]\w*([.:][^\W\d]\w*)+")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _FILE_ENDINGS = (".py", ".diff", ".patch")
 _PART = re.compile("[a-z]{3,}")  # of a name
 _MOST_SHARERS = 12  # a part of more names than this, such as "pattern", tells nothing
@@ -71,15 +73,21 @@ def read_aim(what: str) -> Aim:
     if not path.exists() and _DOTTED.fullmatch(what) and not what.endswith(_FILE_ENDINGS):
         return Aim(what, dotted=what)
     try:
-        text = path.read_text("utf-8-sig")
+        text = _decoded(path.read_bytes())
         if path.suffix == ".py":
             return Aim(what, file=str(path.resolve()))
-        hunks = _hunks(PatchSet(text))
-    except (OSError, UnicodeError, UnidiffParseError) as error:
+        hunks = _hunks(PatchSet(_COLOUR.sub("", text)))
+    except (OSError, UnidiffParseError) as error:
         raise UserError(f"--aim {what}: {getattr(error, 'strerror', error)}") from error
     if not hunks:
         raise UserError(f"--aim {what} is no diff of a Python file under torch/")
     return Aim(what, hunks)
+
+
+def _decoded(data: bytes) -> str:
+    """A diff holds each file in that file's own encoding, and PowerShell saves it as UTF-16."""
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_wide else "utf-8-sig", "replace").replace("\r\n", "\n")
 
 
 def _hunks(patch: PatchSet) -> tuple[Hunk, ...]:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import shutil
 import sqlite3
+import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,10 +32,11 @@ _PROBLEMS = {
     sqlite3.SQLITE_IOERR: f"met an I/O error (is the disk full, or a quota reached?); {_KEPT}",
     sqlite3.SQLITE_CORRUPT: "is corrupt; the sqlite3 shell's `.recover` may salvage it",
     sqlite3.SQLITE_NOTADB: "is not a dtfuzz store: it is not an SQLite database",
-    sqlite3.SQLITE_READONLY: "cannot be written: it or its folder is read-only",
+    sqlite3.SQLITE_READONLY: "cannot be written: it, its -shm file or its folder is read-only",
     sqlite3.SQLITE_CANTOPEN: "cannot be opened; check its and its folder's permissions",
 }
 _PRIMARY_CODE = 0xFF  # the rest of an extended result code gives detail
+_LOG_HEADER_BYTES = 32  # they change whenever SQLite starts to overwrite a write-ahead log
 
 
 @contextmanager
@@ -47,23 +50,15 @@ def explained(path: Path) -> Iterator[None]:
         raise UserError(f"the store {path} is damaged: {error}") from error
 
 
-@contextmanager
-def writing_to(path: Path) -> Iterator[None]:
-    """While another store is read, the failures that only a write can meet are this one's."""
-    try:
-        yield
-    except sqlite3.Error as error:
-        if _code(error) not in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
-            raise
-        with explained(path):
-            raise
+def is_out_of_room(error: sqlite3.Error) -> bool:
+    return _code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[sqlite3.Connection]:
     """A read-only snapshot. Keep it short: on a network file system it holds the writer up."""
     require_store(path)
-    with explained(path), closing(_connect(path, _reading_mode(path))) as connection:
+    with explained(path), _opened_to_read(path) as connection:
         version = _version(connection, path)
         if version == 0:
             raise UserError(f"the store {path} is empty; `dtfuzz run` fills it")
@@ -123,6 +118,11 @@ def open_for_writing(path: Path) -> Database:
     return db
 
 
+def temporary() -> sqlite3.Connection:
+    """An empty database in a file that SQLite deletes, even if this process is killed."""
+    return _connect_to("")
+
+
 def require_store(path: Path) -> None:
     if not os.path.exists(path):
         raise UserError(f"there is no store at {path}; `dtfuzz run` makes one, --db names another")
@@ -134,7 +134,7 @@ def require_ours(path: Path) -> None:
     """If something is there, it must be a store that this release can write to."""
     if os.path.exists(path):
         require_store(path)
-        with explained(path), closing(_connect(path, _reading_mode(path))) as connection:
+        with explained(path), _opened_to_read(path) as connection:
             if _version(connection, path):
                 _check_tables(connection)
         if not os.access(path, os.W_OK):
@@ -156,20 +156,79 @@ def _code(error: sqlite3.Error) -> int:
 
 
 def _connect(path: Path, mode: str) -> sqlite3.Connection:
-    uri = f"{path.resolve().as_uri()}?{mode}"
+    return _connect_to(f"{path.resolve().as_uri()}?{mode}")
+
+
+def _connect_to(uri: str) -> sqlite3.Connection:
     connection = sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None)
     connection.text_factory = lambda data: data.decode(errors="replace")
     connection.execute("PRAGMA trusted_schema = OFF")
     return connection
 
 
-def _reading_mode(path: Path) -> str:
+@contextmanager
+def _opened_to_read(path: Path) -> Iterator[sqlite3.Connection]:
+    """Under SQLite's locks where they hold. Elsewhere, a read that a write overlapped is refused.
+
+    With a write-ahead log, the locks are in shared memory. A network does not share that. A reader
+    that may not write cannot make its file, or makes a read-only one that then stops every writer.
+    """
     real = path.resolve()
-    in_use = any(os.path.exists(f"{real}-{suffix}") for suffix in ("wal", "journal"))
-    if not in_use and not os.access(real.parent, os.W_OK):
-        return "immutable=1"  # a WAL store cannot be opened otherwise where no log can be made
-    # With mode=ro, SQLite could neither roll back after a killed writer nor remove its own log.
-    return "mode=rw"
+    log = Path(f"{real}-wal")
+    is_writable = os.access(real, os.W_OK) and os.access(real.parent, os.W_OK)
+    shares_memory = is_writable or (log.exists() and os.path.exists(f"{real}-shm"))
+    with ExitStack() as stack:
+        if (shares_memory and not on_network(real)) or not _uses_log(real):
+            # With mode=ro, SQLite could neither roll back after a killed writer nor remove its log.
+            yield stack.enter_context(closing(_connect(real, "mode=rw")))
+        elif log.exists():
+            with _as_files(path), _unchanged(path, log):
+                copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "copy.db")
+                shutil.copyfile(real, copy)
+                shutil.copyfile(log, f"{copy}-wal")
+            yield stack.enter_context(closing(_connect(copy, "mode=rw")))
+        else:
+            with _unchanged(path):
+                yield stack.enter_context(closing(_connect(real, "immutable=1")))
+
+
+def _uses_log(path: Path) -> bool:
+    """Without locks, SQLite refuses to open such a store, and makes no file beside it.
+
+    To read the header with `open` would drop the locks of this process's other connections.
+    """
+    with closing(_connect(path, "mode=ro&nolock=1")) as connection:
+        try:
+            connection.execute("PRAGMA schema_version")
+        except sqlite3.Error as error:
+            return _code(error) == sqlite3.SQLITE_CANTOPEN
+    return False
+
+
+@contextmanager
+def _unchanged(path: Path, log: Path | None = None) -> Iterator[None]:
+    """The log may grow meanwhile, since SQLite ignores a commit that was copied in part."""
+
+    def stamp() -> tuple[object, ...]:
+        # NFS refreshes what it knows of a file when that is opened.
+        with _as_files(path), path.open("rb") as file, open(log or os.devnull, "rb") as head:
+            status = os.fstat(file.fileno())
+            return status.st_ino, status.st_size, status.st_mtime_ns, head.read(_LOG_HEADER_BYTES)
+
+    before = stamp()
+    try:
+        yield
+    finally:
+        if stamp() != before:
+            raise UserError(f"the store {path} changed while it was being read; try again")
+
+
+@contextmanager
+def _as_files(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"the store {path} cannot be read: {error}") from error
 
 
 def _version(connection: sqlite3.Connection, path: Path) -> int:

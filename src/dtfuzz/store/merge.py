@@ -6,10 +6,10 @@ Rows pass through the same checks as on any read: the other store is never attac
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from dtfuzz.results.finding import Case, Trigger
+from dtfuzz.results.finding import Case, Replay, Trigger
 from dtfuzz.results.verdict import Verdict
 from dtfuzz.store import backlog, cells, filing, marks, progress, records, sweeps
 from dtfuzz.store.corpus import Corpus, list_corpus
@@ -21,22 +21,53 @@ from dtfuzz.store.writer import build_of
 if TYPE_CHECKING:
     from sqlite_utils import Database
 
+_OWNED = (  # a table, its column, and the table whose ids that holds
+    ("cases", "finding", "findings"),
+    ("cases", "campaign", "campaigns"),
+    ("signatures", "finding", "findings"),
+)
+
 
 def merge(db: Database, other: sqlite3.Connection) -> None:
     """Call inside a transaction on `db`."""
+    _require_whole(other)
     has_news = _campaigns(db, other)
     _counts(db, other)
     summaries = list_findings(other, Filter(statuses=()))
     homes = {s.id: _finding(db, other, load_finding(other, s.id)) for s in summaries}
     _hits(db, other, homes)
-    # Originals first, so that a link never has to be followed through a stale mark.
-    for summary in sorted(summaries, key=lambda summary: summary.duplicate_of is not None):
-        _mark(db, other, summary, homes)
+    _marks(db, other, summaries, homes)
+    _replays(db, other, homes)
     _regressions(db)
     _guidance(db, other, homes)
     _cells(db, other, homes)
     if has_news:  # or hits that have been reduced here since the last merge would come back
         _backlog(db, other)
+
+
+def take_edits(db: Database, store: sqlite3.Connection, marked: Sequence[str]) -> None:
+    """Bring a copy of a store up to date with its replays, and with these findings' marks."""
+    homes = {finding: finding for (finding,) in store.execute("SELECT id FROM findings")}
+    if marked:
+        _marks(db, store, list_findings(store, Filter(statuses=(), ids=tuple(marked))), homes)
+    _replays(db, store, homes)
+
+
+def _require_whole(other: sqlite3.Connection) -> None:
+    """Other readers pass over a row that has lost its index entry or its owner. A merge may not."""
+    (verdict,) = other.execute("PRAGMA main.integrity_check(1)").fetchone()
+    if verdict != "ok":
+        raise records.Damaged(f"{' '.join(verdict.split()):.200}")
+    for table, column, owners in _OWNED:
+        query = f"SELECT {column} FROM {table} EXCEPT SELECT id FROM {owners}"
+        if missing := other.execute(query).fetchone():
+            raise records.Damaged(f"{column} {missing[0]!r:.40} is missing")
+
+
+def _require_all(other: sqlite3.Connection, table: str, read: Iterable[object]) -> None:
+    if unread := {key for (key,) in other.execute(f"SELECT id FROM {table}")}.difference(read):
+        first = min(map(repr, unread))
+        raise records.Damaged(f"entry {first:.40} of its {table} cannot be read by this release")
 
 
 def _rows(
@@ -103,11 +134,14 @@ def _finding(db: Database, other: sqlite3.Connection, finding: Finding) -> str:
     )
     if summary.upstream and summary.upstream not in (v.case.upstream for v in finding.variants):
         filing.link_report(db, home, summary.upstream)  # a case has brought its own
-    query = "SELECT version, replayed FROM replays WHERE finding = ?"
-    times = dict(other.execute(query, [summary.id]))
-    for version, result in finding.replays:
-        filing.add_replay(db, home, version, result, timestamp(times[version]))
     return home
+
+
+def _replays(db: Database, other: sqlite3.Connection, homes: Mapping[str, str]) -> None:
+    query = "SELECT finding, version, result, replayed FROM replays"
+    for finding, version, stored, at in other.execute(query):
+        result = records.build(Replay, stored)
+        filing.add_replay(db, _home(homes, finding), text(version), result, timestamp(at))
 
 
 def _place(db: Database, finding: Finding, case: Case) -> str | None:
@@ -135,6 +169,14 @@ def _hits(db: Database, other: sqlite3.Connection, homes: Mapping[str, str]) -> 
     db.execute(
         "UPDATE findings SET hits = (SELECT total(amount) FROM hits WHERE finding = findings.id)"
     )
+
+
+def _marks(
+    db: Database, other: sqlite3.Connection, summaries: Iterable[Summary], homes: Mapping[str, str]
+) -> None:
+    # Originals first, so that a link never has to be followed through a stale mark.
+    for summary in sorted(summaries, key=lambda summary: summary.duplicate_of is not None):
+        _mark(db, other, summary, homes)
 
 
 def _mark(
@@ -188,8 +230,9 @@ def _guidance(db: Database, other: sqlite3.Connection, homes: Mapping[str, str])
         ),
     )
     added = dict(other.execute("SELECT id, added FROM corpus"))
-    corpus = Corpus(db.conn)
-    for entry in list_corpus(other):
+    corpus, entries = Corpus(db.conn), list_corpus(other)
+    _require_all(other, "corpus", (entry.id for entry in entries))
+    for entry in entries:
         corpus.add(entry, timestamp(added[entry.id]))
 
 
@@ -217,9 +260,11 @@ def _cells(db: Database, other: sqlite3.Connection, homes: Mapping[str, str]) ->
 
 
 def _backlog(db: Database, other: sqlite3.Connection) -> None:
+    read = []
     for (stored,) in other.execute("SELECT DISTINCT build FROM backlog").fetchall():
         build = text(stored)
-        for _, hit in backlog.waiting(other, build):
+        for hit_id, hit in backlog.waiting(other, build):
+            read.append(hit_id)
             backlog.push(db.conn, build, hit, backlog.last_id(db.conn) + 1)
         if dropped := backlog.trim(db.conn, build):
             db.execute(
@@ -228,3 +273,4 @@ def _backlog(db: Database, other: sqlite3.Connection) -> None:
                 " DO UPDATE SET amount = amount + excluded.amount",
                 [Topic.COUNTER, f"{progress.DROPPED}a merge filled the backlog", len(dropped)],
             )
+    _require_all(other, "backlog", read)
