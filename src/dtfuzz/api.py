@@ -15,7 +15,7 @@ from dtfuzz.capture.copies import tensors_in
 from dtfuzz.checking import compilers
 from dtfuzz.checking.checker import Checker
 from dtfuzz.checking.filing import Filer
-from dtfuzz.checking.result import CheckResult, Leads
+from dtfuzz.checking.result import Activity, CheckResult, Leads, Phase
 from dtfuzz.errors import UserError
 from dtfuzz.results.target import TargetName
 from dtfuzz.targets import registry, settings, taps, watch
@@ -58,7 +58,7 @@ def check(
         raise ValueError(f"the inputs are on {home}, but {resolved.name} runs on {resolved.device}")
     leads: list[Leads] = []
     checker = Checker(lambda m: leads.append(m) if isinstance(m, Leads) else None, bool(filer))
-    checker.begin(str(resolved.name), None)
+    checker.begin(Activity(Phase.FILE, str(resolved.name)))
     compiler = compilers.for_target(resolved, Unit(fn, [], bool(dynamic), options or {}), dynamic)
     torch.compiler.reset()  # or earlier checks of `fn` would count towards its recompile limit
     with watch.watching(checker.watch), taps.tapping():

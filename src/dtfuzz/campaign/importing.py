@@ -7,10 +7,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from dtfuzz.program.graph import Program
+from dtfuzz.program.graph import Program, Tensor
 from dtfuzz.sandbox.child import START_TIMEOUT, Child, Gone
 
 DEFAULT_TIMEOUT = 60.0  # seconds for one file, which only runs in eager
+# In all the inputs of a corpus entry. A worker holds them many times over, also in fp64.
+MAX_ELEMENTS = 2**24
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,15 @@ class Imported:
     program: Program | None = None
     report: str | None = None  # the upstream issue that the docstring names
     error: str | None = None  # why there is no program
+
+
+def size_objection(program: Program) -> str | None:
+    """Why a program is too large for the corpus, if it is."""
+    tensors = [item for call in program.calls for item in call if isinstance(item, Tensor)]
+    elements = sum(tensor.numel for tensor in tensors if tensor.alias_of is None)
+    if elements > MAX_ELEMENTS:
+        return f"its inputs hold {elements:,} elements, over the limit of {MAX_ELEMENTS:,}"
+    return None
 
 
 def seed_files() -> list[Path]:

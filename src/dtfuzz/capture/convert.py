@@ -161,6 +161,9 @@ class _Collector:
         self.call(compilation, compilation.fn, *compilation.exported.example_inputs)
         raise SystemExit  # the rest of the script needs the package
 
+    def foreign(self, path: object) -> None:
+        """Such a package has no ops to capture."""
+
 
 @contextlib.contextmanager
 def _undone() -> Iterator[None]:

@@ -29,13 +29,18 @@ def is_plain(tensor: Tensor) -> bool:
 class Copier:
     """Copies of tensors that share memory with each other just as the originals do."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: str | None = None) -> None:
+        """The copies are on `device`, or else where the originals are."""
+        self._device = device
         self._copies: dict[UntypedStorage, UntypedStorage] = {}
 
     def __call__(self, tensor: Tensor) -> Tensor:
         storage = tensor.untyped_storage()
         if storage not in self._copies:
-            self._copies[storage] = storage.clone()
+            moves = self._device is not None and storage.device.type != self._device
+            self._copies[storage] = (
+                _bytes(storage).to(self._device).untyped_storage() if moves else storage.clone()
+            )
         with torch.inference_mode(tensor.is_inference()):
             return _like(tensor, self._copies[storage])
 
@@ -78,7 +83,7 @@ class Archive:
 
 
 def _like(tensor: Tensor, storage: UntypedStorage) -> Tensor:
-    blank = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+    blank = torch.empty(0, dtype=tensor.dtype, device=storage.device)
     return blank.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
 
 

@@ -40,11 +40,19 @@ class Listener(Protocol):
     def package(self, compilation: Compilation, build: Callable[[], Any]) -> Any:
         """Stands in for `build()`, which compiles ahead of time."""
 
+    def foreign(self, path: object) -> None:
+        """A package has been loaded that this process did not compile."""
+
 
 @contextlib.contextmanager
 def intercepting(listener: Listener) -> Iterator[None]:
-    with patch("torch.compile", _compile_hook(listener)), _AheadOfTime(listener).installed():
+    with patch("torch.compile", _compile_hook(listener)), ahead_of_time(listener):
         yield
+
+
+def ahead_of_time(listener: Listener) -> contextlib.AbstractContextManager[None]:
+    """Intercept AOTInductor only, whose packages run without Dynamo."""
+    return _AheadOfTime(listener).installed()
 
 
 def _compile_hook(listener: Listener) -> Function:
@@ -131,6 +139,8 @@ class _AheadOfTime:
             )
             members = {"__call__": staticmethod(run)}
             model.__class__ = type(type(model).__name__, (type(model),), members)
+        else:
+            self._listener.foreign(path)
         return model
 
 

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from dtfuzz.capture.modes import Modes
 from dtfuzz.inputs.autocast import autocast_contained
 from dtfuzz.results.verdict import Part
 from dtfuzz.targets.private.pytree import tree_leaves
 
 Key = tuple[Part, int]
 Results = dict[Key, Any]  # tensors, and whatever else the function returned
+_backward_modes: ContextVar[Modes | None] = ContextVar("backward_modes", default=None)
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,16 @@ class Subject:
     # Fresh arguments for one input set. Sets differ only in their tensors' values.
     arguments: Callable[[int], tuple[Any, ...]]
     random_incoming_grad: bool = False
+
+
+@contextlib.contextmanager
+def backward_under(modes: Modes) -> Iterator[None]:
+    """Inside it, `observe` runs backward passes under the autocast of these modes."""
+    token = _backward_modes.set(Modes(autocasts=modes.autocasts))
+    try:
+        yield
+    finally:
+        _backward_modes.reset(token)
 
 
 def observe(fn: Callable[..., Any], args: tuple[Any, ...], random_incoming_grad: bool) -> Results:
@@ -37,7 +51,9 @@ def observe(fn: Callable[..., Any], args: tuple[Any, ...], random_incoming_grad:
     gradients: tuple[torch.Tensor | None, ...] = (None,) * len(learning)
     if learning and roots:
         incoming = [_incoming_grad(root, random_incoming_grad) for root in roots]
-        gradients = torch.autograd.grad(roots, list(learning.values()), incoming, allow_unused=True)
+        modes, leaves = _backward_modes.get(), list(learning.values())
+        with modes.entered() if modes else contextlib.nullcontext():
+            gradients = torch.autograd.grad(roots, leaves, incoming, allow_unused=True)
     for (n, tensor), gradient in zip(learning.items(), gradients, strict=True):
         # Eager leaves an unused input without a gradient where a compiled graph gives zeros.
         results[Part.GRADIENT, n] = torch.zeros_like(tensor) if gradient is None else gradient

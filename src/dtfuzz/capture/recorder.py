@@ -162,6 +162,8 @@ class _AtenCalls(dispatch.EagerDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        if dispatch.has_wrapper(types):
+            return NotImplemented  # the subclass goes first, and its plain ops come back here
         if func.namespace == "profiler":  # an optimizer's step is marked with these
             return func(*args, **(kwargs or {}))
         node, lines = dispatch.backward_node_number(), self._lines

@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
-import torch
 from torch import Tensor, fx
+from torch.utils.weak import WeakIdKeyDictionary
 
+from dtfuzz.capture.copies import Archive
 from dtfuzz.capture.modes import Modes
 from dtfuzz.inputs.dtypes import HALVES
 
@@ -38,9 +39,15 @@ class KernelRun:
     is_backward: bool = False
     rewrites: tuple[Rewrite, ...] = ()  # that led to `graph`
     taps: dict[str, Tensor] = field(default_factory=dict)  # buffers, by the name of their node
-    devices: dict[str, torch.device] = field(default_factory=dict)  # where those buffers were
     outputs: list[Any] = field(default_factory=list)
     inputs_after: list[Any] = field(default_factory=list)
+    # Where each tensor was, for copies that are kept on another device.
+    homes: WeakIdKeyDictionary = field(default_factory=WeakIdKeyDictionary)
+
+    def at_home(self, value: Any) -> Any:
+        """One of its values, on the device where the kernels had it."""
+        is_away = isinstance(value, Tensor) and self.homes.get(value, value.device) != value.device
+        return Archive.window(value, self.homes[value]) if is_away else value
 
 
 @dataclass
@@ -54,6 +61,8 @@ class GraphRun:
     # Inside it `compiled` and its backward pass run their rewritten graphs, and no generated code.
     without_kernels: Callable[[], AbstractContextManager[Any]]
     kernel_runs: list[KernelRun] = field(default_factory=list)  # forward, then backward
+    # The inputs that the graph only reads and that are too large to copy, by their position.
+    shared: frozenset[int] = frozenset()
 
 
 @dataclass

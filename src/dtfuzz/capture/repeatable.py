@@ -8,19 +8,23 @@ closures and globals then all come out as in the real call.
 from __future__ import annotations
 
 import contextlib
+import queue
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 
 from dtfuzz.capture.copies import Copier, is_plain, tensors_in
 from dtfuzz.capture.loading import current_line
-from dtfuzz.capture.state import SavedState
+from dtfuzz.capture.state import SavedState, reachable
+from dtfuzz.targets.private.collectives import is_distributed
 from dtfuzz.targets.private.entry_points import base_of
 from dtfuzz.targets.private.pytree import tree_leaves, tree_map_only
+from dtfuzz.targets.private.subclasses import is_wrapper, plain_parts
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -55,6 +59,21 @@ class _Contents:
             self.tensor.grad = self.grad
 
 
+def is_repeatable(fn: Callable[..., Any], arguments: Arguments) -> bool:
+    """Not if it may talk to other ranks, or reaches something that cannot be put back."""
+    if is_distributed():
+        return False
+    for item in reachable(_roots(fn, arguments)):
+        is_stream = isinstance(item, Iterator | queue.Queue | queue.SimpleQueue)  # files are too
+        if is_stream or is_wrapper(item):
+            return False
+    return True
+
+
+def _roots(fn: Callable[..., Any], arguments: Arguments) -> list[Any]:
+    return [fn, *tree_leaves(arguments), *arguments[0], *arguments[1].values()]
+
+
 class RepeatableCall:
     """While it is open, `arguments` and `captured` hold what the call began with after `reset`."""
 
@@ -70,7 +89,7 @@ class RepeatableCall:
         self._start: dict[int, _Contents] = {}
         self._outside: list[_Contents] = []  # what to put back when it is closed
         self._copier = Copier()
-        self._roots = [fn, *tree_leaves(arguments), *arguments[0], *arguments[1].values()]
+        self._roots = _roots(fn, arguments)
         self._state = SavedState(self._roots)
         self.modules = self._state.modules
         cut: dict[int, Tensor] = {}
@@ -129,6 +148,8 @@ class RepeatableCall:
     def _cut(self, tensor: Tensor) -> Tensor:
         if tensor.requires_grad and not (tensor.is_leaf and self._backward):
             self.made_leaves.append(tensor.detach().requires_grad_(self._backward))
+            if (tangent := forward_ad.unpack_dual(tensor).tangent) is not None:
+                self.made_leaves[-1] = _dual_leaf(self.made_leaves[-1], tangent)
             return self.made_leaves[-1]
         return tensor
 
@@ -142,6 +163,12 @@ class RepeatableCall:
         if (base := base_of(tensor)) is not None:
             self._adopt(base)
         return True
+
+
+def _dual_leaf(leaf: Tensor, tangent: Tensor) -> Tensor:
+    with torch.no_grad():
+        dual = forward_ad.make_dual(leaf.detach(), tangent.detach())
+    return dual.requires_grad_(leaf.requires_grad)
 
 
 def _differ(now: Tensor | None, before: Tensor | None) -> bool:
@@ -170,7 +197,8 @@ class _Explorer(TorchFunctionMode):
             call.refusal = RaisedCall(error, _name_of(func), current_line())
             raise
         old = {tensor.untyped_storage() for tensor in operands}
-        results = list(filter(is_plain, tensors_in(result)))
+        parts = (part for tensor in tensors_in(result) for part in plain_parts(tensor))
+        results = list(filter(is_plain, parts))
         for tensor in results:
             if tensor.untyped_storage() not in old:
                 self._made.add(tensor.untyped_storage())

@@ -8,8 +8,8 @@ import inspect
 import random
 import sys
 from collections import deque
-from collections.abc import Iterator
-from types import CodeType, ModuleType, SimpleNamespace
+from collections.abc import Callable, Iterator
+from types import CellType, CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -26,11 +26,22 @@ class SavedState:
     def __init__(self, roots: list[Any]) -> None:
         self.modules: list[torch.nn.Module] = []
         self._contents: list[tuple[Any, list[Any]]] = []
-        for item in _reachable(roots):
+        self._globals: dict[int, tuple[dict[str, Any], dict[str, Any]]] = {}
+        self._cells: list[tuple[CellType, Any]] = []
+        self._generators: list[tuple[Callable[[Any], Any], Any]] = []  # with how to set each
+        for item in reachable(roots):
             if isinstance(item, torch.nn.Module):
                 self.modules.append(item)
-            elif isinstance(item, dict | list | deque):
+            elif isinstance(item, dict | list | deque | set):
                 self._contents.append((item, _items(item)))
+            elif isinstance(item, CellType):
+                self._cells += ((item, value) for value in _parts(item))
+            elif isinstance(item, torch.Generator):
+                self._generators.append((item.set_state, item.get_state()))
+            elif type(item) is random.Random:
+                self._generators.append((item.setstate, item.getstate()))
+            elif inspect.isfunction(item) and _is_users(item):
+                self._globals[id(item.__globals__)] = item.__globals__, dict(item.__globals__)
         accelerator = torch.accelerator.current_accelerator(check_available=True)
         device: Any = accelerator and torch.get_device_module(accelerator)
         in_use = device and getattr(device, "is_initialized", lambda: True)()
@@ -50,11 +61,31 @@ class SavedState:
                     for key, value in zip(items[::2], items[1::2], strict=True):
                         container[key] = value
                 else:
-                    container.extend(items)
+                    (container.update if isinstance(container, set) else container.extend)(items)
+        for names, values in self._globals.values():  # new ones stay: Dynamo puts its code there
+            names.update({k: v for k, v in values.items() if k in names and names[k] is not v})
+        for cell, value in self._cells:
+            cell.cell_contents = value
+        for put_back, state in self._generators:
+            put_back(state)
         for module, state in self._torch:
             module.set_rng_state(state)
         random.setstate(self._python)
         np.random.set_state(self._numpy)
+        forget_casts()
+
+
+def default_generator(device: torch.device) -> Any:
+    """Something with a `manual_seed`, that seeds this device only."""
+    module = torch.get_device_module(device)
+    if device.type == "cpu" or not hasattr(module, "default_generators"):
+        return torch.default_generator if device.type == "cpu" else module
+    return module.default_generators[device.index]
+
+
+def forget_casts() -> None:
+    """Empty autocast's cache of weights, unless it is switched off and so holds none of ours."""
+    if torch.is_autocast_cache_enabled():
         torch.clear_autocast_cache()
 
 
@@ -64,13 +95,14 @@ def _items(container: Any) -> list[Any]:
     return list(container)
 
 
-def _reachable(roots: list[Any]) -> Iterator[Any]:
+def reachable(roots: list[Any]) -> Iterator[Any]:
+    """The objects that a call can reach from `roots`, the nearest first."""
     seen: dict[int, Any] = {}
     edge = deque(roots)
     while edge and len(seen) < MAX_OBJECTS:
         item = edge.popleft()
-        is_leaf = isinstance(item, str | int | float | torch.Tensor | type | ModuleType | None)
-        is_long = isinstance(item, dict | list | tuple | deque) and len(item) > _LONGEST
+        is_leaf = isinstance(item, str | int | float | type | ModuleType | None)
+        is_long = isinstance(item, dict | list | tuple | deque | set) and len(item) > _LONGEST
         if not (is_leaf or is_long or id(item) in seen):
             seen[id(item)] = item
             yield item
@@ -78,8 +110,14 @@ def _reachable(roots: list[Any]) -> Iterator[Any]:
 
 
 def _parts(item: Any) -> list[Any]:
-    if isinstance(item, dict | list | tuple | deque):
+    if isinstance(item, dict | list | tuple | deque | set):
         return _items(item)
+    if isinstance(item, torch.Tensor):
+        return []
+    if isinstance(item, CellType):
+        with contextlib.suppress(ValueError):  # not assigned yet
+            return [item.cell_contents]
+        return []
     if inspect.ismethod(item):
         return [item.__self__, item.__func__]
     if isinstance(item, functools.partial):
@@ -92,21 +130,24 @@ def _parts(item: Any) -> list[Any]:
     is_foreign = module.partition(".")[0] in sys.stdlib_module_names or module.startswith(_OURS)
     if is_foreign and not isinstance(item, SimpleNamespace):
         return []
-    return [getattr(item, "__dict__", None), getattr(type(item), "forward", None)]
+    methods = (m for m in vars(type(item)).values() if inspect.isfunction(m) and _is_users(m))
+    return [getattr(item, "__dict__", None), getattr(type(item), "forward", None), *methods]
 
 
 def _closed_over(function: Any) -> list[Any]:
     """What a function closes over and, unless it is a library's, the globals that it names."""
-    file = function.__code__.co_filename
     if function.__module__ and function.__module__.startswith(_OURS):
         return [getattr(function, "__wrapped__", None)]
-    parts = []
-    for cell in function.__closure__ or ():
-        with contextlib.suppress(ValueError):  # not assigned yet
-            parts.append(cell.cell_contents)
-    if not file.startswith((sys.prefix, sys.base_prefix)) and "site-packages" not in file:
+    parts = list(function.__closure__ or ())
+    if _is_users(function):
         parts += map(function.__globals__.get, _names(function.__code__))
     return parts
+
+
+def _is_users(function: Any) -> bool:
+    file = function.__code__.co_filename
+    is_installed = file.startswith((sys.prefix, sys.base_prefix)) or "site-packages" in file
+    return not (is_installed or (function.__module__ or "").startswith(_OURS))
 
 
 def _names(code: CodeType) -> list[str]:

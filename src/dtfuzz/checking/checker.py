@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import torch
 
 from dtfuzz.capture.modes import Modes
-from dtfuzz.capture.observe import Results
+from dtfuzz.capture.observe import Results, backward_under
 from dtfuzz.capture.recording import Recording
 from dtfuzz.capture.repeatable import Arguments, RepeatableCall
 from dtfuzz.checking import locate
@@ -22,6 +23,7 @@ from dtfuzz.checking.comparison import (
     outputs_of,
     prepare,
     repeats,
+    returned_tensors,
 )
 from dtfuzz.checking.compilers import Compiler
 from dtfuzz.checking.leads import leads_for
@@ -36,16 +38,22 @@ from dtfuzz.results.verdict import Judgement, Kind, Method, Part, Verdict, bug, 
 from dtfuzz.targets import taps, watch
 from dtfuzz.targets.base import CompileFailure, MachineFault, Unsupported
 from dtfuzz.targets.dynamo import explain, is_from_compiler
+from dtfuzz.targets.private.isolation import unobserved
 from dtfuzz.targets.private.swallowed import if_possible
 
 Message = Activity | CheckResult | Leads | Suspect
 # Neither a random draw nor an eager that does not repeat itself can explain these.
 _STRUCTURAL = (Kind.COMPILE_ERROR, Kind.CRASH, Kind.DTYPE, Kind.MISSING_ERROR)
 _OUR_STAGES = (Phase.EAGER, Phase.JUDGING)
-_FELL_BACK = "Dynamo compiled nothing and ran the function in eager"
+FELL_BACK = "Dynamo compiled nothing and ran the function in eager"
 _UNSEEN_DRAWS = "some kernels could not show their random draws, so what those feed went unchecked"
 _RIGHT_ALONE = "the back end has no taps, but each op compiled alone is right"
 _NOT_REPEATED = "the same call, made just before on copies of its tensors, was right"
+_OUTSIDE_AUTOCAST = (
+    "the backward pass ran outside autocast, but was compiled to run inside it; "
+    'set torch._functorch.config.backward_pass_autocast = "off"'
+)
+_NOT_REFUSALS = (AssertionError, ImportError, OSError, MemoryError, torch.OutOfMemoryError)
 
 
 @dataclass(frozen=True)
@@ -69,12 +77,17 @@ class Checker:
         self.locates = True
         self._threads = torch.get_num_threads()
         self._passed: _Passed | None = None
+        # The verdict that holds instead if the real backward pass runs outside autocast.
+        self._outside_autocast: CheckResult | None = None
+        self.compile_seconds, self._since = 0.0, time.monotonic()
 
     def enter(self, stage: Phase) -> None:
         if stage is not self.progress.stage:
-            self.begin(self.progress.target, self.progress.call, stage)
+            self.begin(replace(self.progress, stage=stage, detail=None))
 
-    def begin(self, target: str | None, call: int | None, stage: Phase = Phase.FILE) -> None:
+    def begin(self, activity: Activity) -> None:
+        stage, now = activity.stage, time.monotonic()
+        self.compile_seconds += now - self._since if self.progress.stage is Phase.COMPILING else 0
         # Inductor writes other loops for one thread than users get, so the compiler keeps theirs.
         # The oracle's many small ops take several times longer on more than one.
         if stage in _OUR_STAGES and self.progress.stage not in _OUR_STAGES:
@@ -82,20 +95,32 @@ class Checker:
             torch.set_num_threads(1)
         elif stage not in _OUR_STAGES and self.progress.stage in _OUR_STAGES:
             torch.set_num_threads(self._threads)
-        self.progress = Activity(stage, target, call)
+        self.progress, self._since = activity, now
         self.send(self.progress)
 
     def announce(self, judgement: Judgement, where: str | None = None, **more: Any) -> CheckResult:
         """Send a verdict on the current call. It replaces any that was sent before."""
-        result = CheckResult.of(judgement, self.progress.target, self.progress.call, where)
-        self.send(result := replace(result, **more))
+        self.send(result := replace(self.progress.result(judgement, where), **more))
+        return result
+
+    def announce_part(self, decision: Decision, compiler: Compiler) -> CheckResult:
+        """Send the verdict on a part of the current call, which cannot be repeated whole."""
+        fault = decision.fault
+        if fault is None:
+            return self.announce(decision.judgement, remarks=decision.remarks)
+        result = self.announce(fault.judgement, fault.where, module=fault.module)
+        with if_possible(), Modes().entered():
+            if self.locates and fault.trace:
+                fault = locate.isolated(fault, Prober(compiler, self.enter)) or fault
+                result = self.announce(fault.judgement, fault.where, module=fault.module)
+            self._send_leads(None, fault, compiler)
         return result
 
     def judge(
         self, fn: Function, arguments: Arguments, compiler: Compiler, incoming: tuple[bool, ...]
     ) -> CheckResult:
         """Judge repeats of a call. `incoming` says whether each backward pass is random."""
-        result = self._passed = None
+        result = self._passed = self._outside_autocast = None
         try:
             with self._prepared(fn, arguments, compiler, incoming) as (pair, eager):
                 return (result := self._judge(pair, eager, compiler, incoming))
@@ -108,15 +133,32 @@ class Checker:
         finally:
             self.enter(Phase.FILE)
 
-    def make_real_call(self, compiled: Function, arguments: Arguments) -> Any:
-        """Make the script's own call, and judge it unless it equals the repeat that just passed."""
+    def make_real_call(
+        self, compiled: Function, arguments: Arguments, compares: bool = True
+    ) -> Any:
+        """Make the script's own call. If it `compares` unlike the repeat that passed, judge it."""
         passed, self._passed = self._passed, None
-        args, kwargs = arguments
-        if passed is None:
+        instead, self._outside_autocast = self._outside_autocast, None
+        if passed and compares:
+            returned = self._compared_call(compiled, arguments, passed)
+        else:
             self.enter(Phase.RUNNING)
-            return compiled(*args, **kwargs)
+            returned = compiled(*arguments[0], **arguments[1])
+
+        def on_backward(gradient: torch.Tensor) -> None:
+            if instead and not Modes.now().autocasts:
+                self.send(instead)
+
+        for output in returned_tensors(returned) if instead else ():
+            if output.grad_fn is not None:
+                output.register_hook(on_backward)
+        return returned
+
+    def _compared_call(self, compiled: Function, arguments: Arguments, passed: _Passed) -> Any:
+        args, kwargs = arguments
         pair = replace(passed.pair, backward=False)
-        pair.repeatable.outlive()
+        with unobserved():
+            pair.repeatable.outlive()
         self.enter(Phase.RUNNING)
         try:
             with taps.recording() as recording:
@@ -126,7 +168,7 @@ class Checker:
                 self.announce(as_users(explain(error), error), remarks=(_NOT_REPEATED,))
             raise
         self.enter(Phase.JUDGING)
-        with if_possible(), Modes().entered():
+        with if_possible(), unobserved(), Modes().entered():
             real = pair.observed(returned, arguments)
             passed.compiler.earlier_outputs[:] = outputs_of(real)
             expected = {key: passed.results.get(key) for key in real}
@@ -179,6 +221,8 @@ class Checker:
                 pair = replace(pair, random_incoming_grad=is_random)
                 again = self._attempt(pair, pair.eager(), compiled, compiler)
                 call, decision = max((call, decision), again, key=lambda tried: _rank(tried[1]))
+        if decision.judgement.is_bug and has_gradients and pair.modes.autocasts:
+            call, decision = self._with_backward_autocast(call, decision, compiled, compiler)
         if not (pair.is_short or call.recording.has_taps):
             decision = self._in_pieces(call, decision, compiler)
         is_open = decision.judgement.verdict is Verdict.UNJUDGED and decision.judgement.elements > 0
@@ -191,12 +235,32 @@ class Checker:
             if call.compiled.results:
                 self._passed = _Passed(pair, call.compiled.results[ONLY_SET], compiler)
             result = self.announce(decision.judgement, remarks=decision.remarks)
-            if result.verdict is Verdict.ROUNDING and self.locates and not pair.is_short:
+            seeks = self.locates and compiler.seeks_remarks and not pair.is_short
+            if result.verdict is Verdict.ROUNDING and seeks:
                 with if_possible():
                     scalars = locate.rounded_scalars(pair.trace(), Prober(compiler, self.enter))
                     result = self.announce(decision.judgement, remarks=(*result.remarks, *scalars))
             return result
         return self._located(call, decision, compiler)
+
+    def _with_backward_autocast(
+        self, call: CompiledCall, wrong: Decision, compiled: Function, compiler: Compiler
+    ) -> tuple[CompiledCall, Decision]:
+        """Judge again with the backward pass inside autocast, if the compiler assumes that it is.
+
+        Where the script's own backward pass runs is not known yet, so both verdicts are kept.
+        """
+        if not (watch.assumes_forward_autocast() and call.compiled.results):
+            return call, wrong
+        pair = call.pair
+        with backward_under(pair.modes):
+            self.enter(Phase.EAGER)
+            again = self._attempt(pair, pair.eager(), compiled, compiler)
+        if again[1].judgement.is_bug:
+            return call, wrong
+        result = self.progress.result(wrong.judgement, _where(call, wrong))
+        self._outside_autocast = replace(result, remarks=(_OUTSIDE_AUTOCAST,))
+        return again
 
     def _in_pieces(self, call: CompiledCall, decision: Decision, compiler: Compiler) -> Decision:
         """A back end without taps has been judged only end to end, so compile each op alone too."""
@@ -236,7 +300,7 @@ class Checker:
             runs = Runs({}, {ONLY_SET: self.watch.failures[0]})
         call = CompiledCall(pair, eager, runs, recording, compiled, compiler.through_dynamo)
         if runs.results and compiler.through_dynamo and not self.watch.graph_calls:
-            return call, Decision(unjudged(_FELL_BACK))
+            return call, Decision(unjudged(FELL_BACK))
         if runs.results and not all(map(is_same, earlier, copies)):
             return call, Decision(bug(Kind.ALIAS, "it overwrites an output of an earlier call"))
         if runs.errors and eager.errors:
@@ -263,11 +327,8 @@ class Checker:
     def _located(self, call: CompiledCall, decision: Decision, compiler: Compiler) -> CheckResult:
         pair, judgement, fault = call.pair, decision.judgement, decision.fault
         refusal, error = pair.repeatable.refusal, call.compiled.errors.get(ONLY_SET)
-        where, module = (
-            (fault.where, fault.module) if fault and decision.is_inside else (None, None)
-        )
-        if where is None and judgement.evidence:
-            where = pair.name(judgement.evidence, call.eager.results[ONLY_SET])
+        where = _where(call, decision)
+        module = fault.module if fault and decision.is_inside else None
         if error is not None:
             judgement = as_users(judgement, error)
         elif judgement.kind is Kind.MISSING_ERROR and refusal:
@@ -288,7 +349,7 @@ class Checker:
         self._send_leads(pair, fault, compiler)
         return result
 
-    def _send_leads(self, pair: CallPair, fault: Fault | None, compiler: Compiler) -> None:
+    def _send_leads(self, pair: CallPair | None, fault: Fault | None, compiler: Compiler) -> None:
         if self._reduces:
             now = watch.inductor_settings()
             changed = {key: value for key, value in now.items() if value != self._settings.get(key)}
@@ -310,6 +371,22 @@ def as_users(judgement: Judgement, error: Exception) -> Judgement:
     return replace(judgement, op=op, source=source, reason=reason)
 
 
+def failure_of(error: Exception) -> Judgement:
+    """The verdict on an error that the compiler raised."""
+    try:
+        return as_users(explain(error, while_compiling=True), error)
+    except MachineFault as fault:
+        return unjudged(f"this machine could not compile it: {fault}")
+
+
+def _where(call: CompiledCall, decision: Decision) -> str | None:
+    """The name of the wrong value."""
+    if decision.fault and decision.is_inside and decision.fault.where:
+        return decision.fault.where
+    evidence = decision.judgement.evidence
+    return evidence and call.pair.name(evidence, call.eager.results[ONLY_SET])
+
+
 def _obstacle(pair: CallPair, eager: Runs, compiler: Compiler) -> str | None:
     """Why the call cannot be judged, if it cannot."""
     repeatable, error = pair.repeatable, eager.errors.get(ONLY_SET)
@@ -317,7 +394,7 @@ def _obstacle(pair: CallPair, eager: Runs, compiler: Compiler) -> str | None:
         refusal = repeatable.refusal
         refused = refusal is not None and repr(refusal.error) == repr(error)
         # What torch lacks, or cannot reach from here, is not a refusal of the call's values.
-        if not refused or isinstance(error, AssertionError | ImportError | OSError):
+        if not refused or isinstance(error, _NOT_REFUSALS):
             return f"it fails in eager: {first_line(error)}"
     if repeatable.writes_captured and not compiler.through_dynamo:
         return f"it changes its own state, of which {compiler.name} keeps a copy"

@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
-from dtfuzz.capture.copies import is_plain
+from dtfuzz.capture.copies import is_plain, tensors_in
 from dtfuzz.capture.modes import Modes
 from dtfuzz.capture.observe import Results, Subject
 from dtfuzz.capture.recording import Recording
@@ -18,17 +19,20 @@ from dtfuzz.capture.trace import Trace, trace
 from dtfuzz.inputs.dtypes import identical
 from dtfuzz.oracle.decide import decide, wrong_layout
 from dtfuzz.oracle.depth.judge import Call, Decision, Progress
+from dtfuzz.oracle.evidence import dtype_name
 from dtfuzz.oracle.method import FEW_CALLS, Size
 from dtfuzz.oracle.runs import Runs, rule, run_sets
-from dtfuzz.results.verdict import Evidence, Judgement, Kind, Part
+from dtfuzz.results.verdict import Evidence, Judgement, Kind, Part, bug, unjudged
 from dtfuzz.targets import taps
 from dtfuzz.targets.dynamo import explain
 from dtfuzz.targets.private.pytree import keystr, tree_flatten_with_path, tree_leaves, tree_map_only
+from dtfuzz.targets.private.subclasses import is_wrapper, plain_parts
 
 Function = Callable[..., Any]
 ONLY_SET = 0
 _NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64}
 _INT64_LIMIT = 2**63
+_GROSS = 0.1  # of a tangent; no rounding comes near it
 _MAX_DEPTH = 4  # of objects inside objects that are searched for returned tensors
 
 
@@ -45,12 +49,23 @@ class CallPair:
     @property
     def size(self) -> Size:
         call = self.repeatable
-        has_weights = any(t.is_floating_point() and t.dim() > 1 for t in call.captured)
+        given = (t for t in tensors_in(call.arguments) if isinstance(t, torch.nn.Parameter))
+        has_weights = any(t.is_floating_point() and t.dim() > 1 for t in (*call.captured, *given))
         return Size(call.torch_calls, call.largest, has_weights)
 
     @property
     def is_short(self) -> bool:
         return self.size.is_short and not self.repeatable.is_random
+
+    @property
+    def has_tangents(self) -> bool:
+        return any(_tangent(tensor) is not None for tensor in tensors_in(self.repeatable.arguments))
+
+    def tangents(self, results: Results) -> range:
+        """The positions of the tangents among the outputs."""
+        returned = sum(part is Part.OUTPUT for part, _ in results)
+        returned -= len(self.repeatable.given_gradients)
+        return range(returned // 2 if self.has_tangents else returned, returned)
 
     @property
     def subject(self) -> Subject:
@@ -86,11 +101,13 @@ class CallPair:
             return (
                 f"the gradient of {name}" if evidence.part is Part.GRADIENT else f"{name}, mutated"
             )
-        given = self.repeatable.given_gradients
-        returned = sum(part is Part.OUTPUT for part, _ in results) - len(given)
-        if evidence.position < returned:
-            return f"output {evidence.position}"
-        return f"the gradient of {self._name_of(given[evidence.position - returned])}"
+        position, tangents = evidence.position, self.tangents(results)
+        if position < tangents.start:
+            return f"output {position}"
+        if position in tangents:
+            return f"the tangent of output {position - tangents.start}"
+        learner = self.repeatable.given_gradients[position - tangents.stop]
+        return f"the gradient of {self._name_of(learner)}"
 
     def _name_of(self, tensor: Tensor) -> str:
         for (group, key, *inner), leaf in _leaves(self.repeatable):
@@ -101,10 +118,12 @@ class CallPair:
         return next(names, "a captured tensor")
 
     def _outputs(self, returned: Any) -> list[Any]:
-        """What the call returned, then the gradients that it set, as a training step does."""
+        """What the call returned, its forward-mode tangents, and the gradients that it set."""
         given = self.repeatable.given_gradients
         gradients = [torch.zeros_like(t) if t.grad is None else t.grad.detach() for t in given]
-        return [_opened(returned, _MAX_DEPTH), gradients]
+        outputs = _opened(returned, _MAX_DEPTH)
+        tangents = map(_tangent, tree_leaves(outputs)) if self.has_tangents else ()
+        return [outputs, list(tangents), gradients]
 
     def _call(self, fn: Function, modes: Modes, args: Any, kwargs: Any, captured: Any) -> Any:
         with modes.entered():
@@ -148,7 +167,11 @@ class CompiledCall:
             pair.repeatable.is_random,
             emulates_casts,
         )
+        if lost := self._lost_tangent(call):
+            return Decision(lost)
         decision = decide(call, progress)
+        if not decision.judgement.is_bug and _differs_in_a_subclass(call):
+            return Decision(unjudged("a result is a tensor subclass, and differs from eager's"))
         if decision.judgement.is_bug or not self.keeps_layouts:
             return decision
         if (layout := wrong_layout(call)) is None:
@@ -156,6 +179,20 @@ class CompiledCall:
         if self._matters(layout):
             return Decision(layout)
         return replace(decision, remarks=(*decision.remarks, str(layout.reason)))
+
+    def _lost_tangent(self, call: Call) -> Judgement | None:
+        """Generated kernels take no tangents, so no check of the kernels would miss one."""
+        for n in (
+            self.pair.tangents(call.eager) if call.eager.keys() == call.compiled.keys() else ()
+        ):
+            eager, compiled = call.eager[Part.OUTPUT, n], call.compiled[Part.OUTPUT, n]
+            if eager is None or not eager.any():
+                continue
+            if compiled is None or (call.recording.has_taps and _is_far(compiled, eager)):
+                evidence = Evidence(Part.OUTPUT, n, dtype_name(eager.dtype), tuple(eager.shape))
+                reason = "compiled code drops a forward-mode tangent"
+                return replace(bug(Kind.VALUE, reason), evidence=evidence)
+        return None
 
     def _matters(self, layout: Judgement) -> bool:
         """A model's author seldom relies on its outputs' layout, which padding a product changes.
@@ -165,7 +202,9 @@ class CompiledCall:
         partner, repeatable = layout.evidence and layout.evidence.partner, self.pair.repeatable
         if partner and partner[0] is Part.INPUT:
             return True
-        is_module = repeatable.torch_calls > FEW_CALLS and bool(repeatable.modules)
+        is_module = repeatable.torch_calls > FEW_CALLS and (
+            bool(repeatable.modules) or self.pair.size.has_weights
+        )
         return self.pair.is_short and not (is_module and layout.kind is Kind.STRIDE)
 
     def _traced(self) -> Results | None:
@@ -209,10 +248,30 @@ def outputs_of(results: Results) -> list[Tensor]:
     ]
 
 
+def returned_tensors(returned: Any) -> list[Tensor]:
+    return tensors_in(_opened(returned, _MAX_DEPTH))
+
+
 def repeats(first: Runs, second: Runs) -> bool:
     """Whether two runs gave the same bits."""
     a, b = tree_leaves(first.results), tree_leaves(second.results)
     return len(a) == len(b) and all(map(_same, a, b))
+
+
+def _tangent(value: Any) -> Tensor | None:
+    is_dual = isinstance(value, Tensor) and is_plain(value)
+    return forward_ad.unpack_dual(value).tangent if is_dual else None
+
+
+def _is_far(claim: Tensor, eager: Tensor) -> bool:
+    return claim.shape != eager.shape or bool((claim - eager).norm() > _GROSS * eager.norm())
+
+
+def _differs_in_a_subclass(call: Call) -> bool:
+    """The judge reads plain tensors only."""
+    keys = [key for key, value in call.eager.items() if is_wrapper(value)]
+    parts = ([plain_parts(side[key]) for key in keys] for side in (call.eager, call.compiled))
+    return not repeats(*(Runs({ONLY_SET: {(Part.OUTPUT, 0): p}}, {}) for p in parts))
 
 
 def _same(a: Any, b: Any) -> bool:

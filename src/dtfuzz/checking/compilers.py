@@ -37,6 +37,7 @@ class Compiler:
     through_dynamo: bool
     earlier_outputs: list[torch.Tensor] = field(default_factory=list)  # no call may change them
     earlier_calls: list[list[Any]] = field(default_factory=list)  # copies of their arguments
+    seeks_remarks: bool = True  # by compiling more, even where the call is right
 
 
 def for_target(

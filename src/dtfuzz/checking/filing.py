@@ -13,6 +13,7 @@ from dtfuzz.errors import UserError
 from dtfuzz.findings import naming
 from dtfuzz.findings.resolve import Filed
 from dtfuzz.program.scope import make_scope
+from dtfuzz.program.source import MARKER
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.report import reproducer
 from dtfuzz.results.finding import Case, Environment, Hit, Setup
@@ -83,6 +84,10 @@ class Filer:
         if self.out:
             path = self.out / f"{result.finding or id_of(case.signatures[0])}.py"
             with _writing(path):
+                if path.exists() and not path.read_bytes().startswith(MARKER.encode()):
+                    raise UserError(
+                        f"{path} was not written by dtfuzz; move it, or use another --out"
+                    )
                 path.write_text(self._script(result, case, leads, environment), encoding="utf-8")
             result = replace(result, reproducer=str(path))
         return result

@@ -32,16 +32,21 @@ _FEW_VALUES = 64  # more than these are weights or activations, which few bugs n
 
 
 def leads_for(
-    pair: CallPair,
+    pair: CallPair | None,
     fault: Fault | None,
     compiler: Compiler,
     settings: Mapping[str, Any],
 ) -> Leads:
-    """Capture the programs. `settings` are those that the file changed for its whole process."""
+    """Capture the programs. `settings` are those that the file changed for its whole process.
+
+    Without a `pair` the call is too large to repeat, and only its pieces are captured.
+    """
     dynamic, options = compiler.dynamic, {**settings, **compiler.options}
     makers = [partial(_of_piece, piece) for piece in _pieces(fault)]
     programs: list[Program] = []
-    for make in (*makers, partial(_of_call, pair, compiler.earlier_calls)):
+    makers += [partial(_of_call, pair, compiler.earlier_calls)] if pair else []
+    obstacle: str | None = "the call is too large to repeat"
+    for make in makers:
         obstacle = None  # the last, which is the whole call's, is the one to tell
         try:
             program = make()

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from dtfuzz.program.graph import Program
 from dtfuzz.results.finding import Setup
 from dtfuzz.results.target import TargetName
 from dtfuzz.results.verdict import Blame, Culprit, Evidence, Judgement, Kind, Verdict
+
+REQUEST_FILE = (
+    "request.pickle"  # holds the `JobRequest`, in the folder that a job's processes share
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,9 @@ class CheckResult:
     culprit_source: str | None = None  # its file:line in torch
     upstream: str | None = None  # the report that it is known from
     finding: str | None = None  # its id in the store of `--db`
+    graph: str | None = None  # if one graph was judged, such as "2, forward at model.py:12"
+    rank: int | None = None  # of the process, in a distributed job
+    test: str | None = None  # the node id of the pytest test that made the call
 
     @property
     def is_bug(self) -> bool:
@@ -77,6 +84,14 @@ class Activity:
     target: str | None = None
     call: int | None = None
     detail: str | None = None  # how far judging has come
+    graph: str | None = None
+    rank: int | None = None
+    test: str | None = None
+
+    def result(self, judgement: Judgement, where: str | None = None) -> CheckResult:
+        """The verdict on the call that this is about."""
+        result = CheckResult.of(judgement, self.target, self.call, where)
+        return replace(result, graph=self.graph, rank=self.rank, test=self.test)
 
 
 @dataclass(frozen=True)
@@ -94,3 +109,21 @@ class CheckRequest:
     reduces: bool = False  # its bugs will be reduced, and so need leads
     # After a crash or a hang: judge nothing, but find the op that causes it in this call.
     locate_crash: Activity | None = None
+
+
+@dataclass(frozen=True)
+class JobRequest:
+    """What each process of a command is to do with its compiled calls."""
+
+    setup: Setup | None
+    reduces: bool = False
+    harvests: bool = False  # cut them into pieces for the corpus, and judge nothing
+
+
+@dataclass(frozen=True)
+class Harvest:
+    """The pieces that one graph of a job was cut into."""
+
+    graph: str
+    pieces: tuple[Program, ...]
+    remarks: tuple[str, ...]  # on what was left out

@@ -13,7 +13,7 @@ from dtfuzz.capture.loading import CaseFile
 from dtfuzz.capture.modes import Modes
 from dtfuzz.checking import compilers, scripts
 from dtfuzz.checking.checker import Checker
-from dtfuzz.checking.result import CheckRequest
+from dtfuzz.checking.result import Activity, CheckRequest, Phase
 from dtfuzz.errors import UserError
 from dtfuzz.ops import CATALOGUE
 from dtfuzz.program.graph import Program
@@ -23,7 +23,7 @@ from dtfuzz.results.verdict import unjudged
 from dtfuzz.targets import registry, settings
 from dtfuzz.targets.base import Unit
 from dtfuzz.targets.taps import tapping
-from dtfuzz.targets.watch import watching
+from dtfuzz.targets.watch import allowing_retained_graphs, watching
 
 _TAKE_PROGRAMS = ("helion",)  # back ends that render a program, and cannot read a function
 
@@ -50,7 +50,12 @@ def check(connection: Any, source: UserFile, request: CheckRequest, scratch: str
             connection.send(message)
 
     checker = Checker(send, request.reduces)
-    with watching(checker.watch), tapping(scratch), settings.remembering_vector_extensions():
+    with (
+        allowing_retained_graphs(),
+        tapping(scratch),
+        watching(checker.watch),
+        settings.remembering_vector_extensions(),
+    ):
         if request.target is None:
             scripts.run(source, checker, request.locate_crash)
         else:
@@ -69,7 +74,7 @@ def _start(setup: Setup | None) -> None:
 def _check_case(
     source: UserFile, request: CheckRequest, name: TargetName, checker: Checker
 ) -> None:
-    checker.begin(str(name), None)
+    checker.begin(Activity(Phase.FILE, str(name)))
     try:
         target = registry.resolve(name, patches_compiler=False)
         case = CaseFile.of(loading.execute(source, as_main=False))

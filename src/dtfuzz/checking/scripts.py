@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 import copy
 import hashlib
-import threading
 import traceback
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any
 
@@ -18,34 +17,28 @@ from dtfuzz.capture.copies import Archive
 from dtfuzz.capture.files import UserFile
 from dtfuzz.capture.intercept import Compilation, Function, intercepting
 from dtfuzz.capture.modes import Modes
-from dtfuzz.capture.repeatable import Arguments
+from dtfuzz.capture.repeatable import Arguments, is_repeatable
 from dtfuzz.checking import compilers
-from dtfuzz.checking.checker import Checker, as_users
+from dtfuzz.checking.checker import FELL_BACK, Checker, failure_of
 from dtfuzz.checking.compilers import Compiler
+from dtfuzz.checking.graphs import INCOMING, EndOfScript, GraphListener
 from dtfuzz.checking.result import Activity, Phase
 from dtfuzz.errors import first_line
-from dtfuzz.results.verdict import Judgement, unjudged
-from dtfuzz.targets.base import MachineFault
-from dtfuzz.targets.dynamo import explain, failure_from
+from dtfuzz.results.verdict import unjudged
 from dtfuzz.targets.private.pytree import tree_leaves
 
 MAX_CALLS = 100  # judged in one script
-MAX_LOCATED = 8  # searches for a wrong op in one script: each compiles several graphs
+_COMPILES_NOTHING = "it neither defines fn and make_inputs nor calls a compiled function"
 _EARLIER_CALLS = 3  # of one function, kept for a reproducer: the first ones shape what is compiled
-_INCOMING = (False, True)  # the script's own incoming gradients are not known yet
-
-
-class _EndOfScript(BaseException):
-    """Ends the script, past any `except Exception` of its own."""
 
 
 def run(source: UserFile, checker: Checker, locate_crash: Activity | None) -> None:
-    listener = _ScriptListener(checker, locate_crash)
+    listener = ScriptListener(checker, locate_crash)
     problem = None
     try:
         with intercepting(listener):
             loading.execute(source, as_main=True)
-    except _EndOfScript:
+    except EndOfScript:
         return
     except SystemExit as stop:
         if stop.code and not listener.calls:
@@ -56,58 +49,73 @@ def run(source: UserFile, checker: Checker, locate_crash: Activity | None) -> No
         if not (expected and listener.calls):
             problem = f"the script stops at {loading.cause(error, source.path)}"
     if not (problem or listener.calls):
-        problem = "it neither defines fn and make_inputs nor calls a compiled function"
+        problem = FELL_BACK if listener.asked else _COMPILES_NOTHING
     if not problem and listener.missed:
         problem = f"{listener.missed:,} calls on new values are past the limit of {MAX_CALLS}"
     if problem:
-        checker.begin(None, None)
+        checker.begin(Activity(Phase.FILE))
         checker.announce(unjudged(problem))
 
 
-class _ScriptListener:
-    def __init__(self, checker: Checker, locate_crash: Activity | None) -> None:
-        self.calls = self.missed = 0
-        self.last_error: Exception | None = None
-        self._checker, self._locate_crash = checker, locate_crash
+class ScriptListener(GraphListener):
+    """Judges a whole call, Python and all, where that can be repeated, and else each of its graphs.
+
+    Only a whole call shows whether Dynamo traced the Python rightly.
+    """
+
+    def __init__(
+        self, checker: Checker, locate_crash: Activity | None = None, thins: bool = False
+    ) -> None:
+        """One that `thins` samples whole calls as it does graphs, and has no limit on them."""
+        super().__init__(checker, locate_crash)
+        self.missed = self.asked = 0
+        self._thins = thins
         self._seen: set[Hashable] = set()
         self._compilers: dict[Hashable, Compiler] = {}
-        self._searches = 0
-        self._lock = threading.RLock()
-        self._busy = False
 
     def call(self, compilation: Compilation, compiled: Function, args: Any, kwargs: Any) -> Any:
+        arguments = args, kwargs
         with self._lock:
-            if self._busy:
+            if self._busy or not self._takes(compilation, arguments):
                 return compiled(*args, **kwargs)
-            with self._turn(compilation, (args, kwargs)):
-                self._judge(compilation, compiled, (args, kwargs))
-                return self._checker.make_real_call(compiled, (args, kwargs))
+            with self._turn(_activity(compilation, arguments)):
+                self._judge(compilation, compiled, arguments)
+                return self._checker.make_real_call(compiled, arguments)
 
     def package(self, compilation: Compilation, build: Callable[[], Any]) -> Any:
         assert compilation.exported is not None
-        with self._lock, self._turn(compilation, compilation.exported.example_inputs or ((), {})):
+        arguments = compilation.exported.example_inputs or ((), {})
+        with self._lock, self._turn(_activity(compilation, arguments)):
             self._checker.enter(Phase.COMPILING)
             try:
                 path = build()
             except Exception as error:
-                self._checker.announce(_packaging_failure(error))
+                self._checker.announce(failure_of(error))
                 raise
             self.calls -= 1  # only a failed packaging counts as a call
             return path
 
-    @contextlib.contextmanager
-    def _turn(self, compilation: Compilation, arguments: Arguments) -> Iterator[None]:
-        self.calls += 1
-        self._checker.begin(str(compilers.target_of(compilation, arguments)), self.calls)
-        self._busy = True
-        try:
-            yield
-        except Exception as error:
-            self.last_error = error
-            raise
-        finally:
-            self._busy = False
-            self._checker.begin(None, None)
+    def foreign(self, path: object) -> None:
+        if self._busy:  # a piece that dtfuzz compiled
+            return
+        with self._lock, self._turn(Activity(Phase.FILE)):
+            reason = f"it loads {path}, which another process compiled, so eager's form is unknown"
+            self._checker.announce(unjudged(reason))
+
+    def _takes(self, compilation: Compilation, arguments: Arguments) -> bool:
+        """Whether this call is judged whole."""
+        self.asked += 1
+        if self._thins:
+            return self._is_due(compilation)
+        if compilation.exported is None and not is_repeatable(compilation.fn, arguments):
+            return False
+        fingerprint = compilation, Modes.now(), _digest(arguments)
+        if self.calls >= MAX_CALLS:
+            self.missed += fingerprint not in self._seen
+            self._only_new = True
+            return False
+        self._seen.add(fingerprint)
+        return True
 
     def _judge(self, compilation: Compilation, compiled: Function, arguments: Arguments) -> None:
         name = compilers.target_of(compilation, arguments)
@@ -117,22 +125,20 @@ class _ScriptListener:
         if self._locate_crash:
             if self._locate_crash.call == self.calls:
                 self._checker.locate_crash(compilation.fn, arguments, compiler)
-                raise _EndOfScript
+                raise EndOfScript
             return
         self._checker.enter(Phase.JUDGING)
-        fingerprint = compilation, Modes.now(), _digest(arguments)
-        if self.calls > MAX_CALLS:
-            self.missed += fingerprint not in self._seen
-            return
-        self._seen.add(fingerprint)
         if refusal := _export_refuses(compilation, arguments):
             self._checker.announce(unjudged(refusal))
             return
-        self._checker.locates = self._searches < MAX_LOCATED
-        result = self._checker.judge(compilation.fn, arguments, compiler, _INCOMING)
+        result = self._checker.judge(compilation.fn, arguments, compiler, INCOMING)
         self._searches += result.is_bug or bool(result.remarks)
         if not result.is_bug and len(compiler.earlier_calls) < _EARLIER_CALLS:
             compiler.earlier_calls.append(Archive().keep(tree_leaves(arguments)))
+
+
+def _activity(compilation: Compilation, arguments: Arguments) -> Activity:
+    return Activity(Phase.FILE, str(compilers.target_of(compilation, arguments)))
 
 
 def _is_failed_comparison(error: Exception) -> bool:
@@ -167,10 +173,3 @@ def _export_refuses(compilation: Compilation, arguments: Arguments) -> str | Non
         if "Guard failed" in str(error) or "Expected input" in str(error):
             return f"it was not exported for these arguments: {first_line(error)}"
     return None
-
-
-def _packaging_failure(error: Exception) -> Judgement:
-    try:
-        return as_users(explain(failure_from(error)), error)
-    except MachineFault as fault:
-        return unjudged(f"this machine could not compile it: {fault}")

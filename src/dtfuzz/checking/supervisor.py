@@ -25,6 +25,7 @@ HANG_SECONDS = 3.0
 HANG_FACTOR = 20  # times what eager took
 PROGRESS_EVERY = 10.0  # seconds
 _RUNNER = "dtfuzz.checking.runner"
+_OF_ONE_CALL = ("call", "graph", "rank", "test", "reason", "where", "evidence")
 _LeadsByCall = dict[int | None, Leads]
 
 
@@ -43,7 +44,7 @@ def check_files(
     supervisor = Supervisor()
     checker = _FileChecker(supervisor, timeout, show_progress)
     if setup or needs_targets:
-        targets = _survey(supervisor, setup, tuple(targets) if needs_targets else None)
+        targets = survey(supervisor, setup, tuple(targets) if needs_targets else None)
     jobs = [
         (path, source, CheckRequest(setup, target, reduces=filer is not None))
         for path, source in zip(paths, sources, strict=True)
@@ -52,13 +53,13 @@ def check_files(
     pool = ThreadPoolExecutor(workers)
     try:
         for results, leads in pool.map(lambda job: checker.check(*job), jobs):
-            yield list(map(_as_named, _filed(results, leads, filer))) if filer else results
+            yield list(map(_as_named, filed(results, leads, filer))) if filer else results
     finally:
         supervisor.stop()
         pool.shutdown(cancel_futures=True)
 
 
-def _survey(
+def survey(
     supervisor: Supervisor, setup: Setup | None, targets: tuple[str, ...] | None
 ) -> tuple[str, ...]:
     """Try the setup file and the targets in a child, and return the targets' names."""
@@ -75,20 +76,19 @@ def _survey(
     return answer
 
 
-def _filed(results: list[CheckResult], leads: _LeadsByCall, filer: Filer) -> list[CheckResult]:
+def filed(results: list[CheckResult], leads: _LeadsByCall, filer: Filer) -> list[CheckResult]:
     """The results with their bugs reduced. One that several calls show is reduced once."""
     done: dict[object, CheckResult] = {}
 
-    def filed(result: CheckResult) -> CheckResult:
+    def reduced(result: CheckResult) -> CheckResult:
         key = result.target, result.kind, result.op, result.source
         if result.is_bug and key not in done and result.call in leads:
             done[key] = filer.file(result, leads[result.call])
         if not result.is_bug or key not in done:
             return result
-        own = {name: getattr(result, name) for name in ("call", "reason", "where", "evidence")}
-        return replace(done[key], **own)
+        return replace(done[key], **{name: getattr(result, name) for name in _OF_ONE_CALL})
 
-    return list(map(filed, results))
+    return list(map(reduced, results))
 
 
 def _read(path: Path) -> UserFile | BadFile:
@@ -99,7 +99,7 @@ def _read(path: Path) -> UserFile | BadFile:
 
 
 @dataclass
-class _Transcript:
+class Transcript:
     """What one child has said."""
 
     results: dict[int | None, CheckResult] = field(default_factory=dict)
@@ -166,10 +166,10 @@ class _FileChecker:
                 story.leads |= search.leads
                 if again is None or again.kind is ending.kind:
                     ending = replace(ending, op=search.suspect.op, source=search.suspect.source)
-                results[progress.call] = CheckResult.of(ending, progress.target, progress.call)
+                results[progress.call] = progress.result(ending)
             elif earlier is None:
                 target = progress.target or request.target
-                results[progress.call] = CheckResult.of(ending, target, progress.call)
+                results[progress.call] = replace(progress, target=target).result(ending)
             elif not source.is_case:
                 cut_short = unjudged(
                     f"the script stops after call {progress.call}: {ending.reason}"
@@ -179,9 +179,9 @@ class _FileChecker:
 
     def _follow(
         self, source: UserFile, request: CheckRequest
-    ) -> tuple[_Transcript, Judgement | None]:
+    ) -> tuple[Transcript, Judgement | None]:
         """What a child said and, if it died or ran out of time, the verdict on that."""
-        story, start, lines = _Transcript(), 0.0, 0
+        story, start, lines = Transcript(), 0.0, 0
 
         def is_overdue() -> bool:
             nonlocal lines

@@ -1,12 +1,12 @@
-"""`dtfuzz check`: bug or rounding, in users' own files."""
+"""`dtfuzz check`: bug or rounding, in users' own files and jobs."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
 import sys
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
@@ -27,22 +27,29 @@ from dtfuzz.cli.options import (
 )
 from dtfuzz.errors import UserError
 from dtfuzz.report import witness
-from dtfuzz.report.text import one_line
+from dtfuzz.report.text import counted, one_line
 from dtfuzz.results.target import TargetName
 from dtfuzz.results.verdict import Evidence, Verdict
 
 LABEL_WIDTH = 12
+FILE_TIMEOUT = "5m"
+PATHS_OR_COMMAND = "PATH... | -- COMMAND..."
+PATHS_OR_COMMAND_HELP = "Case files, scripts or folders; or, after --, any command."
 
 
 def check(
     paths: Annotated[
-        list[Path], typer.Argument(metavar="PATH...", help="Case files, scripts or folders.")
+        list[Path], typer.Argument(metavar=PATHS_OR_COMMAND, help=PATHS_OR_COMMAND_HELP)
     ],
     targets: Targets = None,
     workers: Workers = None,
     timeout: Annotated[
-        str, typer.Option(metavar="T", help="The limit for each file on each target.")
-    ] = "5m",
+        str | None,
+        typer.Option(
+            metavar="T",
+            help="The limit for each file on each target, 5m by default. A command has none.",
+        ),
+    ] = None,
     setup: SetupFile = None,
     out: Annotated[
         Path | None,
@@ -56,34 +63,80 @@ def check(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Judge case files, and scripts that call torch.compile: bug or rounding?
+    """Judge case files, scripts or any command that calls torch.compile: bug or rounding?
 
-    Scripts keep their own device and options. Exits 1 for a bug, or else 3 if anything went
-    unjudged.
+    Scripts and commands keep their own device and options. Exits 1 for a bug, or else 3 if
+    anything went unjudged or the command failed.
     """
     from dtfuzz.checking.filing import Filer
+    from dtfuzz.checking.jobs import check_command
     from dtfuzz.checking.supervisor import check_files
     from dtfuzz.workers.allotment import default_workers
 
     if no_reduce and (out or db):
         raise UserError("--out and --db take reduced cases, so they cannot go with --no-reduce")
     names = list(dict.fromkeys(str(TargetName.parse(target)) for target in targets or ()))
-    patch, seconds = read_setup(setup) if setup else None, spelling.duration(timeout)
-    workers = workers or default_workers(names)
-    paths = files.expand(paths)
-    filer = Filer(patch, seconds, out, db, _show_progress)
-    checks = check_files(
-        paths, names, patch, seconds, workers, _show_progress, None if no_reduce else filer
+    patch, seconds = (
+        read_setup(setup) if setup else None,
+        spelling.duration(timeout or FILE_TIMEOUT),
     )
-    with contextlib.closing(filer), contextlib.closing(checks) as found:
-        results = [*itertools.chain(*found)] if as_json else _shown(found)
+    if (command := command_in(paths)) and (targets or workers):
+        raise UserError("a command picks its own devices, so it takes no --target or --workers")
+    paths = [] if command else files.expand(paths)
+    with contextlib.closing(Filer(patch, seconds, out, db, _show_progress)) as filer:
+        reducer = None if no_reduce else filer
+        if command:
+            results = check_command(command, patch, seconds if timeout else None, reducer, as_json)
+        else:
+            workers = workers or default_workers(names)
+            checks = check_files(paths, names, patch, seconds, workers, _show_progress, reducer)
+            with contextlib.closing(checks) as found:
+                results = [*itertools.chain(*found)] if as_json else _shown(found)
     counts = Counter(result.verdict for result in results)
     if as_json:
         print_json([asdict(result) for result in results])
+    elif command:
+        print(_summary(results))
     elif len(results) > 1:
-        print("\n" + ", ".join(f"{counts[v]:,} {v}" for v in reversed(Verdict) if counts[v]))
+        print(f"\n{_tally(results)}")
     if counts[Verdict.BUG] or counts[Verdict.UNJUDGED]:
         raise typer.Exit(Exit.BUG if counts[Verdict.BUG] else Exit.UNCHECKED)
+
+
+def command_in(paths: list[Path]) -> list[str]:
+    """The words after `--`, as typed. The parser drops that mark, and takes them for paths."""
+    command = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
+    if command and len(paths) > len(command):
+        raise UserError("give either paths or a command after --, not both")
+    return command
+
+
+def _tally(results: Iterable[CheckResult]) -> str:
+    counts = Counter(result.verdict for result in results)
+    return ", ".join(f"{counts[v]:,} {v}" for v in reversed(Verdict) if counts[v])
+
+
+def _summary(results: list[CheckResult]) -> str:
+    """Of a command: each bug once, each graph that went unjudged, and a count of the rest."""
+    groups: dict[object, list[CheckResult]] = defaultdict(list)
+    for result in results:
+        if result.is_bug:
+            place = result.source or (result.graph or "").partition(", ")[2]
+            groups[result.target, result.kind, result.op, place].append(result)
+        elif result.verdict is Verdict.UNJUDGED:
+            groups[(result.graph or "").partition(", ")[2], result.reason].append(result)
+    lines = [_text(replace(first, file=None), None, others) for first, *others in groups.values()]
+    calls = [result for result in results if result.call]
+    graphs = {result.graph or result.target for result in calls}
+    unjudged = {r.graph or r.target for r in calls if r.verdict is Verdict.UNJUDGED}
+    count = f"{counted(len(graphs), 'graph')} ran, {len(graphs - unjudged):,} judged"
+    sample = f", in {counted(len(calls), 'call')}: {_tally(calls)}" if calls else ""
+    return "\n".join(["", *lines, f"dtfuzz: {count}{sample}"])
+
+
+def _places(result: CheckResult) -> list[str]:
+    rank = None if result.rank is None else f"rank {result.rank}"
+    return list(filter(None, [rank, result.test]))
 
 
 def _show_progress(line: str) -> None:
@@ -106,10 +159,13 @@ def _gist(result: CheckResult) -> CheckResult:
     return replace(result, call=None, evidence=None, reason=reason, resolution=None)
 
 
-def _text(result: CheckResult, last_call: int | None) -> str:
+def _text(result: CheckResult, last_call: int | None, alike: Sequence[CheckResult] = ()) -> str:
     calls = f"calls {result.call}-{last_call}" if last_call else f"call {result.call}"
-    about = ", ".join(filter(None, [calls if result.call else None, result.target]))
-    heading = f"{result.file}{f' ({about})' if about else ''}: {result.verdict}"
+    about = ", ".join(
+        filter(None, [calls if result.call else None, result.target, *_places(result)])
+    )
+    subject = result.file or (f"graph {result.graph}" if result.graph else "dtfuzz")
+    heading = f"{subject}{f' ({about})' if about else ''}: {result.verdict}"
     if result.is_bug:
         heading, rows = f"{heading}: {result.kind}, blame {result.blame}", _bug_rows(result)
     else:
@@ -118,6 +174,8 @@ def _text(result: CheckResult, last_call: int | None) -> str:
             rows.append(
                 ("resolution", f"one op {100 * result.resolution:.2g}% off would have shown")
             )
+    places = dict.fromkeys(place for other in alike for place in _places(other))
+    rows.append(("also in", ", ".join(place for place in places if place not in _places(result))))
     rows += [("remark", remark) for remark in result.remarks]
     lines = [f"  {name:{LABEL_WIDTH}}{one_line(value)}" for name, value in rows if value]
     return "\n".join([one_line(heading), *lines])

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from textwrap import shorten
 from typing import Annotated
@@ -10,8 +12,16 @@ from typing import Annotated
 import typer
 
 from dtfuzz import spelling
+from dtfuzz.campaign.importing import (
+    DEFAULT_TIMEOUT,
+    MAX_ELEMENTS,
+    Imported,
+    import_cases,
+    size_objection,
+)
 from dtfuzz.campaign.trimming import redundant
 from dtfuzz.capture import files
+from dtfuzz.cli.check import PATHS_OR_COMMAND, PATHS_OR_COMMAND_HELP, command_in
 from dtfuzz.cli.options import DEFAULT_DB, Db, Exit, Json, print_json
 from dtfuzz.errors import UserError
 from dtfuzz.report.table import table
@@ -39,36 +49,79 @@ class _Addition:
 @app.command()
 def add(
     paths: Annotated[
-        list[Path], typer.Argument(metavar="PATH...", help="Case files, scripts or folders.")
+        list[Path], typer.Argument(metavar=PATHS_OR_COMMAND, help=PATHS_OR_COMMAND_HELP)
     ],
-    timeout: Annotated[str, typer.Option(metavar="T", help="The limit for each file.")] = "1m",
+    timeout: Annotated[
+        str | None,
+        typer.Option(
+            metavar="T", help="The limit for each file, 1m by default. A command has none."
+        ),
+    ] = None,
     db: Db = DEFAULT_DB,
     as_json: Json = False,
 ) -> None:
-    """Run files in eager and add their graphs. The next campaign tries them first."""
-    from dtfuzz.campaign.importing import import_cases
-
-    seconds, found = spelling.duration(timeout), files.expand(paths)
-    additions = []
+    """Run files or a command in eager and add their graphs. The next campaign tries them first."""
+    seconds = spelling.duration(timeout) if timeout else None
+    command = command_in(paths)
+    paths = [] if command else files.expand(paths)
     with CampaignWriter(db) as writer:
-        known = {entry.id for entry in writer.corpus()}
-        for item in import_cases(found, seconds):
-            if item.program is None:
-                additions.append(_Addition(str(item.path), None, False, (), item.error))
-                continue
-            entry = writer.add_to_corpus(item.program, frozenset(), f"user:{item.path.stem}")
-            additions.append(
-                _Addition(str(item.path), entry, entry not in known, item.program.ops, None)
-            )
-            known.add(entry)
+        if command:
+            found, origin = _harvested(command, seconds, as_json), "command"
+        else:
+            found, origin = import_cases(paths, seconds or DEFAULT_TIMEOUT), None
+        additions = list(_added(writer, found, origin))
     if len(additions) == 1 and additions[0].error:
         raise UserError(_line(additions[0]))
     if as_json:
         print_json([asdict(addition) for addition in additions])
     else:
-        print("\n".join(one_line(_line(addition)) for addition in additions))
+        print("\n".join(map(one_line, _summary(additions) if command else map(_line, additions))))
     if any(addition.error for addition in additions):
         raise typer.Exit(Exit.UNCHECKED)
+
+
+def _harvested(command: list[str], timeout: float | None, as_json: bool) -> list[Imported]:
+    """The distinct pieces of a command's graphs, each under the name of its graph."""
+    from dtfuzz.checking.jobs import harvest_command
+
+    harvests, problems = harvest_command(command, timeout, keeps_stdout=as_json)
+    pieces: dict[object, Imported] = {}
+    for harvest in harvests:
+        remarks, name = list(harvest.remarks), Path(harvest.graph)
+        kept = [piece for piece in harvest.pieces if not size_objection(piece)]
+        if large := len(harvest.pieces) - len(kept):
+            remarks.append(f"{large} of its pieces are left out: over {MAX_ELEMENTS:,} elements")
+        for piece in kept:
+            # The same ops in another folder, on another rank or on other values add nothing.
+            piece = replace(piece, nodes=tuple(replace(node, source=None) for node in piece.nodes))
+            form = piece.nodes, tuple((t.dtype, t.shape, t.requires_grad) for t in piece.tensors)
+            pieces.setdefault(form, Imported(name, piece))
+        for remark in remarks if kept else ():
+            print(one_line(f"{name}: {remark}"), file=sys.stderr)
+        if remarks and not kept:
+            pieces[name] = Imported(name, error=remarks[0])
+    return [*pieces.values(), *(Imported(Path(command[0]), error=text) for text in problems)]
+
+
+def _added(
+    writer: CampaignWriter, found: list[Imported], origin: str | None
+) -> Iterator[_Addition]:
+    known = {entry.id for entry in writer.corpus()}
+    for item in found:
+        error = size_objection(item.program) if item.program else item.error
+        if item.program is None or error:
+            yield _Addition(str(item.path), None, False, (), error)
+            continue
+        entry = writer.add_to_corpus(item.program, frozenset(), f"user:{origin or item.path.stem}")
+        yield _Addition(str(item.path), entry, entry not in known, item.program.ops, None)
+        known.add(entry)
+
+
+def _summary(additions: list[_Addition]) -> list[str]:
+    stored = [addition for addition in additions if addition.id]
+    new = sum(addition.added for addition in stored)
+    count = f"Added {counted(new, 'piece')}; {len(stored) - new:,} already there."
+    return [*(_line(addition) for addition in additions if addition.error), count]
 
 
 @app.command("list")

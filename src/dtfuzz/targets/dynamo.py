@@ -47,6 +47,7 @@ _DECLARED_LIMIT = re.compile(r"this is banned|not possible to functionalize|does
 # How a check inside a C++ kernel starts: with a function, a temporary file and a line.
 _KERNEL_PLACE = re.compile(r"^\w+, \S+:\d+, ")
 _MACHINE_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.EAGAIN)
+_OWN_BACKEND = re.compile(r"(aot)?inductor|eager|aot_eager\w*|cudagraphs")
 _LACKS = {"mps": (DType.FP64,)}
 
 
@@ -111,34 +112,48 @@ def compiler_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        failure = failure_from(error)
+        failure = failure_from(error, _is_from_vendor(error))
         if isinstance(failure, MachineFault) or is_from_compiler(error):
             raise failure from error
 
 
-def explain(error: Exception) -> Judgement:
+def explain(error: Exception, while_compiling: bool = False) -> Judgement:
     """The verdict on an error from compiling or from running compiled code. Raises MachineFault."""
     classified = isinstance(error, CompileFailure | Unsupported | MachineFault)
-    failure = error if classified else failure_from(error)
+    failure = error if classified else failure_from(error, _is_from_vendor(error))
     if isinstance(failure, Unsupported):
         return unjudged(f"unsupported: {failure}")
     if not isinstance(failure, CompileFailure):
         raise failure
     if isinstance(failure, TooSlow):
         return bug(Kind.TIMEOUT, str(failure))
-    if classified or is_from_compiler(error):
+    if classified or while_compiling or is_from_compiler(error):
         return bug(Kind.COMPILE_ERROR, str(failure), failure.frame)
     return bug(Kind.CRASH, str(failure))
 
 
 def is_from_compiler(error: BaseException) -> bool:
     frames = (frame.filename for frame in traceback.extract_tb(error.__traceback__))
-    compiling = ("convert_frame.py", "compile_fx.py", "graph_compile.py")
+    compiling = ("convert_frame.py", "compile_fx.py", "graph_compile.py", "backends/common.py")
     is_dynamos = isinstance(error, torch._dynamo.exc.TorchDynamoException)
     return is_dynamos or any(name.endswith(compiling) for name in frames)
 
 
-def failure_from(error: BaseException) -> CompileFailure | Unsupported | MachineFault:
+def _is_from_vendor(error: BaseException) -> bool:
+    """Whether a back end that is not torch's own raised it, while compiling."""
+    chain = _chain(error)
+    if names := [link.backend_name for link in chain if hasattr(link, "backend_name")]:
+        return not any(_OWN_BACKEND.fullmatch(name) for name in names)
+    # Nothing wraps the error of a backward graph that is compiled when it first runs.
+    files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+    is_backward = any(file.endswith("backends/common.py") for file in files)
+    return is_backward and not any(file.endswith("compile_fx.py") for file in files)
+
+
+def failure_from(
+    error: BaseException, may_decline: bool = True
+) -> CompileFailure | Unsupported | MachineFault:
+    """A compiler that `may_decline` a function does so by raising NotImplementedError."""
     chain = _chain(error)
     root = chain[-1]
     message = headline(root)
@@ -149,9 +164,8 @@ def failure_from(error: BaseException) -> CompileFailure | Unsupported | Machine
     declined |= bool(_DECLARED_LIMIT.search(str(root)))
     # A lowering that gives up is a failure: Inductor could have called eager's kernel instead.
     in_lowering = any(type(link).__name__ == "LoweringException" for link in chain)
-    if declined or (
-        any(isinstance(link, NotImplementedError) for link in chain) and not in_lowering
-    ):
+    gives_up = any(isinstance(link, NotImplementedError) for link in chain)
+    if declined or (may_decline and gives_up and not in_lowering):
         return Unsupported(message)
     return CompileFailure(message, _innermost_frame(chain))
 

@@ -12,6 +12,7 @@ import itertools
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -24,9 +25,10 @@ from torch._inductor.codecache import FxGraphCache
 from torch._inductor.graph import GraphLowering
 from torch._inductor.output_code import CompiledFxGraph
 from torch._inductor.scheduler import BaseSchedulerNode, Scheduler
+from torch._inductor.utils import copy_misaligned_inputs
 from torch._inductor.virtualized import V
 
-from dtfuzz.capture.copies import Archive
+from dtfuzz.capture.copies import Archive, Copier, is_plain
 from dtfuzz.capture.modes import Modes
 from dtfuzz.capture.places import interpret
 from dtfuzz.capture.recording import GraphRun, KernelRun, Recording, Rewrite
@@ -34,6 +36,7 @@ from dtfuzz.targets import stages
 from dtfuzz.targets.base import Unit
 
 Function = Callable[..., Any]
+Follower = Callable[[KernelRun], None]
 _DRAWS = ("prims::inductor_random", "prims::inductor_randint")
 _numbers = itertools.count()
 
@@ -48,7 +51,8 @@ class _GraphOrigin:
 
     graph: fx.GraphModule
     rewrites: tuple[Rewrite, ...]
-    replays: bool  # as a CUDA graph, whose memory pool must hold no copies of ours
+    # The code by itself, if it is replayed as a CUDA graph, whose pool must hold no copies of ours.
+    unreplayed: Function | None
 
 
 @dataclass
@@ -64,7 +68,11 @@ class _State:
     archive: Archive = field(default_factory=Archive)
     graph_run: GraphRun | None = None
     kernel_run: KernelRun | None = None
+    offloads: bool = False  # copies go to the CPU
     replays: bool = False
+    skips_replay: bool = False
+    follower: Follower | None = None
+    backward_followers: dict[int | None, Follower] = field(default_factory=dict)  # by graph id
     stores_draws: bool = True
     skips_backend: bool = False
     skips_kernels: bool = False
@@ -131,6 +139,36 @@ def without_backend() -> Iterator[None]:
         yield
 
 
+def without_cuda_graphs() -> contextlib.AbstractContextManager[Any]:
+    """Kernels are launched one by one. A replay would overwrite the outputs of the last one."""
+    return patch.multiple(_state, skips_replay=True)
+
+
+def following(follower: Follower) -> contextlib.AbstractContextManager[Any]:
+    """Hand over each run of generated code in this context, and later that of its backward pass.
+
+    Its copies are on the CPU, and none is kept afterwards.
+    """
+    return patch.multiple(_state, follower=follower)
+
+
+def tapped(traced: fx.GraphModule, compiled: Function) -> Function:
+    """The compiled form of a graph, as a function whose calls can be recorded."""
+
+    def call(*inputs: Any) -> Any:
+        if _state.skips_backend:
+            return interpret(traced, *inputs)
+        if _state.recording is None or _state.graph_run is not None:
+            return compiled(*inputs)
+        copies = _state.archive.keep(inputs)
+        run = GraphRun(traced, copies, Modes.now(), compiled, without_kernels)
+        _state.recording.graph_runs.append(run)
+        with patch.multiple(_state, graph_run=run):
+            return compiled(*inputs)
+
+    return call
+
+
 def tap(buffers: Mapping[str, str], variables: Mapping[str, Any]) -> None:
     """Called by generated code, with the name of each new buffer by that of its node."""
     run = _state.kernel_run
@@ -139,33 +177,26 @@ def tap(buffers: Mapping[str, str], variables: Mapping[str, Any]) -> None:
     for node, buffer in buffers.items():
         value = variables.get(buffer)
         if isinstance(value, Tensor) and value.layout == torch.strided:
-            run.taps[node] = Archive.window(value, "cpu" if _state.replays else value.device)
-            run.devices[node] = value.device
+            run.taps[node] = _moved(value, run, _state.replays or _state.offloads)
+
+
+def _moved(tensor: Tensor, run: KernelRun, to_cpu: bool) -> Tensor:
+    copy = Archive.window(tensor, "cpu" if to_cpu else tensor.device)
+    run.homes[copy] = tensor.device
+    return copy
 
 
 def _compile_graph(call_backend: Function) -> Function:
     def hook(output: OutputGraph, module: fx.GraphModule, *args: Any, **kwargs: Any) -> Function:
         traced = stages.snapshot(module)
         _state.history.rewrites.clear()
-        compiled: Function = call_backend(output, module, *args, **kwargs)
-
-        def call(*inputs: Any) -> Any:
-            if _state.skips_backend:
-                return interpret(traced, *inputs)
-            if _state.recording is None or _state.graph_run is not None:
-                return compiled(*inputs)
-            copies = _state.archive.keep(inputs)
-            run = GraphRun(traced, copies, Modes.now(), compiled, _without_kernels)
-            _state.recording.graph_runs.append(run)
-            with patch.multiple(_state, graph_run=run):
-                return compiled(*inputs)
-
-        return call
+        return tapped(traced, call_backend(output, module, *args, **kwargs))
 
     return hook
 
 
-def _without_kernels() -> contextlib.AbstractContextManager[Any]:
+def without_kernels() -> contextlib.AbstractContextManager[Any]:
+    """Compiled code runs its rewritten graphs in eager."""
     return patch.multiple(_state, skips_kernels=True)
 
 
@@ -186,7 +217,9 @@ def _generate_code(generate: Function) -> Function:
             number = next(_numbers)
             replays = bool(config.triton.cudagraphs) and "cuda" in code.device_types
             _state.sources[number] = _GraphOrigin(
-                history.functional, tuple(history.rewrites), replays
+                history.functional,
+                tuple(history.rewrites),
+                code.current_callable if replays else None,
             )
             code.dtfuzz_source = number  # the caches keep it too
         history.rewrites.clear()
@@ -259,30 +292,63 @@ def _run_kernels(run_kernels: Function) -> Function:
         source = _state.sources.get(getattr(code, "dtfuzz_source", -1))
         if source and _state.skips_kernels:
             return list(interpret(source.graph, *inputs))
+        if source is None or _state.kernel_run is not None:
+            return run_kernels(code, inputs)
         graph_id, is_backward = code.fx_kwargs.get("graph_id"), code.fx_kwargs.get("is_backward")
         owner = _forward_run(graph_id) if is_backward else _state.graph_run
-        if source is None or owner is None or _state.kernel_run is not None:
-            return run_kernels(code, inputs)
+        follower = None if owner else _follower_of(graph_id, bool(is_backward))
+        launch = partial(run_kernels, code)
+        if source.unreplayed and _state.skips_replay:
+            copy_misaligned_inputs(inputs, code.inputs_to_check)
+            launch = source.unreplayed
+        if not (owner or follower):
+            return launch(inputs)
+        run = KernelRun(source.graph, [], graph_id, bool(is_backward), source.rewrites)
+        keep = partial(_offloaded, run) if follower else _state.archive.keep
         arguments = list(inputs)  # the call empties the list
-        run = KernelRun(
-            source.graph,
-            _state.archive.keep(arguments),
-            graph_id,
-            bool(is_backward),
-            source.rewrites,
-        )
-        with patch.multiple(_state, kernel_run=run, replays=source.replays):
-            outputs = run_kernels(code, inputs)
-        run.outputs = _state.archive.keep(outputs)
-        run.inputs_after = _state.archive.keep(arguments)
-        owner.kernel_runs.append(run)
+        run.inputs = keep(arguments)
+        replays = bool(source.unreplayed)
+        with patch.multiple(_state, kernel_run=run, replays=replays, offloads=bool(follower)):
+            outputs = launch(inputs)
+        kept = keep([*outputs, *arguments])
+        run.outputs, run.inputs_after = kept[: len(outputs)], kept[len(outputs) :]
+        del arguments
+        if owner:
+            owner.kernel_runs.append(run)
+        elif follower:
+            follower(run)
         return outputs
 
     return hook
 
 
+def _follower_of(graph_id: int | None, is_backward: bool) -> Follower | None:
+    if is_backward:
+        return _state.backward_followers.pop(graph_id, None)
+    if _state.follower:
+        _state.backward_followers[graph_id] = _state.follower
+    return _state.follower
+
+
+def _offloaded(run: KernelRun, values: list[Any]) -> list[Any]:
+    """Copies on the CPU, which share memory as the values do."""
+    copy, copies = Copier("cpu"), []
+    for value in values:
+        is_copied = isinstance(value, Tensor) and is_plain(value)
+        copies.append(copy(value) if is_copied else value)
+        if is_copied:
+            run.homes[copies[-1]] = value.device
+    return copies
+
+
 def _forward_run(graph_id: int | None) -> GraphRun | None:
-    """Backward passes come in the reverse order of their forward passes."""
+    """Backward passes come in the reverse order of their forward passes.
+
+    One graph of Dynamo's may be several of Inductor's, as when it is cut at DDP's buckets.
+    """
+
+    def count(run: GraphRun) -> int:
+        return sum(kernels.graph_id == graph_id for kernels in run.kernel_runs)
+
     runs = _state.recording.graph_runs if _state.recording else []
-    alike = [run for run in runs if run.kernel_runs and run.kernel_runs[0].graph_id == graph_id]
-    return min(reversed(alike), key=lambda run: len(run.kernel_runs), default=None)
+    return min(filter(count, reversed(runs)), key=count, default=None)

@@ -38,7 +38,7 @@ from dtfuzz.program.graph import (
     Tensor,
 )
 from dtfuzz.results.finding import Setup
-from dtfuzz.targets.private.dispatch import parameters_of
+from dtfuzz.targets.private.dispatch import parameters_of, runs_on_cpu
 
 LENGTHS = (1, 6, 24, 96)  # of pieces, in statements: one op, a fused kernel, a block, a layer
 MAX_SECONDS = 1.0  # of CPU time in eager; a dearer piece would pass for a hang when it is compiled
@@ -63,7 +63,9 @@ def serve(connection: Any, path: Path, setup: Setup | None) -> None:
             loading.apply_setup(setup)
         found, cutting = convert.convert(path), Cutting()
         for program, _, error in found:
-            cut(program, cutting) if program else cutting.remarks.append(str(error))
+            cut(program, cutting, _device_for(program)) if program else cutting.remarks.append(
+                str(error)
+            )
         if not cutting.pieces:
             raise UserError(next(iter(cutting.remarks), "it computes nothing with torch"))
         prelude = definitions.of_ops({op for piece in cutting.pieces for op in piece.ops})
@@ -72,14 +74,15 @@ def serve(connection: Any, path: Path, setup: Setup | None) -> None:
         connection.send(error)
 
 
-def cut(model: Program, cutting: Cutting) -> None:
+def cut(model: Program, cutting: Cutting, device: str = "cpu") -> None:
+    """The model runs on `device`, so an op that the CPU lacks costs only its own pieces."""
     try:
-        model, forms = _surveyed(model)
+        model, forms = _surveyed(model, device)
     except BadFile as error:
         cutting.remarks.append(str(error))
         return
     starts = [stretch for length in LENGTHS for stretch in _stretches(model, forms, length)]
-    live, lost = runnable.make(model.inputs, "cpu"), Counter[str]()
+    live, lost = runnable.make(model.inputs, device), Counter[str]()
     for position, node in enumerate(model.nodes):
         for stretch in dict.fromkeys(s for s in starts if s.start == position):
             try:
@@ -90,9 +93,16 @@ def cut(model: Program, cutting: Cutting) -> None:
     cutting.remarks += (f"{count} of its pieces are left out: {why}" for why, count in lost.items())
 
 
-def _surveyed(model: Program) -> tuple[Program, list[Hashable]]:
+def _device_for(model: Program) -> str:
+    """The CPU, unless the model calls an op that only this machine's accelerator has."""
+    ops = [attrgetter(op)(torch.ops) for op in set(model.ops) if op_of(op).is_overload]
+    accelerator = not all(map(runs_on_cpu, ops)) and torch.accelerator.current_accelerator(True)
+    return accelerator.type if accelerator else "cpu"
+
+
+def _surveyed(model: Program, device: str) -> tuple[Program, list[Hashable]]:
     """The model as any device can run it, and for each node what the compiler sees of it."""
-    live = runnable.make(model.inputs, "cpu")
+    live = runnable.make(model.inputs, device)
     used = {*model.outputs, *(name for node in model.nodes for name in node.refs)}
 
     def seen(ref: Ref) -> Operand:
@@ -108,7 +118,7 @@ def _surveyed(model: Program) -> tuple[Program, list[Hashable]]:
         try:
             runnable.step(model, node, live)
         except Exception as error:
-            raise BadFile(f"the CPU cannot run its {node.op}: {first_line(error)}") from error
+            raise BadFile(f"{device} cannot run its {node.op}: {first_line(error)}") from error
         nodes.append(node)
         forms.append((form.op, form.args, form.keywords))
     return replace(model, nodes=tuple(nodes)), forms  # type: ignore[return-value]

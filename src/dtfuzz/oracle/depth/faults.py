@@ -30,6 +30,7 @@ class Tally:
     """What passed, and what could not be looked at."""
 
     runs: int = MOST_RUNS  # with noise, that a value is given to pass
+    emulates_casts: bool = False  # kernels must round after each pointwise op
     values: int = 0
     resolutions: list[float] = field(default_factory=list)
     coarsest: float = 2.0**-16  # the resolution of the rewrite check, which all ops pass through

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,10 +17,10 @@ from torch import Tensor
 from dtfuzz.capture.copies import is_plain, tensors_in
 from dtfuzz.capture.modes import Modes
 from dtfuzz.capture.observe import Key, Results, Subject, observe
-from dtfuzz.capture.recording import Recording
+from dtfuzz.capture.recording import GraphRun, KernelRun, Recording
 from dtfuzz.errors import first_line
 from dtfuzz.oracle.depth.faults import GROSS, Fault, Tally, met_by_most
-from dtfuzz.oracle.depth.kernels import check_kernels
+from dtfuzz.oracle.depth.kernels import check_draws_are_kept, check_kernels
 from dtfuzz.oracle.depth.noisy import judge_by_noise
 from dtfuzz.oracle.depth.rewrites import check_rewrites
 from dtfuzz.oracle.depth.shadow import Shadow
@@ -73,8 +74,31 @@ def judge_at_depth(call: Call, progress: Progress = lambda _: None) -> Decision:
     if not differing:
         return Decision(Judgement(Verdict.MATCH))
     tally = Tally(HASTY_RUNS if call.effort is Effort.REDUCE else MOST_RUNS)
+    tally.emulates_casts = call.emulates_casts and call.effort is not Effort.SEARCH
     with Modes(grad=False).entered(), torch.random.fork_rng(_accelerators(call)):
         fault = _first_fault(call, tally, progress)
+    if call.is_random:
+        return _concluded(fault, tally, lambda: "the compiled code draws other random numbers")
+    gap = partial(_largest_difference, call.eager, differing)
+    return _concluded(fault, tally, lambda: f"results differ by up to {gap():.2g} of their size")
+
+
+def judge_part(run: GraphRun | KernelRun, emulates_casts: bool) -> Decision:
+    """Judge one link of a call that is too large to repeat: its rewrites, or a run of kernels."""
+    tally, fault = Tally(emulates_casts=emulates_casts), None
+    try:
+        with Modes(grad=False).entered():
+            if isinstance(run, GraphRun):
+                fault = check_rewrites(run, tally)
+            else:
+                fault = check_kernels(run, tally, lambda done, total: None)
+    except Exception as error:
+        tally.doubts.append(f"a part of it could not be run: {first_line(error)}")
+    tally.remarks.append("it is too large to repeat, so its backward rewrites went unchecked")
+    return _concluded(fault, tally, lambda: "it was judged piece by piece")
+
+
+def _concluded(fault: Fault | None, tally: Tally, summary: Callable[[], str]) -> Decision:
     remarks = tuple(dict.fromkeys(tally.remarks))
     if fault:
         return Decision(fault.judgement, fault, remarks)
@@ -84,12 +108,7 @@ def judge_at_depth(call: Call, progress: Progress = lambda _: None) -> Decision:
     if resolution > GROSS:
         reason = "rounding alone could change its results beyond recognition"
         return Decision(unjudged(reason), None, remarks)
-    if call.is_random:
-        size = "the compiled code draws other random numbers"
-    else:
-        gap = _largest_difference(call.eager, differing)
-        size = f"results differ by up to {gap:.2g} of their size"
-    reason = f"{size}, and each of {tally.values:,} values on the way is within rounding"
+    reason = f"{summary()}, and each of {tally.values:,} values on the way is within rounding"
     return Decision(
         Judgement(Verdict.ROUNDING, reason=reason, resolution=resolution), None, remarks
     )
@@ -112,6 +131,8 @@ def _first_fault(call: Call, tally: Tally, progress: Progress) -> Fault | None:
     runs = call.recording.graph_runs if call.recording.has_taps else []
     for n, run in enumerate(runs, 1):
         graph = f"graph {n} of {len(runs)}"
+        if fault := check_draws_are_kept(run.kernel_runs):
+            return fault
         progress(f"the rewrites of {graph}")
         try:
             if fault := check_rewrites(run, tally):
@@ -124,8 +145,10 @@ def _first_fault(call: Call, tally: Tally, progress: Progress) -> Fault | None:
             def report(done: int, total: int, about: str = f"{graph}, {side}") -> None:
                 progress(f"the kernels of {about}: {done:,} of {total:,} buffers")
 
-            if fault := check_kernels(kernels, tally, report):
-                return fault
+            # A custom op may call a compiled function, whose faults must not be in the reference.
+            with torch.compiler.set_stance("force_eager"):
+                if fault := check_kernels(kernels, tally, report):
+                    return fault
     if runs and not tally.doubts:
         progress("what Dynamo traced")
         with torch.enable_grad():

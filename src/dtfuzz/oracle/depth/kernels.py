@@ -16,9 +16,10 @@ import torch
 from torch import Tensor, fx
 from torch.fx.node import map_arg
 
-from dtfuzz.capture.copies import Archive, is_plain, tensors_in
+from dtfuzz.capture.copies import is_plain, tensors_in
 from dtfuzz.capture.observe import Subject
 from dtfuzz.capture.places import call_node, place_of
+from dtfuzz.capture.recorder import by_name, may_draw
 from dtfuzz.capture.recording import KernelRun
 from dtfuzz.capture.trace import trace
 from dtfuzz.errors import first_line
@@ -26,6 +27,7 @@ from dtfuzz.oracle import second_opinion
 from dtfuzz.oracle.compare import comparable
 from dtfuzz.oracle.depth.faults import Fault, Tally
 from dtfuzz.oracle.depth.noisy import Outlier, judge_by_noise
+from dtfuzz.oracle.depth.precision import is_cast
 from dtfuzz.oracle.depth.shadow import Shadow, generator_states
 from dtfuzz.oracle.depth.spread import HASTY_RUNS, is_same
 from dtfuzz.oracle.evidence import dtype_name
@@ -34,6 +36,7 @@ from dtfuzz.results.verdict import Blame, Evidence, Judgement, Kind, Part, bug
 from dtfuzz.targets.private import dispatch
 
 Claims = dict[fx.Node, Tensor]
+_PRODUCTS = ("mm", "addmm", "bmm", "convolution")
 _FEWEST_DRAWS = 256  # whose mean and spread are worth comparing
 _DRAW_SIGMAS = 8
 _UNTRIED_ROUNDINGS = 3  # the room that a lone op gets, had its result not equalled eager's
@@ -45,12 +48,14 @@ def check_kernels(
     """The first buffer or result that is wrong."""
     nodes = list(run.graph.graph.nodes)
     placeholders = [node for node in nodes if node.op == "placeholder"]
-    inputs = [value.detach() if isinstance(value, Tensor) else value for value in run.inputs]
+    inputs = [_detached(value) for value in run.inputs]
     known: dict[fx.Node, Any] = dict(zip(placeholders, inputs, strict=True))
     groups = list(_claims(run, nodes, placeholders))
     for done, claims in enumerate(groups):
         progress(done, len(groups))
-        piece = _Piece.ending_in(run, list(claims), known, tensors_in(inputs))
+        rounded = [v for n, v in known.items() if tally.emulates_casts and _is_rounded(n)]
+        piece = _Piece.ending_in(run, list(claims), known, tensors_in([inputs, rounded]))
+        piece = replace(piece, emulates_casts=tally.emulates_casts)
         try:
             if fault := _check(piece, claims, tally):
                 if not _is_misread(piece, claims, known, groups[done + 1 :]):
@@ -60,6 +65,42 @@ def check_kernels(
             tally.doubts.append(f"{_name(piece.roots[0])} could not be run: {first_line(error)}")
         known |= {node: value for node, value in claims.items() if not _is_view(node)}
     return None
+
+
+def check_draws_are_kept(runs: list[KernelRun]) -> Fault | None:
+    """A backward pass must use its forward pass's random draws, and not make them again.
+
+    Both are cut from one graph, so a draw that has the same name in each is the same draw.
+    """
+    forward = {run.graph_id: run for run in runs if not run.is_backward}
+    for run in (run for run in runs if run.is_backward and run.graph_id in forward):
+        first = forward[run.graph_id]
+        earlier = {node.name: node for node in first.graph.graph.nodes if _draws(node)}
+        for node in (n for n in run.graph.graph.nodes if _draws(n) and n.name in earlier):
+            for name in (node.name, *(user.name for user in node.users)):
+                taps = first.taps.get(name), run.taps.get(name)
+                if taps[0] is not None and taps[1] is not None and not _is_tap(taps[0], taps[1]):
+                    place = place_of(earlier[node.name])
+                    reason = "the backward pass draws other random numbers than its forward pass"
+                    wrong = replace(bug(Kind.VALUE, reason), op=_name(node), source=place.source)
+                    return Fault(wrong, "a random draw in the backward pass", place.module)
+    return None
+
+
+def _draws(node: fx.Node) -> bool:
+    is_seeded = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    if not is_seeded:
+        return _name(node) in ("_random", "_randint")
+    return may_draw(node.target, by_name(node.target, node.args, dict(node.kwargs)))
+
+
+def _is_rounded(node: fx.Node) -> bool:
+    """Whether its readers get what is stored, when casts are emulated. A sum's may get more."""
+    return _name(node) in _PRODUCTS or is_cast(_name(node)) or _is_pointwise(node)
+
+
+def _is_pointwise(node: fx.Node) -> bool:
+    return torch.Tag.pointwise in getattr(node.target, "tags", ())
 
 
 def _is_misread(
@@ -77,7 +118,7 @@ def _is_misread(
 
 def _claims(run: KernelRun, nodes: list[fx.Node], placeholders: list[fx.Node]) -> Iterator[Claims]:
     """In the graph's order. The results of one op come together."""
-    taps = {node: _tap(run, node) for node in nodes if node.name in run.taps}
+    taps = {node: run.taps[node.name] for node in nodes if node.name in run.taps}
     after = dict(zip(placeholders, run.inputs_after, strict=True))
     writes = {node.args[0]: node for node in nodes if _writes_to_operand(node)}
     results = {writes[node]: after[node] for node in placeholders if node in writes}
@@ -93,17 +134,21 @@ def _claims(run: KernelRun, nodes: list[fx.Node], placeholders: list[fx.Node]) -
     for node in nodes:
         if node in taps or (taps and node in results):
             owner = node.args[0] if node.target is operator.getitem else node
-            grouped[owner][node] = taps[node] if node in taps else results.pop(node).detach()
+            grouped[owner][node] = taps[node] if node in taps else _detached(results.pop(node))
     yield from grouped.values()
     # A buffer may be overwritten between its tap and the end of the call.
-    left = {n: v.detach() for n, v in results.items() if n not in taps or not is_same(v, taps[n])}
+    left = {n: _detached(v) for n, v in results.items() if n not in taps or not _is_tap(v, taps[n])}
     if left:
         yield left
 
 
-def _tap(run: KernelRun, node: fx.Node) -> Tensor:
-    value, device = run.taps[node.name], run.devices[node.name]
-    return value if device == value.device else Archive.window(value, device)
+def _is_tap(value: Tensor, tap: Tensor) -> bool:
+    return is_same(value, tap.to(value.device))
+
+
+def _detached(value: Any) -> Any:
+    """A copy that is kept away from its device has no history, and is known by its identity."""
+    return value.detach() if isinstance(value, Tensor) and value.requires_grad else value
 
 
 @dataclass(frozen=True)
@@ -115,6 +160,7 @@ class _Piece:
     nodes: list[fx.Node]
     operands: dict[fx.Node, Any]
     exact: list[Tensor]  # the graph's own inputs: unlike a buffer, they hide no finer value
+    emulates_casts: bool = False
 
     @classmethod
     def ending_in(
@@ -129,9 +175,10 @@ class _Piece:
         for node in found:
             if node.op == "get_attr":
                 operands[node] = operator.attrgetter(node.target)(run.graph)  # type: ignore[arg-type]
-        held = set(map(id, operands.values()))
-        exact = [tensor for tensor in exact if id(tensor) in held]
-        return cls(run, roots, sorted(found - set(operands)), operands, exact)
+        given = set(map(id, exact))
+        at_home = {node: run.at_home(value) for node, value in operands.items()}
+        exact = [at_home[node] for node, value in operands.items() if id(value) in given]
+        return cls(run, roots, sorted(found - set(operands)), at_home, exact)
 
     def evaluate(self) -> Claims:
         values = dict(self.operands)
@@ -143,12 +190,13 @@ class _Piece:
         return {root: values[root] for root in self.roots}
 
     def shadowed(self, **settings: Any) -> tuple[Shadow, Claims]:
-        with Shadow(self.exact, **settings) as shadow:
+        with Shadow(self.exact, emulates_casts=self.emulates_casts, **settings) as shadow:
             values = self.evaluate()
         return shadow, {root: shadow.value(value) for root, value in values.items()}
 
 
 def _check(piece: _Piece, claims: Claims, tally: Tally) -> Fault | None:
+    kept, claims = claims, {node: piece.run.at_home(claim) for node, claim in claims.items()}
     devices = {tensor.device for tensor in claims.values()}
     states = generator_states(devices)
     eager = piece.evaluate()
@@ -160,10 +208,10 @@ def _check(piece: _Piece, claims: Claims, tally: Tally) -> Fault | None:
         if (claim.dtype, claim.shape) == (eager[node].dtype, eager[node].shape):
             if not is_same(claim, eager[node]):
                 differing[node] = claim
-            elif claim.is_floating_point() and piece.nodes:
+            elif claim.is_floating_point() and claim.itemsize > 1 and piece.nodes:
                 tally.resolutions.append(_UNTRIED_ROUNDINGS * torch.finfo(claim.dtype).eps / 2)
         elif node.name in piece.run.taps:
-            del piece.run.taps[node.name], claims[node]  # the buffer holds it in some other form
+            del piece.run.taps[node.name], kept[node]  # the buffer holds it in some other form
         else:
             return _misshapen(piece, node, claim, eager[node])
     if not differing:

@@ -25,6 +25,7 @@ from dtfuzz.capture.modes import Modes
 from dtfuzz.capture.observe import Key, Subject, observe
 from dtfuzz.capture.places import interpret
 from dtfuzz.capture.recording import GraphRun, Rewrite
+from dtfuzz.capture.state import default_generator, forget_casts
 from dtfuzz.capture.trace import Trace, slots_in, trace
 from dtfuzz.oracle.depth.faults import GROSS, Fault, Tally, met_by_most
 from dtfuzz.oracle.depth.noisy import Outlier
@@ -47,6 +48,7 @@ class _Form:
     modes: Modes
     backward: bool = False
     context: Callable[[], AbstractContextManager[Any]] = nullcontext
+    shared: frozenset[int] = frozenset()  # the ids of inputs that need no copy
 
     def run(self, noise: Noise | None = None) -> tuple[Shadow, dict[Key, Tensor]]:
         with self._shadowed(noise) as (shadow, arguments):
@@ -71,10 +73,13 @@ class _Form:
     def _shadowed(self, noise: Noise | None) -> Iterator[tuple[Shadow, tuple[Any, ...]]]:
         copier, copies = Copier(), {}
         for tensor in filter(is_plain, tensors_in(self.inputs)):
-            copies[id(tensor)] = copier(tensor).requires_grad_(tensor.requires_grad)
+            copy = tensor if id(tensor) in self.shared else copier(tensor)
+            copies[id(tensor)] = copy.requires_grad_(tensor.requires_grad)
         arguments = tuple(copies.get(id(value), value) for value in self.inputs)
-        torch.manual_seed(0)
-        torch.clear_autocast_cache()
+        # `torch.manual_seed` would also seed the devices whose generators are not put back.
+        for device in {torch.device("cpu"), *(tensor.device for tensor in copies.values())}:
+            default_generator(device).manual_seed(0)
+        forget_casts()
         shadow = Shadow(copies.values(), noise, fixes_draws=True)
         with self.context(), torch.enable_grad(), shadow:
             yield shadow, arguments
@@ -88,7 +93,8 @@ class _Form:
 
 def check_rewrites(run: GraphRun, tally: Tally) -> Fault | None:
     backward = any(kernels.is_backward for kernels in run.kernel_runs)
-    original = _Form(partial(interpret, run.graph), run.inputs, run.modes, backward)
+    shared = frozenset(id(run.inputs[n]) for n in run.shared)
+    original = _Form(partial(interpret, run.graph), run.inputs, run.modes, backward, shared=shared)
     rewritten = replace(original, fn=run.compiled, context=run.without_kernels)
     coarsest = tally.coarsest
     outlier = _compare(original, rewritten, tally)

@@ -76,8 +76,12 @@ class Shadow(dispatch.EagerDispatchMode):
         *,
         fixes_draws: bool = False,
         scaled: tuple[int, float] | None = None,
+        emulates_casts: bool = False,
     ) -> None:
-        """Only `given` tensors are exact. `scaled` multiplies the results of one step."""
+        """Only `given` tensors are exact. `scaled` multiplies the results of one step.
+
+        If it `emulates_casts`, a pointwise op or a cast that gives 16 bits really rounds to them.
+        """
         super().__init__()  # type: ignore[no-untyped-call]
         self.steps: list[tuple[str, torch.dtype]] = []  # the ops that computed floats
         self.choices: list[Tensor] = []  # the integers and booleans that came from floats
@@ -86,7 +90,7 @@ class Shadow(dispatch.EagerDispatchMode):
         self.met_tie = False  # an op chose among equal elements, which no noise tells apart
         self.shifted_too_far = False  # by a count for which the result is undefined
         self._noise, self._fixes_draws, self._scaled = noise, fixes_draws, scaled
-        self._made_integers = False
+        self._made_integers, self._emulates_casts = False, emulates_casts
         self._generators: dict[torch.device, torch.Generator] = {}
         self._entries: WeakKeyDictionary[UntypedStorage, _Entry] = WeakKeyDictionary()
         for tensor in filter(_has_shadow, given):
@@ -105,6 +109,8 @@ class Shadow(dispatch.EagerDispatchMode):
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
+        if dispatch.has_wrapper(types):
+            return NotImplemented  # the subclass goes first, and its plain ops come back here
         if not dispatch.has_schema(func):
             return self._higher_order(func, args, kwargs)
         if func.is_view or torch.Tag.inplace_view in func.tags or "_unsafe_view" in func.name():
@@ -265,8 +271,10 @@ class Shadow(dispatch.EagerDispatchMode):
         rounding = 0.0
         if type(self._noise) is Noise:
             value = self._as_computed(func, name, value, out, wide)
+        if is_rounded := self._must_round(func, name, out):
+            value = self._rounded(value, out.dtype, floats)
         out.copy_(value)
-        if self._noise:
+        if self._noise and not is_rounded:
             rounding = max((self._entry(t).rounding for t in floats), default=0.0)
             if not moves and (rounding or not torch.equal(out.double(), value)):
                 rounding = precision.rounding(out.dtype) if type(self._noise) is Noise else _FINEST
@@ -281,6 +289,19 @@ class Shadow(dispatch.EagerDispatchMode):
         assert entry.values is not None
         _window(entry.values, out).copy_(value)
         entry.rounding = max(entry.rounding, rounding)
+
+    def _must_round(self, func: Any, name: str, out: Tensor) -> bool:
+        """No compiler may leave out a cast to 8 bits, which quantises as a cast to integers does."""
+        if out.itemsize == 1:
+            return not self._fixes_draws and precision.is_cast(name)
+        is_promised = precision.is_cast(name) or torch.Tag.pointwise in func.tags
+        return self._emulates_casts and out.itemsize == 2 and is_promised
+
+    def _rounded(self, value: Tensor, dtype: torch.dtype, operands: list[Tensor]) -> Tensor:
+        """As it is stored. It was computed in fp32 first, which may have tipped it either way."""
+        if self._noise and operands:
+            value = value * (1 + precision.rounding(torch.float32) * self._moves(value))
+        return value.float().to(dtype).double()
 
     def _as_computed(self, func: Any, name: str, value: Tensor, out: Tensor, wide: Args) -> Tensor:
         """With the errors that no relative change of an operand stands for."""
@@ -298,7 +319,7 @@ class Shadow(dispatch.EagerDispatchMode):
         storage = tensor.untyped_storage()
         entry = self._entries.get(storage)
         if entry is None:
-            rounding = precision.rounding(tensor.dtype)
+            rounding = precision.rounding(tensor.dtype) if tensor.itemsize > 1 else 0.0
             if type(self._noise) is not Noise:
                 source = tensor.numel(), float(tensor.double().nan_to_num(0, 0, 0).sum())
                 self.sources.add(source)

@@ -20,6 +20,7 @@ __all__ = [
     "backward_node_number",
     "disable_current_modes",
     "has_schema",
+    "has_wrapper",
     "is_functorch_wrapped",
     "is_zero_tensor",
     "mark_dynamic",
@@ -27,6 +28,7 @@ __all__ = [
     "no_vmap_fallback_warnings",
     "parameters_of",
     "preserve_dispatch_keys",
+    "runs_on_cpu",
     "schema_of",
 ]
 
@@ -44,6 +46,11 @@ def has_schema(func: Any) -> bool:
     return hasattr(func, "_schema")
 
 
+def has_wrapper(types: Any) -> bool:
+    """Whether one of the classes that an op is dispatched on only wraps plain tensors."""
+    return any(hasattr(kind, "__tensor_flatten__") for kind in types)
+
+
 def schema_of(func: Any) -> torch.FunctionSchema:
     schema: torch.FunctionSchema = func._schema
     return schema
@@ -52,6 +59,11 @@ def schema_of(func: Any) -> torch.FunctionSchema:
 def parameters_of(func: Any) -> list[torch.Argument]:
     """The arguments in an op's schema, or none if it has no schema."""
     return schema_of(func).arguments if has_schema(func) else []
+
+
+def runs_on_cpu(func: OpOverload) -> bool:
+    """Whether an op has a kernel for the CPU, or is made of other ops."""
+    return torch._C._dispatch_has_computed_kernel_for_dispatch_key(func.name(), "CPU")  # type: ignore[arg-type]
 
 
 def is_zero_tensor(tensor: torch.Tensor) -> bool:

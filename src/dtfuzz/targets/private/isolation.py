@@ -1,0 +1,41 @@
+"""Run dtfuzz's own work in the middle of a job, unseen by the job's hooks and modes."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """Checkpointing and offloading see each saved tensor, and a profiling mode sees each op.
+
+    Autocast's cache of weights is left alone too: a weight that is cast twice has its gradients
+    summed in another dtype than one that is cast once.
+    """
+    autograd = torch._C._autograd
+    with contextlib.ExitStack() as stack:
+        while hooks := autograd._top_saved_tensors_default_hooks(True):
+            autograd._pop_saved_tensors_default_hooks()
+            stack.callback(autograd._push_saved_tensors_default_hooks, *hooks)
+        stack.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
+        torch.set_autocast_cache_enabled(False)
+        stack.enter_context(_disable_current_modes())
+        stack.enter_context(torch.autograd.set_detect_anomaly(False))
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        yield
+
+
+def is_tracing() -> bool:
+    """Whether ops are being traced into another graph, and compute nothing."""
+    keys = torch._C._TorchDispatchModeKey
+    return any(torch._C._get_dispatch_mode(key) is not None for key in (keys.FAKE, keys.PROXY))
+
+
+def version_of(tensor: torch.Tensor) -> int | None:
+    """A number that each write changes. An inference tensor has none."""
+    return None if tensor.is_inference() else tensor._version
