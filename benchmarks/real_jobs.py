@@ -62,8 +62,8 @@ def is_right(name, is_faulty):
     graphs = len({result["graph"] for result in results if result["graph"]})
     print(
         f"{name:10} {'faulty ' if is_faulty else 'healthy'} {'right' if right else 'WRONG'}  "
-        f"exit {done.returncode}, {graphs} graphs, {len(results)} calls, ops {sorted(map(str, ops))}, "
-        f"{time.monotonic() - started:.0f} s",
+        f"exit {done.returncode}, {graphs} graphs, {len(results)} calls, "
+        f"ops {sorted(map(str, ops))}, {time.monotonic() - started:.0f} s",
         flush=True,
     )
     if not right:

@@ -74,6 +74,9 @@ def test_a_bug_in_a_model_becomes_one_op_without_weights_and_one_finding():
     exec(BACKENDS, {})
     with pytest.raises(SystemExit, match="1"):
         runpy.run_path(first["reproducer"])["main"]()
+    Path(first["reproducer"]).write_text("mine")
+    assert dtfuzz("check", "model.py", *flags).err.endswith("move it, or use another --out\n")
+    assert Path(first["reproducer"]).read_text() == "mine"
 
 
 def test_a_place_that_cannot_be_written_is_refused_before_any_work():

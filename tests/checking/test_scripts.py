@@ -148,13 +148,13 @@ def test_a_branch_on_data_does_not_hide_a_fault_nor_a_python_result(check):
 
 def test_what_cannot_be_judged_is_not_a_pass_or_a_bug(check):
     results = check("""
-        import itertools
-        x, counter = torch.ones(2), itertools.count()
+        import time
+        x = torch.ones(2)
         torch.compile(lambda x: x, backend="eager")(x)
 
         @torch.compiler.disable
         def following():
-            return next(counter)
+            return time.perf_counter_ns() % 100_003
 
         torch.compile(lambda x: x.cos() * following(), backend="eager")(x)
         torch.ones(2, device="cuda:99")
@@ -163,6 +163,76 @@ def test_what_cannot_be_judged_is_not_a_pass_or_a_bug(check):
     assert "compiled nothing" in results[0].reason
     assert "another result each time" in results[1].reason
     assert results[2].reason.startswith("the script stops at line 12")
+
+
+def test_a_counter_is_put_back_and_an_iterator_is_not_used_up(check):
+    results = check("""
+        step, batches = 0, iter([torch.ones(2)] * 2)
+
+        @torch.compile(backend="aot_eager")
+        def counting(x):
+            global step
+            step += 1
+            return x + 1 if step % 2 else x - 1
+
+        @torch.compile(backend="aot_eager")
+        def reading():
+            return next(batches).cos() * 2
+
+        counting(torch.ones(2)), reading()
+        if step != 1:
+            raise RuntimeError(step)
+        torch.compile(lambda x: x.sin() * 2, backend="wrong_sin")(next(batches))  # here
+    """)
+    assert gist(results) == [*[("match", None, None)] * 2, ("bug", "value", "sin")]
+
+
+def test_the_graphs_of_a_copied_module_are_judged(check):
+    results = check("""
+        import copy
+
+        class Model(torch.nn.Module):
+            def forward(self, x):
+                return x.sin() * 2  # here
+
+        copy.deepcopy(torch.compile(Model(), backend="wrong_sin"))(torch.ones(2))
+    """)
+    assert gist(results) == [("bug", "value", "sin")]
+    assert results[0].graph.startswith("1, forward at ")
+
+
+def test_a_dropped_tangent_is_a_bug(check):
+    results = check("""
+        from torch.autograd import forward_ad
+
+        @torch._dynamo.register_backend
+        def detaching(graph, examples):
+            return lambda *args: graph(*(arg.detach() for arg in args))
+
+        with forward_ad.dual_level():
+            for backend in ("eager", "detaching"):
+                x = forward_ad.make_dual(torch.ones(2), torch.ones(2))
+                torch.compile(lambda x: x * 2, backend=backend)(x)  # here
+    """)
+    assert [r.verdict for r in results] == ["match", "bug"]
+    assert results[1].where == "the tangent of output 0"
+
+
+def test_backward_runs_under_the_autocast_that_the_script_uses(check):
+    results = check("""
+        @torch.compile(backend="aot_eager")
+        def fn(x, w):
+            with torch.autocast("cpu", enabled=False):
+                return x @ w  # here
+
+        x, w = (torch.randn(8, 8, requires_grad=True) for _ in range(2))
+        with torch.autocast("cpu"):
+            fn(x, w).sum().backward()
+            out = fn(x, w)
+        out.sum().backward()
+    """)
+    assert [r.verdict for r in results] == ["match", "bug"]
+    assert "backward_pass_autocast" in results[1].remarks[0]
 
 
 @pytest.mark.parametrize("suppress", [False, True])

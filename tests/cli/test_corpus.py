@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import pytest
@@ -72,3 +73,25 @@ def test_trim_keeps_every_feature_and_every_entry_of_the_users():
         ["div"],
         ["pow"],
     ]
+
+
+def test_a_call_with_huge_tensors_is_refused_at_the_limit():
+    Path("mine.py").write_text(
+        CASE.replace("2, 2,", "2**24 + 1,").replace("linalg.matrix_exp", "neg")
+    )
+    assert dtfuzz("corpus", "add", "mine.py").refused("over the limit of 16,777,216")
+
+
+def test_a_commands_graphs_are_added_as_distinct_pieces():
+    Path("job.py").write_text(
+        "import torch\n"
+        "from torch._higher_order_ops.scan import scan\n"
+        "step = lambda state, item: (state.tanh() + item, state * 2)\n"
+        "fn = torch.compile(lambda x: scan(step, x[0].clone(), x)[1], fullgraph=True)\n"
+        "fn(torch.randn(5, 3))\n"
+    )
+    outcome = dtfuzz("corpus", "add", "--json", "--", sys.executable, "job.py")
+    assert outcome.code == 0
+    pieces = [row["ops"] for row in outcome.json]
+    assert sum(len(ops) == 1 and "tanh" in ops[0] for ops in pieces) == 1
+    assert len(dtfuzz("corpus", "list", "--json").json) == len(pieces)

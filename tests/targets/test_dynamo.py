@@ -1,9 +1,11 @@
+from unittest.mock import patch
+
 import pytest
 import torch
 
 from dtfuzz.results.target import TargetName
 from dtfuzz.targets.base import Unit, Unsupported
-from dtfuzz.targets.dynamo import DynamoTarget, failure_from
+from dtfuzz.targets.dynamo import DynamoTarget, explain, failure_from
 
 
 @pytest.mark.parametrize(
@@ -22,3 +24,19 @@ def test_an_error_in_one_of_torchs_helpers_names_the_caller_too():
         torch.fx.Interpreter(torch.fx.GraphModule({}, graph)).run()
     raiser, caller = failure_from(raised.value).frame.split(", called by ")
     assert raiser.startswith("utils/data/") and caller == "fx/interpreter.py:call_function"
+
+
+def test_only_a_vendors_back_end_may_decline_and_only_while_compiling():
+    def give_up(*args):
+        raise NotImplementedError("no such op")
+
+    def verdict(backend):
+        torch.compiler.reset()
+        with pytest.raises(Exception, match="no such op") as raised:
+            torch.compile(lambda x: x + 1, backend=backend)(torch.ones(2))
+        return explain(raised.value).verdict
+
+    assert verdict(give_up) == "unjudged"
+    assert verdict(lambda graph, examples: give_up) == "bug"
+    with patch("torch._functorch.aot_autograd.create_aot_state", give_up):
+        assert verdict("aot_eager") == "bug"

@@ -167,7 +167,7 @@ class RepeatableCall:
 
 def _dual_leaf(leaf: Tensor, tangent: Tensor) -> Tensor:
     with torch.no_grad():
-        dual = forward_ad.make_dual(leaf.detach(), tangent.detach())
+        dual: Tensor = forward_ad.make_dual(leaf.detach(), tangent.detach())
     return dual.requires_grad_(leaf.requires_grad)
 
 

@@ -38,7 +38,7 @@ from dtfuzz.results.verdict import Judgement, Kind, Method, Part, Verdict, bug, 
 from dtfuzz.targets import taps, watch
 from dtfuzz.targets.base import CompileFailure, MachineFault, Unsupported
 from dtfuzz.targets.dynamo import explain, is_from_compiler
-from dtfuzz.targets.private.isolation import unobserved
+from dtfuzz.targets.private.isolation import Unrepeatable, unobserved
 from dtfuzz.targets.private.swallowed import if_possible
 
 Message = Activity | CheckResult | Leads | Suspect
@@ -299,6 +299,8 @@ class Checker:
         if runs.results and self.watch.failures:
             runs = Runs({}, {ONLY_SET: self.watch.failures[0]})
         call = CompiledCall(pair, eager, runs, recording, compiled, compiler.through_dynamo)
+        if isinstance(error := runs.errors.get(ONLY_SET), Unrepeatable):
+            return call, Decision(unjudged(str(error)))
         if runs.results and compiler.through_dynamo and not self.watch.graph_calls:
             return call, Decision(unjudged(FELL_BACK))
         if runs.results and not all(map(is_same, earlier, copies)):
@@ -384,7 +386,7 @@ def _where(call: CompiledCall, decision: Decision) -> str | None:
     if decision.fault and decision.is_inside and decision.fault.where:
         return decision.fault.where
     evidence = decision.judgement.evidence
-    return evidence and call.pair.name(evidence, call.eager.results[ONLY_SET])
+    return call.pair.name(evidence, call.eager.results[ONLY_SET]) if evidence else None
 
 
 def _obstacle(pair: CallPair, eager: Runs, compiler: Compiler) -> str | None:

@@ -74,7 +74,7 @@ class ScriptListener(GraphListener):
         self._compilers: dict[Hashable, Compiler] = {}
 
     def call(self, compilation: Compilation, compiled: Function, args: Any, kwargs: Any) -> Any:
-        arguments = args, kwargs
+        arguments: Arguments = args, kwargs
         with self._lock:
             if self._busy or not self._takes(compilation, arguments):
                 return compiled(*args, **kwargs)
@@ -84,7 +84,7 @@ class ScriptListener(GraphListener):
 
     def package(self, compilation: Compilation, build: Callable[[], Any]) -> Any:
         assert compilation.exported is not None
-        arguments = compilation.exported.example_inputs or ((), {})
+        arguments: Arguments = compilation.exported.example_inputs or ((), {})
         with self._lock, self._turn(_activity(compilation, arguments)):
             self._checker.enter(Phase.COMPILING)
             try:

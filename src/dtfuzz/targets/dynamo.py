@@ -42,8 +42,10 @@ _MACHINE_FAULT = re.compile(
     r"|cannot execute .cc1plus.|fatal error: .*: No such file or directory|Too many open files",
     re.IGNORECASE,
 )
-# Functionalisation refuses some writes by design, with a plain error that says so.
-_DECLARED_LIMIT = re.compile(r"this is banned|not possible to functionalize|does not yet handle")
+# AOTAutograd refuses some writes and some gradients by design, with a plain error that says so.
+_DECLARED_LIMIT = re.compile(
+    r"this is banned|not possible to functionalize|does not yet handle|where we guessed its"
+)
 # How a check inside a C++ kernel starts: with a function, a temporary file and a line.
 _KERNEL_PLACE = re.compile(r"^\w+, \S+:\d+, ")
 _MACHINE_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.EAGAIN)

@@ -297,7 +297,7 @@ def _run_kernels(run_kernels: Function) -> Function:
         graph_id, is_backward = code.fx_kwargs.get("graph_id"), code.fx_kwargs.get("is_backward")
         owner = _forward_run(graph_id) if is_backward else _state.graph_run
         follower = None if owner else _follower_of(graph_id, bool(is_backward))
-        launch = partial(run_kernels, code)
+        launch: Function = partial(run_kernels, code)
         if source.unreplayed and _state.skips_replay:
             copy_misaligned_inputs(inputs, code.inputs_to_check)
             launch = source.unreplayed

@@ -148,7 +148,7 @@ def _graph_of(output: OutputGraph, module: fx.GraphModule, compiled: Function) -
         options["emulate_precision_casts"] = emulates_casts(options)
     traced, code = stages.snapshot(module), output.co_fields
     compilation = Compilation(traced, backend, getattr(asked, "dynamic", None), options)
-    function = code["co_name"].removeprefix("torch_dynamo_")
+    function = str(code["co_name"]).removeprefix("torch_dynamo_")
     place = f"{function} at {code['co_filename']}:{code['co_firstlineno']}"
     return Graph(place, compilation, compiled)
 

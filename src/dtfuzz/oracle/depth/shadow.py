@@ -291,16 +291,17 @@ class Shadow(dispatch.EagerDispatchMode):
         entry.rounding = max(entry.rounding, rounding)
 
     def _must_round(self, func: Any, name: str, out: Tensor) -> bool:
-        """No compiler may leave out a cast to 8 bits, which quantises as a cast to integers does."""
+        """No compiler may leave out a cast to 8 bits, which quantises as one to integers does."""
         if out.itemsize == 1:
             return not self._fixes_draws and precision.is_cast(name)
         is_promised = precision.is_cast(name) or torch.Tag.pointwise in func.tags
         return self._emulates_casts and out.itemsize == 2 and is_promised
 
     def _rounded(self, value: Tensor, dtype: torch.dtype, operands: list[Tensor]) -> Tensor:
-        """As it is stored. It was computed in fp32 first, which may have tipped it either way."""
+        """As it is stored. An inexact value was rounded to fp32 first, which may have tipped it."""
         if self._noise and operands:
-            value = value * (1 + precision.rounding(torch.float32) * self._moves(value))
+            moved = value * (1 + precision.rounding(torch.float32) * self._moves(value))
+            value = torch.where(value.float() == value, value, moved)
         return value.float().to(dtype).double()
 
     def _as_computed(self, func: Any, name: str, value: Tensor, out: Tensor, wide: Args) -> Tensor:
@@ -348,7 +349,8 @@ class Shadow(dispatch.EagerDispatchMode):
         if type(self._noise) is not Noise or not abs(value) < torch.finfo(dtype).max:
             return value
         error = torch.tensor(value, dtype=torch.float64).to(dtype).item() - value
-        return value + error * (0, 1, AMPLITUDE, -1)[self._pick(4)] if error else value
+        shares = (0, 1) if self._emulates_casts else (0, 1, AMPLITUDE, -1)
+        return value + error * shares[self._pick(len(shares))] if error else value
 
     def _constant(self, value: Any, dtype: torch.dtype | None) -> Any:
         """A fill that may be what folding left of several ops, each rounded."""

@@ -17,6 +17,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from dtfuzz.targets.private.isolation import Unrepeatable
+
 _NAMESPACES = ("_c10d_functional", "_c10d_functional_autograd", "_dtensor", "symm_mem")
 _LOCAL = ("wait_tensor", "_wrap_tensor_autograd", "mesh_get_process_group")
 # The methods of a process group through which a custom op would communicate.
@@ -28,7 +30,7 @@ def _group(name: Any) -> Any:
 
 
 def _all_reduce(x: Tensor, op: str, group: Any) -> Tensor:
-    result = x * _group(group).size() if op == "sum" else x
+    result: Tensor = x * _group(group).size() if op == "sum" else x
     return result.clone(memory_format=torch.contiguous_format)
 
 
@@ -50,7 +52,8 @@ def _all_to_all(x: Tensor, received: list[int], sent: list[int], group: Any) -> 
 
 def _reshard(x: Tensor, gathered: int, sharded: int, group: Any) -> Tensor:
     size, rank = _group(group).size(), _group(group).rank()
-    return torch.cat([x] * size, gathered).chunk(size, sharded)[rank].contiguous()
+    parts: tuple[Tensor, ...] = torch.cat([x] * size, gathered).chunk(size, sharded)
+    return parts[rank].contiguous()
 
 
 _STAND_INS: dict[str, Callable[..., Any]] = {
@@ -107,4 +110,4 @@ def _replace_ops(stack: contextlib.ExitStack, stand_ins: dict[str, Callable[...,
 
 
 def _refuse(*args: Any, **kwargs: Any) -> Any:
-    raise OSError("it talks to other ranks in a way that cannot be repeated")
+    raise Unrepeatable("it talks to other ranks in a way that cannot be repeated")

@@ -63,7 +63,7 @@ def parameters_of(func: Any) -> list[torch.Argument]:
 
 def runs_on_cpu(func: OpOverload) -> bool:
     """Whether an op has a kernel for the CPU, or is made of other ops."""
-    return torch._C._dispatch_has_computed_kernel_for_dispatch_key(func.name(), "CPU")  # type: ignore[arg-type]
+    return torch._C._dispatch_has_computed_kernel_for_dispatch_key(func.name(), "CPU")
 
 
 def is_zero_tensor(tensor: torch.Tensor) -> bool:

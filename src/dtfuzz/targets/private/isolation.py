@@ -10,6 +10,10 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 
+class Unrepeatable(OSError):
+    """A repeat of a call has met something that only the job's own call may do."""
+
+
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
     """Checkpointing and offloading see each saved tensor, and a profiling mode sees each op.

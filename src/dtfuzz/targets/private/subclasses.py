@@ -16,6 +16,8 @@ from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_leaves, tree_map
 
+from dtfuzz.targets.private.isolation import Unrepeatable
+
 __all__ = ["beneath", "is_wrapper", "plain_parts"]
 Function = Callable[..., Any]
 
@@ -75,7 +77,7 @@ class _Wrap(torch.autograd.Function):
     def backward(ctx: Any, gradient: Any) -> Any:
         parts = plain_parts(gradient)
         if len(parts) != ctx.count:
-            raise OSError("a subclass's gradient is of another class")
+            raise Unrepeatable("a subclass's gradient is of another class")
         return None, *parts
 
 
@@ -83,7 +85,8 @@ class _Unwrap(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, tensor: Any) -> Any:
         # The compiler expects the gradient of a partial sum to be whole on every rank.
-        tangent = getattr(tensor, "__coerce_tangent_metadata__", lambda: tensor)()
+        tangent = tensor.detach()
+        tangent = getattr(tangent, "__coerce_tangent_metadata__", lambda: tangent)()
         ctx.wrapping = _Wrapping.of(tangent)
         return tuple(part.detach() for part in plain_parts(tensor))
 
@@ -93,15 +96,17 @@ class _Unwrap(torch.autograd.Function):
 
 
 def _unwrapped(outputs: Any) -> list[Any]:
-    return tree_leaves(tree_map(lambda o: _Unwrap.apply(o) if is_wrapper(o) else o, outputs))
+    unwrap: Function = _Unwrap.apply
+    return tree_leaves(tree_map(lambda o: unwrap(o) if is_wrapper(o) else o, outputs))
 
 
 def _wrapper_of(value: Any) -> Function:
     """A function from the plain parts of `value` to a value like it."""
     wrapping = _Wrapping.of(value) if is_wrapper(value) else None
+    apply: Function = _Wrap.apply
 
     def wrap(*parts: Any) -> Any:
-        return _Wrap.apply(wrapping, *parts) if wrapping else parts[0]
+        return apply(wrapping, *parts) if wrapping else parts[0]
 
     return wrap
 
