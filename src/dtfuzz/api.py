@@ -69,6 +69,8 @@ def check(
     main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
     try:
         return filer.file(result, leads[-1])
+    except UserError as error:
+        raise ValueError(str(error).replace("--out", "folder", 1)) from None
     finally:
         sys.modules["__main__"] = main
         filer.close()

@@ -99,8 +99,13 @@ def test_a_graph_too_large_to_repeat_is_judged_from_the_jobs_own_call():
         cos, right = torch.ops.aten.cos.default, lowering.lowerings[torch.ops.aten.cos.default]
         lowering.lowerings[cos] = lambda x: lowering.mul(right(x), 1.02)
         torch.compile(lambda x: x.sin())(torch.randn(64, requires_grad=True)).sum().backward()
+
+        x = torch.ones(2, 2)
+        graph = torch.fx.experimental.proxy_tensor.make_fx(lambda x: (x @ x,))(x)
+        torch._inductor.compile(graph, [x])(x)
     """)
-    (row,) = dtfuzz("check", "--json", "--no-reduce", "--", *command).json
+    row, stray = dtfuzz("check", "--json", "--no-reduce", "--", *command).json
+    assert "did not come through torch.compile" in stray["reason"]
     assert (row["verdict"], row["op"]) == ("bug", "cos")
     assert "backward pass" in row["where"]
 

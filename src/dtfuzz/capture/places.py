@@ -39,6 +39,15 @@ def place_of(node: fx.Node) -> Place:
     return Place(lines[-1] if lines else None, module or None)
 
 
+def input_name(graph: fx.GraphModule, position: int) -> str:
+    """What the user's code calls an input of one of Dynamo's graphs, such as "linear.weight"."""
+    placeholder = graph.graph.find_nodes(op="placeholder")[position]
+    words = str(placeholder.target).removeprefix("L_").removeprefix("G_").removesuffix("_")
+    for joint in ("_modules_", "_parameters_", "_buffers_"):
+        words = words.replace(joint, ".")
+    return words.removeprefix("self.")
+
+
 def current_place() -> Place:
     if (node := _running.get()) is not None:
         return place_of(node)

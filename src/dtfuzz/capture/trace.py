@@ -8,6 +8,7 @@ that writes in place makes a new slot for the same view. A trace can be turned i
 from __future__ import annotations
 
 import contextlib
+import itertools
 import operator
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
@@ -197,7 +198,7 @@ class _PieceBuilder:
     def __init__(self, trace: Trace) -> None:
         self.nodes: dict[Slot, fx.Node] = {}
         self._trace, self._graph, self._root = trace, fx.Graph(), torch.nn.Module()
-        self._copy = Copier()
+        self._copy, self._buffers = Copier(), itertools.count()
         self._arguments: list[Any] = []
         self._numbers: dict[str, fx.Node] = {}
         self._first = self._graph.output(())  # placeholders go before it
@@ -226,7 +227,7 @@ class _PieceBuilder:
             tensor = step.values[leaf].tensor
             tensor = self._copy(tensor) if is_plain(tensor) else tensor
             if leaf in self._trace.captured:
-                name = f"c{len(self.nodes)}"
+                name = f"c{next(self._buffers)}"
                 self._root.register_buffer(name, tensor)
                 self.nodes[leaf] = self._graph.get_attr(name)
             else:

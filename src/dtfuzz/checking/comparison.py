@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from torch.autograd import forward_ad
 from dtfuzz.capture.copies import is_plain, tensors_in
 from dtfuzz.capture.modes import Modes
 from dtfuzz.capture.observe import Results, Subject
+from dtfuzz.capture.places import input_name, interpret
 from dtfuzz.capture.recording import Recording
 from dtfuzz.capture.repeatable import Arguments, RepeatableCall
 from dtfuzz.capture.trace import Trace, trace
@@ -110,7 +112,15 @@ class CallPair:
         return f"the gradient of {self._name_of(learner)}"
 
     def _name_of(self, tensor: Tensor) -> str:
+        fn = self.repeatable.fn
         for (group, key, *inner), leaf in _leaves(self.repeatable):
+            if (
+                leaf is tensor
+                and group.idx == 0
+                and isinstance(fn, partial)
+                and fn.func is interpret
+            ):
+                return input_name(fn.args[0], key.idx)
             if leaf is tensor and group.idx < 2:
                 return f"argument {keystr((key,))[1:-1]}{keystr(tuple(inner))}"
         tables = (module.state_dict(keep_vars=True) for module in self.repeatable.modules)

@@ -38,7 +38,7 @@ from dtfuzz.results.verdict import Verdict, unjudged
 from dtfuzz.targets import taps, watch
 from dtfuzz.targets.private import collectives, subclasses
 from dtfuzz.targets.private.dispatch import backward_node_number
-from dtfuzz.targets.private.isolation import unobserved, version_of
+from dtfuzz.targets.private.isolation import unobserved, version_of, without_function_modes
 from dtfuzz.targets.private.pytree import tree_map_only
 from dtfuzz.targets.watch import Graph
 
@@ -49,6 +49,7 @@ INCOMING = (False, True)  # the job's own incoming gradients are not known yet
 EARLY_CALLS = 16
 FREE_SECONDS, TIME_SHARE = 2.0, 0.1
 _COPIES = 16  # of its inputs, that a repeated call may hold: both sides' gradients are also in fp64
+_STRAY = "it runs code of Inductor's that did not come through torch.compile in this process"
 _TOO_LARGE = "it is too large to repeat, and this back end has no taps"
 
 
@@ -81,6 +82,7 @@ class GraphListener:
         self._only_new = False  # no graph is judged twice
         self._started, self._spent = time.monotonic(), 0.0
         checker.watch.on_call, checker.watch.on_failure = self.call_graph, self.note_failure
+        checker.watch.on_stray = partial(self.note_unjudged, _STRAY)
 
     def call_graph(self, graph: Graph, inputs: tuple[Any, ...]) -> Any:
         # Autograd may run a repeat's backward pass on a thread of its own.
@@ -101,6 +103,12 @@ class GraphListener:
             with self._turn(self._activity(graph, (graph.examples, {}))):
                 self._checker.announce(failure_of(error))
             self.last_error = error
+
+    def note_unjudged(self, reason: str) -> None:
+        """The job runs compiled code of which no eager form is known."""
+        if not self._busy:
+            with self._lock, self._turn(Activity(Phase.FILE)):
+                self._checker.announce(unjudged(reason))
 
     def _history(self, compiled: Hashable) -> _History:
         if compiled not in self._histories:
@@ -186,7 +194,12 @@ class GraphListener:
         """Nothing that is done inside reaches the job or its other ranks. Its time is counted."""
         started, compiling = time.monotonic(), self._checker.compile_seconds
         state = SavedState([])
-        with unobserved(), collectives.kept_local(stands_in), taps.without_cuda_graphs():
+        with (
+            unobserved(),
+            without_function_modes(),
+            collectives.kept_local(stands_in),
+            taps.without_cuda_graphs(),
+        ):
             try:
                 yield
             finally:

@@ -76,7 +76,8 @@ class _Harvester:
                 cutting.remarks.append(
                     str(error) if isinstance(error, BadFile) else first_line(error)
                 )
-            self._send(Harvest(graph.name, (*cutting.pieces,), (*cutting.remarks,)))
+            local = (p for p in cutting.pieces if not any(map(collectives.is_collective, p.ops)))
+            self._send(Harvest(graph.name, tuple(local), tuple(cutting.remarks)))
         return graph.compiled(*inputs)
 
 

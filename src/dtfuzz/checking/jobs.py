@@ -79,7 +79,7 @@ def check_command(
     problems = outcome.problems or ([] if results else [_NOTHING_RAN])
     results += (CheckResult.of(unjudged(problem), None, None) for problem in problems)
     results = [replace(result, file=shlex.join(command)) for result in results]
-    return filed(results, leads, filer) if filer else results
+    return list(map(_from_here, filed(results, leads, filer) if filer else results))
 
 
 def harvest_command(
@@ -89,6 +89,13 @@ def harvest_command(
     outcome = _run(command, JobRequest(None, harvests=True), timeout, keeps_stdout)
     found = [m for p in outcome.processes for m in p.messages if isinstance(m, Harvest)]
     return found, outcome.problems or ([] if found else [_NOTHING_RAN])
+
+
+def _from_here(result: CheckResult) -> CheckResult:
+    """With the files that are below the working folder named from there."""
+    here = os.path.join(os.getcwd(), "")
+    graph = result.graph and result.graph.replace(f" at {here}", " at ", 1)
+    return replace(result, graph=graph, source=result.source and result.source.removeprefix(here))
 
 
 def _first_rank(story: Transcript) -> int:

@@ -96,11 +96,7 @@ class ScriptListener(GraphListener):
             return path
 
     def foreign(self, path: object) -> None:
-        if self._busy:  # a piece that dtfuzz compiled
-            return
-        with self._lock, self._turn(Activity(Phase.FILE)):
-            reason = f"it loads {path}, which another process compiled, so eager's form is unknown"
-            self._checker.announce(unjudged(reason))
+        self.note_unjudged(f"it loads {path}, which another process compiled")
 
     def _takes(self, compilation: Compilation, arguments: Arguments) -> bool:
         """Whether this call is judged whole."""

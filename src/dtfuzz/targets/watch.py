@@ -23,8 +23,10 @@ from torch._inductor.output_code import CompiledFxGraph
 
 from dtfuzz.capture.copies import Copier
 from dtfuzz.capture.intercept import Compilation, Function
+from dtfuzz.capture.loading import current_line, is_library
 from dtfuzz.results.target import INDUCTOR
 from dtfuzz.targets import stages
+from dtfuzz.targets.private.dispatch import backward_node_number
 from dtfuzz.targets.private.isolation import is_tracing
 
 _LOWERED_OP = re.compile(r"^\s*target: \w+\.(\w+)", re.MULTILINE)
@@ -76,6 +78,8 @@ class Watch:
     # Stands in for each call of a graph's compiled code, whichever way the call reached Dynamo.
     on_call: Callable[[Graph, tuple[Any, ...]], Any] | None = None
     on_failure: Callable[[Graph, Exception], None] | None = None
+    # Told once of each piece of generated code that runs outside all of Dynamo's graphs.
+    on_stray: Callable[[], None] | None = None
     compiles: bool = True  # otherwise no back end is asked, and graphs run in eager
 
 
@@ -86,12 +90,18 @@ def watching(watch: Watch) -> Iterator[None]:
     install_callbacks = torch._dynamo.callback_handler.install_callbacks
     # A backward pass is compiled with Dynamo on, if a compiled function asks for it.
     on_compile: Any = torch.compiler.disable(watch.on_compile)
-    depth = 0
+    run_kernels, strays = CompiledFxGraph.__call__, set()
+    depth = running = 0  # compilations, and calls of graphs, that are under way
 
     def watched_backend(output: OutputGraph, module: fx.GraphModule, *args: Any) -> Function:
         def counted(*inputs: Any) -> Any:
+            nonlocal running
             watch.graph_calls += 1
-            return compiled(*inputs)
+            running += 1
+            try:
+                return compiled(*inputs)
+            finally:
+                running -= 1
 
         def reported_call(*inputs: Any) -> Any:
             assert watch.on_call and graph
@@ -109,6 +119,13 @@ def watching(watch: Watch) -> Iterator[None]:
             raise
         return reported_call if graph else counted
 
+    def watched_kernels(code: CompiledFxGraph, inputs: list[Any]) -> Any:
+        is_expected = depth or running or id(code) in strays or backward_node_number() is not None
+        if watch.on_stray and not is_expected:
+            strays.add(id(code))
+            watch.on_stray()
+        return run_kernels(code, inputs)
+
     # Registered callbacks would do, were they not dropped by a script's `torch.compiler.reset()`.
     @contextlib.contextmanager
     def reported(*args: Any, **kwargs: Any) -> Iterator[None]:
@@ -124,6 +141,7 @@ def watching(watch: Watch) -> Iterator[None]:
 
     with (
         patch.object(OutputGraph, "call_user_compiler", watched_backend),
+        patch.object(CompiledFxGraph, "__call__", watched_kernels),
         patch.object(torch._dynamo.callback_handler, "install_callbacks", reported),
     ):
         yield
@@ -150,6 +168,8 @@ def _graph_of(output: OutputGraph, module: fx.GraphModule, compiled: Function) -
     compilation = Compilation(traced, backend, getattr(asked, "dynamic", None), options)
     function = str(code["co_name"]).removeprefix("torch_dynamo_")
     place = f"{function} at {code['co_filename']}:{code['co_firstlineno']}"
+    if is_library(str(code["co_filename"])):  # as the `forward` of a `Sequential` is
+        place = f"called at {current_line()}"
     return Graph(place, compilation, compiled)
 
 

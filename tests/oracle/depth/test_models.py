@@ -114,3 +114,11 @@ def test_a_kernel_that_fails_only_with_our_store_of_its_draws_is_no_bug(monkeypa
     result = dtfuzz.check(lambda x: (x + torch.rand_like(x)).sin(), torch.randn(64))
     assert result.verdict == "rounding", result
     assert "could not show their random draws" in result.remarks[0]
+
+
+@pytest.mark.skipif(not torch.__version__.startswith("2.13."), reason="a bug of that version")
+def test_a_backward_pass_that_draws_a_new_dropout_mask_is_a_bug():
+    inputs = torch.randn(16, 24), torch.randn(24, 32, requires_grad=True)
+    with torch._functorch.config.patch(activation_memory_budget=0.0):
+        result = dtfuzz.check(lambda x, w: nn.functional.dropout(x @ w, 0.5), inputs)
+    assert (result.verdict, result.where) == ("bug", "a random draw in the backward pass")

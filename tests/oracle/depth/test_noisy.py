@@ -43,3 +43,35 @@ def test_a_quantised_value_may_go_one_step_further_than_noise_took_it(steps, is_
     for moved in (1e-7, 0.0625 + 1e-7):
         spread.add(exact.double() + moved)
     assert bool(spread.excess(is_smooth=False)) == is_bug
+
+
+def chain(x, rounded=lambda value: value):
+    for _ in range(12):
+        x = rounded(rounded(rounded(x * 3).sin()) + x)
+    return x
+
+
+@pytest.mark.parametrize(
+    ("is_promised", "is_kept", "is_bug"), [(0, 0, False), (1, 1, False), (1, 0, True)]
+)
+def test_roundings_may_be_left_out_unless_they_were_promised(is_promised, is_kept, is_bug):
+    torch.manual_seed(0)
+    x = torch.randn(512).bfloat16()
+    claim = chain(x.float(), lambda value: value.bfloat16().float() if is_kept else value)
+
+    def run(**settings):
+        with Shadow([x], emulates_casts=is_promised, **settings) as shadow:
+            result = chain(x)
+        return shadow, {0: shadow.value(result)}
+
+    assert bool(judge_by_noise(run, {0: claim.bfloat16()}, {0: chain(x)}, [])) == is_bug
+
+
+@pytest.mark.parametrize(("scale", "is_bug"), [(1 + 2**-22, False), (1.02, True)])
+def test_fp8_is_a_quantisation_that_hides_no_later_fault(scale, is_bug):
+    def fn(x):
+        return x.to(torch.float8_e4m3fn).float().tanh()
+
+    torch.manual_seed(0)
+    x = torch.randn(512)
+    assert bool(outlier(fn, x, fn(x) * scale)) == is_bug

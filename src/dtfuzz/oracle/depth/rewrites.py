@@ -23,7 +23,7 @@ from torch import Tensor, fx
 from dtfuzz.capture.copies import Copier, is_plain, tensors_in
 from dtfuzz.capture.modes import Modes
 from dtfuzz.capture.observe import Key, Subject, observe
-from dtfuzz.capture.places import interpret
+from dtfuzz.capture.places import input_name, interpret
 from dtfuzz.capture.recording import GraphRun, Rewrite
 from dtfuzz.capture.state import default_generator, forget_casts
 from dtfuzz.capture.trace import Trace, slots_in, trace
@@ -199,11 +199,7 @@ def _only_amplifies(original: _Form, rewritten: _Form) -> bool:
 def _describe(graph: fx.GraphModule, part: Part, position: int) -> str:
     if part is Part.OUTPUT:
         return f"output {position} of a traced graph"
-    placeholder = graph.graph.find_nodes(op="placeholder")[position]
-    words = str(placeholder.target).removeprefix("L_").removeprefix("G_").removesuffix("_")
-    for joint in ("_modules_", "_parameters_", "_buffers_"):
-        words = words.replace(joint, ".")
-    name = words.removeprefix("self.")
+    name = input_name(graph, position)
     return f"the gradient of {name}" if part is Part.GRADIENT else f"{name}, mutated"
 
 

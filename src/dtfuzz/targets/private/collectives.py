@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,6 +18,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from dtfuzz.targets.private.dispatch import backward_node_number
 from dtfuzz.targets.private.isolation import Unrepeatable
 
 _NAMESPACES = ("_c10d_functional", "_c10d_functional_autograd", "_dtensor", "symm_mem")
@@ -46,14 +48,13 @@ def _all_to_all(x: Tensor, received: list[int], sent: list[int], group: Any) -> 
     """The rows that this rank sends, over and over, until there are as many as it expects."""
     rows = sum(received) if received else len(x)
     if not len(x):
-        return x.new_zeros((rows, *x.shape[1:]))
+        return torch.zeros((rows, *x.shape[1:]), dtype=x.dtype, device=x.device)
     return x[torch.arange(rows, device=x.device) % len(x)]
 
 
 def _reshard(x: Tensor, gathered: int, sharded: int, group: Any) -> Tensor:
     size, rank = _group(group).size(), _group(group).rank()
-    parts: tuple[Tensor, ...] = torch.cat([x] * size, gathered).chunk(size, sharded)
-    return parts[rank].contiguous()
+    return torch.cat([x] * size, gathered).chunk(size, sharded)[int(rank)].contiguous()
 
 
 _STAND_INS: dict[str, Callable[..., Any]] = {
@@ -82,7 +83,11 @@ def communicates(module: torch.fx.GraphModule) -> bool:
     """Whether a graph, or one inside it, calls a collective by name."""
     graphs = (m.graph for m in module.modules() if isinstance(m, torch.fx.GraphModule))
     targets = (getattr(n.target, "overloadpacket", n.target) for g in graphs for n in g.nodes)
-    return any(str(target).startswith(_NAMESPACES) for target in targets)
+    return any(is_collective(str(target)) for target in targets)
+
+
+def is_collective(op: str) -> bool:
+    return op.startswith(_NAMESPACES)
 
 
 @contextlib.contextmanager
@@ -94,7 +99,8 @@ def kept_local(stands_in: bool) -> Iterator[None]:
                 _replace_ops(stack, _STAND_INS if stands_in else {})
             for name in dir(dist.ProcessGroup):
                 if name.startswith(_METHODS) or name == "barrier":
-                    stack.enter_context(patch.object(dist.ProcessGroup, name, _refuse))
+                    method = _refused_here(getattr(dist.ProcessGroup, name))
+                    stack.enter_context(patch.object(dist.ProcessGroup, name, method))
         yield
 
 
@@ -107,6 +113,17 @@ def _replace_ops(stack: contextlib.ExitStack, stand_ins: dict[str, Callable[...,
         names = [name for space, _, name in ops if space == namespace and name not in _LOCAL]
         for name, key in itertools.product(names, keys):
             library.impl(name, stand_ins.get(name, _refuse), key, allow_override=True)
+
+
+def _refused_here(method: Callable[..., Any]) -> Callable[..., Any]:
+    """The job's other threads may go on, as one that saves a checkpoint does."""
+    thread = threading.get_ident()
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        is_ours = threading.get_ident() == thread or backward_node_number() is not None
+        return (_refuse if is_ours else method)(*args, **kwargs)
+
+    return call
 
 
 def _refuse(*args: Any, **kwargs: Any) -> Any:

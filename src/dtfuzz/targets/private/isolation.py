@@ -34,8 +34,20 @@ def unobserved() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def without_function_modes() -> Iterator[None]:
+    """Such as a default device. Dynamo has already traced their effects into its graph."""
+    with contextlib.ExitStack() as stack:
+        while torch._C._len_torch_function_stack():
+            mode = torch._C._pop_torch_function_stack()
+            stack.callback(torch._C._push_on_torch_function_stack, mode)
+        yield
+
+
 def is_tracing() -> bool:
-    """Whether ops are being traced into another graph, and compute nothing."""
+    """Whether ops are being traced or captured into another graph, and compute nothing."""
+    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+        return True
     keys = torch._C._TorchDispatchModeKey
     return any(torch._C._get_dispatch_mode(key) is not None for key in (keys.FAKE, keys.PROXY))
 

@@ -18,7 +18,7 @@ FOLDER = os.path.dirname(os.path.abspath(__file__))
 # Every way to compile, or to load compiled code, calls one of these first.
 ENTRY_POINTS = {
     "torch._dynamo.backends.registry": ("lookup_backend",),
-    "torch._inductor": ("aoti_compile_and_package", "aoti_load_package"),
+    "torch._inductor": ("compile", "aoti_compile_and_package", "aoti_load_package"),
 }
 _replaced = []  # each a module, a name and the function that it had
 
