@@ -297,6 +297,7 @@ class Coordinator:
         for name, amount in result.swallowed.items():
             self._writer.count(f"{SWALLOWED}{name}", amount)
         done = progress.workers[worker].graphs + len(result.graphs)
+        done += sum(len(swept.cells) for swept in result.sweeps)
         progress.workers[worker] = WorkerHealth(
             worker, "idle", done, result.restarts, result.memory
         )

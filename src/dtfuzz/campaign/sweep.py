@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count
+from typing import Any
 
 from dtfuzz.campaign.backlog import HITS_PER_JOB
 from dtfuzz.campaign.progress import SweepOptions
@@ -19,7 +20,7 @@ from dtfuzz.errors import UserError
 from dtfuzz.program.scope import Scope
 from dtfuzz.results.finding import Hit
 from dtfuzz.results.outcome import KnownFindings
-from dtfuzz.sandbox.child import Child, Gone
+from dtfuzz.sandbox.child import CONTEXT, Child, Gone, is_fault
 from dtfuzz.workers.jobs import Job, JobResult, ReduceJob, SweepJob
 
 PACKS_PER_JOB = 24  # they share each start of the C++ compiler, which costs as much as one pack
@@ -27,6 +28,8 @@ OPTIMISED_EVERY = 8  # jobs; some bugs come from the C++ optimiser, which adds h
 _FIRST_JOBS = (4, 4, 8, 8)  # packs: small, so that the first findings show early
 _PACK_SECONDS = 2.0
 _JOB_SHARE = 1 / 3  # of the time left, since a job that is in hand at the end is lost
+_NAME_BYTES = 512
+_MOST_DEADLY = 32  # cells that crash eager while they are listed, and so are left out
 _WAVES = (6, 12, 24, 24, 36, 48)  # hits; the more findings are known, the less one hit teaches
 
 
@@ -74,10 +77,10 @@ class Sweep:
         self.names: set[str] = set()  # of the cells that are listed so far
         self.remaining = 0  # of those, the ones without a verdict
         self.listing_seconds = 0.0  # of CPU time
-        self._lister = Child(
-            "dtfuzz.generate.sweep.listing:serve", options.tables, options.level, scope
-        )
-        self._levels_to_come = options.level
+        self._scope, self._levels = scope, range(1, options.level + 1)  # those still to be listed
+        self._at_hand: Any = CONTEXT.RawArray("c", _NAME_BYTES)
+        self._deadly: set[str] = set()
+        self._lister = self._start_lister()
         self._done: set[str] = set()
         self._planned: deque[SweepJob] = deque()
         self._sizes = (_FIRST_JOBS[n] if n < len(_FIRST_JOBS) else PACKS_PER_JOB for n in count())
@@ -89,7 +92,7 @@ class Sweep:
 
     @property
     def is_listed(self) -> bool:
-        return not self._levels_to_come
+        return not self._levels
 
     @property
     def is_swept(self) -> bool:
@@ -144,8 +147,14 @@ class Sweep:
         except TimeoutError:
             return
         except Gone as gone:
-            raise UserError(f"the process that lists the sweep's cells ended: {gone}") from gone
-        self._levels_to_come -= 1
+            self._lister.close()
+            name = self._at_hand.value.decode()
+            if not is_fault(gone.code) or name in self._deadly or len(self._deadly) == _MOST_DEADLY:
+                raise UserError(f"the process that lists the cells ended: {gone}") from gone
+            self._deadly.add(name)
+            self._lister = self._start_lister()
+            return
+        self._levels = self._levels[1:]
         self.names.update(cell.name for pack in packs for cell in pack)
         waiting = deque(packs)
         while waiting:
@@ -154,6 +163,10 @@ class Sweep:
             job = SweepJob(tuple(filter(None, left)), next(self._numbers) % OPTIMISED_EVERY == 0)
             self._planned += [job] if job.packs else []
             self.remaining += sum(map(len, job.packs))
+
+    def _start_lister(self) -> Child:
+        arguments = self.options.tables, self._levels, self._scope, self._at_hand, self._deadly
+        return Child("dtfuzz.generate.sweep.listing:serve", *arguments)
 
     def _plan_wave(self, room: float, knowledge: Callable[[], KnownFindings]) -> None:
         """Of hits that are about one thing only the first is taken, and teaches the rest.

@@ -6,6 +6,7 @@ slots say nothing of dtypes, so many draws are refused by eager, and the caller 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from dtfuzz.dtypes import Domain, DType, Number, Shape
@@ -37,12 +38,18 @@ _MORE_FORMS = {Form.PLAIN: 8, Form.IN_PLACE: 7, Form.OUT: 1}
 _OVERWRITE_CHANCE = 0.7
 
 
+def kills_eager(op: str, args: Sequence[object]) -> bool:
+    """torch 2.11 divides by the truncated step of an int64 `arange`, which ends the process."""
+    if op != "arange_step":
+        return False
+    step, dtype = (a.value if isinstance(a, Literal) else a for a in args[2:4])
+    return dtype is DType.INT64 and isinstance(step, float) and abs(step) < 1
+
+
 def add_call(builder: Builder, op: str, *args: object, form: Form = Form.PLAIN) -> Value:
     """Add the call, and refuse it unless it gives one tensor with a defined value."""
-    if op == "arange_step":
-        step, dtype = (a.value if isinstance(a, Literal) else a for a in args[2:4])
-        if dtype is DType.INT64 and isinstance(step, float) and abs(step) < 1:
-            raise Refused  # torch 2.11 divides by the truncated step, which kills the process
+    if kills_eager(op, args):
+        raise Refused
     result = builder.call(op, *args, form=form)
     node = builder.nodes[-1]
     builder.refuse_overlapping_write(node)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from dtfuzz.dtypes import DType
-from dtfuzz.ops import CATALOGUE, op_of
+from dtfuzz.program import names
 from dtfuzz.program.graph import Mode, Program
 from dtfuzz.results.finding import Hit
 from dtfuzz.results.verdict import Verdict
@@ -53,5 +53,4 @@ def family_of(table: str, op: str) -> str:
         return "memory"
     if FEEDS in op:
         return "fused"
-    entry = CATALOGUE.get(op) or CATALOGUE.get(op_of(op).same_as or "")
-    return entry.family if entry else "other"
+    return names.family(op)

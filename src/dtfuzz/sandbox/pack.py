@@ -18,7 +18,7 @@ from dtfuzz.oracle.runs import run_sets
 from dtfuzz.program.graph import Program
 from dtfuzz.program.packing import packed, renamed
 from dtfuzz.program.scope import Scope, admits
-from dtfuzz.results.cell import Cell, CellResult
+from dtfuzz.results.cell import Cell, CellResult, Table
 from dtfuzz.results.outcome import GraphResult
 from dtfuzz.results.verdict import Judgement, Kind, Part, Verdict, bug, unjudged
 from dtfuzz.sandbox.member import MAX_SETS, Member
@@ -91,7 +91,13 @@ class Pack(Trial):
         # Made as the later ones are: a guard tells a view from a copy.
         calls = [runnable.arguments(program, device, values.own_set(program))]
         marker.move(self.number, Stage.LOWER)
-        options = program.options | dict(self.options)
+        # The bugs of a `memory` cell lie in what is fused with what.
+        may_fuse = len(self.members) > 1 and self.members[0].cell.table is not Table.MEMORY
+        options = {
+            **(self.target.pack_options if may_fuse else {}),
+            **program.options,
+            **self.options,
+        }
         fn = runnable.load(program, device)
         return Unit(fn, calls, program.dynamic, options, program, program.fullgraph)
 

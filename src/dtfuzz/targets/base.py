@@ -60,6 +60,7 @@ class Target(ABC):
     batch_size = 1  # graphs worth lowering before one `link`
     shares_builds = False  # on a GPU, graphs are otherwise lowered and run one by one
     keeps_layouts = True  # it promises eager's strides, and that outputs share memory as there
+    pack_options: Mapping[str, Any] = {}  # Inductor settings that make a pack of cells cheaper
     exploring = False  # the next `link` is for new graphs, and need not use the shipping flags
     unoptimised = False  # it must not use them
 

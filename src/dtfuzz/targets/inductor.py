@@ -25,6 +25,8 @@ from dtfuzz.targets.dynamo import narrow_to_device, prime
 CPU_BATCH = 32  # the compiler's start-up is then under a tenth of a batch's cost
 OPTIMISED_EVERY = 4  # batches; some bugs come from the C++ optimiser, which is a third of a build
 DEVICE_BATCH = 4  # nothing is shared; this only spreads the cost of handing over a job
+# Triton's cost is by the kernel, and these let cells that share no input share one.
+_ONE_KERNEL = {"aggressive_fusion": True, "score_fusion_memory_threshold": 0}
 # The methods through which generated wrappers hand over source, with the position of the source.
 _SOURCE_HOOKS = {"cpp_pybinding": 1, "triton": 1, "metal": 1}
 
@@ -38,6 +40,7 @@ class InductorTarget(Target):
         elif patches_compiler:
             os.environ.setdefault("TRITON_STORE_BINARY_ONLY", "1")  # and not each stage's IR
         self._defers = self.shares_builds = patches_compiler and on_cpu and _can_defer()
+        self.pack_options = {} if on_cpu else _ONE_KERNEL
         self._waiting: list[cpp_batch.Kernel] = []
         self._explored = 0
         self.batch_size = CPU_BATCH if on_cpu else DEVICE_BATCH

@@ -77,7 +77,7 @@ def test_memory_cells_have_one_right_answer(cells):
     ("name", "statements"),
     [
         ("values/remainder/bf16/forward/x/1.7", ["torch.remainder(x0, 1.7)"]),
-        ("values/div/int64/forward/-x/left:3", ["torch.neg(x0)", "torch.div(3, t0)"]),
+        ("values/div/int64/forward/fused/left:3", ["torch.maximum(x0, x0)", "torch.div(3, t0)"]),
         ("values/exp>to:int64/fp16/forward/x", ["torch.exp(x0)", "t0.to(torch.int64)"]),
         ("values/add/fp32/forward/x/zeros", ["torch.zeros_like(x0)", "torch.add(x0, t0)"]),
         ("arguments/sum/bf16/backward/3x37/x:mT/0/True", ["torch.sum(x0, 0, True)"]),

@@ -65,7 +65,7 @@ def _words(op: spec.Op, slot: spec.Slot) -> Axis:
     match slot:
         case spec.Lead():
             apart = "x:mT" if _rank(op) > 1 else "x:step"
-            return ("x", "-x", apart, *(["x:in-place"] if op.in_place else []))
+            return ("x", "fused", apart, *(["x:in-place"] if op.in_place else []))
         case spec.Other():
             return ("x",) if slot.shape else ("x", "x:row")
         case spec.Num():

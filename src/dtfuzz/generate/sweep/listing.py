@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from dtfuzz.dtypes import DType
+from dtfuzz.generate.op_calls import kills_eager
 from dtfuzz.generate.sweep import arguments, memory, opinfo, values
 from dtfuzz.generate.sweep.covering import Picks, Row, cover
 from dtfuzz.inputs import runnable
@@ -33,17 +34,35 @@ _ROWS: dict[Table, Callable[[], Iterator[Row]]] = {
 }
 
 
-def serve(connection: Any, tables: Collection[Table], level: int, scope: Scope) -> None:
-    """A child process: send the packs of each level up to this one, with its CPU time so far."""
+def serve(
+    connection: Any,
+    tables: Collection[Table],
+    levels: range,
+    scope: Scope,
+    at_hand: Any,
+    deadly: Collection[str],
+) -> None:
+    """A child process: send the packs of each level, with its CPU time so far.
+
+    `at_hand` is shared memory that names the cell being tried, in case eager crashes on it. The
+    next child is told that it is `deadly`.
+    """
+
+    def may_try(cell: Cell) -> bool:
+        at_hand.value = cell.name.encode()
+        return cell.name not in deadly
+
     torch.set_num_threads(1)
-    for each in range(1, level + 1):
-        connection.send((packs(tables, each, scope), time.process_time()))
+    for level in levels:
+        connection.send((packs(tables, level, scope, may_try), time.process_time()))
 
 
-def packs(tables: Collection[Table], level: int, scope: Scope) -> list[Pack]:
+def packs(
+    tables: Collection[Table], level: int, scope: Scope, may_try: Callable[[Cell], bool] = bool
+) -> list[Pack]:
     """Cells are ordered by a hash of their names, so that any first part is a fair sample."""
     with warnings.catch_warnings(action="ignore"):
-        found = [item for table in tables for item in _cells(table, level, scope)]
+        found = [item for table in tables for item in _cells(table, level, scope, may_try)]
     filling: dict[object, list[Cell]] = defaultdict(list)
     made: list[list[Cell]] = []
     for cell, key in sorted(found, key=lambda item: hashlib.sha256(item[0].name.encode()).digest()):
@@ -69,7 +88,9 @@ def is_exhaustive(cell: Cell) -> bool:
     return cell.table is Table.VALUES and values.is_exhaustive(cell)
 
 
-def _cells(table: Table, level: int, scope: Scope) -> Iterator[tuple[Cell, object]]:
+def _cells(
+    table: Table, level: int, scope: Scope, may_try: Callable[[Cell], bool]
+) -> Iterator[tuple[Cell, object]]:
     """Each with a key that the cells of one pack share, or None if it must be compiled alone.
 
     The scope is applied after the covering, so that it only ever leaves cells of the level out.
@@ -79,7 +100,7 @@ def _cells(table: Table, level: int, scope: Scope) -> Iterator[tuple[Cell, objec
     def accepts(picks: Picks) -> bool:
         op, dtype, mode, *choices = picks
         cell = Cell(table, op, DType(dtype), Mode(mode), tuple(choices))
-        program, runs = _tried(cell)
+        program, runs = _tried(cell) if may_try(cell) else (None, False)
         if program:
             key = (table, mode, is_exhaustive(cell) and dtype) if runs else None
             is_wanted = _is_asked_for(op, scope) and admits(replace(scope, required=()), program)
@@ -107,6 +128,8 @@ def _tried(cell: Cell) -> tuple[Program | None, bool]:
     except Exception:
         return None, False
     if program is None or not is_valid(program):
+        return None, False
+    if any(kills_eager(node.op, node.args) for node in program.nodes):
         return None, False
     if _runs(program, cell.mode):
         return program, True

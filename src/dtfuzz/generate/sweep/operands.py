@@ -1,7 +1,7 @@
 """The words for operands in a cell's name, and the statements that they stand for.
 
 x, x:fp32        a tensor of the cell's dtype, or of the one named
--x               a tensor that is computed in the graph, so that the op is fused with it
+fused            a tensor that is computed in the graph, as `maximum(x, x)`, which is `x`
 x:mT, x:step     a tensor that is transposed in memory, or has gaps
 x:in-place       a tensor that the op writes its result to
 x:row            a tensor that is broadcast along all but the last dimension
@@ -152,6 +152,4 @@ class Draft:
             tensor, shape=shape[-1:] if detail == "row" else shape, requires_grad=learns
         )
         made = self.declare(plain(tensor))
-        if kind == "-x":
-            return self.call("logical_not" if dtype is DType.BOOL else "neg", made)
-        return made
+        return self.call("maximum", made, made) if kind == "fused" else made

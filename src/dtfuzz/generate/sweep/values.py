@@ -30,7 +30,7 @@ _TENSORS = ("x", "x:fp32", "x:int64", "0d:fp32", "const", "zeros")
 _OF_GRADIENTS = ("x", "x:fp32", "3", "1.7", "0", f"{LEFT}1.7")  # each costs three forward cells
 _CASTS = ("fp32", "bf16", "fp16", "fp64", "int64", "int32", "int8", "uint8", "bool")
 # What an op feeds, with that op's other operands.
-_READERS = {"to": ("fp32", "bf16", "int64"), "gt": ("1.7",), "sum_all": ()}
+_READERS = {"to": ("fp32", "bf16", "int64"), "gt": ("1",), "sum_all": ()}
 
 
 def is_elementwise(op: spec.Op) -> bool:
@@ -97,7 +97,7 @@ def _words(op: spec.Op, position: int, mode: Mode) -> Axis:
     is_constant, is_dynamic = op.family == "constructor", mode is Mode.DYNAMIC
     match slot:
         case spec.Lead():
-            return ("x",) if is_constant or mode is not Mode.FORWARD else ("x", "-x")
+            return ("x",) if is_constant or mode is not Mode.FORWARD else ("x", "fused")
         case spec.Num(positive=positive):
             fitting = tuple(word for word in _NUMBERS if not positive or 0 < float(word) < 1e9)
             return _SYMBOLS if is_dynamic else fitting
