@@ -2,10 +2,10 @@ from dataclasses import replace
 from math import inf
 
 from dtfuzz.campaign.backlog import HITS_PER_JOB, Backlog
-from dtfuzz.program import edit
-from dtfuzz.program.graph import Draw, Node, Program, Recipe
+from dtfuzz.dtypes import DType
+from dtfuzz.program.graph import Draw, Node, Program, Recipe, Tensor
 from dtfuzz.results.finding import Hit, Trigger
-from dtfuzz.results.verdict import Kind, bug
+from dtfuzz.results.verdict import Kind, Method, bug
 
 HIT = Hit("cpu", Program((), (Node("t0", "sin", ()),), ("t0",)), bug(Kind.VALUE, "wrong"))
 
@@ -51,13 +51,15 @@ def test_the_least_familiar_hit_goes_first_however_old():
 
 def drawn(program):
     """On values that are drawn and not listed, as a long program's are."""
-    return edit.map_tensors(program, lambda t: replace(t, recipe=Recipe(Draw.WHOLE, -4, 4, 0)))
+    x = Tensor("x0", DType.FP32, (4,), recipe=Recipe(Draw.WHOLE, -4, 4, 0))
+    return replace(program, inputs=(x,))
 
 
 def test_silent_wrong_results_go_before_oddities_but_do_not_starve_them():
     backlog, oddity = Backlog(seed=1), 25
     for n in range(oddity):
-        backlog.add(n, replace(HIT, program=drawn(HIT.program)))
+        exact = replace(HIT.judgement, method=Method.EQUALITY)
+        backlog.add(n, replace(HIT, program=drawn(HIT.program), judgement=exact))
     backlog.add(oddity, hit_in("tan"))
     order = [n for _ in range(6) for n in backlog.take(0, 0.5, True, inf)]
     assert order.index(oddity) == 20

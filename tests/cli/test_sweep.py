@@ -44,7 +44,10 @@ def test_each_fault_is_one_finding_and_costs_the_other_cells_of_its_pack_nothing
     summary, found = json.loads(done.stdout), rows(tmp_path / "a.csv")
     assert (summary["cells"], summary["remaining"], summary["backlog"]) == (len(found), 0, 0)
     assert {row["verdict"] for row in found if row["op"] == "abs"} == {"match"}
-    findings = [{row["finding"] for row in found if row["op"] == op} - {""} for op in FAULTS]
+    assert all(row["finding"] for row in found if row["verdict"] not in ("match", "rounding"))
+    # At the one value that 1.7 rounds to, `>=` gives what an unrounded scalar would.
+    plain = [row for row in found if row["verdict"] == "bug" and row["note"] != "scalar-rounding"]
+    findings = [{row["finding"] for row in plain if row["op"] == op} for op in FAULTS]
     assert [len(own) for own in findings] == [1, 1, 1] and len(set().union(*findings)) == 3
     # It is wrong at one value in 65,536.
     (rare,) = (row for row in found if row["cell"].endswith("x/3") and row["op"] == "gt")
@@ -56,7 +59,7 @@ def test_the_table_shows_what_a_back_ends_flaws_touch_and_what_it_declines(vendo
     found = [row for row in rows(folder / "a.csv") if ">" not in row["op"]]
     failing = {(row["op"], row["dtype"]) for row in found if row["verdict"] == "bug"}
     assert failing == {("add_alpha", "bf16"), ("add_alpha", "int64"), ("div_trunc", "int64")}
-    declined = [row for row in found if row["verdict"] == "unjudged"]
+    declined = [row for row in found if row["note"].startswith("unsupported")]
     assert {row["op"] for row in declined} == {"erf"}
     assert all("no kernel for erf" in row["note"] for row in declined)
     assert "add_alpha (bf16, int64)" in printed and "division" in printed

@@ -65,6 +65,7 @@ class Coordinator:
         self._said: set[str] = set()
         self._stopping = False
         self._sweep = Sweep(plan.sweep, plan.scope) if plan.sweep else None
+        self.progress.remaining = None if self._sweep else 0
         self._spent = {False: 0.0, True: 0.0}  # CPU-seconds of search, and of the sweep
         self._sweeping: set[str] = set()  # the workers whose latest job is the sweep's
 
@@ -369,7 +370,9 @@ class Coordinator:
     def _record_resolution(self, hit: Hit, resolution: Resolution) -> None:
         report = self._seed_budget.hits.pop(resolution.hit_id, None)
         filed = (self._writer, self.progress, self._observer, hit, resolution, report)
-        for notice in file_resolution(*filed):
+        if (notices := file_resolution(*filed)) is None:
+            self._enqueue(resolution.hit_id, hit)
+        for notice in notices or ():
             self._say(notice)
         for _, triggers in resolution.cases:
             self._learnt = True

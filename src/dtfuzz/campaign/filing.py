@@ -21,9 +21,12 @@ def file_resolution(
     hit: Hit,
     resolution: Resolution,
     report: str | None,
-) -> list[str]:
-    """Returns what the user should be told. `report` is the one that the hit's seed came from."""
-    writer.drop_hit(resolution.hit_id)
+) -> list[str] | None:
+    """Returns what the user should be told. `report` is the one that the hit's seed came from.
+
+    A hit is passed over if another of its job is just like it. One that stands for cells must
+    still learn its finding, so it stays in the store, and None is returned.
+    """
     findings = [writer.record_attributed(signature) for signature in resolution.attributed]
     for case, triggers in resolution.cases:
         recorded = writer.record_case(case, triggers)
@@ -55,6 +58,8 @@ def file_resolution(
         fate = f"dropped, as {resolution.dropped}" if resolution.dropped else _AT_O0
         notices.append(f"{fate}: {lost.kind}{f' at {lost.op}' if lost.op else ''}: {lost.reason}")
     if hit.group:
-        finding_id = next(filter(None, reversed(findings)), None)
-        writer.settle_cells(hit.group, finding_id, notices[0] if notices else "it gave no finding")
+        if not (finding_id := next(filter(None, reversed(findings)), None)) and not notices:
+            return None
+        writer.settle_cells(hit.group, finding_id, "; ".join(notices))
+    writer.drop_hit(resolution.hit_id)
     return notices

@@ -44,12 +44,12 @@ class Swept:
 class JobResult:
     graphs: tuple[GraphResult, ...] = ()
     resolutions: tuple[Resolution, ...] = ()
-    sweeps: tuple[Swept, ...] = ()
     cpu_seconds: dict[str, float] = field(default_factory=dict)  # by phase, children included
     memory: int = 0  # bytes
     restarts: int = 0
     notices: tuple[str, ...] = ()  # each is shown to the user once
     swallowed: dict[str, int] = field(default_factory=dict)  # errors in optional work, by cause
+    sweeps: tuple[Swept, ...] = ()
 
 
 @dataclass(frozen=True)

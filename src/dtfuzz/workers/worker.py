@@ -81,12 +81,12 @@ class Worker:
         result = JobResult(
             graphs,
             resolutions,
-            sweeps,
             dict(self._cpu),
             sum(sandbox.memory for sandbox in sandboxes),
             sum(sandbox.restarts for sandbox in sandboxes),
             tuple(notice for sandbox in sandboxes for notice in sandbox.notices),
             dict(sum((sandbox.swallowed for sandbox in sandboxes), Counter[str]())),
+            sweeps,
         )
         self._cpu.clear()
         for sandbox in sandboxes:

@@ -6,11 +6,11 @@ import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations, product
+from itertools import chain, combinations, product
 
 Axis = Sequence[str]  # the values of one choice, the plainest first
 Picks = tuple[str, ...]  # a value from each axis
-_DRAWN_TRIES = 2  # before the other axes fall back to their plainest values
+_DRAWN_TRIES = 2  # before the other axes fall back to their plainest, or to a cell that works
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,9 @@ def cover(row: Row, level: int, accepts: Callable[[Picks], bool]) -> list[Picks]
     varying = [n for n, axis in enumerate(row.axes) if len(axis) > 1]
 
     def completed(fixed: dict[int, str]) -> Picks | None:
-        for attempt in range(_DRAWN_TRIES + 1):
-            picks = tuple(
-                fixed.get(n) or (next(decks[n]) if attempt < _DRAWN_TRIES else axis[0])
-                for n, axis in enumerate(row.axes)
-            )
+        drawn = (tuple(map(next, decks)) for _ in range(_DRAWN_TRIES))
+        for others in chain(drawn, [tuple(axis[0] for axis in row.axes)], taken[:1]):
+            picks = tuple(fixed.get(n, other) for n, other in enumerate(others))
             if picks not in tried:
                 tried.add(picks)
                 if accepts(picks):
