@@ -28,8 +28,9 @@ def file_resolution(
     still learn its finding, so it stays in the store, and None is returned.
     """
     findings = [writer.record_attributed(signature) for signature in resolution.attributed]
+    origins = [hit.program] if len(resolution.cases) == 1 else []
     for case, triggers in resolution.cases:
-        recorded = writer.record_case(case, triggers)
+        recorded = writer.record_case(case, triggers, *origins)
         findings.append(finding := recorded.finding_id)
         if report:
             writer.link_report(finding, report)

@@ -35,6 +35,24 @@ def owner(db: Database, signatures: Iterable[str]) -> str | None:
     return None
 
 
+def holder(db: Database, case: Case, programs: Iterable[Program]) -> str | None:
+    """The finding under which a release of schema 1 filed one of these very programs.
+
+    Those releases signed some cases otherwise, and are known by recording no method of judging.
+    """
+    query = (
+        "SELECT finding, program FROM cases WHERE target = ? AND kind = ? AND ops = ?"
+        " AND json_valid(details) AND json_extract(details, '$.judgement.method') IS NULL"
+    )
+    for program in programs:
+        key = (case.target, case.judgement.kind, " ".join(program.ops))
+        for finding, stored in db.execute(query, key).fetchall():
+            with suppress(records.Damaged):
+                if codec.digest(records.program(stored)) == codec.digest(program):
+                    return records.finding_id(finding)
+    return None
+
+
 def original(db: Database, finding: str) -> str:
     """Follows a `dup` link. Links are kept flat, so one step is enough."""
     query = "SELECT coalesce(duplicate_of, id) FROM findings WHERE id = ?"

@@ -212,10 +212,13 @@ class CampaignWriter:
     def drop_hit(self, hit_id: int) -> None:
         self._write("DELETE FROM backlog WHERE id = ?", [(hit_id,)])
 
-    def record_case(self, case: Case, triggers: Sequence[Trigger]) -> Recorded:
+    def record_case(self, case: Case, triggers: Sequence[Trigger], *origins: Program) -> Recorded:
+        """`origins` are the programs that it was reduced from."""
         db, now = self._db, time.time()
         with self.transaction():
             known = filing.owner(db, case.signatures)
+            if known is None and case.judgement.method:
+                known = filing.holder(db, case, (case.program, *origins))
             finding = filing.original(db, known or filing.found(db, case.signatures[0], now))
             filing.add_signatures(db, finding, case.signatures)
             filing.add_case(db, finding, case, self._campaign, now)
