@@ -50,7 +50,7 @@ def test_each_fault_is_one_finding_and_costs_the_other_cells_of_its_pack_nothing
     findings = [{row["finding"] for row in plain if row["op"] == op} for op in FAULTS]
     assert [len(own) for own in findings] == [1, 1, 1] and len(set().union(*findings)) == 3
     # It is wrong at one value in 65,536.
-    (rare,) = (row for row in found if row["cell"].endswith("x/3") and row["op"] == "gt")
+    (rare,) = (row for row in found if row["cell"].endswith("/3") and row["op"] == "gt")
     assert rare["verdict"] == "bug"
 
 

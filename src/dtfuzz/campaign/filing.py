@@ -1,66 +1,91 @@
-"""Record what became of a hit: its cases, its counts, and the sweep's cells that it stood for."""
+"""Record what became of hits: their cases, their counts, and the cells that they stood for."""
 
 from __future__ import annotations
 
 import time
 
 from dtfuzz.campaign.progress import Observer, Progress
-from dtfuzz.results.finding import Hit
-from dtfuzz.results.outcome import Resolution
+from dtfuzz.results.finding import Case, Hit
+from dtfuzz.results.outcome import KnownFindings, Resolution
 from dtfuzz.store.progress import DROPPED
-from dtfuzz.store.writer import CampaignWriter
+from dtfuzz.store.writer import CampaignWriter, Recorded
 
 _AT_O0 = "not filed, as it fails only when built at -O0"
 _REFUTED = "not filed, as it passes through the public API"
 
 
-def file_resolution(
-    writer: CampaignWriter,
-    progress: Progress,
-    observer: Observer,
-    hit: Hit,
-    resolution: Resolution,
-    report: str | None,
-) -> list[str] | None:
-    """Returns what the user should be told. `report` is the one that the hit's seed came from.
+class Filer:
+    def __init__(self, writer: CampaignWriter, progress: Progress, observer: Observer) -> None:
+        self.writer, self.progress, self._observer = writer, progress, observer
+        self._known: KnownFindings | None = None
+        self._said: set[str] = set()
 
-    A hit is passed over if another of its job is just like it. One that stands for cells must
-    still learn its finding, so it stays in the store, and None is returned.
-    """
-    findings = [writer.record_attributed(signature) for signature in resolution.attributed]
-    origins = [hit.program] if len(resolution.cases) == 1 else []
-    for case, triggers in resolution.cases:
-        recorded = writer.record_case(case, triggers, *origins)
-        findings.append(finding := recorded.finding_id)
-        if report:
-            writer.link_report(finding, report)
+    def known(self) -> KnownFindings:
+        self._known = self._known or KnownFindings(*self.writer.knowledge())
+        return self._known
+
+    def say(self, message: str | None) -> None:
+        """Tell the user, once."""
+        if message and message not in self._said:
+            self._said.add(message)
+            self._observer.notice(message)
+
+    def file(self, hit: Hit, resolution: Resolution, report: str | None = None) -> bool:
+        """Returns whether the hit is done with. `report` is the one that its seed came from.
+
+        A hit is passed over if another of its job is just like it. One that stands for cells must
+        still learn its finding, so it stays in the store.
+        """
+        writer = self.writer
+        findings = [writer.record_attributed(signature) for signature in resolution.attributed]
+        origins = [hit.program] if len(resolution.cases) == 1 else []
+        for case, triggers in resolution.cases:
+            recorded = writer.record_case(case, triggers, *origins)
+            findings.append(recorded.finding_id)
+            if report:
+                writer.link_report(recorded.finding_id, report)
+            self._announce(case, recorded)
+        self._count(resolution)
+        losses = _losses(hit, resolution)
+        for loss in losses:
+            self.say(loss)
+        if hit.group:
+            if not (finding := next(filter(None, reversed(findings)), None)) and not losses:
+                return False
+            writer.settle_cells(hit.group, finding, "; ".join(losses))
+        writer.drop_hit(resolution.hit_id)
+        return True
+
+    def _announce(self, case: Case, recorded: Recorded) -> None:
+        progress, finding, self._known = self.progress, recorded.finding_id, None
         progress.findings += recorded.new
         progress.hit.add(finding)
         if is_news := recorded.new or recorded.reopened:
             progress.new.append(finding)
             progress.last_new = time.monotonic()
-        if finding in progress.new and (known_as := writer.upstream(finding)):
+        if finding in progress.new and (known_as := self.writer.upstream(finding)):
             progress.known[finding] = known_as
-        observer.case(finding, case, is_news)
-    progress.dropped += resolution.dropped is not None
-    counts = {
-        "attributed": len(resolution.attributed),
-        "audited": resolution.audited,
-        "misattributed": resolution.misattributed,
-        "refuted by the public API": len(resolution.refuted),
-        "failed only at -O0": resolution.unoptimised_only,
-        f"{DROPPED}{resolution.dropped}": resolution.dropped is not None,
-    }
-    for name in (name for name, amount in counts.items() if amount):
-        writer.count(name, counts[name])
-    notices = [f"{_REFUTED}: {title}" for title in resolution.refuted]
+        self._observer.case(finding, case, is_news)
+
+    def _count(self, resolution: Resolution) -> None:
+        self.progress.dropped += resolution.dropped is not None
+        counts = {
+            "attributed": len(resolution.attributed),
+            "audited": resolution.audited,
+            "misattributed": resolution.misattributed,
+            "refuted by the public API": len(resolution.refuted),
+            "failed only at -O0": resolution.unoptimised_only,
+            f"{DROPPED}{resolution.dropped}": resolution.dropped is not None,
+        }
+        for name in (name for name, amount in counts.items() if amount):
+            self.writer.count(name, counts[name])
+
+
+def _losses(hit: Hit, resolution: Resolution) -> list[str]:
+    """What was not filed, and why."""
+    losses = [f"{_REFUTED}: {title}" for title in resolution.refuted]
     if resolution.dropped or resolution.unoptimised_only:
         lost = hit.judgement
         fate = f"dropped, as {resolution.dropped}" if resolution.dropped else _AT_O0
-        notices.append(f"{fate}: {lost.kind}{f' at {lost.op}' if lost.op else ''}: {lost.reason}")
-    if hit.group:
-        if not (finding_id := next(filter(None, reversed(findings)), None)) and not notices:
-            return None
-        writer.settle_cells(hit.group, finding_id, "; ".join(notices))
-    writer.drop_hit(resolution.hit_id)
-    return notices
+        losses.append(f"{fate}: {lost.kind}{f' at {lost.op}' if lost.op else ''}: {lost.reason}")
+    return losses

@@ -99,7 +99,8 @@ def sweep(
     with CampaignWriter(db) as writer, Screen(plan) as screen:
         coordinator = Coordinator(plan, writer, campaign.pool(config, workers, ray), screen)
         progress = campaign.run_until_stopped(coordinator)
-        ranked, names = writer.ranked(progress.new), coordinator.cell_names
+        assert coordinator.sweep
+        ranked, names = writer.ranked(progress.new), coordinator.sweep.names
         rows = [
             r for r in writer.cells(bitwise) if r.cell in names and r.target in progress.targets
         ]

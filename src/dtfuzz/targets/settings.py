@@ -113,7 +113,7 @@ def watched_code() -> tuple[str, tuple[str, ...]]:
 def warm_up(target: Target) -> None:
     """Compile one trivial function. If even that fails, the machine is at fault and not torch."""
     if target.device == "cpu" and target.name.backend in (INDUCTOR, "aoti"):
-        _find_vector_extensions()
+        _find_vector_extensions(target.patches_compiler and target.name.backend == INDUCTOR)
     if target.name.backend != INDUCTOR:
         return
     try:
@@ -127,14 +127,20 @@ def warm_up(target: Target) -> None:
         ) from error
 
 
-def remembering_vector_extensions() -> AbstractContextManager[object]:
-    """Inductor builds and loads test programs for this in every process: keep what passes."""
+def remembering_vector_extensions(trusts_flags: bool = False) -> AbstractContextManager[object]:
+    """Inductor builds and loads test programs for this in every process: keep what passes.
+
+    They take most of a first start. With `trusts_flags`, it is enough that the compiler takes an
+    extension's flags, and the caller must then build a kernel, which is the real test.
+    """
     folder = Path(default_cache_dir(), "dtfuzz-isa")
     folder.mkdir(parents=True, exist_ok=True)
     check, build = VecISA.check_build, (torch.__file__, torch.__version__, compiler_version())
 
     def remembering(isa: VecISA, code: str) -> bool:
         passed = folder / digest(*build, platform.node(), isa.build_arch_flags(), code)
+        if trusts_flags and not passed.exists() and _compiler_takes(isa.build_arch_flags()):
+            return True
         with FileLock(f"{passed}.lock"):
             if not passed.exists() and check(isa, code):
                 passed.touch()
@@ -143,10 +149,15 @@ def remembering_vector_extensions() -> AbstractContextManager[object]:
     return patch.object(VecISA, "check_build", remembering)
 
 
-def _find_vector_extensions() -> None:
+def _compiler_takes(flags: str) -> bool:
+    command = [require_cpp_compiler(), *flags.split(), "-fsyntax-only", "-xc++", os.devnull]
+    return subprocess.run(command, capture_output=True, timeout=_COMPILER_TIMEOUT).returncode == 0
+
+
+def _find_vector_extensions(trusts_flags: bool) -> None:
     flags = set(getattr(cpu_vec_isa, "x86_isa_checker", list)())
     known = getattr(cpu_vec_isa, "supported_vec_isa_list", ())
-    with remembering_vector_extensions(), ThreadPoolExecutor() as threads:
+    with remembering_vector_extensions(trusts_flags), ThreadPoolExecutor() as threads:
         # Each takes seconds, and on a new machine every worker waits for them.
         list(threads.map(bool, (isa for isa in known if flags.issuperset(str(isa).split()))))
         cpu_vec_isa.valid_vec_isa_list()

@@ -51,6 +51,10 @@ class JobResult:
     swallowed: dict[str, int] = field(default_factory=dict)  # errors in optional work, by cause
     sweeps: tuple[Swept, ...] = ()
 
+    @property
+    def working_seconds(self) -> float:
+        return sum(seconds for phase, seconds in self.cpu_seconds.items() if phase != "start")
+
 
 @dataclass(frozen=True)
 class Greeting:

@@ -42,7 +42,7 @@ def serve(
     at_hand: Any,
     deadly: Collection[str],
 ) -> None:
-    """A child process: send the packs of each level, with its CPU time so far.
+    """A child process: send the packs of each level, with the CPU time that they took.
 
     `at_hand` is shared memory that names the cell being tried, in case eager crashes on it. The
     next child is told that it is `deadly`.
@@ -54,7 +54,8 @@ def serve(
 
     torch.set_num_threads(1)
     for level in levels:
-        connection.send((packs(tables, level, scope, may_try), time.process_time()))
+        started = time.process_time()
+        connection.send((packs(tables, level, scope, may_try), time.process_time() - started))
 
 
 def packs(
