@@ -38,6 +38,8 @@ JOBS = {
     "fp8": [PYTHON, "fp8.py"],
     "flex": [PYTHON, "flex.py"],
 }
+if torch.cuda.is_available():
+    JOBS |= {name: [PYTHON, "gpu_only.py", name] for name in ("cuda-graphs", "full-gpu")}
 LONG = "long"
 
 

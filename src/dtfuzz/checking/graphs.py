@@ -316,8 +316,10 @@ def free_memory(device: torch.device) -> float:
     module: Any = torch.get_device_module(device)
     if not hasattr(module, "mem_get_info"):
         return float("inf")
-    reserve = module.memory_reserved(device) - module.memory_allocated(device)
-    return float(module.mem_get_info(device)[0] + reserve)
+    free, total = module.mem_get_info(device)
+    share = getattr(module, "get_per_process_memory_fraction", lambda _: 1)(device)
+    most = min(free + module.memory_reserved(device), share * total)
+    return float(most - module.memory_allocated(device))
 
 
 def _ran_out_of_memory(result: CheckResult) -> bool:

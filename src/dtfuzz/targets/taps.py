@@ -51,8 +51,7 @@ class _GraphOrigin:
 
     graph: fx.GraphModule
     rewrites: tuple[Rewrite, ...]
-    # The code by itself, if it is replayed as a CUDA graph, whose pool must hold no copies of ours.
-    unreplayed: Function | None
+    replays: bool  # as a CUDA graph, whose memory pool must hold no copies of ours
 
 
 @dataclass
@@ -108,6 +107,7 @@ def hooked() -> Iterator[None]:
     hooks: list[tuple[object, str, Callable[[Function], Function]]] = [
         (OutputGraph, "call_user_compiler", _compile_graph),
         (compile_fx, "fx_codegen_and_compile", _generate_code),
+        (compile_fx, "cudagraphify", _as_cuda_graph),
         (GraphLowering, "run_node", _lower_node),
         (Scheduler, "can_buffer_be_removed_through_fusion", _can_remove),
         (BaseSchedulerNode, "mark_run", _mark_run),
@@ -217,13 +217,19 @@ def _generate_code(generate: Function) -> Function:
             number = next(_numbers)
             replays = bool(config.triton.cudagraphs) and "cuda" in code.device_types
             _state.sources[number] = _GraphOrigin(
-                history.functional,
-                tuple(history.rewrites),
-                code.current_callable if replays else None,
+                history.functional, tuple(history.rewrites), replays
             )
             code.dtfuzz_source = number  # the caches keep it too
         history.rewrites.clear()
         return code
+
+    return hook
+
+
+def _as_cuda_graph(cudagraphify: Function) -> Function:
+    def hook(launch: Function, *args: Any, **kwargs: Any) -> Function:
+        replay = cudagraphify(launch, *args, **kwargs)
+        return lambda inputs: (launch if _state.skips_replay else replay)(inputs)
 
     return hook
 
@@ -297,19 +303,18 @@ def _run_kernels(run_kernels: Function) -> Function:
         graph_id, is_backward = code.fx_kwargs.get("graph_id"), code.fx_kwargs.get("is_backward")
         owner = _forward_run(graph_id) if is_backward else _state.graph_run
         follower = None if owner else _follower_of(graph_id, bool(is_backward))
-        launch: Function = partial(run_kernels, code)
-        if source.unreplayed and _state.skips_replay:
+        if source.replays and _state.skips_replay:  # a replay would have seen to it
             copy_misaligned_inputs(inputs, code.inputs_to_check)
-            launch = source.unreplayed
         if not (owner or follower):
-            return launch(inputs)
+            return run_kernels(code, inputs)
         run = KernelRun(source.graph, [], graph_id, bool(is_backward), source.rewrites)
         keep = partial(_offloaded, run) if follower else _state.archive.keep
         arguments = list(inputs)  # the call empties the list
         run.inputs = keep(arguments)
-        replays = bool(source.unreplayed)
-        with patch.multiple(_state, kernel_run=run, replays=replays, offloads=bool(follower)):
-            outputs = launch(inputs)
+        with patch.multiple(
+            _state, kernel_run=run, replays=source.replays, offloads=bool(follower)
+        ):
+            outputs = run_kernels(code, inputs)
         kept = keep([*outputs, *arguments])
         run.outputs, run.inputs_after = kept[: len(outputs)], kept[len(outputs) :]
         del arguments
