@@ -36,6 +36,7 @@ JOBS = {
     "module": [PYTHON, "-m", "compiled_optimizer"],
     "xdist": [PYTHON, "-m", "pytest", "-qn2", "-c", os.devnull, "--rootdir=.", "suite.py"],
     "fp8": [PYTHON, "fp8.py"],
+    "jagged": [PYTHON, "jagged.py"],
     "flex": [PYTHON, "flex.py"],
 }
 if torch.cuda.is_available():

@@ -11,9 +11,10 @@ class Regressor(lightning.LightningModule):
         self.net = blocks()
 
     def training_step(self, batch, index):
-        loss = self.net(batch).square().mean()
-        self.log("loss", loss)
-        return loss
+        return self.net(batch).square().mean()
+
+    def on_train_batch_end(self, outputs, batch, index):
+        self.log("loss", outputs["loss"])  # torch 2.13 cannot trace this inside the step
 
     def configure_optimizers(self):
         return torch.optim.AdamW(self.parameters())
