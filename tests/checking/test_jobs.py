@@ -93,9 +93,9 @@ def test_a_test_is_named_and_a_crash_or_a_failure_is_no_pass():
 def test_a_graph_too_large_to_repeat_is_judged_from_the_jobs_own_call():
     command = job("""
         from torch._inductor import lowering
-        from dtfuzz.checking import graphs
+        from dtfuzz.capture import repeatable
 
-        graphs.free_memory = lambda device: 0
+        repeatable.free_memory = lambda device: 0
         cos, right = torch.ops.aten.cos.default, lowering.lowerings[torch.ops.aten.cos.default]
         lowering.lowerings[cos] = lambda x: lowering.mul(right(x), 1.02)
         torch.compile(lambda x: x.sin())(torch.randn(64, requires_grad=True)).sum().backward()

@@ -275,12 +275,35 @@ def test_the_scripts_own_failures_are_unjudged(check, text, reason):
     assert reason in result.reason
 
 
-def test_calls_past_the_limit_count_only_on_new_values(check):
+def test_calls_past_the_limit_are_sampled_and_a_new_graph_is_still_judged(check):
     results = check(f"""
         fn = torch.compile(lambda x: x + 1, backend="eager")
-        for n in [*[0] * {MAX_CALLS + 20}, 1, 2]:
+        for n in range({MAX_CALLS + 200}):
             fn(torch.full((2,), n))
-        raise SystemExit(1)
+        torch.compile(lambda x: x.sin() * 2, backend="wrong_sin")(torch.ones(2))  # here
     """)
-    assert [r.verdict for r in results] == ["match"] * MAX_CALLS + ["unjudged"]
-    assert results[-1].reason.startswith("2 calls on new values")
+    assert MAX_CALLS < len(results) < MAX_CALLS + 25
+    assert {r.verdict for r in results[:-1]} == {"match"} and results[-1].op == "sin"
+
+
+@pytest.mark.parametrize(
+    ("backend", "ending", "verdicts"),
+    [
+        ("rounded_sin", "raise SystemExit(1)", ["rounding"]),
+        ("rounded_sin", "raise SystemExit(2)", ["rounding", "unjudged"]),
+        ("eager", "assert False", ["match", "unjudged"]),
+    ],
+)
+def test_a_script_may_fail_only_on_a_difference_that_was_judged(check, backend, ending, verdicts):
+    results = check(f"torch.compile(torch.sin, backend='{backend}')(torch.ones(2)); {ending}")
+    assert [r.verdict for r in results] == verdicts
+
+
+def test_a_call_with_no_room_for_repeats_is_left_to_its_graphs(check):
+    (result,) = check("""
+        from dtfuzz.capture import repeatable
+
+        repeatable.free_memory = lambda device: 1000
+        torch.compile(torch.nn.Linear(32, 32), backend="aot_eager")(torch.ones(32))
+    """)
+    assert result.graph and "too large to repeat" in result.reason

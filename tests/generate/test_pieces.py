@@ -68,3 +68,12 @@ def test_a_script_that_compiles_nothing_is_refused(tmp_path):
     (script := tmp_path / "idle.py").write_text("x = 1\n")
     with pytest.raises(UserError, match="nor calls a compiled function"):
         pieces_of(script, None, pytest.fail)
+
+
+def test_a_piece_with_huge_inputs_is_left_out(tmp_path, monkeypatch):
+    monkeypatch.setattr("dtfuzz.campaign.importing.MAX_ELEMENTS", 99)
+    script, notices = tmp_path / "large.py", []
+    script.write_text("import torch\ntorch.compile(lambda x: x.sum(0).sin())(torch.randn(50, 2))")
+    pieces, _ = pieces_of(script, None, notices.append)
+    assert [piece.ops for piece in pieces] == [("sin",)]
+    assert notices[0].endswith("left out: over 99 elements")

@@ -32,6 +32,13 @@ def size_objection(program: Program) -> str | None:
     return None
 
 
+def within_limit(pieces: Sequence[Program]) -> tuple[list[Program], list[str]]:
+    """The pieces of a model that are small enough to fuzz, and a remark on any others."""
+    kept = [piece for piece in pieces if not size_objection(piece)]
+    remark = f"{len(pieces) - len(kept)} of its pieces are left out: over {MAX_ELEMENTS:,} elements"
+    return kept, [remark] if len(kept) < len(pieces) else []
+
+
 def seed_files() -> list[Path]:
     package = Path(__file__).parents[1]
     shipped, checkout = package / "seeds", package.parents[1] / "seeds"

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
+from dtfuzz.campaign.importing import within_limit
 from dtfuzz.campaign.sources import Source
 from dtfuzz.capture import files
 from dtfuzz.errors import UserError
@@ -40,9 +41,10 @@ def pieces_of(
                 raise UserError(f"--like {file}: {answer}")
             answer = [], "", [str(answer)]
         found, prelude, remarks = answer
-        pieces += found
+        kept, large = within_limit(found)
+        pieces += kept
         preludes[prelude] = None
-        for remark in remarks:
+        for remark in (*remarks, *large):
             notice(f"{file}: {remark}")
     if not pieces:
         raise UserError(f"--like {path}: none of its files can be used")

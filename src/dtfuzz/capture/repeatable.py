@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import contextlib
 import queue
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import psutil
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
@@ -27,6 +28,7 @@ from dtfuzz.targets.private.pytree import tree_leaves, tree_map_only
 from dtfuzz.targets.private.subclasses import is_wrapper, plain_parts
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+_COPIES = 16  # of its inputs, that a repeated call may hold: both sides' gradients are also in fp64
 
 
 @dataclass(frozen=True)
@@ -60,14 +62,35 @@ class _Contents:
 
 
 def is_repeatable(fn: Callable[..., Any], arguments: Arguments) -> bool:
-    """Not if it may talk to other ranks, or reaches something that cannot be put back."""
+    """Not if it may talk to other ranks, is too large, or reaches what cannot be put back."""
     if is_distributed():
         return False
-    for item in reachable(_roots(fn, arguments)):
-        is_stream = isinstance(item, Iterator | queue.Queue | queue.SimpleQueue)  # files are too
-        if is_stream or is_wrapper(item):
-            return False
-    return True
+    reached = list(reachable(_roots(fn, arguments)))
+    streams = Iterator, queue.Queue, queue.SimpleQueue  # files are iterators too
+    return fits(reached) and not any(isinstance(i, streams) or is_wrapper(i) for i in reached)
+
+
+def fits(inputs: Iterable[Any]) -> bool:
+    """Whether each device has room for the copies that repeats of the call would make."""
+    parts = (part for value in inputs if isinstance(value, Tensor) for part in plain_parts(value))
+    storages = {part.untyped_storage() for part in parts if is_plain(part)}
+    return all(
+        _COPIES * sum(s.nbytes() for s in storages if s.device == device) <= free_memory(device)
+        for device in {storage.device for storage in storages}
+    )
+
+
+def free_memory(device: torch.device) -> float:
+    """In bytes, with what torch's allocator holds in reserve. Infinite if it is not known."""
+    if device.type == "cpu":
+        return psutil.virtual_memory().available
+    module: Any = torch.get_device_module(device)
+    if not hasattr(module, "mem_get_info"):
+        return float("inf")
+    free, total = module.mem_get_info(device)
+    share = getattr(module, "get_per_process_memory_fraction", lambda _: 1)(device)
+    most = min(free + module.memory_reserved(device), share * total)
+    return float(most - module.memory_allocated(device))
 
 
 def _roots(fn: Callable[..., Any], arguments: Arguments) -> list[Any]:

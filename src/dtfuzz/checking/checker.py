@@ -25,9 +25,9 @@ from dtfuzz.checking.comparison import (
     repeats,
     returned_tensors,
 )
-from dtfuzz.checking.compilers import Compiler
+from dtfuzz.checking.compilers import Compiler, as_users
 from dtfuzz.checking.leads import leads_for
-from dtfuzz.checking.prober import Prober
+from dtfuzz.checking.locate import Prober
 from dtfuzz.checking.result import Activity, CheckResult, Leads, Phase, Suspect
 from dtfuzz.errors import first_line
 from dtfuzz.oracle.depth.faults import Fault
@@ -75,6 +75,7 @@ class Checker:
         self.progress = Activity(Phase.FILE)
         self.watch = watch.Watch(self._on_compile)
         self.locates = True
+        self.saw_difference = False  # some call has had another verdict than `match`
         self._threads = torch.get_num_threads()
         self._passed: _Passed | None = None
         # The verdict that holds instead if the real backward pass runs outside autocast.
@@ -100,20 +101,31 @@ class Checker:
 
     def announce(self, judgement: Judgement, where: str | None = None, **more: Any) -> CheckResult:
         """Send a verdict on the current call. It replaces any that was sent before."""
+        self.saw_difference |= judgement.verdict is not Verdict.MATCH
         self.send(result := replace(self.progress.result(judgement, where), **more))
         return result
 
-    def announce_part(self, decision: Decision, compiler: Compiler) -> CheckResult:
-        """Send the verdict on a part of the current call, which cannot be repeated whole."""
-        fault = decision.fault
-        if fault is None:
-            return self.announce(decision.judgement, remarks=decision.remarks)
-        result = self.announce(fault.judgement, fault.where, module=fault.module)
-        with if_possible(), Modes().entered():
-            if self.locates and fault.trace:
-                fault = locate.isolated(fault, Prober(compiler, self.enter)) or fault
-                result = self.announce(fault.judgement, fault.where, module=fault.module)
-            self._send_leads(None, fault, compiler)
+    def conclude(
+        self, decision: Decision, compiler: Compiler, call: CompiledCall | None = None
+    ) -> CheckResult:
+        """Announce a verdict at once, then again with a bug's op, and send the bug's leads.
+
+        There is no `call` for a part of one that is too large to repeat.
+        """
+        decision = _explained(call, decision) if call else decision
+        fault, remarks, where = decision.fault, decision.remarks, _where(call, decision)
+        module = fault.module if fault and decision.is_inside else None
+        result = self.announce(decision.judgement, where, module=module, remarks=remarks)
+        if not (result.is_bug and self.locates):
+            return result
+        pair = call.pair if call else None
+        self.enter(Phase.JUDGING)
+        with if_possible():
+            shown, fault = locate.locate(pair, decision, Prober(compiler, self.enter))
+            where = shown.where or where
+            result = self.announce(shown.judgement, where, module=shown.module, remarks=remarks)
+        self.enter(Phase.JUDGING)
+        self._send_leads(pair, fault, compiler)
         return result
 
     def judge(
@@ -231,17 +243,17 @@ class Checker:
             self.enter(Phase.EAGER)
             if not repeats(call.eager, call.pair.eager()):
                 return self.announce(unjudged("eager itself gives another result each time"))
-        if not decision.judgement.is_bug:
-            if call.compiled.results:
-                self._passed = _Passed(pair, call.compiled.results[ONLY_SET], compiler)
-            result = self.announce(decision.judgement, remarks=decision.remarks)
-            seeks = self.locates and compiler.seeks_remarks and not pair.is_short
-            if result.verdict is Verdict.ROUNDING and seeks:
-                with if_possible():
-                    scalars = locate.rounded_scalars(pair.trace(), Prober(compiler, self.enter))
-                    result = self.announce(decision.judgement, remarks=(*result.remarks, *scalars))
-            return result
-        return self._located(call, decision, compiler)
+        if decision.judgement.is_bug:
+            return self.conclude(decision, compiler, call)
+        if call.compiled.results:
+            self._passed = _Passed(pair, call.compiled.results[ONLY_SET], compiler)
+        result = self.announce(decision.judgement, remarks=decision.remarks)
+        seeks = self.locates and compiler.seeks_remarks and not pair.is_short
+        if result.verdict is Verdict.ROUNDING and seeks:
+            with if_possible():
+                scalars = locate.rounded_scalars(pair.trace(), Prober(compiler, self.enter))
+                result = self.announce(decision.judgement, remarks=(*result.remarks, *scalars))
+        return result
 
     def _with_backward_autocast(
         self, call: CompiledCall, wrong: Decision, compiled: Function, compiler: Compiler
@@ -324,32 +336,7 @@ class Checker:
             decision = call.decide(watch.emulates_casts(compiler.options), self._report)
             if decision.judgement.is_bug and (decision.is_inside or repeats(eager, pair.eager())):
                 remarks = (_NOT_REPEATED, *decision.remarks)
-                self._located(call, replace(decision, remarks=remarks), compiler)
-
-    def _located(self, call: CompiledCall, decision: Decision, compiler: Compiler) -> CheckResult:
-        pair, judgement, fault = call.pair, decision.judgement, decision.fault
-        refusal, error = pair.repeatable.refusal, call.compiled.errors.get(ONLY_SET)
-        where = _where(call, decision)
-        module = fault.module if fault and decision.is_inside else None
-        if error is not None:
-            judgement = as_users(judgement, error)
-        elif judgement.kind is Kind.MISSING_ERROR and refusal:
-            reason = f"compiled returns where eager raises {judgement.reason}"
-            judgement = replace(judgement, op=refusal.op, source=refusal.source, reason=reason)
-        result = self.announce(judgement, where, module=module, remarks=decision.remarks)
-        if not self.locates:
-            return result
-        self.enter(Phase.JUDGING)
-        with if_possible():
-            decision = replace(decision, judgement=judgement)
-            shown, fault = locate.locate(pair, decision, Prober(compiler, self.enter))
-            where = shown.where or where
-            result = self.announce(
-                shown.judgement, where, module=shown.module, remarks=decision.remarks
-            )
-        self.enter(Phase.JUDGING)
-        self._send_leads(pair, fault, compiler)
-        return result
+                self.conclude(replace(decision, remarks=remarks), compiler, call)
 
     def _send_leads(self, pair: CallPair | None, fault: Fault | None, compiler: Compiler) -> None:
         if self._reduces:
@@ -366,27 +353,23 @@ class Checker:
             self.enter(Phase.COMPILING if compiling else Phase.RUNNING)
 
 
-def as_users(judgement: Judgement, error: Exception) -> Judgement:
-    """An error's verdict with the user's line as its source, and the compiler's in its reason."""
-    op, source = watch.named_in(error)
-    reason = f"{judgement.reason} (in {judgement.source})" if judgement.source else judgement.reason
-    return replace(judgement, op=op, source=source, reason=reason)
+def _explained(call: CompiledCall, decision: Decision) -> Decision:
+    """With the op and the line of an error that only one side raised."""
+    judgement, refusal = decision.judgement, call.pair.repeatable.refusal
+    if (error := call.compiled.errors.get(ONLY_SET)) is not None:
+        judgement = as_users(judgement, error)
+    elif judgement.kind is Kind.MISSING_ERROR and refusal:
+        reason = f"compiled returns where eager raises {judgement.reason}"
+        judgement = replace(judgement, op=refusal.op, source=refusal.source, reason=reason)
+    return replace(decision, judgement=judgement)
 
 
-def failure_of(error: Exception) -> Judgement:
-    """The verdict on an error that the compiler raised."""
-    try:
-        return as_users(explain(error, while_compiling=True), error)
-    except MachineFault as fault:
-        return unjudged(f"this machine could not compile it: {fault}")
-
-
-def _where(call: CompiledCall, decision: Decision) -> str | None:
+def _where(call: CompiledCall | None, decision: Decision) -> str | None:
     """The name of the wrong value."""
     if decision.fault and decision.is_inside and decision.fault.where:
         return decision.fault.where
     evidence = decision.judgement.evidence
-    return call.pair.name(evidence, call.eager.results[ONLY_SET]) if evidence else None
+    return call.pair.name(evidence, call.eager.results[ONLY_SET]) if call and evidence else None
 
 
 def _obstacle(pair: CallPair, eager: Runs, compiler: Compiler) -> str | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -15,9 +15,10 @@ from dtfuzz.capture.observe import observe
 from dtfuzz.capture.repeatable import Arguments
 from dtfuzz.checking.comparison import outputs_of
 from dtfuzz.results.target import INDUCTOR, TargetName
-from dtfuzz.targets import registry
-from dtfuzz.targets.base import Lowered, Target, Unit
-from dtfuzz.targets.dynamo import DynamoTarget, compiler_errors, prime
+from dtfuzz.results.verdict import Judgement, unjudged
+from dtfuzz.targets import registry, watch
+from dtfuzz.targets.base import Lowered, MachineFault, Target, Unit
+from dtfuzz.targets.dynamo import DynamoTarget, compiler_errors, explain, prime
 from dtfuzz.targets.inductor import InductorTarget
 from dtfuzz.targets.private.pytree import tree_leaves
 
@@ -99,6 +100,21 @@ def target_of(compilation: Compilation, arguments: Arguments) -> TargetName:
     backend = compilation.backend
     label = backend if isinstance(backend, str) else getattr(backend, "__name__", "custom")
     return TargetName(label, device.type, device.index or None)
+
+
+def as_users(judgement: Judgement, error: Exception) -> Judgement:
+    """An error's verdict with the user's line as its source, and the compiler's in its reason."""
+    op, source = watch.named_in(error)
+    reason = f"{judgement.reason} (in {judgement.source})" if judgement.source else judgement.reason
+    return replace(judgement, op=op, source=source, reason=reason)
+
+
+def failure_of(error: Exception) -> Judgement:
+    """The verdict on an error that the compiler raised."""
+    try:
+        return as_users(explain(error, while_compiling=True), error)
+    except MachineFault as fault:
+        return unjudged(f"this machine could not compile it: {fault}")
 
 
 class _ScriptBackend(Target):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from dtfuzz.checking.result import CheckResult, Leads
+from dtfuzz.checking.result import CheckResult, Leads, is_like
 from dtfuzz.errors import UserError
 from dtfuzz.findings import naming
 from dtfuzz.findings.resolve import Filed
@@ -18,7 +18,6 @@ from dtfuzz.reduce.failure import Failure
 from dtfuzz.report import reproducer
 from dtfuzz.results.finding import Case, Environment, Hit, Setup
 from dtfuzz.results.target import INDUCTOR
-from dtfuzz.results.verdict import Kind
 from dtfuzz.sandbox.handle import Stopped
 from dtfuzz.sandbox.protocol import WorkerConfig
 from dtfuzz.store.filing import id_of
@@ -27,7 +26,6 @@ from dtfuzz.workers.jobs import ReduceJob
 from dtfuzz.workers.worker import Worker
 
 _HAVE_SWITCHES = (INDUCTOR, "aoti")  # of other back ends, no culprit can be found
-_WRONG_VALUES = (Kind.VALUE, Kind.SCALAR_ROUNDING)
 _REFUTED = "it does not reproduce through the public API"
 _NEEDS_CONTEXT = "its ops are right in a fresh process, without the Python around them"
 
@@ -73,7 +71,7 @@ class Filer:
         if not filed:
             return result
         cases = [case for case, _ in filed]
-        case = next((c for c in cases if _is_like(c.judgement.kind, result)), cases[0])
+        case = next((c for c in cases if is_like(c.judgement.kind, result.kind)), cases[0])
         result = replace(result, op=result.op or case.judgement.op, upstream=case.upstream)
         result = _with_lone_op(result, case, leads)
         if found := case.diagnosis:
@@ -160,7 +158,7 @@ def _first_failure(worker: Worker, kind: str, result: CheckResult, leads: Leads)
     for program in leads.programs:
         (outcome,) = worker.ask(kind, [program])
         for hit in outcome.result.hits if outcome.result else ():
-            if _is_like(hit.judgement.kind, result):
+            if is_like(hit.judgement.kind, result.kind):
                 return outcome.failure(hit.program, hit.judgement)
     return None
 
@@ -172,14 +170,6 @@ def _with_lone_op(result: CheckResult, case: Case, leads: Leads) -> CheckResult:
         return result
     source, module = leads.neighbours[names[0]]
     return replace(result, op=names[0], source=source, module=module)
-
-
-def _is_like(kind: Kind | None, result: CheckResult) -> bool:
-    """Whether a piece fails as the call did. A wrong dtype or shape may end as a wrong value."""
-    assert kind and result.kind
-    if result.kind.family in _WRONG_VALUES:
-        return kind.family in (result.kind.family, Kind.VALUE, Kind.DTYPE, Kind.SHAPE)
-    return kind is result.kind
 
 
 def _remarked(result: CheckResult, remark: str) -> CheckResult:

@@ -16,21 +16,20 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import psutil
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from dtfuzz.capture.copies import is_plain, tensors_in
+from dtfuzz.capture.copies import is_plain
 from dtfuzz.capture.intercept import Function
 from dtfuzz.capture.modes import Modes
 from dtfuzz.capture.places import interpret
 from dtfuzz.capture.recording import GraphRun, KernelRun
-from dtfuzz.capture.repeatable import Arguments
+from dtfuzz.capture.repeatable import Arguments, fits
 from dtfuzz.capture.state import SavedState
 from dtfuzz.checking import compilers
-from dtfuzz.checking.checker import Checker, failure_of
-from dtfuzz.checking.compilers import Compiler
+from dtfuzz.checking.checker import Checker
+from dtfuzz.checking.compilers import Compiler, failure_of
 from dtfuzz.checking.result import Activity, CheckResult, Phase
 from dtfuzz.errors import first_line
 from dtfuzz.oracle.depth.judge import judge_part
@@ -38,8 +37,9 @@ from dtfuzz.results.verdict import Verdict, unjudged
 from dtfuzz.targets import taps, watch
 from dtfuzz.targets.private import collectives, subclasses
 from dtfuzz.targets.private.dispatch import backward_node_number
-from dtfuzz.targets.private.isolation import unobserved, version_of, without_function_modes
+from dtfuzz.targets.private.isolation import unobserved, without_function_modes
 from dtfuzz.targets.private.pytree import tree_map_only
+from dtfuzz.targets.private.versions import version_of
 from dtfuzz.targets.watch import Graph
 
 MAX_LOCATED = 8  # searches for a wrong op in one process: each compiles several graphs
@@ -48,7 +48,6 @@ INCOMING = (False, True)  # the job's own incoming gradients are not known yet
 # one that is due waits while judging has had more than its share of the time.
 EARLY_CALLS = 16
 FREE_SECONDS, TIME_SHARE = 2.0, 0.1
-_COPIES = 16  # of its inputs, that a repeated call may hold: both sides' gradients are also in fp64
 _STRAY = "it runs code of Inductor's that did not come through torch.compile in this process"
 _TOO_LARGE = "it is too large to repeat, and this back end has no taps"
 
@@ -79,7 +78,6 @@ class GraphListener:
         self._searches = 0
         self._lock = threading.RLock()
         self._busy = False
-        self._only_new = False  # no graph is judged twice
         self._started, self._spent = time.monotonic(), 0.0
         checker.watch.on_call, checker.watch.on_failure = self.call_graph, self.note_failure
         checker.watch.on_stray = partial(self.note_unjudged, _STRAY)
@@ -119,7 +117,7 @@ class GraphListener:
         """Count a call, and say whether it is to be judged."""
         history, test = self._history(compiled), _current_test()
         history.calls += 1
-        if history.judged and (history.is_wrong or self._only_new):
+        if history.is_wrong:
             return False
         if history.judged and test == history.test:
             is_next = history.calls <= EARLY_CALLS or history.calls >= 2 * history.judged
@@ -157,7 +155,7 @@ class GraphListener:
         name = compilers.target_of(graph.compilation, (inputs, {}))
         compiler = compilers.for_script(graph.compilation, graph.compiled, name)
         has_wrappers = any(map(subclasses.is_wrapper, inputs))
-        if _fits(inputs):
+        if fits(inputs):
             with self._apart(stands_in=True):
                 result = self._judge_repeats(graph, inputs, compiler, has_wrappers)
             if not (result and _ran_out_of_memory(result)):
@@ -246,7 +244,8 @@ class _Piecewise:
             decision = judge_part(run, watch.emulates_casts(self._compiler.options))
             order = list(Verdict).index
             if not self._worst or order(decision.judgement.verdict) > order(self._worst.verdict):
-                self._worst = self._checker.announce_part(decision, self._compiler)
+                with Modes().entered():
+                    self._worst = self._checker.conclude(decision, self._compiler)
                 listener._note(self._graph, self._worst)
 
 
@@ -297,29 +296,6 @@ def _alias(tensor: Tensor, learns: bool) -> Tensor:
 
 def _versions(inputs: Sequence[Any]) -> list[int | None]:
     return [version_of(value) if isinstance(value, Tensor) else None for value in inputs]
-
-
-def _fits(inputs: Sequence[Any]) -> bool:
-    """Whether each device has room for the copies that repeats of the call would make."""
-    parts = (part for tensor in tensors_in(inputs) for part in subclasses.plain_parts(tensor))
-    storages = {part.untyped_storage() for part in parts if is_plain(part)}
-    return all(
-        _COPIES * sum(s.nbytes() for s in storages if s.device == device) <= free_memory(device)
-        for device in {storage.device for storage in storages}
-    )
-
-
-def free_memory(device: torch.device) -> float:
-    """In bytes, with what torch's allocator holds in reserve. Infinite if it is not known."""
-    if device.type == "cpu":
-        return psutil.virtual_memory().available
-    module: Any = torch.get_device_module(device)
-    if not hasattr(module, "mem_get_info"):
-        return float("inf")
-    free, total = module.mem_get_info(device)
-    share = getattr(module, "get_per_process_memory_fraction", lambda _: 1)(device)
-    most = min(free + module.memory_reserved(device), share * total)
-    return float(most - module.memory_allocated(device))
 
 
 def _ran_out_of_memory(result: CheckResult) -> bool:

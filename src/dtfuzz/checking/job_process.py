@@ -52,7 +52,7 @@ def start(folder: str) -> None:
     if not faulthandler.is_enabled():  # only this tells a crash from a kill in a grandchild
         faulthandler.enable(os.open(Path(folder, f"{os.getpid()}.fault"), os.O_WRONLY | os.O_CREAT))
     checker = Checker(send, request.reduces)
-    _installed.enter_context(ahead_of_time(ScriptListener(checker, thins=True)))
+    _installed.enter_context(ahead_of_time(ScriptListener(checker)))
     _installed.enter_context(watch.allowing_retained_graphs())
     _installed.enter_context(taps.tapping(folder))
     _installed.enter_context(watch.watching(checker.watch))

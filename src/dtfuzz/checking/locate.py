@@ -1,25 +1,30 @@
 """Name the first op that goes wrong in a user's call, in the process that made the call.
 
 A wrong value inside the call is pinned by compiling each op near it alone, on the values that it
-met. A wrong result is pinned by compiling ever longer prefixes, which keep each op fused with its
+met. A wrong result is pinned by bisecting its prefixes, which keep each op fused with its
 neighbours. The reducer then starts from the ops around that one (`leads`).
 """
 
 from __future__ import annotations
 
+import bisect
 import math
-from collections.abc import Collection, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dtfuzz.capture.copies import tensors_in
+from dtfuzz.capture.copies import Copier, tensors_in
+from dtfuzz.capture.modes import Modes
+from dtfuzz.capture.recording import Recording
+from dtfuzz.capture.repeatable import RepeatableCall
 from dtfuzz.capture.trace import Piece, Slot, Trace, TracedOp, slots_in
-from dtfuzz.checking.comparison import CallPair
-from dtfuzz.checking.prober import Prober, copied_arguments
-from dtfuzz.checking.result import Suspect
+from dtfuzz.checking.comparison import CallPair, CompiledCall, Function, prepare
+from dtfuzz.checking.compilers import Compiler
+from dtfuzz.checking.result import Phase, Suspect, is_like
 from dtfuzz.oracle.bounds import BOUNDS
 from dtfuzz.oracle.depth.faults import Fault
 from dtfuzz.oracle.depth.judge import Decision
@@ -27,23 +32,70 @@ from dtfuzz.oracle.depth.noisy import judge_by_noise
 from dtfuzz.oracle.depth.shadow import Shadow
 from dtfuzz.oracle.depth.spread import is_same
 from dtfuzz.oracle.tape import kernel_of
-from dtfuzz.results.verdict import Culprit, Evidence, Judgement, Kind, Method, Part, bug
+from dtfuzz.results.verdict import Culprit, Evidence, Judgement, Kind, Method, Part, Verdict, bug
+from dtfuzz.targets import watch
+from dtfuzz.targets.base import CompileFailure, Unit, Unsupported
+from dtfuzz.targets.dynamo import explain
 from dtfuzz.targets.private.dispatch import has_schema
 from dtfuzz.targets.private.pytree import tree_leaves, tree_map_only
 
-ROUND = 4  # prefixes per build: lowering that many costs about as much as starting the compiler
 MAX_OPS = 48  # in one compilation; past it, ops that differ only in their values are tried once
 MAX_FATAL_STEPS = 64  # a crash ends the search, so these are tried one after another
-_WRONG_VALUES = frozenset({Kind.VALUE, Kind.SPECIAL_VALUE, Kind.ACCURACY})
 
 
-def locate(pair: CallPair, decision: Decision, prober: Prober) -> tuple[Fault, Fault]:
-    """The bug as it is reported, and the fault around which the reducer should start."""
+@dataclass(frozen=True)
+class Prober:
+    """Compiles pieces of a call on their own, with the settings that the whole call had."""
+
+    compiler: Compiler
+    enter: Callable[[Phase], None]  # told whose code is about to run
+
+    def run(self, piece: Piece) -> Any:
+        """What the compiled piece returns."""
+        compiled = self._compiled(piece, _copied_arguments(piece))
+        assert compiled is not None
+        returned = compiled(*_copied_arguments(piece))
+        self.enter(Phase.JUDGING)
+        return returned
+
+    def judge(self, piece: Piece) -> Judgement:
+        self.enter(Phase.JUDGING)
+        repeatable = RepeatableCall(piece.fn, (piece.arguments, {}), backward=False)
+        with repeatable.open():
+            pair, eager = prepare(repeatable, Modes(), (False,))
+            try:
+                compiled = self._compiled(piece, repeatable.reset()[0])
+            except (CompileFailure, Unsupported) as error:
+                return explain(error)
+            if compiled is None:
+                return Judgement(Verdict.MATCH)
+            runs = pair.compiled(compiled)
+            self.enter(Phase.JUDGING)
+            call = CompiledCall(pair, eager, runs, Recording(), None, keeps_layouts=False)
+            return call.decide(watch.emulates_casts(self.compiler.options)).judgement
+
+    def _compiled(self, piece: Piece, arguments: tuple[Any, ...]) -> Function | None:
+        how, target = self.compiler, self.compiler.probe_target()
+        self.enter(Phase.COMPILING)
+        with watch.errors_raised(), watch.without_graph_caches():
+            lowered = target.lower(Unit(piece.fn, [arguments], bool(how.dynamic), how.options))
+            target.link()
+            compiled = lowered.load()
+        self.enter(Phase.RUNNING)
+        return compiled
+
+
+def locate(pair: CallPair | None, decision: Decision, prober: Prober) -> tuple[Fault, Fault]:
+    """The bug as it is reported, and the fault around which the reducer should start.
+
+    A bug that was seen inside the call needs no `pair`.
+    """
     fault = decision.fault
     if fault and fault.trace and not fault.is_isolated:
         fault = isolated(fault, prober) or fault
     if fault and decision.is_inside:
         return fault, fault
+    assert pair
     shown = _first_wrong(pair.trace(), decision.judgement, fault, prober)
     # A fault in a rewrite, or one that is wrong alone, has a better place than a prefix's end.
     is_placed = fault and fault.trace and (fault.is_isolated or not fault.in_kernels)
@@ -77,7 +129,7 @@ def suspects(line: Trace, prober: Prober) -> Iterator[Suspect]:
         return
     for end in ends[:MAX_FATAL_STEPS]:
         yield _suspect(line, end)
-        list(prober.judge([line.piece(range(end))]))
+        prober.judge(line.piece(range(end)))
     yield Suspect(None, _only_source(line))
 
 
@@ -96,6 +148,10 @@ def rounded_scalars(line: Trace, prober: Prober) -> Iterator[str]:
             yield f"{op} at {source}: eager rounds a Python number to {dtype}, compiled does not"
 
 
+def _copied_arguments(piece: Piece) -> tuple[Any, ...]:
+    return tuple(tree_map_only(Tensor, Copier(), piece.arguments))
+
+
 def _stands_alone(step: TracedOp) -> bool:
     return step.computes and bool(slots_in(step.results)) and has_schema(step.func)
 
@@ -108,13 +164,13 @@ def _form(step: TracedOp) -> str:
 
 def _wrong_alone(piece: Piece, claims: dict[int, Tensor]) -> Judgement | None:
     def run(**settings: Any) -> tuple[Shadow, dict[int, Tensor]]:
-        arguments = copied_arguments(piece)
+        arguments = _copied_arguments(piece)
         with Shadow([*tensors_in(arguments), *piece.fn.buffers()], **settings) as shadow:
             results = piece.fn(*arguments)
         return shadow, dict(enumerate(map(shadow.value, results)))
 
     with torch.no_grad():
-        eager = dict(enumerate(piece.fn(*copied_arguments(piece))))
+        eager = dict(enumerate(piece.fn(*_copied_arguments(piece))))
         alike = {k: v for k, v in claims.items() if v.shape == eager[k].shape}
         differing = {k: v for k, v in alike.items() if not is_same(v, eager[k])}
         outlier = judge_by_noise(run, differing, eager, []) if differing else None
@@ -216,33 +272,15 @@ def _by_prefixes(line: Trace, judgement: Judgement, prober: Prober) -> Judgement
     elif len(ends) == 1 and not _is_constant(line, judgement.evidence):
         step = line.steps[ends[0] - 1]
     else:
-        # A wrong dtype or shape may well end up as a wrong value, but not the other way round.
-        is_value = judgement.kind in _WRONG_VALUES
-        kinds = {*_WRONG_VALUES, Kind.DTYPE, Kind.SHAPE} if is_value else {judgement.kind}
-        step, wrong = _search(line, kinds, prober)
-        seen = wrong.evidence if wrong else None
+        judged = cache(lambda end: prober.judge(line.piece(range(end))))
+        n = bisect.bisect_left(ends, True, key=lambda e: is_like(judged(e).kind, judgement.kind))
+        if n == len(ends):
+            return None
+        step, seen = line.steps[ends[n] - 1], judged(ends[n]).evidence
     if step is None:
         return None
     found = replace(judgement, op=step.name, source=step.source)
     return _with_operands(line, step, found, seen) if step in line.steps else found
-
-
-def _search(
-    line: Trace, kinds: Collection[Kind | None], prober: Prober
-) -> tuple[TracedOp | None, Judgement | None]:
-    """The last step of the shortest prefix that has a bug of one of these kinds, and that bug."""
-    ends = _ends(line)
-    first: tuple[TracedOp | None, Judgement | None] = None, None
-    while ends:
-        count = min(ROUND, len(ends))
-        tried = [ends[len(ends) * (n + 1) // count - 1] for n in range(count)]
-        prefixes = [line.piece(range(end)) for end in tried]
-        for end, found in zip(tried, prober.judge(prefixes), strict=True):
-            if found.kind in kinds:
-                first, ends = (line.steps[end - 1], found), [e for e in ends if e < end]
-                break
-            ends = [e for e in ends if e > end]
-    return first
 
 
 def _with_operands(

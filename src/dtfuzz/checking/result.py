@@ -10,9 +10,7 @@ from dtfuzz.results.finding import Setup
 from dtfuzz.results.target import TargetName
 from dtfuzz.results.verdict import Blame, Culprit, Evidence, Judgement, Kind, Verdict
 
-REQUEST_FILE = (
-    "request.pickle"  # holds the `JobRequest`, in the folder that a job's processes share
-)
+REQUEST_FILE = "request.pickle"  # the `JobRequest`, in the folder that a job's processes share
 
 
 @dataclass(frozen=True)
@@ -54,6 +52,13 @@ class CheckResult:
         j = judgement
         facts = (j.verdict, j.kind, j.blame, j.op, j.source, j.reason)
         return cls(None, call, target, *facts, where, j.evidence, None, j.culprit, j.resolution)
+
+
+def is_like(piece: Kind | None, whole: Kind | None) -> bool:
+    """Whether a piece fails as its call did. A wrong dtype or shape may end as a wrong value."""
+    if piece and whole and whole.family in (Kind.VALUE, Kind.SCALAR_ROUNDING):
+        return piece.family in (whole.family, Kind.VALUE, Kind.DTYPE, Kind.SHAPE)
+    return piece is whole
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
-import hashlib
 import traceback
 from collections.abc import Callable, Hashable
 from pathlib import Path
@@ -16,24 +14,23 @@ from dtfuzz.capture import loading
 from dtfuzz.capture.copies import Archive
 from dtfuzz.capture.files import UserFile
 from dtfuzz.capture.intercept import Compilation, Function, intercepting
-from dtfuzz.capture.modes import Modes
 from dtfuzz.capture.repeatable import Arguments, is_repeatable
 from dtfuzz.checking import compilers
-from dtfuzz.checking.checker import FELL_BACK, Checker, failure_of
-from dtfuzz.checking.compilers import Compiler
+from dtfuzz.checking.checker import FELL_BACK, Checker
+from dtfuzz.checking.compilers import Compiler, failure_of
 from dtfuzz.checking.graphs import INCOMING, EndOfScript, GraphListener
 from dtfuzz.checking.result import Activity, Phase
 from dtfuzz.errors import first_line
 from dtfuzz.results.verdict import unjudged
 from dtfuzz.targets.private.pytree import tree_leaves
 
-MAX_CALLS = 100  # judged in one script
+MAX_CALLS = 100  # of one script, that are judged whole; later ones are sampled as a job's are
 _COMPILES_NOTHING = "it neither defines fn and make_inputs nor calls a compiled function"
 _EARLIER_CALLS = 3  # of one function, kept for a reproducer: the first ones shape what is compiled
 
 
 def run(source: UserFile, checker: Checker, locate_crash: Activity | None) -> None:
-    listener = ScriptListener(checker, locate_crash)
+    listener = ScriptListener(checker, locate_crash, MAX_CALLS)
     problem = None
     try:
         with intercepting(listener):
@@ -41,17 +38,16 @@ def run(source: UserFile, checker: Checker, locate_crash: Activity | None) -> No
     except EndOfScript:
         return
     except SystemExit as stop:
-        if stop.code and not listener.calls:
-            problem = f"it exits before any compiled call: {loading.cause(stop, source.path)}"
+        if stop.code and not (checker.saw_difference and _is_failed_comparison(stop)):
+            when = "with an error" if listener.calls else "before any compiled call"
+            problem = f"it exits {when}: {loading.cause(stop, source.path)}"
     except Exception as error:
         # A report ends in the failure that it reports.
-        expected = _is_failed_comparison(error) or error is listener.last_error
-        if not (expected and listener.calls):
+        is_reported = checker.saw_difference and _is_failed_comparison(error)
+        if not (is_reported or (error is listener.last_error and listener.calls)):
             problem = f"the script stops at {loading.cause(error, source.path)}"
     if not (problem or listener.calls):
         problem = FELL_BACK if listener.asked else _COMPILES_NOTHING
-    if not problem and listener.missed:
-        problem = f"{listener.missed:,} calls on new values are past the limit of {MAX_CALLS}"
     if problem:
         checker.begin(Activity(Phase.FILE))
         checker.announce(unjudged(problem))
@@ -64,13 +60,12 @@ class ScriptListener(GraphListener):
     """
 
     def __init__(
-        self, checker: Checker, locate_crash: Activity | None = None, thins: bool = False
+        self, checker: Checker, locate_crash: Activity | None = None, whole_calls: int = 0
     ) -> None:
-        """One that `thins` samples whole calls as it does graphs, and has no limit on them."""
+        """After its `whole_calls` it judges a sample of each graph's calls, and each package's."""
         super().__init__(checker, locate_crash)
-        self.missed = self.asked = 0
-        self._thins = thins
-        self._seen: set[Hashable] = set()
+        self.asked = 0
+        self._whole_calls = whole_calls
         self._compilers: dict[Hashable, Compiler] = {}
 
     def call(self, compilation: Compilation, compiled: Function, args: Any, kwargs: Any) -> Any:
@@ -101,17 +96,10 @@ class ScriptListener(GraphListener):
     def _takes(self, compilation: Compilation, arguments: Arguments) -> bool:
         """Whether this call is judged whole."""
         self.asked += 1
-        if self._thins:
-            return self._is_due(compilation)
-        if compilation.exported is None and not is_repeatable(compilation.fn, arguments):
-            return False
-        fingerprint = compilation, Modes.now(), _digest(arguments)
-        if self.calls >= MAX_CALLS:
-            self.missed += fingerprint not in self._seen
-            self._only_new = True
-            return False
-        self._seen.add(fingerprint)
-        return True
+        is_early = self.calls < self._whole_calls
+        if compilation.exported is not None:  # it has no graphs to watch
+            return self._is_due(compilation) or is_early
+        return is_early and is_repeatable(compilation.fn, arguments)
 
     def _judge(self, compilation: Compilation, compiled: Function, arguments: Arguments) -> None:
         name = compilers.target_of(compilation, arguments)
@@ -137,20 +125,13 @@ def _activity(compilation: Compilation, arguments: Arguments) -> Activity:
     return Activity(Phase.FILE, str(compilers.target_of(compilation, arguments)))
 
 
-def _is_failed_comparison(error: Exception) -> bool:
-    """Torch also asserts, for one that a device is present."""
+def _is_failed_comparison(error: BaseException) -> bool:
+    """An exit with status 1, or an assertion. Torch also asserts, as that a device is present."""
+    if isinstance(error, SystemExit):
+        return error.code == 1 or not isinstance(error.code, int)
     raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
     is_torchs = raised_in.is_relative_to(torch.__path__[0]) and "testing" not in raised_in.parts
     return isinstance(error, AssertionError) and not is_torchs
-
-
-def _digest(arguments: Arguments) -> str:
-    digest = hashlib.sha256()
-    for leaf in tree_leaves(arguments):
-        digest.update(repr((leaf.dtype, leaf.shape) if torch.is_tensor(leaf) else leaf).encode())
-        with contextlib.suppress(Exception):  # not a tensor, or one without plain memory
-            digest.update(leaf.detach().cpu().flatten().contiguous().view(torch.uint8).numpy())
-    return digest.hexdigest()
 
 
 def _export_refuses(compilation: Compilation, arguments: Arguments) -> str | None:

@@ -14,10 +14,10 @@ import typer
 from dtfuzz import spelling
 from dtfuzz.campaign.importing import (
     DEFAULT_TIMEOUT,
-    MAX_ELEMENTS,
     Imported,
     import_cases,
     size_objection,
+    within_limit,
 )
 from dtfuzz.campaign.trimming import redundant
 from dtfuzz.capture import files
@@ -87,10 +87,8 @@ def _harvested(command: list[str], timeout: float | None, as_json: bool) -> list
     harvests, problems = harvest_command(command, timeout, keeps_stdout=as_json)
     pieces: dict[object, Imported] = {}
     for harvest in harvests:
-        remarks, name = list(harvest.remarks), Path(harvest.graph)
-        kept = [piece for piece in harvest.pieces if not size_objection(piece)]
-        if large := len(harvest.pieces) - len(kept):
-            remarks.append(f"{large} of its pieces are left out: over {MAX_ELEMENTS:,} elements")
+        kept, large = within_limit(harvest.pieces)
+        remarks, name = [*harvest.remarks, *large], Path(harvest.graph)
         for piece in kept:
             # The same ops in another folder, on another rank or on other values add nothing.
             piece = replace(piece, nodes=tuple(replace(node, source=None) for node in piece.nodes))

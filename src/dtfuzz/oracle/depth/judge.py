@@ -95,7 +95,8 @@ def judge_part(run: GraphRun | KernelRun, emulates_casts: bool) -> Decision:
     except Exception as error:
         tally.doubts.append(f"a part of it could not be run: {first_line(error)}")
     tally.remarks.append("it is too large to repeat, so its backward rewrites went unchecked")
-    return _concluded(fault, tally, lambda: "it was judged piece by piece")
+    decision = _concluded(fault, tally, lambda: "it was judged piece by piece")
+    return replace(decision, judgement=replace(decision.judgement, method=Method.DEPTH))
 
 
 def _concluded(fault: Fault | None, tally: Tally, summary: Callable[[], str]) -> Decision:

@@ -50,8 +50,3 @@ def is_tracing() -> bool:
         return True
     keys = torch._C._TorchDispatchModeKey
     return any(torch._C._get_dispatch_mode(key) is not None for key in (keys.FAKE, keys.PROXY))
-
-
-def version_of(tensor: torch.Tensor) -> int | None:
-    """A number that each write changes. An inference tensor has none."""
-    return None if tensor.is_inference() else tensor._version

@@ -3,6 +3,6 @@
 import torch
 
 
-def version_of(tensor: torch.Tensor) -> int:
-    """It rises with every write to the tensor, or to any view that shares its base."""
-    return tensor._version
+def version_of(tensor: torch.Tensor) -> int | None:
+    """It rises with every write to the tensor or a view of it. An inference tensor has none."""
+    return None if tensor.is_inference() else tensor._version
