@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import sys
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
@@ -17,9 +18,13 @@ import torch._dynamo.config
 import torch._dynamo.guards
 import torch._inductor.dtype_propagation
 import torch._inductor.utils
+from torch.utils._sympy.symbol import SymT, symbol_is_type
 
 _REMEMBERED = 20_000  # index expressions
+_SIZES = (SymT.SIZE, SymT.UNBACKED_INT, SymT.PRECOMPUTED_SIZE)
 _simplify = sympy.simplify
+# These only ask whether a stride is a constant, which SymPy's own evaluation has already shown.
+_OF_STRIDES = ("stride_at", "simplify_index_in_vec_range")
 
 
 @contextlib.contextmanager
@@ -57,13 +62,20 @@ def _once(fill: Callable[[Any], None]) -> Callable[[Any], None]:
 
 
 def _quick_simplify(expression: Any, *args: Any, **kwargs: Any) -> Any:
-    """Inductor simplifies every index to learn its stride, and most are as simple as can be."""
+    """Inductor simplifies every index, and most are as simple as can be."""
+    if sys._getframe(1).f_code.co_name in _OF_STRIDES and not _is_symbolic(expression):
+        return expression
     if args or kwargs or not isinstance(expression, sympy.Expr):
         return _simplify(expression, *args, **kwargs)
     terms = (term.as_coeff_Mul() for term in sympy.Add.make_args(expression))
     if all(factor.is_Integer and (rest.is_Symbol or rest is sympy.S.One) for factor, rest in terms):
         return expression
     return _remembered(expression)
+
+
+def _is_symbolic(index: Any) -> bool:
+    """Whether it holds a dynamic size. Products of those may need expanding before they cancel."""
+    return any(symbol_is_type(symbol, _SIZES) for symbol in index.free_symbols)
 
 
 @lru_cache(_REMEMBERED, typed=True)
