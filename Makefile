@@ -11,7 +11,6 @@ PIP := $(BIN)/python -m pip install --quiet
 
 fuzz: $(VENV)/.product
 	$(BIN)/dtfuzz run --time $(TIME)
-	$(BIN)/dtfuzz run --time $(TIME) --graphs 0
 	$(BIN)/dtfuzz triage
 
 test: $(VENV)/.development

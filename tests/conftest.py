@@ -13,7 +13,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 def settings_put_back():
     """A case file sets its compiler settings for the whole process that runs it."""
     boards = map(importlib.import_module, (*SWITCHBOARDS.values(), "torch._inductor.config"))
-    saved = [(board, board.get_config_copy()) for board in boards]
+    saved = [(board, board.get_config_copy()) for board in boards if hasattr(board, "patch")]
     yield
     for board, before in saved:
         now = board.get_config_copy()

@@ -137,6 +137,28 @@ def test_hits_wait_on_disk_and_run_and_status_count_them_alike(tmp_path):
     assert len(campaign(tmp_path / "a.db", graphs=0).reduced) == 200
 
 
+def test_a_run_keeps_time_for_its_hits(tmp_path, monkeypatch):
+    clock = [0.0]
+
+    class TimedPool(HitPool):
+        def submit(self, worker, job):
+            super().submit(worker, job)
+            cost = {"fuzz": len(job.orders)} if isinstance(job, FuzzJob) else {}
+            cost = cost or {"reduce": 9 * len(job.hits)}
+            clock[0] += sum(cost.values())
+            self.events.append(
+                Finished(worker, replace(self.events.pop().result, cpu_seconds=cost))
+            )
+
+    monkeypatch.setattr("time.monotonic", lambda: clock[0])
+    with CampaignWriter(tmp_path / "a.db") as writer:
+        plan = RunOptions(5, make_scope(), seconds=3600)
+        coordinator = Coordinator(plan, writer, TimedPool(1), Observer())
+        coordinator.progress.started = 0
+        progress = coordinator.run()
+    assert progress.backlog == 0 and progress.graphs > 300 and clock[0] <= 3600
+
+
 def test_a_hit_that_is_given_up_is_counted(tmp_path, monkeypatch):
     class FlakyPool(HitPool):
         def submit(self, worker, job):

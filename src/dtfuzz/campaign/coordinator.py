@@ -80,11 +80,20 @@ class Coordinator:
         elapsed = time.monotonic() - self.progress.started
         return self._plan.seconds - elapsed if self._plan.seconds else float("inf")
 
+    def _seconds_to_explore(self) -> float:
+        """The time left, less what it will take to reduce the hits."""
+        plan, left = self._plan, self._seconds_left()
+        if not (plan.reduce and plan.seconds and self._jobs):
+            return left
+        waiting = sum(part.hits_waiting for part in (self.sweep, self._search) if part)
+        return left - self._pace.reserve(waiting, len(self._jobs), plan.seconds)
+
     def _is_over(self) -> bool:
         if self._stopping or self._seconds_left() <= 0:
             return True
         idle = bool(self._jobs) and not any(self._jobs.values())
-        return idle and all(part.is_done for part in (self.sweep, self._search) if part)
+        is_done = all(part.is_done for part in (self.sweep, self._search) if part)
+        return idle and (is_done or self._seconds_to_explore() <= 0)
 
     def _handle(self, event: Event) -> None:
         if isinstance(event, Joined):
@@ -97,6 +106,8 @@ class Coordinator:
             if isinstance(event, Finished):
                 self._jobs[event.worker] = None
                 self._account(event.worker, event.result, is_sweeps)
+                if isinstance(job, ReduceJob):
+                    self._pace.note_hits(len(job.hits), event.result.working_seconds)
             else:
                 self._filer.say(event.notice)
                 self.progress.workers.pop(event.worker, None)
@@ -139,26 +150,27 @@ class Coordinator:
 
     def _assign(self) -> None:
         for worker in [worker for worker, job in self._jobs.items() if job is None]:
-            left = self._seconds_left()
-            if job := self._sweep_job(left):
+            left, room = self._seconds_to_explore(), self._pace.hits(self._seconds_left())
+            if job := self._sweep_job(left, room):
                 self._sweeping.add(worker)
             elif self._search:
                 own = [job for name, job in self._jobs.items() if name not in self._sweeping]
-                job = self._search.job(left, own, self._pool.size)
+                job = self._search.job(left, room, own, self._pool.size)
             if job is None:
                 break
             self._jobs[worker] = job
             self._pool.submit(worker, job)
 
-    def _sweep_job(self, seconds_left: float) -> Job | None:
+    def _sweep_job(self, seconds_left: float, room: float) -> Job | None:
         """None while the sweep has had more than its share, counting the jobs in hand."""
         if not (self.sweep and self._plan.sweep):
             return None
         own = self._sweep_seconds + _JOB_SECONDS * len(self._sweeping)
         whole = self._seconds + _JOB_SECONDS * sum(map(bool, self._jobs.values()))
-        if self._search and not self._search.is_done and own > self._plan.sweep.share * whole:
+        is_searching = self._search and not self._search.is_done and seconds_left > 0
+        if is_searching and own > self._plan.sweep.share * whole:
             return None
-        return self.sweep.job(seconds_left, self._pace.hits(seconds_left))
+        return self.sweep.job(seconds_left, room)
 
     def _account(self, worker: str, result: JobResult, is_sweeps: bool) -> None:
         progress = self.progress

@@ -10,7 +10,7 @@ from dtfuzz.results.outcome import KnownFindings, Resolution
 from dtfuzz.store.progress import DROPPED
 from dtfuzz.store.writer import CampaignWriter, Recorded
 
-_AT_O0 = "not filed, as it fails only when built at -O0"
+_AT_O0 = "not filed, as it fails only at -O0, and the sanitiser finds nothing"
 _REFUTED = "not filed, as it passes through the public API"
 
 
@@ -63,9 +63,9 @@ class Filer:
         if is_news := recorded.new or recorded.reopened:
             progress.new.append(finding)
             progress.last_new = time.monotonic()
-        if finding in progress.new and (known_as := self.writer.upstream(finding)):
+        if (known_as := self.writer.upstream(finding)) and finding in progress.new:
             progress.known[finding] = known_as
-        self._observer.case(finding, case, is_news)
+        self._observer.case(finding, case, is_news, known_as)
 
     def _count(self, resolution: Resolution) -> None:
         self.progress.dropped += resolution.dropped is not None

@@ -56,13 +56,24 @@ class Search:
     def is_done(self) -> bool:
         return not self._graphs_left() and not self._backlog
 
+    @property
+    def hits_waiting(self) -> int:
+        return len(self._backlog)
+
     def add_hit(self, hit_id: int, hit: Hit) -> None:
         if self._plan.reduce:
             self._backlog.add(hit_id, hit, seeded=self._seed_budget.note(hit_id, hit))
 
-    def job(self, seconds_left: float, jobs: Collection[Job | None], workers: int) -> Job | None:
-        """`jobs` has what each worker that has joined is doing, of the `workers` that will."""
-        return self._reduce_job(seconds_left, jobs) or self._fuzz_job(seconds_left, workers)
+    def job(
+        self, seconds_left: float, room: float, jobs: Collection[Job | None], workers: int
+    ) -> Job | None:
+        """There are `seconds_left` to explore, and there is time to reduce `room` hits.
+
+        `jobs` has what each worker that has joined is doing, of the `workers` that will.
+        """
+        if seconds_left <= 0 or not self._graphs_left():
+            return self._reduce_job(min(room, len(self._backlog) / len(jobs)), jobs, draining=True)
+        return self._reduce_job(room, jobs) or self._fuzz_job(seconds_left, workers)
 
     def lost(self, job: FuzzJob | ReduceJob) -> None:
         if isinstance(job, FuzzJob):
@@ -108,7 +119,9 @@ class Search:
             return 0
         return float("inf") if self._plan.graphs is None else self._plan.graphs - self._ordered
 
-    def _reduce_job(self, seconds_left: float, jobs: Collection[Job | None]) -> ReduceJob | None:
+    def _reduce_job(
+        self, room: float, jobs: Collection[Job | None], draining: bool = False
+    ) -> ReduceJob | None:
         if not self._backlog:
             return None
         recent, seed_budget = self._recent_cpu, self._seed_budget
@@ -118,8 +131,8 @@ class Search:
         taken = self._backlog.take(
             max(spent, busy * 0.99),
             backlog.EARLY_SHARE if age < backlog.EARLY_SECONDS else backlog.LATE_SHARE,
-            not self._graphs_left(),
-            self._pace.hits(seconds_left),
+            draining,
+            room,
             seed_budget.affordable(self._backlog.waiting(Queue.SEEDED)),
         )
         if not (hits := dict(self._writer.backlog(taken))):
@@ -128,10 +141,8 @@ class Search:
         reported = frozenset(hit_id for hit_id in hits if seed_budget.hits.get(hit_id))
         return ReduceJob(tuple(hits.items()), thorough | reported, self._knowledge())
 
-    def _fuzz_job(self, seconds_left: float, workers: int) -> FuzzJob | None:
+    def _fuzz_job(self, seconds_left: float, workers: int) -> FuzzJob:
         plan, left = self._plan, self._graphs_left()
-        if not left:
-            return None
         fitting = self._pace.programs(seconds_left, len(self._progress.targets))
         size = int(min(self._batch_size, fitting))
         if plan.reduce and not self._progress.graphs:

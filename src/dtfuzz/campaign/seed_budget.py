@@ -12,6 +12,7 @@ from dtfuzz.campaign.seeds import Seed
 from dtfuzz.program import codec
 from dtfuzz.program.graph import Program
 from dtfuzz.results.finding import Hit
+from dtfuzz.results.target import INDUCTOR, TargetName
 from dtfuzz.workers.jobs import FuzzJob, ReduceJob
 
 SEED_SHARE = 1 / 5  # of a run's graphs, and of its CPU time
@@ -27,8 +28,9 @@ class SeedBudget:
     def note(self, hit_id: int, hit: Hit) -> bool:
         """Whether the hit is a seed's, be it from this run or an earlier one."""
         if seed := self._seeds and self._seeds.get(_structure(hit.program)):
-            # Only the seed's own values show the bug that its report is about.
-            self.hits[hit_id] = seed.report if hit.own_values else None
+            # Only Inductor, on the seed's own values, shows the bug that its report is about.
+            is_reported = hit.own_values and TargetName.parse(hit.target).backend == INDUCTOR
+            self.hits[hit_id] = seed.report if is_reported else None
         return bool(seed)
 
     def charge(self, job: FuzzJob | ReduceJob, seconds: float) -> None:

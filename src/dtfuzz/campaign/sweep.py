@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 
-from dtfuzz.campaign.backlog import HITS_PER_JOB
 from dtfuzz.campaign.filing import Filer
 from dtfuzz.campaign.lister import Lister
 from dtfuzz.campaign.progress import RunOptions
@@ -26,7 +25,8 @@ OPTIMISED_EVERY = 8  # jobs; some bugs come from the C++ optimiser, which adds h
 _FIRST_JOBS = (4, 4, 8, 8)  # packs: small, so that the first findings show early
 _PACK_SECONDS = 2.0
 _JOB_SHARE = 1 / 3  # of the time left, since a job that is in hand at the end is lost
-_WAVES = (6, 12, 24, 24, 36, 48)  # hits; the more findings are known, the less one hit teaches
+_WAVES = (6, 12, 24, 24, 48)  # hits; the more findings are known, the less one hit teaches
+_HITS_PER_JOB = 24  # each round of their candidates pays once for starting the C++ compiler
 
 
 @dataclass
@@ -84,6 +84,10 @@ class Sweep:
     def is_done(self) -> bool:
         return self._is_swept and not self._wave and not self._hits
 
+    @property
+    def hits_waiting(self) -> int:
+        return len(self._hits)
+
     def close(self) -> None:
         self._lister.close()
 
@@ -111,11 +115,11 @@ class Sweep:
         self._count_remaining()
 
     def job(self, seconds_left: float, room: float) -> Job | None:
-        """There is time to reduce `room` hits."""
-        self._plan_wave(room)
+        """There are `seconds_left` for packs, and there is time to reduce `room` hits."""
+        self._plan_wave(room, is_last_call=self._is_swept or seconds_left <= 0)
         if job := self._wave.take() or self._packs.take():
             return job
-        if not self._planned:
+        if not self._planned or seconds_left <= 0:
             return None
         whole = self._planned.popleft()
         fitting = max(1, int(min(seconds_left * _JOB_SHARE / _PACK_SECONDS, PACKS_PER_JOB)))
@@ -165,7 +169,7 @@ class Sweep:
         progress.judged[swept.target] += len(judged)
         progress.ops.update(cell.op for cell in judged)
 
-    def _plan_wave(self, room: float) -> None:
+    def _plan_wave(self, room: float, is_last_call: bool) -> None:
         """Of hits that are about one thing only the first is taken, and teaches the rest.
 
         A wave waits until it is full, or until no more hits will come or could be reduced in time.
@@ -179,11 +183,11 @@ class Sweep:
             if len(wave) < size and _subject(hit) not in firsts:
                 wave[hit_id] = hit
                 firsts |= {_subject(hit)} - self._met
-        if len(wave) < size and not self._is_swept:
+        if len(wave) < size and not is_last_call:
             return
         self._met |= firsts
         self._waves += 1
-        hits, jobs = list(wave.items()), math.ceil(len(wave) / HITS_PER_JOB)
+        hits, jobs = list(wave.items()), math.ceil(len(wave) / _HITS_PER_JOB)
         thorough = frozenset(() if self._plan.attribute else wave)
         for n in range(jobs):
             self._wave.add(ReduceJob(tuple(hits[n::jobs]), thorough, self._filer.known()))

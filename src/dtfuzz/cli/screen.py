@@ -47,13 +47,12 @@ class Screen(Observer):
     def notice(self, message: str) -> None:
         self._console.print(one_line(message), soft_wrap=True)
 
-    def case(self, finding_id: str, case: Case, is_news: bool) -> None:
+    def case(self, finding_id: str, case: Case, is_news: bool, report: str | None) -> None:
         if not self._plan.attribute:
             self.cases.setdefault(finding_id, []).append(case)
         if is_news:
-            self.notice(
-                f"new {finding_id[:_ID_DIGITS]} {case.target} {case.judgement.kind}: {case.title}"
-            )
+            line = f"{finding_id[:_ID_DIGITS]} {case.target} {case.judgement.kind}: {case.title}"
+            self.notice(f"known {line} [{report}]" if report else f"new {line}")
 
     def tick(self, progress: Progress) -> None:
         if time.monotonic() - self._shown < (_LIVE_SECONDS if self._live else PLAIN_SECONDS):

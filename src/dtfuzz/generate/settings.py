@@ -1,7 +1,7 @@
 """The compiler settings that people use, each drawn for the programs that it can affect.
 
-A row must leave results within the rounding of default settings, so fast maths, TF32 and settings
-that ask the user for a promise (`assume_32bit_indexing`) are not here.
+A row must leave results within a rounding that the oracle knows, so fast maths and settings that
+ask the user for a promise (`assume_32bit_indexing`) are not here.
 """
 
 from __future__ import annotations
@@ -13,10 +13,11 @@ from dataclasses import dataclass, replace
 from dtfuzz.dtypes import Number
 from dtfuzz.generate.choices import Choices
 from dtfuzz.ops import op_of
-from dtfuzz.program.graph import GradMode, Program, Setting
+from dtfuzz.program.graph import TF32, GradMode, Program, Setting
 from dtfuzz.program.scope import Scope
 from dtfuzz.targets.patterns import optional_passes, turned_on
 from dtfuzz.targets.settings import can_set
+from dtfuzz.targets.watch import tunes
 
 When = Callable[[Program], bool]
 FREEZING, THREADS = "freezing", "cpp.threads"
@@ -59,6 +60,10 @@ def _trains(program: Program) -> bool:
     return program.backward
 
 
+def _has_dynamic_weights(program: Program) -> bool:
+    return program.dynamic is not False and bool(program.captured)
+
+
 def _is_threaded(program: Program) -> bool:
     return max(tensor.numel for tensor in program.tensors) >= THREADED_ELEMENTS
 
@@ -89,6 +94,13 @@ TABLE = (
     Option({THREADS: (2, 3), "cpp.min_chunk_size": (8,)}, 0.06, device="cpu"),
     # The vectors of other people's processors.
     Option({"cpp.simdlen": (256, 256, 1)}, 0.06, device="cpu"),
+    # Without it, no fp32 attention pattern fires.
+    Option({TF32: ON}, 0.3, _PRODUCT, "gpu"),
+    # What people set to be rid of graph breaks and recompilations.
+    Option({"dynamo.capture_scalar_outputs": ON}, 0.5, _calls("item|tolist")),
+    Option({"dynamo.capture_dynamic_output_shape_ops": ON}, 0.5, _calls("nonzero|unique|_select")),
+    Option({"dynamo.specialize_float": ON}, 0.05, lambda program: program.dynamic is not False),
+    Option({"dynamo.force_parameter_static_shapes": OFF}, 0.1, _has_dynamic_weights),
     # Memory.
     Option({"functorch.activation_memory_budget": (0.5, 0.0, 0.2, 0.8)}, 0.2, _trains),
     Option({"functorch.aggressive_recomputation": ON}, 0.04, _trains),
@@ -152,7 +164,7 @@ def settled(choices: Choices, scope: Scope, program: Program) -> Program:
         # The passes that a program was built for would lose their patterns to the others.
         if choices.chance(chance) and when(program) and not any("fusion_options" in k for k in own):
             drawn |= _passes(choices, family)
-    if any(value for key, value in (drawn | given).items() if key in _RUN_AT_ONCE):
+    if any(value for key, value in (drawn | given).items() if key in _RUN_AT_ONCE) or tunes({}):
         drawn.pop(THREADS, None)
     if given.get(THREADS, 1) != 1:
         drawn = {key: value for key, value in drawn.items() if key not in _RUN_AT_ONCE}

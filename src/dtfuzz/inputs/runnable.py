@@ -27,6 +27,7 @@ from dtfuzz.ops import op_of
 from dtfuzz.program import source
 from dtfuzz.program.graph import (
     LARGE,
+    TF32,
     GradMode,
     Input,
     Layout,
@@ -104,7 +105,11 @@ def grad_mode(program: Program) -> Iterator[None]:
         if program.grad_mode is not GradMode.ENABLED:
             stack.enter_context(getattr(torch, program.grad_mode)())
         for name, key, value in program.switches:
-            if hasattr(module := importlib.import_module(name), key):
+            if f"{name}.{key}" == f"torch.{TF32}":
+                matmul = torch.backends.cuda.matmul
+                stack.callback(setattr, matmul, "allow_tf32", matmul.allow_tf32)
+                matmul.allow_tf32 = value
+            elif hasattr(module := importlib.import_module(name), key):
                 stack.enter_context(module.patch({key: value}))
         yield
 

@@ -18,6 +18,8 @@ from dtfuzz.ops import CATALOGUE, cast, op_of, shape
 
 Setting = tuple[str, Number | str | None]  # of Inductor, unless its key starts with one of:
 SWITCHBOARDS = {"dynamo": "torch._dynamo.config", "functorch": "torch._functorch.config"}
+SWITCHBOARDS["backends"] = "torch.backends"
+TF32 = "backends.cuda.matmul.allow_tf32"
 # A chain is run on 64 input sets at once, which must fit in a worker's memory.
 MAX_CHAIN, MAX_CHAIN_ELEMENTS = 64, 2**22
 LARGE = 4096  # elements; from here on a tensor costs more to run and judge than to compile

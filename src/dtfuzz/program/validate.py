@@ -11,6 +11,7 @@ from dtfuzz.ops import is_known, op_of
 from dtfuzz.ops.spec import Choice
 from dtfuzz.program.graph import (
     ELLIPSIS,
+    TF32,
     Form,
     Group,
     Input,
@@ -63,8 +64,9 @@ def validate(program: Program) -> Program:
     for key, value in program.settings:
         is_safe = SETTING_KEY.fullmatch(key) and not isinstance(value, str)
         _require(bool(is_safe), f"{key!r:.60} is not a setting with a number or a flag")
-    for _, name, _ in program.switches:
-        _require(bool(_WORD.fullmatch(name)), f"{name!r:.60} is not the name of a setting")
+    for board, name, _ in program.switches:
+        is_plain = _WORD.fullmatch(name) or f"{board}.{name}" == f"torch.{TF32}"
+        _require(bool(is_plain), f"{name!r:.60} is not the name of a setting")
     return program
 
 

@@ -8,6 +8,7 @@ from dtfuzz.program.graph import Setting
 
 PRE_GRAD, JOINT, POST_GRAD = "pre-grad", "joint", "post-grad"
 PATTERN, DECOMPOSITION, LOWERING, LAYOUT = "pattern", "decomposition", "lowering", "layout"
+UNOPTIMISED: Setting = ("aot_inductor.debug_compile", True)  # all C++ is then built at -O0
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import sys
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -36,7 +36,7 @@ from dtfuzz.results.outcome import GraphResult
 from dtfuzz.results.switch import Use
 from dtfuzz.results.target import TargetName
 from dtfuzz.results.verdict import Verdict
-from dtfuzz.sandbox import pack
+from dtfuzz.sandbox import limits, pack
 from dtfuzz.sandbox.child import FAULTS
 from dtfuzz.sandbox.protocol import (
     Death,
@@ -50,13 +50,11 @@ from dtfuzz.sandbox.protocol import (
     Want,
     WorkerConfig,
 )
-from dtfuzz.sandbox.trial import HANG_SECONDS, Trial, warm_up_oracle
-from dtfuzz.targets import decisions, registry, settings, shortcuts, switches
-from dtfuzz.targets.base import CompileFailure, Lowered, MachineFault, Target, TooSlow, Unsupported
+from dtfuzz.sandbox.trial import Trial, warm_up_oracle
+from dtfuzz.targets import cpp_batch, decisions, registry, settings, shortcuts, switches
+from dtfuzz.targets.base import CompileFailure, Lowered, MachineFault, Target, Unsupported
 from dtfuzz.targets.private.swallowed import take_swallowed
 
-LOWERING_SECONDS = 20  # of CPU time; fifty times what a graph usually takes
-IMPATIENT_SECONDS = 4  # a search for the culprit of a hang meets the limit dozens of times
 MAX_KEPT = 96  # compiled programs, kept so that a change of values needs no new compilation
 # Compiling makes millions of short-lived objects; collecting less often saves a tenth of its time.
 _GC_THRESHOLDS = (200_000, 10, 10)
@@ -99,12 +97,8 @@ class _Executor:
         worker_index: int,
         patches_compiler: bool,
     ) -> None:
-        self._connection, self._config, self._marker, self._patches_compiler = (
-            connection,
-            config,
-            marker,
-            patches_compiler,
-        )
+        self._connection, self._config, self._marker = connection, config, marker
+        self._patches_compiler = patches_compiler
         self._targets: dict[str, Target] = {}
         self._kept: dict[tuple[object, ...], Lowered | CompileFailure | Unsupported] = {}
         self._uses: dict[int, list[Use]] = {}  # by trial, in the request at hand
@@ -299,7 +293,8 @@ class _Executor:
             if key not in self._kept:
                 try:
                     unit = graph.unit(self._marker)
-                    limit = _lowering_limit(request.impatient)
+                    confirming = not self._patches_compiler
+                    limit = limits.lowering(impatient=request.impatient, confirming=confirming)
                     with hooks, limit, runnable.grad_mode(graph.program):
                         self._kept[key] = target.lower(unit)
                 except (CompileFailure, Unsupported) as failure:
@@ -321,7 +316,8 @@ class _Executor:
         self._marker.move(0, Stage.LINK)
         target.exploring = request.fuzzing
         target.unoptimised = request.want is Want.UNOPTIMISED_VERDICT
-        target.link()
+        with cpp_batch.sanitising(request.want is Want.SANITISED_VERDICT):
+            target.link()
         return True
 
     def _run(self, graphs: Sequence[Trial], request: Request) -> bool:
@@ -394,28 +390,6 @@ class _Executor:
             self._connection.send(Refusal(str(error) or "out of memory", transient=True))
         finally:
             os._exit(status)
-
-
-class _OutOfTime(BaseException):
-    """No `except Exception` in the compiler may swallow it."""
-
-
-@contextlib.contextmanager
-def _lowering_limit(impatient: bool) -> Iterator[None]:
-    def interrupt(*_: object) -> None:
-        raise _OutOfTime
-
-    signal.signal(signal.SIGVTALRM, interrupt)
-    signal.setitimer(signal.ITIMER_VIRTUAL, IMPATIENT_SECONDS if impatient else LOWERING_SECONDS)
-    # No handler runs while a kernel spins, and lowering runs those that are built at once.
-    signal.setitimer(signal.ITIMER_PROF, LOWERING_SECONDS + HANG_SECONDS)
-    try:
-        yield
-    except _OutOfTime:
-        raise TooSlow(f"the compiler does not finish in {LOWERING_SECONDS} CPU-seconds") from None
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 def _autograd_survives_fork() -> bool:

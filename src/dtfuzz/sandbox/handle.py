@@ -15,6 +15,7 @@ from dtfuzz.sandbox.protocol import (
     Death,
     Done,
     Marker,
+    Position,
     Ready,
     Refusal,
     Request,
@@ -29,7 +30,7 @@ GPU_MEMORY_GROWTH_CAP = 2000 * 2**20  # a GPU's libraries are unpacked as ops fi
 MAX_TRIALS = 1500  # per sandbox, which bounds its cache folder at a few hundred MB
 MAX_SETBACKS = 5  # machine faults in a row, before the campaign stops
 # Wall-clock backstops for what the CPU timer cannot see: a deadlock, or a hung C++ compiler.
-_PATIENCE = {Stage.IDLE: 900, Stage.LINK: 900, Stage.LOWER: 240}
+_PATIENCE = {Stage.IDLE: 900, Stage.LINK: 900, Stage.LOWER: 900}
 _DEFAULT_PATIENCE = 120
 
 
@@ -78,6 +79,7 @@ class Sandbox:
         """An outcome for every trial. A child that dies is replaced, and the rest go on."""
         outcomes: dict[int, Outcome] = {}
         trials, retries = {trial.number: trial for trial in request.trials}, 0
+        troubled = None  # the program at hand when the last sandbox ended
         while waiting := tuple(t for number, t in trials.items() if number not in outcomes):
             if self._child is None:
                 self.start()
@@ -89,7 +91,8 @@ class Sandbox:
             except (_TransientError, Gone, TimeoutError) as error:
                 trouble = error
             code = trouble.code if isinstance(trouble, Gone) else None
-            position = self._marker.read()
+            is_deleted = self._folder and not self._folder.is_whole()
+            position = Position(0, Stage.IDLE, 0) if is_deleted else self._marker.read()
             self.close()
             self.restarts += 1
             hung = isinstance(trouble, TimeoutError) or code == -signal.SIGPROF
@@ -102,9 +105,11 @@ class Sandbox:
                 trials[trial.number] = replace(trial, death=Death(position, code))
             elif (retries := retries + 1) == MAX_SETBACKS:
                 raise UserError(f"workers keep failing, through no fault of torch: {trouble}")
-            elif isinstance(trouble, _OwnFault) and position.stage not in (Stage.IDLE, Stage.LINK):
-                outcomes.setdefault(position.trial, Outcome(position.trial))
-                self.notices.append(f"a program was lost to {trouble}")
+            elif position.stage not in (Stage.IDLE, Stage.LINK):
+                if isinstance(trouble, _OwnFault) or position.trial == troubled:
+                    outcomes.setdefault(position.trial, Outcome(position.trial))
+                    self.notices.append(f"a program was lost to {trouble}")
+                troubled = position.trial
         self._trials += len(trials)
         return outcomes
 
@@ -150,10 +155,11 @@ class Sandbox:
         return ready
 
     def _exchange(self, request: Request, outcomes: dict[int, Outcome]) -> None:
-        assert self._child and self._folder
-        self._folder.require_space()
+        assert self._child
+        self._require_folder()
         self._child.send(request)
         while isinstance(message := self._receive(), Outcome):
+            self._require_folder()  # without it, a sound program seems not to compile
             outcomes[message.number] = message
             self.swallowed.update(message.swallowed)
         assert isinstance(message, Done)
@@ -162,6 +168,12 @@ class Sandbox:
         if message.spoilt:
             self.close()
             self.restarts += 1
+
+    def _require_folder(self) -> None:
+        assert self._folder
+        if not self._folder.is_whole():
+            raise _TransientError(f"{self._folder.path} was deleted")
+        self._folder.require_space()
 
     def _receive(self) -> object:
         assert self._child

@@ -30,6 +30,7 @@ class Want(Enum):
 
     VERDICT = auto()
     UNOPTIMISED_VERDICT = auto()  # on C++ that is built as most of it is while fuzzing
+    SANITISED_VERDICT = auto()  # on C++ that traps at undefined behaviour
     TENSORS = auto()
     PARTS = auto()
 

@@ -15,6 +15,7 @@ from dtfuzz.errors import UserError
 
 MIN_FREE_BYTES = 256 * 2**20  # g++ reports a full disk in ways that look like compile errors
 _PREFIX = "dtfuzz-sandbox-"
+_TOKEN = "in-use"  # a file; Inductor would make the folder itself again
 
 
 class Folder:
@@ -32,14 +33,19 @@ class Folder:
             self.path = str(root.resolve() / f"{_PREFIX}{secrets.token_hex(6)}")
             self._lock = _locked(self.path)  # first, or a sweep could meet the folder unlocked
             os.mkdir(self.path, 0o700)
+            Path(self.path, _TOKEN).touch()
         except OSError as error:
             raise UserError(f"cannot use the scratch folder {root}: {error.strerror}") from error
 
+    def is_whole(self) -> bool:
+        return Path(self.path, _TOKEN).exists()
+
     def require_space(self) -> None:
-        if shutil.disk_usage(self.path).free < MIN_FREE_BYTES:
-            raise UserError(
-                f"the disk under {self.path} is full; free some space or pass --scratch"
-            )
+        with contextlib.suppress(FileNotFoundError):
+            if shutil.disk_usage(self.path).free < MIN_FREE_BYTES:
+                raise UserError(
+                    f"the disk under {self.path} is full; free some space or pass --scratch"
+                )
 
     def remove(self) -> None:
         _remove(self.path, self._lock)

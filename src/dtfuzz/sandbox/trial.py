@@ -35,15 +35,13 @@ from dtfuzz.results.verdict import Kind, bug, unjudged
 from dtfuzz.sandbox import describe
 from dtfuzz.sandbox.child import describe_exit, is_fault
 from dtfuzz.sandbox.evaluate import Bug, Build, Conditions, Evaluation, evaluate, evaluate_death
+from dtfuzz.sandbox.limits import HANG_SECONDS
 from dtfuzz.sandbox.prepare import Prepared, prepare
 from dtfuzz.sandbox.protocol import Death, Marker, Request, Stage
 from dtfuzz.targets import registry
 from dtfuzz.targets.base import CompileFailure, Lowered, Target, Unit, Unsupported
 from dtfuzz.targets.dynamo import explain
 
-# CPU time, so that a busy machine cannot fake a hang. A call takes under a millisecond, or a few
-# seconds if a graph break makes it compile.
-HANG_SECONDS = 6
 MAX_DEADLY_SETS = 16
 
 

@@ -92,7 +92,7 @@ class AotiTarget(Target):
             self._stop_sharing(str(error))
             return self._package(export, options)
         except Exception as error:
-            raise failure_from(error) from error
+            raise failure_from(error, may_decline=False) from error
         self._pending.append(model)
         return Lowered(model.kernel_sources, lambda: self._load(model, export))
 
@@ -101,7 +101,7 @@ class AotiTarget(Target):
         if isinstance(library, aoti_library.Library):
             return _compiler_step(lambda: aoti_library.load(model, library, self._device))
         if self._proven:
-            raise failure_from(library) from library
+            raise failure_from(library, may_decline=False) from library
         function = self._package(export, model.options).load()
         self._stop_sharing("a model that builds alone does not build in a shared library")
         return function

@@ -8,8 +8,12 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import os
 import re
+import subprocess
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from functools import cache
 from typing import Any
 from unittest.mock import patch
 
@@ -18,6 +22,7 @@ from torch._dynamo.output_graph import OutputGraph
 from torch._inductor import cpp_builder
 from torch._inductor.codecache import CppPythonBindingsCodeCache
 
+from dtfuzz.results.switch import UNOPTIMISED
 from dtfuzz.targets.base import CompileFailure, MachineFault, Unsupported
 from dtfuzz.targets.dynamo import NotBuilt, failure_from
 
@@ -28,7 +33,17 @@ _LIBRARIES = re.compile(r"\s-ltorch\s+-ltorch_cpu\s+-ltorch_python\b")
 _WORD = "int64_t"
 QUICK_LEVEL = "O0"
 # The settings that reach the C++ compiler's command line, which a batch has only one of.
-_FLAGS = ("simdlen", "enable_unsafe_math_opt_flag", "enable_floating_point_contract_flag")
+_FLAGS = (
+    "cpp.simdlen",
+    "cpp.march",
+    "cpp.enable_unsafe_math_opt_flag",
+    "cpp.enable_floating_point_contract_flag",
+    UNOPTIMISED[0],
+)
+# A trap needs no run-time library. The pattern makes a read of unset memory show in the result.
+_SANITISER = "-fsanitize=undefined -fsanitize-undefined-trap-on-error"
+_PATTERN = "-ftrivial-auto-var-init=pattern"
+_extra_flags = ContextVar("extra_flags", default="")
 
 
 class Kernel:
@@ -36,7 +51,8 @@ class Kernel:
 
     def __init__(self, argtypes: Sequence[str], source: str) -> None:
         self.argtypes, self.source = tuple(argtypes), source
-        self.flags = tuple((f"cpp.{k}", getattr(torch._inductor.config.cpp, k)) for k in _FLAGS)
+        values = ((key, getattr(torch._inductor.config, key, None)) for key in _FLAGS)
+        self.flags = tuple((key, value) for key, value in values if value is not None)
         self.failure: CompileFailure | Unsupported | None = None
         self._entry: Callable[[int, int], None] | None = None
         self._number = 0
@@ -92,12 +108,29 @@ def build(kernels: Sequence[Kernel], optimised: bool = True) -> None:
             _build(list(groups.values()), optimised)
 
 
+@contextlib.contextmanager
+def sanitising(is_on: bool) -> Iterator[None]:
+    """Kernels that are built inside this context fail at undefined behaviour."""
+    flags = [_SANITISER, _PATTERN] if is_on else []
+    token = _extra_flags.set(" ".join(filter(compiler_takes, flags)))
+    try:
+        yield
+    finally:
+        _extra_flags.reset(token)
+
+
+@cache
+def compiler_takes(flags: str) -> bool:
+    command = [cpp_builder.get_cpp_compiler(), *flags.split(), "-fsyntax-only", "-xc++", os.devnull]
+    return subprocess.run(command, capture_output=True).returncode == 0
+
+
 def _linking_quickly() -> contextlib.AbstractContextManager[object]:
     """Reading libtorch_cpu's symbols is a quarter of a small build. libtorch, a stub, loads it."""
     run = cpp_builder.run_compile_cmd
 
     def run_without(command: str, cwd: str) -> None:
-        run(_LIBRARIES.sub(" -Wl,--no-as-needed -ltorch", command), cwd)
+        run(_LIBRARIES.sub(f" {_extra_flags.get()} -Wl,--no-as-needed -ltorch", command), cwd)
 
     return patch.object(cpp_builder, "run_compile_cmd", run_without)
 
@@ -149,4 +182,4 @@ def _combined(kernels: list[Kernel]) -> str:
         *cases,
         "}}",
     ]
-    return "\n".join([*includes, *bodies, *dispatch, ""])
+    return "\n".join([*includes, *bodies, *dispatch, f"// {_extra_flags.get()}\n"])  # for the cache

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import psutil
 import torch
 import torch._dynamo
 from torch._dynamo.utils import counters
@@ -42,6 +43,8 @@ _MACHINE_FAULT = re.compile(
     r"|cannot execute .cc1plus.|fatal error: .*: No such file or directory|Too many open files",
     re.IGNORECASE,
 )
+_ASKED_BYTES = re.compile(r"you tried to allocate (\d+) bytes")
+_ASKED_OF_GPU = re.compile(r"allocate ([\d.]+) GiB\..* total capacity of ([\d.]+) GiB|than 1EB")
 # AOTAutograd refuses some writes and some gradients by design, with a plain error that says so.
 _DECLARED_LIMIT = re.compile(
     r"this is banned|not possible to functionalize|does not yet handle|where we guessed its"
@@ -159,6 +162,10 @@ def failure_from(
     chain = _chain(error)
     root = chain[-1]
     message = headline(root)
+    if _asks_too_much(str(root)):
+        return CompileFailure(
+            "it asks for more memory than the device has", _innermost_frame(chain)
+        )
     if any(map(_is_machine_fault, chain)):
         return MachineFault(message)
     # Dynamo also wraps a failed meta kernel in `Unsupported`, on the way to a fatal error.
@@ -178,6 +185,14 @@ def headline(error: BaseException) -> str:
     diagnostics = (line.partition("error: ")[2] for line in lines if ": error: " in line)
     text = next(diagnostics, lines[-1] if type(error).__name__ == "CompilationError" else lines[0])
     return f"{type(error).__name__}: {_KERNEL_PLACE.sub('', text)}"[:300].removesuffix(": ")
+
+
+def _asks_too_much(message: str) -> bool:
+    """One allocation that even an empty device could not give. Eager, which ran, made none."""
+    if on_cpu := _ASKED_BYTES.search(message):
+        return int(on_cpu[1]) > psutil.virtual_memory().total
+    on_gpu = _ASKED_OF_GPU.search(message)
+    return bool(on_gpu and (not on_gpu[1] or float(on_gpu[1]) > float(on_gpu[2])))
 
 
 def _is_machine_fault(error: BaseException) -> bool:

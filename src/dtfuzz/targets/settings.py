@@ -26,9 +26,10 @@ from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 
 from dtfuzz.errors import UserError
 from dtfuzz.kernels.signature import digest
-from dtfuzz.program.graph import SWITCHBOARDS, Setting
+from dtfuzz.program.graph import SWITCHBOARDS, TF32, Setting
 from dtfuzz.results.target import INDUCTOR
 from dtfuzz.targets.base import CompileFailure, MachineFault, Target, Unit
+from dtfuzz.targets.cpp_batch import compiler_takes
 from dtfuzz.targets.inductor import require_cpp_compiler
 
 _COMPILER = ("_decomp/", "_refs/", "_inductor/", "_functorch/")
@@ -90,7 +91,7 @@ def can_set(key: str, devices: tuple[str, ...]) -> bool:
         return CUDA_HOME is not None and Path(CUDA_HOME, "include", "cuda_runtime.h").exists()
     board, _, name = key.partition(".")
     if board in SWITCHBOARDS:
-        return hasattr(importlib.import_module(SWITCHBOARDS[board]), name)
+        return key == TF32 or hasattr(importlib.import_module(SWITCHBOARDS[board]), name)
     return key in torch._inductor.list_options()
 
 
@@ -139,7 +140,7 @@ def remembering_vector_extensions(trusts_flags: bool = False) -> AbstractContext
 
     def remembering(isa: VecISA, code: str) -> bool:
         passed = folder / digest(*build, platform.node(), isa.build_arch_flags(), code)
-        if trusts_flags and not passed.exists() and _compiler_takes(isa.build_arch_flags()):
+        if trusts_flags and not passed.exists() and compiler_takes(isa.build_arch_flags()):
             return True
         with FileLock(f"{passed}.lock"):
             if not passed.exists() and check(isa, code):
@@ -147,11 +148,6 @@ def remembering_vector_extensions(trusts_flags: bool = False) -> AbstractContext
         return passed.exists()
 
     return patch.object(VecISA, "check_build", remembering)
-
-
-def _compiler_takes(flags: str) -> bool:
-    command = [require_cpp_compiler(), *flags.split(), "-fsyntax-only", "-xc++", os.devnull]
-    return subprocess.run(command, capture_output=True, timeout=_COMPILER_TIMEOUT).returncode == 0
 
 
 def _find_vector_extensions(trusts_flags: bool) -> None:

@@ -22,7 +22,7 @@ from dtfuzz.reduce.failure import Failure, Reduction
 from dtfuzz.reduce.search import run_together
 from dtfuzz.results.finding import Hit
 from dtfuzz.results.outcome import GraphResult, Resolution
-from dtfuzz.results.switch import Switch
+from dtfuzz.results.switch import UNOPTIMISED, Switch
 from dtfuzz.results.target import TargetName
 from dtfuzz.sandbox.handle import Sandbox, Stopped
 from dtfuzz.sandbox.protocol import Request, Task, Want, WorkerConfig
@@ -155,16 +155,11 @@ class Worker:
             )
             resolutions += (Resolution(n, attributed=(known[n],)) for n in known)
             hits = [(hit_id, hit) for hit_id, hit in own.items() if hit_id not in known]
-            resolver = Resolver(kind, job.knowledge, self._setup_digest, partial(self._parts, kind))
-            described = self.ask(kind, [hit.program for _, hit in hits], want=Want.TENSORS)
-            searches = [
-                _contained(
-                    n, resolver.resolve(n, o.failure(hit.program, hit.judgement), n in job.thorough)
-                )
-                for (n, hit), o in zip(hits, described, strict=True)
+            resolved = self._resolved(kind, hits, job)
+            resolved = [
+                self._at_o0(hit, resolution, job) if resolution.dropped else resolution
+                for (_, hit), resolution in zip(hits, resolved, strict=True)
             ]
-            resolved = run_together(searches, partial(self._failures, kind), codec.digest)
-            resolved = [self._accounted(hit, r) for (_, hit), r in zip(hits, resolved, strict=True)]
             self._charge("reduce")
             others = [other for other in self._targets if other != kind]
             confirmer = Confirmer(kind, others, self.ask, self._setup_digest)
@@ -175,16 +170,30 @@ class Worker:
             self._charge("confirm")
         return tuple(resolutions)
 
-    def _accounted(self, hit: Hit, resolution: Resolution) -> Resolution:
-        """Tell a dropped hit that fails only at -O0 from one that never fails again."""
-        if resolution.dropped:
-            shipping, quick = (
-                self.ask(hit.target, [hit.program], want=want)[0].result
-                for want in (Want.VERDICT, Want.UNOPTIMISED_VERDICT)
+    def _resolved(self, kind: str, hits: list[tuple[int, Hit]], job: ReduceJob) -> list[Resolution]:
+        resolver = Resolver(kind, job.knowledge, self._setup_digest, partial(self._parts, kind))
+        described = self.ask(kind, [hit.program for _, hit in hits], want=Want.TENSORS)
+        searches = [
+            _contained(
+                n, resolver.resolve(n, o.failure(hit.program, hit.judgement), n in job.thorough)
             )
-            if quick and quick.hits and shipping and not shipping.hits:
-                return Resolution(resolution.hit_id, unoptimised_only=True)
-        return resolution
+            for (n, hit), o in zip(hits, described, strict=True)
+        ]
+        return run_together(searches, partial(self._failures, kind), codec.digest)
+
+    def _at_o0(self, hit: Hit, dropped: Resolution, job: ReduceJob) -> Resolution:
+        """Settle a hit that fails only at -O0. It is a bug if its code has undefined behaviour."""
+
+        def fails(want: Want) -> bool:
+            result = self.ask(hit.target, [hit.program], want=want)[0].result
+            return bool(result and result.hits)
+
+        if fails(Want.VERDICT) or not fails(Want.UNOPTIMISED_VERDICT):
+            return dropped
+        if not fails(Want.SANITISED_VERDICT):
+            return Resolution(dropped.hit_id, unoptimised_only=True)
+        program = replace(hit.program, settings=(*hit.program.settings, UNOPTIMISED))
+        return self._resolved(hit.target, [(dropped.hit_id, replace(hit, program=program))], job)[0]
 
     def ask(
         self,
