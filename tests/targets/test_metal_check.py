@@ -21,7 +21,7 @@ ILLEGAL = {
     "auto tmp0 = 1 +;": "does not parse",
     "if (true) {": "brackets",
 }
-UNKNOWN = ["out[0] = metal::novel(1.0);", "out[0] = 0.0; novel(1);", "float4 tmp0;"]
+UNKNOWN = ["out[0] = metal::novel(1.0);", "out[0] = 0.0; novel(1);", "float4x4 tmp0;"]
 
 
 @pytest.fixture(scope="module")

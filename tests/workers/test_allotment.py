@@ -17,6 +17,7 @@ def machine(tmp_path, monkeypatch):
         "nvmlInit": lambda: None,
         "nvmlDeviceGetCount": CARDS.__len__,
         "nvmlDeviceGetHandleByIndex": CARDS.__getitem__,
+        "nvmlDeviceGetMaxMigDeviceCount": lambda card: 0,
         "nvmlDeviceGetUUID": lambda card: card[0],
         "nvmlDeviceGetMemoryInfo": lambda card: SimpleNamespace(free=card[1]),
     }
@@ -35,6 +36,7 @@ def machine(tmp_path, monkeypatch):
     [
         (["cpu"], None, 60),
         (["cpu", "metal-lint:mps"], None, 30),
+        (["triton-sim:cuda"], None, 60),
         (["cuda"], None, 8),
         ([], None, 8),
         ([], "", 60),
@@ -47,6 +49,21 @@ def test_default_workers_fit_the_host_and_its_cards(monkeypatch, targets, visibl
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert allotment.default_workers(targets) == workers
+
+
+@pytest.mark.parametrize(("visible", "workers"), [("0,1", 5), ("MIG-d", 10), ("0", 4)])
+def test_under_mig_workers_fit_one_slice(monkeypatch, visible, workers):
+    slices = {(CARDS[1], 1): ("MIG-c", 10_000 * MIB), (CARDS[1], 2): ("MIG-d", 20_000 * MIB)}
+
+    def slice_of(*place):
+        if place not in slices:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
+        return slices[place]
+
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetMaxMigDeviceCount", lambda card: 7)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetMigDeviceHandleByIndex", slice_of)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert allotment.default_workers(["cuda"]) == workers
 
 
 def test_a_host_without_a_driver_has_no_cards(monkeypatch):

@@ -9,7 +9,11 @@ import typer
 from dtfuzz.cli import options
 from dtfuzz.report.text import one_line
 
-_EXTRAS = {"helion": "the helion:cuda target", "ray": "run --ray"}
+_EXTRAS = {
+    "helion": "the helion:cuda target",
+    "triton": "the triton-sim:cuda target",
+    "ray": "run --ray",
+}
 
 
 def doctor(target: options.Targets = None, json: options.Json = False) -> None:
@@ -21,7 +25,8 @@ def doctor(target: options.Targets = None, json: options.Json = False) -> None:
     checks.append(Check("workers", True, f"{default_workers(target or ())} by default"))
     for package, use in _EXTRAS.items():
         state = "installed" if find_spec(package) else "not installed; optional"
-        checks.append(Check(package, True, f"{state}, for {use}"))
+        advice = "" if find_spec(package) else f": install dtfuzz's `{package}` extra"
+        checks.append(Check(package, True, f"{state}, for {use}{advice}"))
     if json:
         options.print_json(checks)
     else:

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from dtfuzz.errors import UserError
 
 INDUCTOR = "inductor"
-_BUILT_IN = (INDUCTOR, "aoti", "helion", "metal-lint")  # a user's own back end keeps its case
+SIMULATORS = ("triton-sim", "metal-sim")
+# A user's own back end keeps its case.
+_BUILT_IN = (INDUCTOR, "aoti", "helion", "metal-lint", *SIMULATORS)
 _SYNTAX = re.compile(r"(?:([A-Za-z_][\w-]*):)?([A-Za-z_]\w*)(?::([0-9]{1,3}))?", re.ASCII)
 
 
@@ -36,7 +38,17 @@ class TargetName:
 
     @property
     def runs_on_cpu(self) -> bool:
-        return self.device_type == "cpu" or self.backend == "metal-lint"
+        return self.device_type == "cpu" or self.backend == "metal-lint" or self.is_simulated
+
+    @property
+    def is_simulated(self) -> bool:
+        """The device's generated kernels are executed on the CPU."""
+        return self.backend in SIMULATORS
+
+    @property
+    def real(self) -> TargetName:
+        """The target that a simulator stands in for. Any other is its own."""
+        return TargetName(INDUCTOR, self.device_type) if self.is_simulated else self
 
     @property
     def kind(self) -> TargetName:

@@ -1,25 +1,36 @@
-"""Type-check Metal kernels with the C++ compiler, and keep only errors that Metal shares."""
+"""Build Metal kernels with the C++ compiler, and keep only errors that Metal shares."""
 
 from __future__ import annotations
 
 import os
 import re
 import subprocess
+import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
-from importlib.resources import files
+from pathlib import Path
+
+import torch
 
 from dtfuzz.targets.base import CompileFailure, MachineFault, Unsupported
 
 LABEL = "Metal type check, not confirmed on a Mac"
 _FRAME = "_inductor/codegen/mps.py"
-_HEADER = files(__package__).joinpath("metal_lint.h").read_text()
+_HEADER = Path(__file__).with_name("metal.h")
+_STANDARD_HEADERS = ("array", "atomic", "compute", "math", "simdgroup", "stdlib")  # metal.h is all
 _FLAGS = (
-    *("-x", "c++", "-std=gnu++17", "-fsyntax-only", "-w", "-"),
+    *("-std=gnu++17", "-w", "-fsigned-char", "-fwrapv", "-ffp-contract=off", "-fno-exceptions"),
     "-fsingle-precision-constant",  # Metal has no double: 0.0 is a float
     "-ftrack-macro-expansion=0",  # places an error in the kernel, not in a macro of the header
+    f"-I{Path(torch.__file__).with_name('include')}",
 )
-_ERROR = re.compile(r"^kernel_(\d+):(\d+):\d+: (?:fatal )?error: (.*)", re.MULTILINE)
+_ERROR = re.compile(
+    r"^kernel_(\d+):(\d+):\d+: +(?:(?:fatal )?error: (.*)|required from here(?:\n.*)*?error: .*)",
+    re.MULTILINE,
+)
+_SIGNATURE = re.compile(r"kernel void (\w+)\((.*?)\) \{", re.DOTALL)
+_POINTER = re.compile(r"(?:device|constant) ([\w:]+)\* (?=\w)")
+_ATOMIC = re.compile(r"(reinterpret_cast<device .*?>\(\w+)(?=\))")
 _ALIAS = re.compile(r"'[^']*' \{aka ('[^']*')\}")
 _INCLUDE = re.compile(r"#include .*")
 # The names that Inductor gives to a kernel's own variables.
@@ -38,7 +49,7 @@ _RULES = {
         r"|no match for 'operator(?:[&|^%~]|<<|>>)'"
         r"|wrong type argument to bit-complement"
     ),
-    "an index is not an integer": r"invalid types '.*' for array subscript",
+    "an index is not an integer": r"use of deleted function '.*operator\[\]",
     "the kernel does not parse": r"expected ",
 }
 _UNDECLARED = re.compile(rf"(?!'{_LOCAL}' was).*(?:declared|not a member|does not name)")
@@ -51,22 +62,49 @@ _INCIDENTAL = re.compile(
 Problem = CompileFailure | Unsupported
 
 
-def type_check(compiler: str, kernels: Sequence[str]) -> list[Problem | None]:
-    """What is wrong with each kernel, from one run of the compiler."""
-    pieces = (
-        f'namespace kernel_{n} {{\n#line 1 "kernel_{n}"\n{_INCLUDE.sub("", kernel)}\n}}\n'
-        for n, kernel in enumerate(kernels)
-    )
+def type_check(
+    compiler: str, kernels: Sequence[str], output: Sequence[str] = ("-fsyntax-only",)
+) -> list[Problem | None]:
+    """What is wrong with each kernel, from one run of the compiler.
+
+    If nothing is, `output` can ask for a library, in which `thread_N` runs a thread of kernel N.
+    """
     balanced = [_is_balanced(kernel) for kernel in kernels]
     # An unclosed bracket would swallow the kernels that follow.
-    source = "".join(piece for piece, ok in zip(pieces, balanced, strict=True) if ok)
+    source = "".join(_as_cpp(n, kernel) for n, kernel in enumerate(kernels) if balanced[n])
+    with tempfile.TemporaryDirectory() as folder:
+        for name in _STANDARD_HEADERS:
+            Path(folder, f"metal_{name}").touch()
+        words = [*_FLAGS, f"-I{folder}", "-include", str(_HEADER), "-xc++", "-", "-xnone", *output]
+        printed = run_compiler(compiler, words, source)
     errors = defaultdict(list)
-    for number, line, message in _compile(compiler, _HEADER + source):
-        errors[int(number)].append((int(line), _ALIAS.sub(r"\1", message)))
+    for found in _ERROR.finditer(printed):
+        message = found[3] or f"in a header: {found[0].rpartition('error: ')[2]}"
+        errors[int(found[1])].append((int(found[2]), _ALIAS.sub(r"\1", message)))
     return [
         _problem(kernel, errors[n]) if balanced[n] else _failure("its brackets do not match", "")
         for n, kernel in enumerate(kernels)
     ]
+
+
+def _as_cpp(number: int, kernel: str) -> str:
+    """The kernel with its buffers checked, and a function that calls it."""
+    name, parameters = _SIGNATURE.findall(kernel)[0]
+    passed = []
+    for n, parameter in enumerate(filter(str.strip, parameters.split(","))):
+        if pointer := _POINTER.search(parameter):
+            passed.append(f"sim::buffer<{pointer[1]}>{{given[{n}]}}")
+        elif "[[" in parameter:
+            position = "in_grid" if "in_grid" in parameter else "in_group"
+            passed.append(f"*({parameter.split()[0]}*){position}")
+        else:
+            passed.append(f"*(long*)given[{n}].data")
+    body = _ATOMIC.sub(r"\1.data", _POINTER.sub(r"sim::buffer<\1> ", _INCLUDE.sub("", kernel)))
+    return (
+        f'namespace kernel_{number} {{\n#line 1 "kernel_{number}"\n{body}\n'
+        f'extern "C" void thread_{number}(sim::argument* given, uint* in_grid, uint* in_group) '
+        f"{{ {name}({', '.join(passed)}); }}\n}}\n"
+    )
 
 
 def _is_balanced(kernel: str) -> bool:
@@ -74,10 +112,11 @@ def _is_balanced(kernel: str) -> bool:
     return code.count("{") == code.count("}") and code.count("(") == code.count(")")
 
 
-def _compile(compiler: str, source: str) -> list[tuple[str, str, str]]:
+def run_compiler(compiler: str, words: Sequence[str], source: str = "") -> str:
+    """What it says of the kernels. Raises MachineFault if it fails for any other reason."""
     try:
         result = subprocess.run(
-            [compiler, *_FLAGS],
+            [compiler, *words],
             input=source,
             capture_output=True,
             text=True,
@@ -85,11 +124,11 @@ def _compile(compiler: str, source: str) -> list[tuple[str, str, str]]:
         )
     except OSError as error:
         raise MachineFault(f"cannot run the C++ compiler {compiler}: {error.strerror}") from error
-    errors = _ERROR.findall(result.stderr)
-    if result.returncode < 0 or (result.returncode and not errors):
-        first_line = result.stderr.strip().partition("\n")[0]
-        raise MachineFault(f"{compiler} failed with status {result.returncode}: {first_line}")
-    return errors
+    if result.returncode < 0 or (result.returncode and not _ERROR.search(result.stderr)):
+        first = re.search(r".*error.*|$", result.stderr)
+        assert first
+        raise MachineFault(f"{compiler} failed with status {result.returncode}: {first[0]}")
+    return result.stderr
 
 
 def _problem(kernel: str, errors: list[tuple[int, str]]) -> Problem | None:

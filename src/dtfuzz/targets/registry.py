@@ -17,6 +17,8 @@ _BACKENDS = {
     "aoti": ("aoti", "AotiTarget"),
     "helion": ("helion", "HelionTarget"),
     "metal-lint": ("metal_lint", "MetalLintTarget"),
+    "metal-sim": ("metal_sim", "MetalSimulator"),
+    "triton-sim": ("triton_sim", "TritonSimulator"),
 }
 _ANY_DYNAMO_BACKEND = ("dynamo", "DynamoTarget")
 
@@ -46,7 +48,7 @@ def take_card(name: TargetName, worker_index: int) -> None:
     """Spread seats over the cards. Call it first, or the first card gets a context from each."""
     accelerator = torch.accelerator.current_accelerator()
     is_open = name.index is None and accelerator and accelerator.type == name.device_type
-    if is_open and (count := torch.accelerator.device_count()) > 1:
+    if is_open and not name.runs_on_cpu and (count := torch.accelerator.device_count()) > 1:
         torch.accelerator.set_device_index(worker_index % count)
 
 

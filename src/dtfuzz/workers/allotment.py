@@ -24,7 +24,8 @@ def default_workers(targets: Sequence[str] = ()) -> int:
     """A worker has a sandbox for each kind of target. No targets means every device present."""
     names = [TargetName.parse(name) for name in targets]
     kinds = {name.kind for name in names}
-    wanted = {name.index for name in names if name.device_type == "cuda"} if names else {None}
+    on_cuda = (name for name in names if name.device_type == "cuda" and not name.runs_on_cpu)
+    wanted = {name.index for name in on_cuda} if names else {None}
     free = _free_card_memory() if wanted else []
     cards = [memory for n, memory in enumerate(free) if n in wanted or None in wanted]
     on_gpu = [not kind.runs_on_cpu for kind in kinds] or ([False, True] if cards else [False])
@@ -36,20 +37,32 @@ def default_workers(targets: Sequence[str] = ()) -> int:
 
 
 def _free_card_memory() -> list[int]:
-    """In bytes, for each NVIDIA card that this process may use."""
+    """In bytes, for each NVIDIA card, or slice of one under MIG, that this process may use."""
     try:
         pynvml.nvmlInit()
         cards = list(map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount())))
+        slices = [part for card in cards for part in _slices(card)]
         if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
             cards = [
                 card
                 for name in filter(None, map(str.strip, visible.split(",")))
-                for n, card in enumerate(cards)
+                for n, card in (*enumerate(cards), *((None, part) for part in slices))
                 if name == str(n) or pynvml.nvmlDeviceGetUUID(card).startswith(name)
             ]
-        return [pynvml.nvmlDeviceGetMemoryInfo(card).free for card in cards]
+        # CUDA gives a process only the first slice that it may use, and then no whole card.
+        parts = [part for card in cards for part in ([card] if card in slices else _slices(card))]
+        return [pynvml.nvmlDeviceGetMemoryInfo(card).free for card in parts[:1] or cards]
     except pynvml.NVMLError:  # there is no driver, or it will not say
         return []
+
+
+def _slices(card: object) -> list[object]:
+    found = []
+    with suppress(pynvml.NVMLError):  # the card has no MIG
+        for n in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(card)):
+            with suppress(pynvml.NVMLError):  # this place is empty
+                found.append(pynvml.nvmlDeviceGetMigDeviceHandleByIndex(card, n))
+    return found
 
 
 def _cpus() -> int:

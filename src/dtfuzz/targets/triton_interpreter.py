@@ -1,0 +1,304 @@
+"""Triton's interpreter, with bounds checks and with what it lacks for Inductor's kernels.
+
+`TRITON_INTERPRET` is left unset, so that the same kernels can be compiled too.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+import triton.language as tl
+from triton.language.extra import libdevice
+from triton.language.extra.cuda import libdevice as cuda_libdevice
+from triton.runtime import interpreter
+from triton.runtime.interpreter import TensorHandle
+from triton.runtime.jit import JITFunction
+
+from dtfuzz.targets.base import Unsupported
+
+Array = np.ndarray[Any, Any]
+# A pointer holds its argument's number above this many bits, so each access is held to its buffer.
+_OFFSET_BITS = 48
+_TORCH_TYPES = {
+    tl.bfloat16: torch.bfloat16,
+    tl.float8e4nv: torch.float8_e4m3fn,
+    tl.float8e5: torch.float8_e5m2,
+}
+_SPECIAL = torch.special
+# libdevice's functions, where NumPy or torch has none of that name and meaning.
+_MATHS: dict[str, Callable[..., Any]] = {
+    "cyl_bessel_i0": _SPECIAL.i0,
+    "cyl_bessel_i1": _SPECIAL.i1,
+    "erfcx": _SPECIAL.erfcx,
+    "j0": _SPECIAL.bessel_j0,
+    "j1": _SPECIAL.bessel_j1,
+    "y0": _SPECIAL.bessel_y0,
+    "y1": _SPECIAL.bessel_y1,
+    "fast_tanh": torch.tanh,
+    "finite": torch.isfinite,
+    "fma": lambda a, b, c: a * b + c,
+    "fmul_rn": torch.mul,
+    "dmul_rn": torch.mul,
+    "ilogb": lambda x: torch.frexp(x)[1] - 1,
+    "llrint": torch.round,
+    "nearbyint": torch.round,
+    "powi": torch.pow,
+    "rint": torch.round,
+}
+_EXACT: dict[str, Callable[..., Any]] = {  # in their own precision
+    "fmod": np.fmod,
+    "ldexp": np.ldexp,
+    "nextafter": np.nextafter,
+}
+_ASSEMBLY: dict[str, Callable[..., Any]] = {
+    "fma.rn.f32": _MATHS["fma"],
+    "rcp.approx.ftz.f32": torch.reciprocal,
+}
+
+
+class KernelFault(RuntimeError):
+    """What would be a device-side assert or an illegal access."""
+
+
+def run(
+    function: Any,
+    signature: Mapping[str, str],
+    given: Mapping[str, Any],
+    grid: Sequence[int],
+    in_order: bool = False,
+) -> None:
+    """Launch a `triton.jit` function on CPU tensors."""
+    builder = _Builder()
+    builder.set_grid_dim(*grid)
+    with _interpreting(builder), np.errstate(all="ignore"):
+        names = function.arg_names
+        args = [builder.argument(name, signature[name], given[name]) for name in names]
+        blocks = list(itertools.product(*map(range, grid)))
+        # Odd ones upwards, then even ones downwards: a block follows some neighbours, and not all.
+        for block in blocks if in_order else blocks[1::2] + blocks[::2][::-1]:
+            builder.set_grid_idx(*block)
+            function(*args)
+
+
+def _values(handle: Any) -> Array:
+    """The interpreter holds a float that NumPy lacks as its bits."""
+    kind = _TORCH_TYPES.get(handle.dtype.scalar)
+    if kind is None or handle.data.dtype.kind != "u":
+        return handle.data  # type: ignore[no-any-return]
+    return torch.from_numpy(handle.data.copy()).view(kind).float().numpy()
+
+
+def _handle(values: Any, dtype: Any) -> Any:
+    dtype, values = dtype.scalar, np.asarray(values)
+    held = interpreter._get_np_dtype(dtype)
+    if kind := _TORCH_TYPES.get(dtype):
+        rounded = torch.from_numpy(values.astype(np.float32)).to(kind)
+        return TensorHandle(rounded.view(getattr(torch, held.name)).numpy(), dtype)
+    return TensorHandle(values.astype(held, copy=False), dtype)
+
+
+def _in_fp64(function: Callable[..., Any], operands: Sequence[Any], dtype: Any) -> Any:
+    tensors = (torch.from_numpy(_values(operand).astype(np.float64)) for operand in operands)
+    return _handle(function(*tensors).numpy(), dtype)
+
+
+class _Builder(interpreter.InterpreterBuilder):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.options = interpreter.InterpreterOptions(debug=True, sanitize_overflow=False)
+        self._buffers = [("no argument", 0, 0, 0)]  # a name, an address, and the bytes around it
+
+    def argument(self, name: str, kind: str, value: Any) -> Any:
+        if kind == "constexpr":
+            return tl.constexpr(value)
+        dtype = tl.str_to_ty(kind, None)
+        if not isinstance(value, torch.Tensor):
+            return tl.tensor(_handle([value], dtype), dtype)
+        storage = value.untyped_storage()
+        low = storage.data_ptr() - value.data_ptr()
+        pointer = np.array([len(self._buffers) << _OFFSET_BITS], np.uint64)
+        self._buffers.append((name, value.data_ptr(), low, low + storage.nbytes()))
+        return tl.tensor(TensorHandle(pointer, dtype), dtype)
+
+    def _checked(self, pointers: Any, mask: Any, access: str) -> Any:
+        """The real addresses."""
+        virtual = pointers.data.view(np.int64)
+        active = virtual[np.broadcast_to(mask.data, virtual.shape).astype(bool)]
+        if not active.size:
+            return pointers
+        least, most = int(active.min()), int(active.max())
+        number = (least + (1 << _OFFSET_BITS - 1)) >> _OFFSET_BITS
+        name, address, low, high = self._buffers[number if 0 < number < len(self._buffers) else 0]
+        start, width = number << _OFFSET_BITS, pointers.get_element_ty().primitive_bitwidth
+        if least - start < low or most - start + math.ceil(width / 8) > high:
+            raise KernelFault(f"a {access} is out of the bounds of {name.rstrip('0123456789')}")
+        return TensorHandle((virtual + (address - start)).view(np.uint64), pointers.dtype)
+
+    def create_masked_load(self, pointers: Any, mask: Any, *args: Any, **kwargs: Any) -> Any:
+        real = self._checked(pointers, mask, "load")
+        return super().create_masked_load(real, mask, *args, **kwargs)
+
+    def create_masked_store(self, pointers: Any, value: Any, mask: Any, *args: Any) -> Any:
+        real = self._checked(pointers, mask, "store")
+        return super().create_masked_store(real, value, mask, *args)
+
+    def create_atomic_rmw(self, op: Any, pointers: Any, value: Any, mask: Any, *args: Any) -> Any:
+        real = self._checked(pointers, mask, "store")
+        if op.name != "FADD" or value.dtype.scalar.primitive_bitwidth > 16:
+            return super().create_atomic_rmw(op, real, value, mask, *args)
+        waiting, old = np.array(mask.data), self.create_masked_load(pointers, mask, *[None] * 4)
+        while waiting.any():  # each round takes one of the lanes that share an address
+            lanes = np.flatnonzero(waiting)
+            turn = TensorHandle(np.zeros(waiting.shape, bool), tl.int1)
+            turn.data.flat[lanes[np.unique(real.data.flat[lanes], return_index=True)[1]]] = True
+            total = self.create_fadd(self.create_masked_load(pointers, turn, *[None] * 4), value)
+            self.create_masked_store(pointers, total, turn, None, None)
+            waiting &= ~turn.data
+        return old
+
+    def create_atomic_cas(self, *_: Any) -> Any:
+        raise Unsupported("compare-and-swap is not simulated")
+
+    def create_assert(self, condition: Any, message: str) -> None:
+        if not condition:
+            raise KernelFault(f"device-side assert: {message}")
+
+    def get_bf16(self, value: float) -> Any:
+        return _handle([value], tl.bfloat16)
+
+    def cast_impl(self, source: Any, dtype: Any, *_: Any) -> Any:
+        return _handle(_values(source), dtype)
+
+    create_fp_to_fp = cast_impl
+
+    def binary_op(self, left: Any, right: Any, op: Any) -> Any:
+        if left.data.dtype == bool and op in (np.add, np.subtract):
+            op = np.not_equal  # one bit wraps around
+        result = op(_values(left), _values(right))
+        return _handle(result, tl.int1 if result.dtype == bool else left.dtype)
+
+    def unary_op(self, operand: Any, op: Any) -> Any:
+        return _handle(op(_values(operand)), operand.dtype)
+
+    def create_minnumf(self, left: Any, right: Any) -> Any:
+        return self.binary_op(left, right, np.fmin)
+
+    def create_maxnumf(self, left: Any, right: Any) -> Any:
+        return self.binary_op(left, right, np.fmax)
+
+    def create_fma(self, *operands: Any) -> Any:
+        return _in_fp64(_MATHS["fma"], operands, operands[0].dtype)
+
+    def create_erf(self, operand: Any) -> Any:
+        return _in_fp64(torch.erf, [operand], operand.dtype)
+
+    def create_dot(self, left: Any, right: Any, total: Any, *_: Any) -> Any:
+        return _in_fp64(lambda a, b, c: a @ b + c, [left, right, total], total.dtype)
+
+    def create_extern_elementwise(
+        self, library: str, path: str, symbol: str, operands: Sequence[Any], dtype: Any, pure: bool
+    ) -> Any:
+        whole = symbol.removeprefix("__nv_")
+        for name in (whole, whole[:-1]):  # a last letter may give the type
+            if name in _EXACT:
+                return _handle(_EXACT[name](*map(_values, operands)), dtype)
+            if function := _MATHS.get(name) or getattr(torch, name, None):
+                return _in_fp64(function, operands, dtype)
+        raise Unsupported(f"libdevice's {whole} is not simulated")
+
+    def create_inline_asm(
+        self, text: str, constraints: str, operands: Sequence[Any], dtypes: Any, *_: Any
+    ) -> Any:
+        if text.count(";") > 1 or (function := _ASSEMBLY.get(text.split()[0])) is None:
+            raise Unsupported("inline assembly is not simulated")
+        results = [_in_fp64(function, operands, dtypes[0])]
+        return SimpleNamespace(get_result=results.__getitem__)
+
+
+def _along(axis: int, operands: Sequence[Any], part: Any) -> list[Any]:
+    index = (*[slice(None)] * axis, part)
+    return [_tensor(operand.handle.data[index], operand.dtype) for operand in operands]
+
+
+def _tensor(data: Array, dtype: Any) -> Any:
+    kind = tl.block_type(dtype, list(data.shape)) if data.shape else dtype
+    return tl.tensor(TensorHandle(np.atleast_1d(data), dtype), kind)
+
+
+def _several(result: Any) -> list[Any]:
+    return list(result) if isinstance(result, tuple | tl.tuple) else [result]
+
+
+def _reduce(given: Any, axis: Any, combine_fn: Any, keep_dims: Any = False, **_: Any) -> Any:
+    """As a tree of whole blocks. The interpreter's own calls `combine_fn` for every element."""
+    operands, axis = _several(given), tl.core._unwrap_if_constexpr(axis)
+    shape = operands[0].handle.data.shape
+    if axis is None:
+        operands = [_tensor(o.handle.data.reshape(-1), o.dtype) for o in operands]
+    at = (axis or 0) % len(shape)
+    while operands[0].handle.data.shape[at] > 1:
+        even, odd = (_along(at, operands, slice(first, None, 2)) for first in (0, 1))
+        operands = _several(combine_fn(*even, *odd))
+    kept = [1 if axis is None or n == at else size for n, size in enumerate(shape)]
+    left = kept if keep_dims else [] if axis is None else kept[:at] + kept[at + 1 :]
+    results = [_tensor(operand.handle.data.reshape(left), operand.dtype) for operand in operands]
+    return results[0] if isinstance(given, tl.tensor) else tuple(results)
+
+
+def _scan(given: Any, axis: Any, combine_fn: Any, reverse: Any = False, **_: Any) -> Any:
+    shape = _several(given)[0].handle.data.shape
+    at = tl.core._unwrap_if_constexpr(axis) % len(shape)
+    way = slice(None, None, -1 if reverse else 1)
+    operands, step = _along(at, _several(given), way), 1
+    while step < shape[at]:
+        earlier = _along(at, operands, np.arange(shape[at]) - step)
+        combined = _several(combine_fn(*earlier, *operands))
+        done = (np.arange(shape[at]) < step).reshape(-1, *[1] * (len(shape) - at - 1))
+        operands = [
+            _tensor(np.where(done, old.handle.data, new.handle.data), old.dtype)
+            for old, new in zip(operands, combined, strict=True)
+        ]
+        step *= 2
+    results = _along(at, operands, way)
+    return results[0] if isinstance(given, tl.tensor) else tuple(results)
+
+
+def _call(function: Any, *args: Any, **kwargs: Any) -> Any:
+    if "interpreted" not in vars(function):
+        function.interpreted = interpreter.FunctionRewriter(function.fn).rewrite_ast()
+    return function.interpreted(*args, **kwargs)
+
+
+@cache
+def _replacements() -> list[tuple[Any, str, Any]]:
+    """The interpreter works its own out for every call, which takes longer than most kernels."""
+    scope = interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
+    found = [(owner, name, vars(owner)[name]) for owner, name, _ in scope._changes]
+    scope.restore()
+    for name, function in vars(cuda_libdevice).items():
+        if tl.core.is_builtin(function):
+            bound = partial(function, _semantic=interpreter.interpreter_semantic)
+            found.append((libdevice, name, bound))
+    for language in (tl, tl.core):
+        found += [(language, "reduce", _reduce), (language, "associative_scan", _scan)]
+    as_method = lambda function, owner, _: function if owner is None else partial(function, owner)  # noqa: E731
+    return [*found, (JITFunction, "__call__", _call), (JITFunction, "__get__", as_method)]
+
+
+@contextlib.contextmanager
+def _interpreting(builder: _Builder) -> Iterator[None]:
+    scope = interpreter._LangPatchScope()
+    try:
+        for change in (*_replacements(), (interpreter.interpreter_semantic, "builder", builder)):
+            scope.set_attr(*change)
+        yield
+    finally:
+        scope.restore()

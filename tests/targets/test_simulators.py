@@ -1,0 +1,115 @@
+from importlib.util import find_spec
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from dtfuzz.errors import UserError
+from dtfuzz.results.target import TargetName
+from dtfuzz.targets import registry
+from dtfuzz.targets.base import CompileFailure, Unit, Unsupported
+from tests.faults import generators
+
+TRITON, METAL = "triton-sim:cuda", "metal-sim:mps"
+
+
+@pytest.fixture(scope="module", params=[TRITON, METAL], ids=["triton", "metal"])
+def target(request):
+    if request.param == TRITON and not find_spec("triton"):
+        pytest.skip("needs Triton")
+    made = registry.resolve(TargetName.parse(request.param), patches_compiler=True)
+    made.unoptimised = True
+    yield made
+    made.reset()
+
+
+def built(target, fn, *args, **how):
+    lowered = target.lower(Unit(fn, [args], **how))
+    target.link()
+    return lowered.load()
+
+
+def draw(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0))
+
+
+def test_sound_kernels_give_eagers_values(target):
+    def fn(x, rows, long):
+        weights = torch.tensor([1.0, 2, 3, 4, 5, 6, 7, 8, 9, 10])
+        return (
+            F.pad(F.gelu(x), (1, 0)),
+            x.float().flatten()[:10] * weights,
+            F.layer_norm(rows, (70,)).argmax(1),
+            (rows * 9).long().sum(1),
+            rows.cumsum(1),
+            long.softmax(-1),
+            long.sign().half().index_add(0, torch.arange(3) // 2, long.round().half()),
+            rows @ rows.T,
+        )
+
+    args = draw(4, 16).bfloat16(), draw(33, 70), draw(3, 2500)
+    torch.testing.assert_close(built(target, fn, *args)(*args), fn(*args))
+
+
+def test_as_a_back_end_it_runs_a_backward_pass(target):
+    x = draw(4, 40).half().requires_grad_()
+    compiled = torch.compile(lambda x: x.var(-1), backend=target.name.backend)
+    (got,), (expected,) = (torch.autograd.grad(y.sum(), x) for y in (compiled(x), x.var(-1)))
+    torch.testing.assert_close(got, expected, rtol=2e-3, atol=1e-4)
+
+
+def test_every_16_bit_value_is_rounded_as_in_eager(target):
+    def fn(x):
+        return (x.float() * 1.7).half(), (x.float() * 1.7).bfloat16()
+
+    x = torch.arange(-(2**15), 2**15).short().view(torch.half)
+    torch.testing.assert_close(built(target, fn, x)(x), fn(x), rtol=0, atol=0, equal_nan=True)
+
+
+def test_planted_faults_show(target, monkeypatch):
+    refused = "no overload" if target.name.backend == "triton-sim" else "missing cast"
+    names = ["dropped NaN", "store past the end", refused]
+    generators.plant(str(target.name), names, monkeypatch.setattr)
+    x, nan = draw(16).bfloat16(), torch.full((16,), torch.nan)
+    assert not built(target, lambda a, b: a.maximum(b), x, nan)(x, nan).isnan().any()
+    with pytest.raises(RuntimeError, match="out of the bounds"):
+        built(target, lambda x: x.acos(), x)(x)
+    with pytest.raises(CompileFailure):
+        built(target, lambda x: x.asinh().ceil(), x)(x)
+
+
+@pytest.mark.parametrize("shift", ["+ 1) % 16", "+ 15) % 16"])
+def test_a_read_fused_with_a_write_shows_whichever_way_it_looks(target, monkeypatch, shift):
+    read = r"in_ptr0( \+ \(|\[)x0"
+    fault = generators.Fault("", "", read, rf"out_ptr1\1(x0 {shift}")
+    monkeypatch.setitem(generators.FAULTS[str(target.name)], "shifted", fault)
+    generators.plant(str(target.name), ["shifted"], monkeypatch.setattr)
+    x = torch.ones(16)
+    built(target, lambda x: x.mul_(2), x.clone())(x)
+    assert 1 < (x > 2).sum() < 15
+
+
+def test_what_needs_the_device_is_declined_with_the_reason(target):
+    with pytest.raises(Unsupported, match="cpp_wrapper needs the real device"):
+        built(target, lambda x: x + 1, draw(4), options={"cpp_wrapper": True})
+
+
+def test_a_kernel_that_only_the_compiler_refuses_is_a_finding(target, monkeypatch):
+    if target.name.backend != "triton-sim":
+        pytest.skip("Metal is always built")
+    loop = r"\g<0>\n    for _ in range(xoffset):\n        xindex = xindex.to(tl.int64)"
+    fault = generators.Fault("", "", r"xmask = .*", loop)
+    monkeypatch.setitem(generators.FAULTS[TRITON], "retyped", fault)
+    generators.plant(TRITON, ["retyped"], monkeypatch.setattr)
+    x = draw(9)
+    assert torch.equal(built(target, lambda x: -x, x)(x), -x)
+    monkeypatch.setattr(target, "unoptimised", False)
+    with pytest.raises(CompileFailure, match=r"(?i)loop-carried"):
+        built(target, lambda x: x * 2, x)
+
+
+def test_a_simulator_names_its_device():
+    name = TargetName.parse("Triton-Sim:cuda")
+    assert (name.is_simulated, name.runs_on_cpu, str(name.real)) == (True, True, "cuda")
+    with pytest.raises(UserError, match="write metal-sim:mps"):
+        registry.resolve(TargetName.parse("metal-sim:cpu"), patches_compiler=True)
