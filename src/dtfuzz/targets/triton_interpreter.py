@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -76,15 +77,14 @@ def run(
     in_order: bool = False,
 ) -> None:
     """Launch a `triton.jit` function on CPU tensors."""
-    builder = _Builder()
-    builder.set_grid_dim(*grid)
-    with _interpreting(builder), np.errstate(all="ignore"):
+    _builder.begin(grid)
+    with _interpreting(), np.errstate(all="ignore"):
         names = function.arg_names
-        args = [builder.argument(name, signature[name], given[name]) for name in names]
+        args = [_builder.argument(name, signature[name], given[name]) for name in names]
         blocks = list(itertools.product(*map(range, grid)))
         # Odd ones upwards, then even ones downwards: a block follows some neighbours, and not all.
         for block in blocks if in_order else blocks[1::2] + blocks[::2][::-1]:
-            builder.set_grid_idx(*block)
+            _builder.set_grid_idx(*block)
             function(*args)
 
 
@@ -114,6 +114,9 @@ class _Builder(interpreter.InterpreterBuilder):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.options = interpreter.InterpreterOptions(debug=True, sanitize_overflow=False)
+
+    def begin(self, grid: Sequence[int]) -> None:
+        self.set_grid_dim(*grid)
         self._buffers = [("no argument", 0, 0, 0)]  # a name, an address, and the bytes around it
 
     def argument(self, name: str, kind: str, value: Any) -> Any:
@@ -223,6 +226,9 @@ class _Builder(interpreter.InterpreterBuilder):  # type: ignore[misc]
         return SimpleNamespace(get_result=results.__getitem__)
 
 
+_builder = _Builder()
+
+
 def _along(axis: int, operands: Sequence[Any], part: Any) -> list[Any]:
     index = (*[slice(None)] * axis, part)
     return [_tensor(operand.handle.data[index], operand.dtype) for operand in operands]
@@ -280,7 +286,8 @@ def _call(function: Any, *args: Any, **kwargs: Any) -> Any:
 @cache
 def _replacements() -> list[tuple[Any, str, Any]]:
     """The interpreter works its own out for every call, which takes longer than most kernels."""
-    scope = interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
+    with patch.object(interpreter, "interpreter_builder", _builder):
+        scope = interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
     found = [(owner, name, vars(owner)[name]) for owner, name, _ in scope._changes]
     scope.restore()
     for name, function in vars(cuda_libdevice).items():
@@ -289,15 +296,24 @@ def _replacements() -> list[tuple[Any, str, Any]]:
             found.append((libdevice, name, bound))
     for language in (tl, tl.core):
         found += [(language, "reduce", _reduce), (language, "associative_scan", _scan)]
-    as_method = lambda function, owner, _: function if owner is None else partial(function, owner)  # noqa: E731
-    return [*found, (JITFunction, "__call__", _call), (JITFunction, "__get__", as_method)]
+    return [
+        *found,
+        (interpreter.interpreter_semantic, "builder", _builder),
+        (tl.tensor, "__index__", lambda tensor: int(tensor.handle.data.item())),
+        (JITFunction, "__call__", _call),
+        (
+            JITFunction,
+            "__get__",
+            lambda jit, owner, _: jit if owner is None else partial(jit, owner),
+        ),
+    ]
 
 
 @contextlib.contextmanager
-def _interpreting(builder: _Builder) -> Iterator[None]:
+def _interpreting() -> Iterator[None]:
     scope = interpreter._LangPatchScope()
     try:
-        for change in (*_replacements(), (interpreter.interpreter_semantic, "builder", builder)):
+        for change in _replacements():
             scope.set_attr(*change)
         yield
     finally:

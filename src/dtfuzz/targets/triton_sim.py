@@ -43,6 +43,12 @@ _H100 = SimpleNamespace(
     L2_cache_size=50 * 2**20,
     total_memory=80 * 2**30,
 )
+_PROPERTIES = DeviceProperties(
+    "cuda",
+    0,
+    cc=90,
+    **{key: v for key, v in vars(_H100).items() if key in DeviceProperties._fields},
+)
 _VENDORS = {"NVIDIA": ("cuda", 90, 32), "AMD": ("hip", "gfx942", 64)}
 _PLAIN_GRIDS = ("Grid1D", "Grid2D", "Grid3D", "Grid2DWithYZOverflow")
 
@@ -94,10 +100,8 @@ class TritonSimulator(Simulator):
             (torch.utils._triton, "triton_hash_with_backend", lambda: "simulated"),
             (torch.cuda, "get_device_properties", lambda *_: _H100),
             (torch.cuda, "get_device_capability", capability),
-            (CudaInterface, "get_device_properties", lambda *_: _H100),
             (CudaInterface, "is_bf16_supported", lambda *_, **__: True),
-            # Its cache must not keep this card for a real one.
-            (DeviceProperties, "create", partial(_create.__wrapped__, DeviceProperties)),
+            (DeviceProperties, "create", lambda device: _PROPERTIES),
         )
 
     def build(self, kernels: Sequence[Kernel]) -> None:
@@ -131,9 +135,6 @@ class TritonSimulator(Simulator):
         except Exception as error:
             reason = Unsupported(f"Triton's interpreter cannot run it: {headline(error)}")
             raise _compile_failure(tuned) or reason from error
-
-
-_create: Any = DeviceProperties.create
 
 
 def _untuned(
