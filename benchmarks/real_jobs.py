@@ -34,7 +34,7 @@ JOBS = {
     "fsdp2": [*TORCHRUN, "ranks.py", "fsdp2"],
     "dtensor": [*TORCHRUN, "ranks.py", "tp"],
     "module": [PYTHON, "-m", "compiled_optimizer"],
-    "xdist": [PYTHON, "-m", "pytest", "-qn2", "-c", os.devnull, "--rootdir=.", "suite.py"],
+    "xdist": [PYTHON, "-m", "pytest", "-n2", "-c", os.devnull, "--rootdir=.", "suite.py"],
     "fp8": [PYTHON, "fp8.py"],
     "jagged": [PYTHON, "jagged.py"],
     "flex": [PYTHON, "flex.py"],
@@ -72,7 +72,7 @@ def is_right(name, is_faulty):
     if not right:
         failed = (r for r in results if r["verdict"] in ("bug", "unjudged"))
         print(*{f"  {r['graph']}: {r['op']}: {r['reason']}" for r in failed}, sep="\n")
-        print(done.stderr[-1000:], flush=True)
+        print(done.stderr[-5000:], flush=True)
     return right
 
 

@@ -10,9 +10,10 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 dist.init_process_group("nccl" if DEVICE == "cuda" else "gloo")
-mesh, model = init_device_mesh(DEVICE, (dist.get_world_size(),)), blocks(depth=2)
-if sys.argv[1] == "ddp":  # the buckets are small, so that the graph is cut between them
-    model = torch.compile(torch.nn.parallel.DistributedDataParallel(model, bucket_cap_mb=0.015))
+width = 256 if sys.argv[1] == "ddp" else 32  # weights for two buckets, so that the graph is cut
+mesh, model = init_device_mesh(DEVICE, (dist.get_world_size(),)), blocks(width, depth=2)
+if sys.argv[1] == "ddp":
+    model = torch.compile(torch.nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1))
 elif sys.argv[1] == "fsdp2":
     for block in model:
         block.compile()
@@ -23,5 +24,5 @@ else:
         parallelize_module(block, mesh, {"up": ColwiseParallel(), "down": RowwiseParallel()})
         block.compile()
 torch.manual_seed(0 if sys.argv[1] == "tp" else dist.get_rank())
-train(model, 3, optimizer=torch.optim.AdamW(model.parameters(), foreach=False))
+train(model, 3, (8, width), optimizer=torch.optim.AdamW(model.parameters(), foreach=False))
 dist.destroy_process_group()
