@@ -5,6 +5,7 @@ import torch
 from torch import nn
 from torch._inductor import config, decomposition, lowering
 from torch._inductor.scheduler import Scheduler
+from torch.fx.experimental import proxy_tensor
 
 import dtfuzz
 from dtfuzz.oracle import method
@@ -122,3 +123,19 @@ def test_a_backward_pass_that_draws_a_new_dropout_mask_is_a_bug():
     with torch._functorch.config.patch(activation_memory_budget=0.0):
         result = dtfuzz.check(lambda x, w: nn.functional.dropout(x @ w, 0.5), inputs)
     assert (result.verdict, result.where) == ("bug", "a random draw in the backward pass")
+
+
+@pytest.mark.parametrize(("is_kept", "verdict"), [(True, "rounding"), (False, "bug")])
+def test_emulated_casts_round_each_op_but_not_its_decomposition(monkeypatch, is_kept, verdict):
+    def fn(x, mask):
+        y = torch.ops.aten.native_dropout_backward(x, mask, 1 / 0.9)
+        for _ in range(6):
+            x = (x * 3).sin() + x
+        return x, y * 3, x.float().exp().sum(0)
+
+    if not is_kept:
+        monkeypatch.setattr(proxy_tensor, "_maybe_record_pointwise_barrier", lambda *args: None)
+    monkeypatch.setattr(method, "SHORT_CALLS", -1)
+    inputs = torch.linspace(-1, 1, 4096).view(64, 64).bfloat16(), torch.ones(64, 64).bool()
+    result = dtfuzz.check(fn, inputs, options={"emulate_precision_casts": True})
+    assert result.verdict == verdict, result

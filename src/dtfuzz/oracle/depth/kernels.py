@@ -95,12 +95,16 @@ def _draws(node: fx.Node) -> bool:
 
 
 def _is_rounded(node: fx.Node) -> bool:
-    """Whether its readers get what is stored, when casts are emulated. A sum's may get more."""
-    return _name(node) in _PRODUCTS or is_cast(_name(node)) or _is_pointwise(node)
+    """Whether its readers get what is stored, when casts are emulated. A sum's may get more.
 
-
-def _is_pointwise(node: fx.Node) -> bool:
-    return torch.Tag.pointwise in getattr(node.target, "tags", ())
+    Eager rounds the results of its own ops, and not the steps of their decompositions.
+    """
+    origins = [n.meta.get("original_aten") or n.target for n in (node, *node.users)]
+    name, *readers = map(_op_name, origins)
+    if name != _name(node) and set(readers) <= {name}:
+        return False
+    is_pointwise = torch.Tag.pointwise in getattr(origins[0], "tags", ())
+    return name in _PRODUCTS or is_cast(name) or is_pointwise
 
 
 def _is_misread(
@@ -180,9 +184,11 @@ class _Piece:
         exact = [at_home[node] for node, value in operands.items() if id(value) in given]
         return cls(run, roots, sorted(found - set(operands)), at_home, exact)
 
-    def evaluate(self) -> Claims:
+    def evaluate(self, shadow: Shadow | None = None) -> Claims:
         values = dict(self.operands)
         for node in self.nodes:
+            if shadow and self.emulates_casts:
+                shadow.emulates_casts = _is_rounded(node)
             args, kwargs = map_arg((node.args, dict(node.kwargs)), values.__getitem__)
             if _writes_to_operand(node):
                 args = (values[node.all_input_nodes[0]].clone(), *args[1:])
@@ -190,8 +196,8 @@ class _Piece:
         return {root: values[root] for root in self.roots}
 
     def shadowed(self, **settings: Any) -> tuple[Shadow, Claims]:
-        with Shadow(self.exact, emulates_casts=self.emulates_casts, **settings) as shadow:
-            values = self.evaluate()
+        with Shadow(self.exact, **settings) as shadow:
+            values = self.evaluate(shadow)
         return shadow, {root: shadow.value(value) for root, value in values.items()}
 
 
@@ -342,7 +348,10 @@ def _fault(piece: _Piece, root: fx.Node, judgement: Judgement) -> Fault:
 
 def _name(node: fx.Node) -> str:
     wraps = "auto_functionalized" in str(node.target)  # a custom op that writes to its operands
-    target = node.args[0] if wraps else node.target
+    return _op_name(node.args[0] if wraps else node.target)
+
+
+def _op_name(target: Any) -> str:
     target = getattr(target, "overloadpacket", target)
     return str(getattr(target, "__name__", target))
 

@@ -90,7 +90,7 @@ class Shadow(dispatch.EagerDispatchMode):
         self.met_tie = False  # an op chose among equal elements, which no noise tells apart
         self.shifted_too_far = False  # by a count for which the result is undefined
         self._noise, self._fixes_draws, self._scaled = noise, fixes_draws, scaled
-        self._made_integers, self._emulates_casts = False, emulates_casts
+        self._made_integers, self.emulates_casts = False, emulates_casts
         self._generators: dict[torch.device, torch.Generator] = {}
         self._entries: WeakKeyDictionary[UntypedStorage, _Entry] = WeakKeyDictionary()
         for tensor in filter(_has_shadow, given):
@@ -295,7 +295,7 @@ class Shadow(dispatch.EagerDispatchMode):
         if out.itemsize == 1:
             return not self._fixes_draws and precision.is_cast(name)
         is_promised = precision.is_cast(name) or torch.Tag.pointwise in func.tags
-        return self._emulates_casts and out.itemsize == 2 and is_promised
+        return self.emulates_casts and out.itemsize == 2 and is_promised
 
     def _rounded(self, value: Tensor, dtype: torch.dtype, operands: list[Tensor]) -> Tensor:
         """As it is stored. An inexact value was rounded to fp32 first, which may have tipped it."""
@@ -349,7 +349,7 @@ class Shadow(dispatch.EagerDispatchMode):
         if type(self._noise) is not Noise or not abs(value) < torch.finfo(dtype).max:
             return value
         error = torch.tensor(value, dtype=torch.float64).to(dtype).item() - value
-        shares = (0, 1) if self._emulates_casts else (0, 1, AMPLITUDE, -1)
+        shares = (0, 1) if self.emulates_casts else (0, 1, AMPLITUDE, -1)
         return value + error * shares[self._pick(len(shares))] if error else value
 
     def _constant(self, value: Any, dtype: torch.dtype | None) -> Any:
