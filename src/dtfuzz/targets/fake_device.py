@@ -108,18 +108,18 @@ def _moved(module: fx.GraphModule, device: torch.device) -> fx.GraphModule:
         if node.op == "get_attr":
             *path, name = node.target.split(".")
             owner = moved.get_submodule(".".join(path))
-            setattr(owner, name, _attribute_on(device, getattr(owner, name)))
+            value = _attribute_on(device, getattr(owner, name))
+            delattr(owner, name)
+            setattr(owner, name, value)
     return moved
 
 
 def _attribute_on(device: torch.device, value: Any) -> Any:
     if isinstance(value, fx.GraphModule):
         return _moved(value, device)
-    value = getattr(value, "real_tensor", value) if isinstance(value, _Constant) else value
+    value = value.real_tensor if isinstance(value, _Constant) else value
     if device == _CPU or not isinstance(value, torch.Tensor):
         return value
-    if value.is_mkldnn:
-        raise Unsupported("a constant has been packed for the CPU")
     with unset_fake_temporarily():
         constant = value.detach().as_subclass(_Constant)
     constant.real_tensor, constant.device = value, device

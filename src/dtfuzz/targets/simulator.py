@@ -33,17 +33,17 @@ from dtfuzz.targets.dynamo import (
 )
 
 Problem = CompileFailure | Unsupported
-# Settings under which Inductor times kernels on the device, or launches them by other means.
+# Under these Inductor times kernels, launches them by other means, or packs weights for a device.
 _NEED_HARDWARE = (
     *("max_autotune", "max_autotune_gemm", "benchmark_fusion", "triton.multi_kernel"),
-    *("cpp_wrapper", "triton.cudagraphs", "triton.autotune_at_compile_time"),
+    *("freezing", "cpp_wrapper", "triton.cudagraphs", "triton.autotune_at_compile_time"),
 )
-# They would rewrite a graph for the CPU's libraries before it is moved.
-_CPU_ONLY = {"cpp.weight_prepack": False}
 _DEVICE_MODULES = tuple(
     os.path.join(os.path.dirname(torch.__file__), device, "") for device in ("cuda", "mps")
 )
-_NO_DEVICE = re.compile(r"not (?:linked|compiled) with|ATen_cuda|NVIDIA driver|No CUDA|CUDA error")
+_NO_DEVICE = re.compile(
+    r"not (?:linked|compiled) with|ATen_cuda|NVIDIA driver|No CUDA|CUDA error|Multiple dispatch failed"
+)
 
 
 @dataclass(eq=False)
@@ -143,15 +143,15 @@ class Simulator(DynamoTarget):
     def _compile(
         self, graph: torch.fx.GraphModule, inputs: list[Any], options: Mapping[str, Any] = {}
     ) -> Any:
+        for key in _NEED_HARDWARE:
+            if options.get(key, attrgetter(key)(config)):
+                raise NotSimulated(f"{key} needs the real device")
         with torch._functorch.config.patch(enable_autograd_cache=False):
-            settings = {**options, **_CPU_ONLY}
-            return compile_fx.compile_fx(graph, inputs, self._lower_graph, settings)
+            return compile_fx.compile_fx(graph, inputs, self._lower_graph, dict(options))
 
     def _lower_graph(self, graph: torch.fx.GraphModule, inputs: list[Any], **details: Any) -> Any:
         made: list[Kernel] = []
         try:
-            if setting := next((key for key in _NEED_HARDWARE if attrgetter(key)(config)), None):
-                raise Unsupported(f"{setting} needs the real device")
             device, hooks = torch.device(self.device_type, 0), self.hooks(graph, made)
             code = fake_device.lower(device, hooks, graph, inputs, **details)
         except Exception as error:
