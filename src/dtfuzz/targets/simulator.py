@@ -42,7 +42,8 @@ _DEVICE_MODULES = tuple(
     os.path.join(os.path.dirname(torch.__file__), device, "") for device in ("cuda", "mps")
 )
 _NO_DEVICE = re.compile(
-    r"not (?:linked|compiled) with|ATen_cuda|NVIDIA driver|No CUDA|CUDA error|Multiple dispatch failed"
+    r"not (?:linked|compiled) with|ATen_cuda|NVIDIA driver|No CUDA|CUDA error"
+    r"|Multiple dispatch failed"  # on a constant, which only claims to be on the device
 )
 
 
