@@ -27,6 +27,7 @@ def listed(monkeypatch):
         filer = Mock(progress=Progress(targets=("cpu",)))
         filer.writer.swept.return_value, filer.writer.record_cell.return_value = set(done), False
         sweep = module.Sweep(RunOptions(0, make_scope(), sweep=SweepOptions()), filer)
+        sweep.batch_size = 32
         sweep.poll()
         return sweep, filer
 

@@ -140,6 +140,8 @@ class Coordinator:
         writer.link_reports(upstream.report_of)
         progress.environment, progress.targets = greeting.environment, greeting.targets
         progress.findings = writer.finding_count()
+        if self.sweep:
+            self.sweep.batch_size = greeting.batch_size
         if plan.searches:
             seeds = self._load_seeds() if plan.use_seeds else []
             self._search = Search(plan, self._filer, self._pace, greeting, seeds)

@@ -20,13 +20,14 @@ from dtfuzz.results.finding import Hit
 from dtfuzz.results.verdict import Verdict
 from dtfuzz.workers.jobs import Job, JobResult, ReduceJob, SweepJob, Swept
 
-PACKS_PER_JOB = 24  # they share each start of the C++ compiler, which costs as much as one pack
+# A job's packs, or the candidates of its hits, share each start of the C++ compiler, which costs as
+# much as a pack. Where nothing is shared, small jobs keep many workers busy.
+_JOB_SIZE = 3 / 4  # packs or hits, for each program of the target's batch
 OPTIMISED_EVERY = 8  # jobs; some bugs come from the C++ optimiser, which adds half to a cell's cost
 _FIRST_JOBS = (4, 4, 8, 8)  # packs: small, so that the first findings show early
 _PACK_SECONDS = 2.0
 _JOB_SHARE = 1 / 3  # of the time left, since a job that is in hand at the end is lost
-_WAVES = (6, 12, 24, 24, 48)  # hits; the more findings are known, the less one hit teaches
-_HITS_PER_JOB = 24  # each round of their candidates pays once for starting the C++ compiler
+_WAVES = (6, 12, 24, 48, 96)  # hits; the more findings are known, the less one hit teaches
 
 
 @dataclass
@@ -68,6 +69,7 @@ class _InOrder:
 class Sweep:
     def __init__(self, plan: RunOptions, filer: Filer) -> None:
         assert plan.sweep
+        self.batch_size = 1  # of the targets, once a worker has said
         self.names: set[str] = set()  # of the cells that are listed so far
         self._plan, self._filer, self._bitwise = plan, filer, plan.sweep.bitwise
         self._lister = Lister(plan.sweep.tables, plan.sweep.level, plan.scope)
@@ -106,7 +108,7 @@ class Sweep:
         self.names.update(cell.name for pack in packs for cell in pack)
         while waiting:
             number = next(self._numbers)
-            size = _FIRST_JOBS[number] if number < len(_FIRST_JOBS) else PACKS_PER_JOB
+            size = min([self._job_size, *_FIRST_JOBS[number : number + 1]])
             own = [waiting.popleft() for _ in range(min(size, len(waiting)))]
             left = (tuple(cell for cell in pack if cell.name not in done) for pack in own)
             job = SweepJob(tuple(filter(None, left)), number % OPTIMISED_EVERY == 0)
@@ -122,7 +124,7 @@ class Sweep:
         if not self._planned or seconds_left <= 0:
             return None
         whole = self._planned.popleft()
-        fitting = max(1, int(min(seconds_left * _JOB_SHARE / _PACK_SECONDS, PACKS_PER_JOB)))
+        fitting = max(1, int(min(seconds_left * _JOB_SHARE / _PACK_SECONDS, self._job_size)))
         if rest := whole.packs[fitting:]:
             self._planned.appendleft(SweepJob(rest, whole.optimised))
         self._packs.add(SweepJob(whole.packs[:fitting], whole.optimised))
@@ -147,6 +149,10 @@ class Sweep:
             for resolution in result.resolutions:
                 if not self._filer.file(hits[resolution.hit_id], resolution):
                     self.add_hit(resolution.hit_id, hits[resolution.hit_id])
+
+    @property
+    def _job_size(self) -> int:
+        return math.ceil(self.batch_size * _JOB_SIZE)
 
     @property
     def _is_swept(self) -> bool:
@@ -187,7 +193,7 @@ class Sweep:
             return
         self._met |= firsts
         self._waves += 1
-        hits, jobs = list(wave.items()), math.ceil(len(wave) / _HITS_PER_JOB)
+        hits, jobs = list(wave.items()), math.ceil(len(wave) / self._job_size)
         thorough = frozenset(() if self._plan.attribute else wave)
         for n in range(jobs):
             self._wave.add(ReduceJob(tuple(hits[n::jobs]), thorough, self._filer.known()))

@@ -33,7 +33,8 @@ _BACKENDS = {DYNAMO: "eager", AOT_AUTOGRAD: AOT_AUTOGRAD, DECOMPOSED: DECOMPOSED
 _FLAGS: dict[str, Setting] = {EMULATED: (EMULATED, True), SCALAR: ("cpp.simdlen", 1)}
 _NO_PATTERNS: Setting = ("pattern_matcher", False)
 # Every other op's code passes through these and views, so they are the last to be blamed.
-_CONVEYORS = {"prims.convert_element_type", "aten.copy_", "aten.copy", "aten.clone", "aten.full"}
+_CONSTANT = "aten.full"
+_CONVEYORS = {"prims.convert_element_type", "aten.copy_", "aten.copy", "aten.clone", _CONSTANT}
 
 
 @dataclass(frozen=True)
@@ -180,7 +181,9 @@ def _in_code(
         culprit = Culprit(use.switch.stage, use.switch.name)
         assert use.setting
         diagnosis = Diagnosis(culprit, use.source, workaround=_as_option(use.setting))
-        return FixingSwitch(diagnosis, (culprit, ops) if ops else ())
+        # With no op that computes, it is told apart by the constants that it must see into.
+        what = ops or [own.takes for own in cures if own.switch.name == _CONSTANT]
+        return FixingSwitch(diagnosis, (culprit, what) if what else ())
     if inlined:
         return _narrow(inlined[0], None)
     if len(ops) != 1 and (cure := (yield from _in_settings(settings))):

@@ -16,6 +16,7 @@ from dtfuzz.kernels.signature import canonical_kernel, canonical_message, digest
 from dtfuzz.ops import op_of
 from dtfuzz.program import edit
 from dtfuzz.program.graph import GradMode, Layout, Mode, Program, Scalar
+from dtfuzz.program.value_classes import ZERO, classes_of
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.order import OBSERVER, is_plain_chain
 from dtfuzz.results import triggers
@@ -82,22 +83,23 @@ def _lies_between_ops(program: Program) -> bool:
     return not is_plain_chain(program) or (moves_data and len(program.nodes) > 1)
 
 
-def group_signature(target: str, failure: Failure) -> str:
+def group_signature(target: str, failure: Failure, op: str | None) -> str:
     """What failing cells of the sweep share if they have one cause, before any is reduced.
 
-    The kernels of one op differ with every dtype and kind of operand. So where the oracle has named
-    the op that goes wrong, that stands for the kernel, with the way and the dtypes it fails in.
+    The kernels of one op differ with every dtype and kind of operand. So where a cell tests one
+    `op`, that stands for the kernel, with the way, the dtypes and the values that it fails in.
     """
     judgement, program = failure.judgement, failure.program
     if signature := error_signature(target, judgement):
         return digest(signature, judgement.is_in_gradient)
-    if not (judgement.op and judgement.evidence and is_plain_chain(program)):
+    if op is None:
         return signatures(target, failure, None)[0]
     symptom = judgement.kind, judgement.blame, judgement.is_signed_zero, judgement.is_in_gradient
-    dtypes = {t.dtype for t in failure.tensors.values() if t.dtype.is_float}
-    classes = sorted(set(map(triggers.dtype_class, dtypes or [program.tensors[0].dtype])))
+    error = _message(judgement) if judgement.kind is Kind.CRASH else None
+    dtype = triggers.dtype_class(program.tensors[0].dtype)
+    is_ordinary = all(classes_of(t.values, t.dtype) <= {ZERO} for t in program.tensors)
     modes = program.dynamic, program.autocast, program.emulate_casts
-    return digest(target, judgement.op, *symptom, classes, *modes)
+    return digest(target, op, *symptom, error, dtype, is_ordinary, *modes)
 
 
 def cure_signature(

@@ -17,8 +17,9 @@ from dataclasses import replace
 from dtfuzz.findings import signing
 from dtfuzz.findings.outcome import Outcome
 from dtfuzz.generate.request import ProgramRequest
+from dtfuzz.ops import CATALOGUE
 from dtfuzz.program.graph import Program
-from dtfuzz.results.cell import Cell, CellResult
+from dtfuzz.results.cell import Cell, CellResult, Table
 from dtfuzz.results.finding import Hit
 from dtfuzz.results.verdict import Blame, Verdict
 from dtfuzz.sandbox.protocol import Want
@@ -80,7 +81,11 @@ def _is_sampled(result: CellResult) -> bool:
 
 def _judged(target: str, screened: CellResult, outcome: Outcome) -> CellResult:
     """The cell once its first suspect has been judged."""
-    if hit := _hit(target, outcome):
+    cell = screened.cell
+    is_pack = screened.suspects[0].fullgraph
+    is_of_one_op = cell.table is not Table.MEMORY and not is_pack
+    op = CATALOGUE[cell.op].same_as if cell.op in CATALOGUE else None
+    if hit := _hit(target, outcome, op or cell.op if is_of_one_op else None):
         side = ": eager is the wrong side" if hit.judgement.blame is Blame.EAGER else ""
         reason = f"{hit.judgement.kind}{side}"
         return replace(screened, verdict=Verdict.BUG, reason=reason, suspects=(), hit=hit)
@@ -94,8 +99,8 @@ def _judged(target: str, screened: CellResult, outcome: Outcome) -> CellResult:
     return replace(left, verdict=verdict, reason=outcome.result.reason)
 
 
-def _hit(target: str, outcome: Outcome) -> Hit | None:
+def _hit(target: str, outcome: Outcome, op: str | None = None) -> Hit | None:
     for hit in outcome.result.hits[:1] if outcome.result else ():
         failure = outcome.failure(hit.program, hit.judgement)
-        return replace(hit, group=signing.group_signature(target, failure))
+        return replace(hit, group=signing.group_signature(target, failure, op))
     return None
