@@ -140,7 +140,14 @@ def test_a_bug_in_an_inner_op_does_not_take_in_the_bugs_of_the_outer_one():
 )
 def test_a_title_never_shows_a_fraction_as_a_whole_number(eager, compiled, text):
     failure = failure_of(("exp",), judgement=showing(eager, compiled, Kind.VALUE))
-    assert make_case("cpu", failure, None).title == f"exp(fp32): {text}, at 1.0"
+    assert make_case("cpu", failure, None).title == f"exp(fp32): returns {text}, at 1.0"
+
+
+def test_a_title_has_torchs_names_and_says_what_goes_wrong():
+    failure = failure_of(("permute", (0,)), ("sum_all",), judgement=bug(Kind.CRASH, "it aborts"))
+    failure = replace(failure, program=replace(failure.program, fullgraph=True))
+    title = make_case("cpu", failure, None).title
+    assert title == "permute, sum (fp32) [fullgraph]: crashes: it aborts"
 
 
 def test_a_hit_is_put_down_to_the_trigger_that_fits_it_best():

@@ -4,7 +4,7 @@ from dataclasses import replace
 from dtfuzz.dtypes import DType
 from dtfuzz.findings.naming import make_case
 from dtfuzz.results.harm import Harm, low_class, why
-from dtfuzz.results.verdict import Kind, bug
+from dtfuzz.results.verdict import Kind, Method, bug
 from tests.findings.test_naming import failure_of, showing
 
 
@@ -12,12 +12,13 @@ def test_what_would_harm_a_model_comes_first_and_the_low_classes_are_named():
     plain, crash = failure_of(("mul", 2.0)), bug(Kind.CRASH, "dies")
     failures = [
         plain,
+        failure_of(("mul", 2.0), judgement=crash),
         failure_of(("mul", 2), dtype=DType.INT8),
         replace(plain, program=replace(plain.program, settings=(("freezing", True),))),
         failure_of(("mul", 2.0), judgement=bug(Kind.ALIAS, "shares memory")),
-        failure_of(("mul", 2.0), judgement=crash),
         failure_of(("mul", 2.0), judgement=bug(Kind.ALIAS, "shares memory only in eager")),
         failure_of(("digamma",), judgement=crash),
+        failure_of(("mul", 2.0), judgement=showing(2.0, 2.001, Kind.VALUE)),
         failure_of(("mul", 1e30)),
         failure_of(("mul", 1e30), judgement=crash),
         failure_of(("mul", 2.0), judgement=bug(Kind.STRIDE, "other strides")),
@@ -29,7 +30,7 @@ def test_what_would_harm_a_model_comes_first_and_the_low_classes_are_named():
     ]
     ranks = [make_case("cpu", failure, None).severity for failure in failures]
     assert ranks == sorted(set(ranks))
-    assert "common ops" in why(ranks[0]) and "common" not in why(ranks[1])
+    assert "common ops" in why(ranks[0]) and "common" not in why(ranks[2])
     low = [name for name in map(low_class, ranks) if name]
     assert low == ["scalar rounding", "missing errors", "signed zeros"]
 
@@ -45,3 +46,17 @@ def test_a_nan_out_of_ordinary_values_is_no_special_case():
         return make_case("cpu", failure_of(("mul", 2.0), judgement=judgement), None).severity
 
     assert (rank(1.0, math.nan), rank(math.nan, 1.0)) == (Harm.EVERYDAY, Harm.SPECIAL_VALUES)
+
+
+def test_what_needs_fullgraph_or_dynamic_is_not_found_with_default_settings():
+    for judgement in (bug(Kind.VALUE, "wrong"), bug(Kind.CRASH, "dies")):
+        plain = failure_of(("mul", 2.0), judgement=judgement)
+        for change in ({}, {"fullgraph": True}, {"dynamic": True}):
+            case = make_case("cpu", replace(plain, program=replace(plain.program, **change)), None)
+            assert ("default settings" in why(case.severity)) == (not change)
+
+
+def test_an_element_from_the_wrong_place_is_no_small_error():
+    judgement = replace(showing(2000.0, 2001.0, Kind.VALUE), method=Method.EQUALITY)
+    moved = failure_of(("permute", (0,)), judgement=judgement)
+    assert make_case("cpu", moved, None).severity == Harm.EVERYDAY

@@ -10,7 +10,8 @@ from dtfuzz.dtypes import DType
 from dtfuzz.findings.ranking import harm_of
 from dtfuzz.findings.signing import signatures
 from dtfuzz.ops import op_of, spec
-from dtfuzz.program.graph import Literal, Mode, Node, Operand, Program, Ref, Scalar
+from dtfuzz.program import names
+from dtfuzz.program.graph import Form, GradMode, Literal, Mode, Node, Operand, Program, Ref, Scalar
 from dtfuzz.program.value_classes import SPECIAL
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.order import PRODUCER, is_plain_chain
@@ -18,7 +19,9 @@ from dtfuzz.results import triggers
 from dtfuzz.results.finding import Case, Trigger
 from dtfuzz.results.verdict import Blame, Judgement, Kind, Part
 
-_TITLE_OPS = 6
+_TITLE_OPS = 8
+_FAILURES = {Kind.CRASH: "crashes: ", Kind.COMPILE_ERROR: "fails to compile: "}
+_GIVES = {Part.INPUT: "leaves an input", Part.GRADIENT: "gives a gradient of"}
 _TITLE_DIGITS = (6, 9)  # the second tells any two fp32 numbers apart
 _SHORT_NAMES = {dtype.torch_name: dtype.value for dtype in DType}
 
@@ -116,6 +119,8 @@ def _title(failure: Failure) -> str:
     evidence = failure.judgement.evidence
     is_gradient = evidence.part is Part.GRADIENT if evidence else program.backward
     words = [_calls(program), *(["backward"] if is_gradient else [])]
+    modes += [program.grad_mode] * (program.grad_mode is not GradMode.ENABLED)
+    modes += ["fullgraph"] * program.fullgraph
     if needs := [*modes, *dict(program.settings), *(["second call"] if program.earlier else [])]:
         words.append(f"[{','.join(needs)}]")
     return f"{' '.join(words)}: {_symptom(failure.judgement)}"
@@ -126,20 +131,23 @@ def _calls(program: Program) -> str:
     if is_plain_chain(program):
         read = {name for node in program.nodes for name in node.refs}
         return "; ".join(_call(program, node) for node in program.nodes if node.name not in read)
-    names = [_op_name(node) for node in program.nodes]
-    if len(names) > _TITLE_OPS:  # what only moves data says least
-        telling = (n for n in program.nodes if op_of(n.op).family != "shape")
-        names = list(dict.fromkeys(map(_op_name, telling))) or names
-    if len(names) > _TITLE_OPS:
-        names[_TITLE_OPS - 1 : -1] = ["..."]
+    ops = [_op_name(node) for node in program.nodes]
+    if len(ops) > _TITLE_OPS:
+        ops = list(dict.fromkeys(ops))
+    if len(ops) > _TITLE_OPS:  # what only moves data says least
+        telling = (n for n in program.nodes if names.family(n.op) not in ("shape", "cast"))
+        ops = list(dict.fromkeys(map(_op_name, telling))) or ops
+    if len(ops) > _TITLE_OPS:
+        ops[_TITLE_OPS - 1 : -1] = ["..."]
     dtypes = dict.fromkeys(tensor.dtype.value for tensor in program.tensors)
-    return f"{', '.join(names)} ({', '.join(dtypes)})"
+    return f"{', '.join(ops)} ({', '.join(dtypes)})"
 
 
 def _op_name(node: Node) -> str:
-    if op_of(node.op).is_overload:
-        return node.op.removeprefix("aten.").rpartition(".")[0]
-    return triggers.plain_op(node) + {"in-place": "_", "out": ".out"}.get(node.form, "")
+    name = names.called(node.op)
+    if node.form is Form.IN_PLACE and not op_of(node.op).is_overload:
+        return f"{name.removesuffix('_')}_"
+    return f"{name}.out" if node.form is Form.OUT else name
 
 
 def _call(program: Program, node: Node) -> str:
@@ -177,12 +185,11 @@ def _symptom(judgement: Judgement) -> str:
     if judgement.kind is Kind.MISSING_ERROR:
         return f"no error, where eager says {reason.partition(': ')[2]}"
     if evidence is None or evidence.eager is None:
-        return reason
+        return _FAILURES.get(judgement.kind or Kind.VALUE, "") + reason
     eager, compiled = _number(evidence.eager), _number(evidence.compiled)
     if eager == compiled:
         eager, compiled = repr(evidence.eager), repr(evidence.compiled)
     at = f" at {', '.join(map(_number, evidence.operands))}" if evidence.operands else ""
-    changed = "leaves an input " if evidence.part is Part.INPUT else ""
     if judgement.blame is Blame.EAGER:
         return f"eager is wrong: {eager}, not {compiled}{at}"
-    return f"{changed}{compiled}, not {eager}{at and ',' + at}"
+    return f"{_GIVES.get(evidence.part, 'returns')} {compiled}, not {eager}{at and ',' + at}"

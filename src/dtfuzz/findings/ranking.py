@@ -9,14 +9,15 @@ from __future__ import annotations
 import math
 
 from dtfuzz.dtypes import DType
-from dtfuzz.ops import op_of, spec
+from dtfuzz.ops import CATALOGUE, op_of, spec
+from dtfuzz.program import names
 from dtfuzz.program.graph import Literal, Node, Program, Scalar
 from dtfuzz.program.value_classes import HUGE, SPECIAL, TINY, classes_of
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.order import is_plain_chain
 from dtfuzz.results import triggers
 from dtfuzz.results.harm import Harm
-from dtfuzz.results.verdict import Kind, Part
+from dtfuzz.results.verdict import Kind, Method, Part
 
 _BY_KIND = {
     Kind.DTYPE: Harm.METADATA,
@@ -31,6 +32,7 @@ _BY_KIND = {
     Kind.MISSING_ERROR: Harm.MISSING_ERROR,
     Kind.ACCURACY: Harm.ACCURACY,
 }
+_SMALL = 1e-2  # relative; about what rounding to bf16 costs
 _SLIGHT = 1e-5  # relative; far below what TF32 or a 16-bit dtype costs a model
 _COMMON_DTYPES = {DType.FP32, DType.BF16, DType.FP16, DType.INT64, DType.INT32, DType.BOOL}
 # In these families most ops are seldom used, so the common ones are named. In the others, the rare.
@@ -40,8 +42,8 @@ _COMMON = frozenset(
     relu sigmoid tanh silu gelu leaky_relu softplus glu add sub mul add_alpha rsub pow pow_small
     maximum minimum lerp addcmul addcdiv clamp clamp_min clamp_max where masked_fill bitwise_and
     bitwise_or bitwise_not div div_floor floor_divide remainder mse_loss l1_loss nll_loss
-    cross_entropy binary_cross_entropy_with_logits kl_div sort argsort topk_values topk_indices abs
-    neg floor round sqrt rsqrt reciprocal square exp log sin cos erf
+    cross_entropy binary_cross_entropy_with_logits kl_div sort argsort topk topk_values topk_indices
+    abs neg floor round sqrt rsqrt reciprocal square exp log sin cos erf
     """.split()  # noqa: SIM905
 )
 _RARE = frozenset(
@@ -59,6 +61,7 @@ def harm_of(failure: Failure) -> Harm:
     program, judgement, evidence = failure.program, failure.judgement, failure.judgement.evidence
     kind, classes = judgement.kind, _value_classes(failure)
     assert kind
+    is_small = False
     if evidence and evidence.eager is not None and evidence.compiled is not None:
         eager, compiled = evidence.eager, evidence.compiled
         if judgement.is_signed_zero:
@@ -66,24 +69,32 @@ def harm_of(failure: Failure) -> Harm:
         is_discrete = not isinstance(eager, float) or evidence.part is Part.GRADIENT
         if kind is Kind.SCALAR_ROUNDING and is_discrete:
             return Harm.FLIPPED_BRANCH
-        is_slight = isinstance(eager, float) and math.isclose(eager, compiled, rel_tol=_SLIGHT)
-        if kind is Kind.VALUE and is_slight:
-            return Harm.ACCURACY
+        # Where only data moves, a value that is near the right one is still another element.
+        is_moved = judgement.method is Method.EQUALITY and not is_plain_chain(program)
+        if kind is Kind.VALUE and isinstance(eager, float) and not is_moved:
+            if math.isclose(eager, compiled, rel_tol=_SLIGHT):
+                return Harm.ACCURACY
+            is_small = math.isclose(eager, compiled, rel_tol=_SMALL)
         if kind is Kind.SPECIAL_VALUE and math.isfinite(eager) and classes.isdisjoint(SPECIAL):
             kind = Kind.VALUE  # the NaN or infinity is the compiler's own
     is_ordinary = classes.isdisjoint({HUGE, TINY, *SPECIAL})
-    is_default = not (program.settings or program.emulate_casts)
+    is_default = not (
+        program.settings or program.emulate_casts or program.fullgraph or program.dynamic
+    )
     if kind is Kind.VALUE:
         if not is_ordinary:
             return Harm.EXTREME_VALUES
+        if is_small:
+            return Harm.SMALL_ERROR
         if not is_default:
             return Harm.UNDER_A_SETTING
         return Harm.EVERYDAY if _is_common(program) else Harm.ORDINARY
     if judgement.is_lost_alias:
         return Harm.METADATA  # a copy too many lets no later write spoil another tensor
     harm = _BY_KIND[kind]
-    if harm in (Harm.CRASH, Harm.COMPILE_ERROR) and is_ordinary and is_default:
-        return Harm.EVERYDAY_FAILURE if _is_common(program) else Harm.ORDINARY_FAILURE
+    if harm in (Harm.CRASH, Harm.COMPILE_ERROR) and is_ordinary:
+        is_everyday = is_default and _is_common(program)
+        return Harm.EVERYDAY_FAILURE if is_everyday else Harm.ORDINARY_FAILURE
     return harm
 
 
@@ -111,5 +122,5 @@ def _is_common(program: Program) -> bool:
 
 
 def _is_common_op(node: Node) -> bool:
-    name = triggers.plain_op(node)
-    return name in _COMMON if op_of(node.op).family in _MOSTLY_RARE else name not in _RARE
+    name = triggers.plain_op(node) if node.op in CATALOGUE else names.plain(node.op)
+    return name in _COMMON if names.family(node.op) in _MOSTLY_RARE else name not in _RARE

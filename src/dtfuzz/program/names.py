@@ -80,6 +80,17 @@ def plain(op: str) -> str:
     return next((n for n in called if word.startswith(f"{n}_") and n not in STATEMENTS), word)
 
 
+def called(op: str) -> str:
+    """The name of what a program's text calls: unlike `plain`, it tells `view` from `reshape`."""
+    entry = op_of(op)
+    if entry.prelude:
+        return "triton_kernel" if "@triton" in entry.prelude else "custom_op"
+    if entry.is_overload:
+        return op.removeprefix("aten.").rpartition(".")[0]
+    calls = [name for name in re.findall(r"\.(\w+)\(", entry.template) if name != "__setitem__"]
+    return op if op in calls else calls[0] if calls else plain(op)
+
+
 @cache
 def entries_by_name() -> dict[str, list[str]]:
     """The catalogue's entries under each plain name."""

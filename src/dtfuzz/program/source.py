@@ -48,6 +48,13 @@ _CAPTURES = {
     Role.BUFFER: 'fn.register_buffer("{0}", {1})',
     Role.PARAMETER: "fn.{0} = torch.nn.Parameter({1}, requires_grad={2})",
 }
+# The catalogue spells these as expressions that give the written tensor.
+_ASSIGNMENTS = {
+    "setitem": "{0}[:] = {1}",
+    "setitem_slice": "{0}[{2}:] = {1}[{2}:]",
+    "setitem_column": "{0}[..., {2}] = {1}",
+    "setitem_mask": "{0}[{1}] = {2}",
+}
 _IMPORTS = {"F.": "import torch.nn.functional as F\n", "@triton.": "import triton\n"}
 _IMPORTS |= {" tl.": "import triton.language as tl\n"}
 _IMPORTS |= {f"{m}.": f"import {m}\n" for m in (*SWITCHBOARDS.values(), "torch._inductor.config")}
@@ -102,7 +109,7 @@ def expression(node: Node, captured: frozenset[str] = frozenset(), form: str | N
 
 
 def statement(node: Node, captured: frozenset[str] = frozenset(), form: str | None = None) -> str:
-    call = expression(node, captured, form)
+    call = expression(node, captured, _ASSIGNMENTS.get(node.op, form) if node.parts == () else form)
     if node.parts is None:
         return f"{node.name} = {call}"
     if len(node.parts) == 1:
@@ -118,6 +125,7 @@ def preludes(program: Program) -> list[str]:
 def function(program: Program) -> str:
     """The definition of `fn`: a function, or a module when the program captures tensors."""
     captured = frozenset(tensor.name for tensor in program.captured)
+    program = program if _ASSIGNMENTS.keys().isdisjoint(program.ops) else _assigning(program)
     body = []
     for is_recomputed, run in itertools.groupby(program.nodes, key=lambda node: node.checkpoint):
         nodes = list(run)
@@ -133,6 +141,19 @@ def function(program: Program) -> str:
         return _definition(f"fn({', '.join(names)})", body)
     forward = _definition(f"forward({', '.join(['self', *names])})", body).splitlines()
     return "\n".join(["class Model(torch.nn.Module):", *_indented(forward), "\n\nfn = Model()\n"])
+
+
+def _assigning(program: Program) -> Program:
+    """Assignments give no result, so what reads one reads the tensor that it wrote."""
+    written: dict[str, str] = {}
+    nodes = []
+    for node in program.nodes:
+        node = node.with_refs(lambda ref: Ref(written.get(ref.name, ref.name)))
+        if node.op in _ASSIGNMENTS:
+            written[node.name], node = node.refs[0], replace(node, parts=())
+        nodes.append(node)
+    outputs = tuple(written.get(name, name) for name in program.outputs)
+    return replace(program, nodes=tuple(nodes), outputs=outputs)
 
 
 def _in_regions(nodes: list[Node], captured: frozenset[str], device: str) -> list[str]:

@@ -10,13 +10,15 @@ from enum import IntEnum
 
 class Harm(IntEnum):
     EVERYDAY = 5
+    EVERYDAY_FAILURE = 7
     ORDINARY = 10
     UNDER_A_SETTING = 12
     ALIASING = 14
-    EVERYDAY_FAILURE = 15
+    STORED_FAILURE = 15  # where releases up to 0.2 ranked an everyday failure
     FLIPPED_BRANCH = 20
     METADATA = 30
     ORDINARY_FAILURE = 32
+    SMALL_ERROR = 33
     EXTREME_VALUES = 35
     CRASH = 40
     COMPILE_ERROR = 50
@@ -30,13 +32,15 @@ class Harm(IntEnum):
 
 _WHY = {
     Harm.EVERYDAY: "silent, ordinary values, common ops, default settings",
+    Harm.EVERYDAY_FAILURE: "loud, in everyday code with default settings",
     Harm.ORDINARY: "silent, ordinary values",
     Harm.UNDER_A_SETTING: "silent, ordinary values, needs a setting",
     Harm.ALIASING: "silent, a result shares memory where eager copies",
-    Harm.EVERYDAY_FAILURE: "loud, ordinary values, common ops, default settings",
+    Harm.STORED_FAILURE: "loud, ordinary values, common ops, default settings",
     Harm.FLIPPED_BRANCH: "silent, a rounded scalar flips a result",
     Harm.METADATA: "silent, a wrong dtype or shape, or a copy for a view",
     Harm.ORDINARY_FAILURE: "loud, ordinary values",
+    Harm.SMALL_ERROR: "silent, but less than 1% off",
     Harm.EXTREME_VALUES: "silent, but needs extreme values",
     Harm.CRASH: "loud: a crash or a hang",
     Harm.COMPILE_ERROR: "loud: it does not compile",
