@@ -133,7 +133,7 @@ def test_show(db):
     assert marked == ["tmp1", "tmp2"]
     assert dtfuzz("triage", "show", A, "--json").json["judgement"]["evidence"]["compiled"] == 7.0
     assert "#185517" in dtfuzz("triage").out
-    assert "#185517" in dtfuzz("triage", "report", A, "--no-env").out
+    assert "#185517" in dtfuzz("triage", "report", A, "--no-env", "--no-run").out
 
 
 def test_a_wrongly_rounded_scalar_is_the_suspect(db):
@@ -204,4 +204,5 @@ def test_filters_find_a_finding_through_its_cells(db, options, expected):
 @pytest.mark.parametrize("kind", Kind)
 def test_every_kind_of_finding_has_a_draft(db, kind):
     campaign(db, case("e", judgement=judgement(kind)))
-    assert "the compiled function " in dtfuzz("triage", "report", id_of("e"), "--no-env").out
+    done = dtfuzz("triage", "report", id_of("e"), "--no-env", "--no-run")
+    assert "the compiled function " in done.out

@@ -10,12 +10,13 @@ import pytest
 from dtfuzz.dtypes import DType
 from dtfuzz.errors import UserError
 from dtfuzz.program.graph import Literal, Node, Program, Ref, Role, Scalar, Tensor
+from dtfuzz.recheck.drafts import tried
 from dtfuzz.recheck.replay import Replayer
 from dtfuzz.report.runner import Runner
 from dtfuzz.results.finding import Replay, Setup
 from dtfuzz.results.verdict import Blame, Kind, Part, bug
 from tests.report.planted import PLANTED
-from tests.store.samples import case, judgement, program
+from tests.store.samples import campaign, case, finding, judgement, program
 
 X = Tensor("x0", DType.FP32, (2,), (1.0, 3.0))
 # Its second output, and the gradient of its third argument, are the ones looked at.
@@ -41,6 +42,7 @@ FAULTS = {
     "input": ("touches_input", program(), judgement(part=Part.INPUT)),
     "dtype": ("widens", program(), judgement(Kind.DTYPE)),
     "shape": ("unsqueezes", program(), judgement(Kind.SHAPE)),
+    "stride": ("spreads", program(), judgement(Kind.STRIDE)),
     "error": ("raises", program(), bug(Kind.COMPILE_ERROR, "raises")),
     "earlier call": (
         "remembers",
@@ -89,6 +91,20 @@ def test_a_fault_is_seen_and_its_absence_too(replayer, name):
     assert replay(replayer, backend, graph, verdict) is Replay.FAILS
     assert ("Traceback" in replayer.output) == (name in ("error", "no witness")), replayer.output
     assert replay(replayer, "eager", graph, verdict) is Replay.PASSES, replayer.output
+
+
+@pytest.mark.parametrize("name", ["value", "dtype", "stride", "error", "missing error"])
+def test_the_drafts_script_tells_the_same(replayer, tmp_path, name):
+    raising = "forgiving", program("floor_divide", 0, DType.INT64), bug(Kind.MISSING_ERROR, "")
+    backend, graph, verdict = FAULTS.get(name, raising)
+    cases = (
+        case(b, target=f"{b}:cpu", program=graph, judgement=verdict) for b in (backend, "eager")
+    )
+    faulty, sound = (
+        tried(finding(tmp_path / "db", one.finding_id), replayer.run)
+        for one in campaign(tmp_path / "db", *cases)
+    )
+    assert 'File "repro.py"' in faulty.output and "passes here" in sound.doubt
 
 
 def test_legal_rounding_may_remain(replayer):

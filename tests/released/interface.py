@@ -62,7 +62,7 @@ def store_documents(store, folder):
         "triage": ["triage"],
         "triage --by-design": ["triage", "--by-design"],
         "triage show": ["triage", "show", first],
-        "triage report": ["triage", "report", first, "--no-env"],
+        "triage report": ["triage", "report", first, "--no-env", "--no-run"],
         "triage mark": ["triage", "mark", first, "confirmed"],
         "triage dup": ["triage", "dup", second, first],
         "status": ["status"],

@@ -39,9 +39,11 @@ def remembers(graph, *args):
 
 
 register("plus_one", each(lambda x: x + 1))
+register("alone", each(lambda x: x + (torch.get_num_threads() == 1)))
 register("negates", each(lambda x: -x))
 register("widens", each(lambda x: x.double()))
 register("unsqueezes", each(lambda x: x[None]))
+register("spreads", each(lambda x: x.repeat_interleave(2)[::2]))
 register("steeper", each(lambda x: 2 * x - x.detach()))
 register("raises", each(lambda x: 1 / 0))
 register("aborts", each(lambda x: os.abort()))

@@ -1,13 +1,15 @@
-import re
+import traceback
 from dataclasses import replace
 
 import pytest
 import torch
+import torch._dynamo
 
 from dtfuzz.dtypes import DType
 from dtfuzz.program.graph import Literal, Node, Program, Ref, Role, Tensor
+from dtfuzz.recheck.drafts import tried
 from dtfuzz.report.draft import draft
-from dtfuzz.results.finding import Diagnosis
+from dtfuzz.results.finding import Diagnosis, Replay
 from dtfuzz.results.verdict import Culprit, Kind, Part
 from tests.store.samples import campaign, case, finding, judgement, program
 
@@ -19,18 +21,58 @@ CAPTURING_AND_CASTING = Program(
 )
 
 
-def drafted(tmp_path, one, versions="PyTorch version: 2.13.0+cpu\n"):
+def drafted(tmp_path, one, versions="PyTorch version: 2.13.0+cpu\n", run=None):
     (recorded,) = campaign(tmp_path / "db", one)
-    return draft(finding(tmp_path / "db", recorded.finding_id), versions)
+    found = finding(tmp_path / "db", recorded.finding_id)
+    return draft(found, versions, tried(found, run))
 
 
-def test_it_has_what_pytorch_asks_of_a_fuzzer_report(tmp_path):
-    text = drafted(tmp_path, case())
-    for part in ("fp64_ref=fp64", "| `aot_eager` | `passes` |", "### Versions"):
+@pytest.fixture
+def run(monkeypatch):
+    """Runs a script here, where compiling adds `run.error` to the result."""
+
+    def run(script):
+        try:
+            exec(script, run.names)
+        except Exception as error:
+            return Replay.FAILS, "".join(traceback.format_exception_only(error))
+        finally:
+            torch.set_default_dtype(torch.float32)
+        return Replay.PASSES, ""
+
+    run.names, run.error = {}, 1
+    monkeypatch.setattr(torch, "compile", lambda fn, **_: lambda *x: fn(*x) * (1 + run.error))
+    return run
+
+
+def test_it_has_what_pytorch_asks_of_a_fuzzer_report(tmp_path, run):
+    text = drafted(tmp_path, case(), run=run)
+    same = "assert torch._dynamo.utils.same(eager, compiled, fp64_ref=fp64, equal_nan=True)"
+    for part in (same, "| `aot_eager` | `passes` |", "### Versions", "`topic: fuzzer`"):
         assert part in text
+    assert "auto tmp2 = float(tmp0 * tmp1);" in text
+    assert "Before filing" not in text and "random" not in text
+
+
+@pytest.mark.parametrize(
+    ("error", "target", "doubt"),
+    [
+        (0, "cpu", "its script passes here"),
+        (1, "no_such_device", "its script cannot run here"),
+        (5e-6, "cpu", "the fp64 baseline that PyTorch asks for accepts the result"),
+    ],
+)
+def test_it_says_what_running_its_script_showed(tmp_path, run, error, target, doubt):
+    run.error = error
+    text = drafted(tmp_path, case(target=target), run=run)
+    assert f"> Before filing: {doubt}" in text
     assert "torch.testing.assert_close(compiled[1], eager[1], equal_nan=True)" in text
-    assert "Before filing" not in text
-    assert "oncall" not in text and "topic:" not in text  # only maintainers can set labels
+
+
+def test_it_warns_where_indices_are_compared(tmp_path):
+    graph = Program((HALF,), (Node("t0", "argmax_all", (Ref("x0"),)),), ("t0",))
+    text = drafted(tmp_path, case(program=graph, judgement=judgement(dtype="int64")))
+    assert "may compare indices" in text and "its script was not run" in text
 
 
 def test_it_names_the_culprit_and_warns_of_a_duplicate(tmp_path):
@@ -55,14 +97,7 @@ def test_it_warns_of_what_maintainers_would_turn_away(tmp_path):
         (CAPTURING_AND_CASTING, Part.GRADIENT),
     ],
 )
-def test_its_script_runs_and_has_a_true_fp64_baseline(tmp_path, graph, part):
-    text = drafted(
-        tmp_path, case(target="eager:cpu", program=graph, judgement=judgement(part=part))
-    )
-    names = {"__name__": "__main__"}
-    try:
-        exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], names)
-    finally:
-        torch.set_default_dtype(torch.float32)
-    assert names["fp64"].dtype == torch.float64
-    assert names["fp64"].tolist() == names["eager"].tolist()
+def test_its_script_runs_and_has_a_true_fp64_baseline(tmp_path, run, graph, part):
+    drafted(tmp_path, case(program=graph, judgement=judgement(part=part)), run=run)
+    assert run.names["fp64"].dtype == torch.float64
+    assert run.names["fp64"].tolist() == run.names["eager"].tolist()

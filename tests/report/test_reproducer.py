@@ -58,6 +58,12 @@ def test_other_back_ends_are_compiled_their_own_way(target, call):
     assert unguarded == ["multiprocessing", "sys"]
 
 
+def test_a_simulated_finding_says_so_and_its_script_is_for_the_real_device(tmp_path):
+    (recorded,) = campaign(tmp_path / "db", case(target="triton-sim:cuda"))
+    script = render_finding(finding(tmp_path / "db", recorded.finding_id))
+    assert "is simulated" in script and 'device="cuda"' in script and "backend=" not in script
+
+
 def test_it_compiles_for_one_thread_as_the_fuzzer_did():
     assert "set_num_threads(1)" in render(case())
     assert "set_num_threads" not in render(case(target="cuda"))

@@ -63,7 +63,7 @@ def test_odd_text_stays_text(setup):
         dtfuzz("triage", "mark", ID, status, "--note", ODD, "--url", "https://a/`'\"<b>MARKER")
         assert len(python_files()) == 3
         assert not any("MARKER" in names_in(path) for path in python_files())
-    markdown = dtfuzz("triage", "report", ID, "--no-env").out
+    markdown = dtfuzz("triage", "report", ID, "--no-env", "--no-run").out
     shown = [dtfuzz("triage").out, dtfuzz("triage", "show", ID).out, dtfuzz("status").out, markdown]
     assert all("MARKER" in text and text.replace("\n", "").isprintable() for text in shown)
     blocks = MarkdownIt("commonmark").enable("table").parse(markdown)

@@ -32,7 +32,9 @@ Ray = Annotated[
 NoReduce = Annotated[
     bool, typer.Option("--no-reduce", help="Leave divergences for a later run to reduce.")
 ]
-FailOnNew = Annotated[bool, typer.Option("--fail-on-new", help="Exit 1 if there is a new finding.")]
+FailOnNew = Annotated[
+    bool, typer.Option("--fail-on-new", help="Exit 1 while a finding is open; see `triage accept`.")
+]
 
 
 def promises_bits(settings: tuple[Setting, ...]) -> bool:
@@ -56,6 +58,12 @@ def pool(config: WorkerConfig, workers: int | None, ray: str | None) -> Pool:
 def run_until_stopped(coordinator: Coordinator) -> Progress:
     with _stopping_on_signals(coordinator.stop):
         return coordinator.run()
+
+
+def fails_gate(is_asked: bool, findings: list[str], notice: Callable[[str], None]) -> bool:
+    if is_asked and findings:
+        notice(f"still open: {' '.join(findings):.220}; `dtfuzz triage accept` accepts all")
+    return is_asked and bool(findings)
 
 
 def summary(progress: Progress) -> dict[str, object]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import sqlite3
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -12,11 +14,11 @@ from typing import Annotated
 import typer
 
 from dtfuzz.cli.filters import Classes, Culprits, DTypes, FoundOn, Kinds, New, Ops, Since, Statuses
-from dtfuzz.cli.options import DEFAULT_DB, Db, Exit, Json, print_json
+from dtfuzz.cli.options import DEFAULT_DB, Db, Exit, Json, print_json, read_setup
 from dtfuzz.errors import UserError
 from dtfuzz.program.source import MARKER
 from dtfuzz.report import reproducer, suites
-from dtfuzz.report.harness import harness
+from dtfuzz.report.harness import harness, needs
 from dtfuzz.report.text import counted, one_line
 from dtfuzz.store import findings, query
 from dtfuzz.store.connection import reading
@@ -38,6 +40,10 @@ SUITES = {
 
 def export(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it is missing.")],
+    only: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[ID]...", help="Only these findings, whatever their status."),
+    ] = None,
     form: Annotated[
         Format,
         typer.Option(
@@ -46,6 +52,10 @@ def export(
             "take fixed findings too.",
         ),
     ] = Format.SCRIPT,
+    setup_file: Annotated[
+        Path | None,
+        typer.Option("--setup", metavar="FILE.py", help="The scripts and tests run this first."),
+    ] = None,
     status: Statuses = None,
     kind: Kinds = None,
     target: FoundOn = None,
@@ -60,17 +70,28 @@ def export(
 ) -> None:
     """Write findings as scripts or tests that need only torch."""
     default = UNRESOLVED if form is Format.SCRIPT else (*UNRESOLVED, Status.FIXED)
+    setup = None
+    if setup_file:
+        read_setup(setup_file)
+        setup = os.path.relpath(setup_file.resolve(), folder.resolve())
     with reading(db) as store:
         wanted = query.parse_filter(
             store, status, kind, target, op, dtype, since, culprit, low_class, new, default
         )
+        if only:
+            named = tuple(findings.resolve_id(store, prefix) for prefix in only)
+            wanted = replace(wanted, ids=named, statuses=wanted.statuses if status else ())
         ids = sorted(summary.id for summary in findings.list_findings(store, wanted))
         found = load_readable(store, ids)
-    files = {folder / f"{f.summary.id}.py": reproducer.render_finding(f) for f in found}
+    files = {folder / f"{f.summary.id}.py": reproducer.render_finding(f, setup) for f in found}
     if form in SUITES:
         name, render = SUITES[form]
-        files[folder / name] = render(found)
+        files[folder / name] = render(found, setup)
     _write(folder, files)
+    for needed in sorted({needs(f.environment, bool(setup)) for f in found} - {""}):
+        print(
+            f"dtfuzz: some findings need {one_line(needed)}, which is not applied", file=sys.stderr
+        )
     if as_json:
         print_json({"findings": [f.summary.id for f in found], "files": list(map(str, files))})
     else:

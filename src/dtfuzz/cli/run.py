@@ -73,8 +73,9 @@ def run(
         str | None,
         typer.Option(
             "--baseline",
-            metavar="EXE|no-setup",
-            help="New then means: does not reproduce under this interpreter, or without --setup.",
+            metavar="BACKEND|EXE|no-setup",
+            help="New then means: does not reproduce under this Dynamo back end or interpreter, "
+            "or without --setup.",
         ),
     ] = None,
     db: options.Db = options.DEFAULT_DB,
@@ -86,7 +87,7 @@ def run(
     from dtfuzz.campaign.seeds import load_seeds
     from dtfuzz.cli.screen import Screen
     from dtfuzz.coverage.aim import read_aim
-    from dtfuzz.recheck.baseline import compare, open_baseline
+    from dtfuzz.recheck.gate import Baseline, still_open
     from dtfuzz.store.writer import CampaignWriter
 
     if baseline and no_reduce:
@@ -121,33 +122,33 @@ def run(
         arguments={"argv": sys.argv[1:]},
         sweep=SweepOptions(bitwise=config.bitwise, share=SWEEP_SHARE) if sweeps else None,
     )
-    if like and baseline == "no-setup" and not setup:
-        raise UserError("--baseline no-setup compares with --setup, so it needs one")
     if like:
         config, plan = _like(like, config, plan)
-    replayer = open_baseline(baseline, config) if baseline else None
+    base = Baseline(baseline, config, has_setup=bool(setup)) if baseline else None
+    # Under --setup, a seed may fail for a fault of that file, and not for the bug of its report.
+    seeds = (lambda: [replace(s, report=None) for s in load_seeds()]) if setup else load_seeds
     with CampaignWriter(db) as writer, Screen(plan) as screen:
         pool = campaign.pool(config, workers, ray)
-        progress = campaign.run_until_stopped(Coordinator(plan, writer, pool, screen, load_seeds))
+        progress = campaign.run_until_stopped(Coordinator(plan, writer, pool, screen, seeds))
         ranked = writer.ranked(progress.new)
     new, unchecked = progress.new, _unchecked(plan, progress)
     if progress.aim and not progress.aim.reached:
         unchecked.append(f"--aim {aim}")
-    if replayer:
-        with replayer:
-            comparison = compare(replayer, config, screen.cases)
-        new, unchecked = comparison.regressions, unchecked + comparison.unchecked
-        screen.notice(
-            f"{len(new)} of {len(screen.cases)} findings pass on the baseline: {' '.join(new)}"
-        )
     screen.summarise(progress, ranked)
+    failing = still_open(db, progress.targets)
+    inherited: list[str] = []
+    if base:
+        new, inherited, unknown = base.compare(db, failing, screen.cases)
+        failing, unchecked = new, unchecked + unknown
+        screen.notice(f"{counted(len(new), 'finding')} new against {baseline}: {' '.join(new)}")
+        screen.notice(f"{len(inherited)} that the baseline has too: {' '.join(inherited)}")
+    is_red = campaign.fails_gate(fail_on_new, failing, screen.notice)
     if unchecked:
         screen.notice(f"nothing was checked for {', '.join(unchecked)}")
     if json:
-        options.print_json(_summary(plan, progress) | {"new": new, "unchecked": unchecked})
-    raise typer.Exit(
-        Exit.BUG if fail_on_new and new else Exit.UNCHECKED if unchecked else Exit.DONE
-    )
+        lists = {"new": new, "open": failing, "on_baseline": inherited, "unchecked": unchecked}
+        options.print_json(_summary(plan, progress) | lists)
+    raise typer.Exit(Exit.BUG if is_red else Exit.UNCHECKED if unchecked else Exit.DONE)
 
 
 def _like(path: Path, config: WorkerConfig, plan: RunOptions) -> tuple[WorkerConfig, RunOptions]:

@@ -67,6 +67,7 @@ def sweep(
     from dtfuzz.campaign.coordinator import Coordinator
     from dtfuzz.campaign.progress import RunOptions, SweepOptions
     from dtfuzz.cli.screen import Screen
+    from dtfuzz.recheck.gate import still_open
     from dtfuzz.store.writer import CampaignWriter
 
     named = {spelling.member(Table, word, "table") for word in spelling.words(tables)}
@@ -111,13 +112,17 @@ def sweep(
         cell_file.write(out, rows)
     changed = cell_file.compare(expected, rows) if expected is not None else None
     unchecked = _unchecked(progress, rows, changed, plan.reduce)
+    failing = still_open(db, progress.targets)
     if json:
-        options.print_json(_summary(progress, rows, changed) | {"unchecked": unchecked})
+        lists = {"open": failing, "unchecked": unchecked}
+        options.print_json(_summary(progress, rows, changed) | lists)
     else:
         print(_report(progress, rows, changed))
     for what in unchecked:
         screen.notice(f"not checked: {what}")
-    is_worse = (fail_on_new and progress.new) or (changed and changed.worse)
+    is_worse = campaign.fails_gate(fail_on_new, failing, screen.notice) or (
+        changed and changed.worse
+    )
     raise typer.Exit(Exit.BUG if is_worse else Exit.UNCHECKED if unchecked else Exit.DONE)
 
 

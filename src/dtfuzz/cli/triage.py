@@ -11,9 +11,10 @@ import typer
 
 from dtfuzz import spelling
 from dtfuzz.cli.filters import Classes, Culprits, DTypes, FoundOn, Kinds, New, Ops, Since, Statuses
-from dtfuzz.cli.options import DEFAULT_DB, Db, Json, print_json
+from dtfuzz.cli.options import DEFAULT_DB, Db, Json, SetupFile, print_json, read_setup
 from dtfuzz.errors import UserError
-from dtfuzz.recheck.replay import find_python
+from dtfuzz.recheck.drafts import collect_env, tried
+from dtfuzz.recheck.replay import Replayer, find_python
 from dtfuzz.report import detail, draft
 from dtfuzz.report.table import table
 from dtfuzz.report.text import counted, one_line
@@ -123,6 +124,18 @@ def mark(
 
 
 @app.command()
+def accept(context: typer.Context, db: Db = DEFAULT_DB, as_json: Json = False) -> None:
+    """Mark every open finding confirmed, so that `--fail-on-new` passes until there is another."""
+    db, as_json = _inherited(context, db, as_json)
+    with editing(db) as store:
+        accepted = marks.accept(store, time.time())
+    if as_json:
+        print_json({"accepted": accepted})
+    else:
+        print(f"Accepted {counted(len(accepted), 'finding')}")
+
+
+@app.command()
 def dup(
     context: typer.Context,
     finding: Id,
@@ -164,9 +177,11 @@ def report(
     context: typer.Context,
     finding: Id,
     env: Annotated[bool, typer.Option(help="Run torch's collect_env for the draft.")] = True,
+    run: Annotated[bool, typer.Option(help="Run the draft's script before printing it.")] = True,
     python: Annotated[
-        str | None, typer.Option(metavar="EXE", help="The interpreter for collect_env.")
+        str | None, typer.Option(metavar="EXE", help="The interpreter for both.")
     ] = None,
+    setup: SetupFile = None,
     db: Db = DEFAULT_DB,
     as_json: Json = False,
 ) -> None:
@@ -175,10 +190,12 @@ def report(
     with reading(db) as store:
         found = findings.load_finding(store, finding)
     interpreter = sys.executable if python is None else find_python(python)
-    versions = draft.collect_env(interpreter) if env else None
-    markdown = draft.draft(found, versions)
+    versions = collect_env(interpreter) if env else None
+    with Replayer(python, read_setup(setup) if setup else None) as replayer:
+        ran = tried(found, replayer.run if run else None)
+    markdown = draft.draft(found, versions, ran)
     if as_json:
-        warnings = draft.warnings(found, versions)
+        warnings = draft.warnings(found, versions, ran)
         print_json({"id": found.summary.id, "markdown": markdown, "warnings": warnings})
     else:
         print(markdown, end="")

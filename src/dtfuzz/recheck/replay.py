@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -14,7 +15,13 @@ from dtfuzz.errors import UserError, last_line
 from dtfuzz.program.graph import Setting
 from dtfuzz.report import reproducer, runner
 from dtfuzz.results.finding import Case, Replay, Setup
+from dtfuzz.results.target import TargetName
 
+_MACHINE = """\
+import torch
+name = getattr(torch.get_device_module({0!r}), "get_device_name", lambda: {0!r})
+print("\\nmachine:", torch.backends.cpu.get_cpu_capability() if {0!r} == "cpu" else name())
+"""
 _RESULTS = {runner.GONE: Replay.PASSES, runner.CANNOT_RUN: Replay.SKIPPED}
 
 
@@ -37,6 +44,7 @@ class Replayer:
         self._setup = setup
         self._folder = tempfile.TemporaryDirectory(prefix="dtfuzz-replay-")
         self._files = 0
+        self._machines: dict[str, str] = {}
         self._runner = runner.Runner(
             self._python,
             # A copy, since a script's folder goes on the module path, and this one holds ours.
@@ -64,20 +72,32 @@ class Replayer:
         except (runner.CannotStart, OSError) as error:
             raise self._unusable(error) from error
 
+    def machine(self, case: Case) -> str:
+        """What would run the case here, as an `Environment` names it. Empty if it is absent."""
+        device = TargetName.parse(case.target).device_type
+        if device not in self._machines:
+            named = re.search("^machine: (.*)", self.run(_MACHINE.format(device))[1], re.MULTILINE)
+            self._machines[device] = named[1] if named else ""
+        return self._machines[device]
+
     def replay(self, case: Case, settings: Sequence[Setting] = (), attempts: int = 1) -> Replay:
         """A case that passes at first, and fails in one of the further attempts, is flaky."""
-        script = self._write(reproducer.render(case, settings))
+        for attempt in range(attempts):
+            result, self.output = self.run(reproducer.render(case, settings))
+            if result is not Replay.PASSES:
+                return Replay.FLAKY if attempt and result is Replay.FAILS else result
+        return Replay.PASSES
+
+    def run(self, text: str) -> tuple[Replay, str]:
+        """How a script ends, and what it prints."""
+        script = self._write(text)
         try:
-            for attempt in range(attempts):
-                code, self.output = self._runner.run(script)
-                result = _RESULTS.get(code, Replay.FAILS)
-                if result is not Replay.PASSES:
-                    return Replay.FLAKY if attempt and result is Replay.FAILS else result
+            code, output = self._runner.run(script)
         except (runner.CannotStart, OSError) as error:
             raise self._unusable(error) from error
         finally:
             script.unlink()
-        return Replay.PASSES
+        return _RESULTS.get(code, Replay.FAILS), output.replace(str(script), "repro.py")
 
     def _write(self, text: str) -> Path:
         self._files += 1

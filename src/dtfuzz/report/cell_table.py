@@ -50,13 +50,12 @@ def changes(heading: str, found: Sequence[Change]) -> str:
     return "\n".join(lines)
 
 
-def reach(rows: Sequence[CellRow], most: int | None = None) -> str:
+def reach(rows: Sequence[CellRow]) -> str:
     """Such as `fmod, remainder (bf16, fp16); div (int64)`."""
     dtypes = defaultdict(set)
     for row in rows:
         dtypes[row.op].add(row.dtype)
     ops = defaultdict(list)
-    for op in sorted(dtypes)[:most]:
+    for op in sorted(dtypes):
         ops[", ".join(dtype for dtype in DType if dtype in dtypes[op])].append(op)
-    text = "; ".join(f"{', '.join(names)} ({shared})" for shared, names in ops.items())
-    return f"{text}; {len(dtypes) - most} more ops" if most and len(dtypes) > most else text
+    return "; ".join(f"{', '.join(names)} ({shared})" for shared, names in ops.items())

@@ -135,7 +135,7 @@ def in_full(finding: Finding, cells: Sequence[CellRow]) -> str:
         for n, v in enumerate((variant.case for variant in finding.variants), 1)
     ]
     sections = {
-        "Reproducer": textwrap.indent(minimal_script(finding, baseline=False).rstrip(), INDENT),
+        "Reproducer": textwrap.indent(minimal_script(finding).text.rstrip(), INDENT),
         "Values": _indented(values(case)),
         "Sweep": _indented([(counted(len(cells), "cell"), reach(cells))]) if cells else "",
         "Ablation": _indented(finding.ablation),

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import subprocess
-import tempfile
+import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 
-from dtfuzz.errors import UserError, last_line
-from dtfuzz.report import detail, history, witness
+from dtfuzz.program import names
+from dtfuzz.report import detail, history, suspects, witness
 from dtfuzz.report.harness import module, needs
-from dtfuzz.report.minimal import has_baseline, minimal_script
-from dtfuzz.report.runner import environ_for
+from dtfuzz.report.minimal import Script
 from dtfuzz.report.text import code_block, code_span
 from dtfuzz.results.finding import Replay
 from dtfuzz.results.target import TargetName
 from dtfuzz.results.verdict import Blame, Kind
 from dtfuzz.store.findings import Finding, Status
 
-COLLECT_ENV_SECONDS = 120
+_LEGAL = "`legal` is what any choice of intermediate precision and rounding could give."
+_SHOWN_LINES = 15  # at each end of a log or a kernel
+_PICKS_INDICES = re.compile(r"(arg|cum|nan)?(max|min|sort|median)|topk|kthvalue|mode|.*max_pool.*")
 _WHAT_HAPPENS = {
     Kind.VALUE: "returns a wrong value, silently",
     Kind.DTYPE: "returns another dtype than eager",
@@ -34,25 +35,38 @@ _WHAT_HAPPENS = {
 }
 
 
-def draft(finding: Finding, versions: str | None) -> str:
+@dataclass(frozen=True)
+class Tried:
+    """The script to print, and what running it has shown."""
+
+    script: Script
+    output: str = ""
+    doubt: str = ""
+
+
+def draft(finding: Finding, versions: str | None, ran: Tried) -> str:
     """`versions` is what collect_env printed."""
     summary, case = finding.summary, finding.case
-    backend = TargetName.parse(summary.target).backend
-    reason = case.judgement.reason
+    backend = TargetName.parse(summary.target).real.backend
+    log = _shortened(ran.output.strip().splitlines()) or case.judgement.reason
+    is_earlier = dict(finding.ablation).get("aot_eager") is Replay.FAILS  # than any kernel
+    marked = set() if is_earlier or summary.blame is Blame.EAGER else suspects.suspect_lines(case)
+    kernel = [line.strip() for n, line in enumerate(case.kernel.splitlines()) if n in marked]
     parts = [
         f"# {code_span(f'[{backend}] {summary.title}')}",
-        *(f"> Before filing: {warning}" for warning in warnings(finding, versions)),
+        *(f"> Before filing: {warning}" for warning in warnings(finding, versions, ran)),
         "### Describe the bug",
         _description(finding),
-        code_block(minimal_script(finding, baseline=True), "python"),
+        code_block(ran.script.text, "python"),
         _table("At the wrong element", "Value", detail.values(case)),
-        _method(finding),
+        _LEGAL if witness.element(case) else "",
+        f"The suspect lines of the kernel:\n\n{code_block(_shortened(kernel))}" if kernel else "",
         "### Ablation",
         _cause(finding),
         _table("Stage or setting", "Result", finding.ablation) or "None was run.",
         _table("Target", "Result", finding.devices),
         _table("torch", "Result", history.by_version(finding).items()),
-        f"### Error logs\n\n{code_block(reason, 'text')}" if reason else "",
+        f"### Error logs\n\n{code_block(log, 'text')}" if log else "",
         "### Versions",
         code_block(versions, "text")
         if versions
@@ -61,13 +75,23 @@ def draft(finding: Finding, versions: str | None) -> str:
     return module("\n\n".join(filter(None, parts)))
 
 
-def warnings(finding: Finding, versions: str | None) -> list[str]:
+def warnings(finding: Finding, versions: str | None, ran: Tried) -> list[str]:
     """Reasons to think again. They stand in the draft, so that it cannot be pasted past them."""
     summary, found_with = finding.summary, finding.environment.torch_version
     known, needed = history.by_version(finding), needs(finding.environment)
     newest = list(known)[-1]
-    report = summary.upstream
+    report, wrong = summary.upstream, witness.element(finding.case)
+    picks = any(_PICKS_INDICES.fullmatch(names.plain(op)) for op in finding.case.program.ops)
     checks = (
+        (ran.doubt, ran.doubt),
+        (
+            picks and wrong and wrong.dtype == "int64",
+            "it may compare indices, which PyTorch's rules for a fuzzer's report leave out.",
+        ),
+        (
+            history.is_on_own_backend(finding),
+            "its back end comes from `--setup`, so the bug may not be PyTorch's.",
+        ),
         (report, f"it looks like a duplicate of {code_span(report or '')}; read that first."),
         (summary.url, f"it is already reported, at {code_span(summary.url or '')}."),
         (
@@ -78,7 +102,7 @@ def warnings(finding: Finding, versions: str | None) -> list[str]:
         (needed, f"it was found with {code_span(needed)}, which the script does not apply."),
         (known[newest] is Replay.PASSES, f"it passes on torch {code_span(newest)}."),
         (
-            _within_tolerance(finding),
+            wrong and witness.is_close(wrong, wrong.compiled),
             "`assert_close` passes it at default tolerances, so it does not meet PyTorch's rules "
             "for a fuzzer's report.",
         ),
@@ -91,29 +115,10 @@ def warnings(finding: Finding, versions: str | None) -> list[str]:
     return [warning for applies, warning in checks if applies]
 
 
-def collect_env(python: str) -> str:
-    # In an empty folder, since `-m` would take a `torch` in the current one for the real thing.
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            done = subprocess.run(
-                [python, "-m", "torch.utils.collect_env"],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                errors="replace",
-                cwd=folder,
-                env=environ_for(python),
-                timeout=COLLECT_ENV_SECONDS,
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise UserError(f"collect_env failed ({error}); --no-env leaves it out") from error
-    if done.returncode:
-        raise UserError(f"collect_env failed ({last_line(done.stderr)}); --no-env leaves it out")
-    return done.stdout.removeprefix("Collecting environment information...\n")
-
-
-def _within_tolerance(finding: Finding) -> bool:
-    evidence = witness.element(finding.case)
-    return evidence is not None and witness.is_close(evidence, evidence.compiled)
+def _shortened(lines: list[str]) -> str:
+    if len(lines) > 2 * _SHOWN_LINES:
+        lines = [*lines[:_SHOWN_LINES], "...", *lines[-_SHOWN_LINES:]]
+    return "\n".join(lines)
 
 
 def _description(finding: Finding) -> str:
@@ -126,8 +131,9 @@ def _description(finding: Finding) -> str:
     if summary.blame is Blame.UNKNOWN:
         text += " It is not clear which side is wrong."
     if op:
-        text += f" The first op that goes wrong is {code_span(op)}."
-    return text + " Found and reduced by the dtfuzz fuzzer."
+        text += f" The first op that goes wrong is {code_span(names.plain(op))}."
+    label = "" if history.is_on_own_backend(finding) else " (label: `topic: fuzzer`)"
+    return f"{text} Found and reduced by the dtfuzz fuzzer{label}."
 
 
 def _cause(finding: Finding) -> str:
@@ -141,23 +147,6 @@ def _cause(finding: Finding) -> str:
         "Seen to pass with": found.workaround,
     }
     return "\n".join(f"- {name}: {code_span(fact)}" for name, fact in facts.items() if fact)
-
-
-def _method(finding: Finding) -> str:
-    if witness.element(finding.case) is None:
-        return ""
-    text = (
-        "`legal` is what any choice of intermediate precision and rounding could give. "
-        "Nothing is random, and no tied index is compared."
-    )
-    if not _within_tolerance(finding):
-        text += " The script uses the default tolerances."
-    if finding.summary.kind is Kind.SCALAR_ROUNDING and has_baseline(finding.case):
-        text += (
-            " The fp64 baseline does not round the scalar either, so it may side with the compiled"
-            " function; the difference is from eager's semantics, not from rounding error."
-        )
-    return text
 
 
 def _table(first: str, second: str, rows: Iterable[tuple[str, str]]) -> str:

@@ -1,7 +1,8 @@
 """The Python that runs a case eager and compiled, as the fuzzer ran it.
 
-Reproducers, drafts and Inductor tests are all put together from these pieces. Nothing stored
-reaches them except through `repr`, or as a validated program, target or setting name.
+Reproducers, drafts and Inductor tests all hold the same `definitions` and statements, and differ
+only in how they end. Nothing stored reaches them except through `repr`, or as a validated program,
+target or setting name.
 """
 
 from __future__ import annotations
@@ -25,24 +26,38 @@ AOTI = "aoti"
 FOREIGN_BACKENDS = ("helion", "metal-lint")
 _ONES = "torch.ones((), dtype=o.dtype, device=o.device).expand(o.shape)"
 _RANDOM = "torch.randn(o.shape, generator=torch.Generator().manual_seed(0)).to(o.device, o.dtype)"
+_ONE_THREAD = "torch.set_num_threads(1)  # kernels differ with the number of threads\n"
+_LOAD_SETUP = """\
+if "dtfuzz_setup" not in sys.modules:  # once in a process
+    own = sys.modules["dtfuzz_setup"] = types.ModuleType("dtfuzz_setup")
+    own.__file__ = str(Path(__file__).resolve().parent / {!a})
+    exec(compile(Path(own.__file__).read_bytes(), own.__file__, "exec"), vars(own))"""
 
 
 @dataclass(frozen=True)
 class Harness:
-    """Statements expect `device`. With a witness, `eager` and `compiled` are that one tensor."""
+    """Statements expect `device`. With a witness, `eager` and `compiled` are that one tensor.
+
+    For a missing error, each is the result or else the exception.
+    """
 
     device: str
     imports: tuple[str, ...]  # of packages other than torch, which may be absent
-    body: str  # the case file, without its imports
-    helpers: tuple[str, ...]  # further top-level definitions
-    eager: str  # the statement that sets `eager`
+    definitions: str  # the settings, the rest of the case file, and helpers
+    undo: tuple[str, ...]  # each a function and its arguments, which take a setting back
     probe: tuple[str, ...]  # fail on a machine that cannot compile anything
-    prepare: tuple[str, ...]  # fail where the back end is absent, or declines
+    prepare: tuple[str, ...]  # set `eager`; fail where the back end is absent, or declines
     compiled: tuple[str, ...]  # compile, call, and set `compiled`
     runner: str  # the name of the helper that calls a function; empty when none is needed
 
     def call(self, function: str, inputs: str) -> str:
         return _call(self.runner, function, inputs)
+
+
+def loading(setup: str | None) -> list[str]:
+    """Statements that run the user's own file, given by its path from the script's folder."""
+    imports = ["import sys", "import types", "from pathlib import Path"]
+    return [*imports, "", _LOAD_SETUP.format(setup)] if setup else []
 
 
 def portable(environment: Environment) -> tuple[Setting, ...]:
@@ -54,10 +69,10 @@ def portable(environment: Environment) -> tuple[Setting, ...]:
     )
 
 
-def needs(environment: Environment) -> str:
+def needs(environment: Environment, has_setup: bool = False) -> str:
     """The options of its campaign that a finding's user must pass again; empty if none."""
-    applied = dict(portable(environment))
-    return as_options(environment.setup, [s for s in environment.settings if s[0] not in applied])
+    applied, setup = dict(portable(environment)), None if has_setup else environment.setup
+    return as_options(setup, [s for s in environment.settings if s[0] not in applied])
 
 
 def as_options(setup: str | None, settings: Sequence[Setting]) -> str:
@@ -66,17 +81,20 @@ def as_options(setup: str | None, settings: Sequence[Setting]) -> str:
 
 
 def harness(case: Case, settings: Sequence[Setting] = ()) -> Harness:
-    program, target = case.program, TargetName.parse(case.target).kind
+    program, target = case.program, TargetName.parse(case.target).real.kind
     program = replace(program, settings=tuple((dict(program.settings) | dict(settings)).items()))
     run = _run_function(case)
     runner = "run" if run else ""
     helpers, probe, compile_steps = [run], [], []
     eager = [f"eager = {_call(runner, 'fn', 'make_inputs(device)')}"]
+    body = source.case_body(program)
+    undo = [f'setattr, {owner}, "{key}", {owner}.{key}' for owner, key, _ in program.switches]
+    if target.device == "cpu":
+        body = _ONE_THREAD + ("\n\n" if body.startswith(("def ", "class ", "@")) else "") + body
+        undo.append("torch.set_num_threads, torch.get_num_threads()")
     if target.backend in (INDUCTOR, AOTI):
         op = "exp" if "cos" in program.ops else "cos"  # the bug may be in the program's own op
         probe = [f"torch.compile(lambda x: x.{op}())(torch.ones(2, device=device))  # a test run"]
-        if target.device == "cpu":
-            probe.insert(0, "torch.set_num_threads(1)  # kernels differ with the number of threads")
     imports: list[str] = []
     prepare = ["inputs = make_inputs(device)"]
     if target.backend == AOTI:
@@ -109,17 +127,11 @@ def harness(case: Case, settings: Sequence[Setting] = ()) -> Harness:
         elif _is_frozen(program):
             again = "  # a call may overwrite the frozen weights"
             compile_steps = [_call(runner, "compiled_fn", "inputs") + again]
-    return Harness(
-        device=target.device,
-        imports=tuple(imports),
-        body=source.case_body(program),
-        helpers=tuple(filter(None, helpers)),
-        eager="\n".join(eager),
-        probe=tuple(probe),
-        prepare=tuple(prepare),
-        compiled=(*compile_steps, f"compiled = {_call(runner, 'compiled_fn', 'inputs')}"),
-        runner=runner,
-    )
+    compile_steps.append(f"compiled = {_call(runner, 'compiled_fn', 'inputs')}")
+    if case.judgement.kind is Kind.MISSING_ERROR:
+        eager, compile_steps = _caught("eager", eager), _caught("compiled", compile_steps)
+    steps = tuple(undo), tuple(probe), (*eager, *prepare), tuple(compile_steps)
+    return Harness(target.device, tuple(imports), module(body, *helpers), *steps, runner)
 
 
 def suite(header: str, lines: Iterable[str]) -> str:
@@ -133,6 +145,10 @@ def module(*parts: str) -> str:
 
 def _call(runner: str, function: str, inputs: str) -> str:
     return f"{runner}({function}, {inputs})" if runner else f"{function}(*{inputs})"
+
+
+def _caught(name: str, steps: list[str]) -> list[str]:
+    return [suite("try:", steps), suite("except Exception as error:", [f"{name} = error"])]
 
 
 def _foreign(case: Case, target: TargetName) -> str:

@@ -1,66 +1,42 @@
-"""A finding across torch versions: where it fails, and whether a replay is news."""
+"""A finding across torch versions and machines: where it fails, and where it passes."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from enum import StrEnum
-
-from dtfuzz.report.harness import needs
+from dtfuzz.report.harness import AOTI, FOREIGN_BACKENDS, needs
 from dtfuzz.results.finding import Replay
-from dtfuzz.store.findings import Finding, Status
-from dtfuzz.store.versions import version_of
+from dtfuzz.results.target import INDUCTOR, TargetName
+from dtfuzz.store.findings import Finding
+from dtfuzz.store.versions import Column, version_of
 
 
-class Trend(StrEnum):
-    REGRESSED = "regressed"
-    FIXED = "fixed"
-    OPEN = "still open"
-    ABSENT = "absent"  # it passes, and is not known to fail on this version or an older one
-    SKIPPED = "skipped"
-
-
-def label(torch_version: str, options: str = "") -> str:
-    """A column of the table. A patched or configured torch gets a column of its own."""
-    return f"{torch_version} {options}".strip()
-
-
-def found_on(finding: Finding) -> list[str]:
-    builds = (variant.environment for variant in finding.variants)
-    return [label(build.torch_version, needs(build)) for build in builds]
+def is_on_own_backend(finding: Finding) -> bool:
+    """Whether it was found on a back end that a --setup file brings."""
+    backend = TargetName.parse(finding.case.target).real.backend
+    is_torchs = backend.startswith((INDUCTOR, AOTI, "eager", "aot_eager", *FOREIGN_BACKENDS))
+    return bool(finding.environment.setup) and not is_torchs
 
 
 def by_version(finding: Finding) -> dict[str, Replay]:
-    """Oldest version first: what campaigns found, overridden by what replays found."""
+    """Oldest version first. The machine is named where it is not the one that found the case."""
+    return {str(column): seen for column, seen in results(finding).items()}
+
+
+def found_on(finding: Finding) -> list[Column]:
+    builds = (variant.environment for variant in finding.variants)
+    return [Column(build.torch_version, needs(build)) for build in builds]
+
+
+def results(finding: Finding) -> dict[Column, Replay]:
+    """What campaigns found, overridden by what replays found."""
     known = dict.fromkeys(found_on(finding), Replay.FAILS)
-    known.update(pair for pair in finding.replays if pair[1] is not Replay.SKIPPED)
-    return dict(sorted(known.items(), key=lambda pair: version_of(pair[0])))
+    ran = (pair for pair in finding.replays if pair[1] is not Replay.SKIPPED)
+    known.update((placed(finding, Column.parse(key)), seen) for key, seen in ran)
+    return dict(sorted(known.items(), key=lambda pair: version_of(pair[0].version)))
 
 
-def trend(finding: Finding, column: str, result: Replay, earlier: Mapping[str, Replay]) -> Trend:
-    """What `result` means, given the store and the `earlier` columns of the same recheck."""
-    if result is Replay.SKIPPED:
-        return Trend.SKIPPED
-
-    def comparable(other: str) -> bool:
-        return other == column or " " not in other
-
-    def precedes(other: str) -> bool:
-        return version_of(other) <= version_of(column)
-
-    stored = {other: seen for other, seen in by_version(finding).items() if comparable(other)}
-    # Least telling first: stored columns by version, this very column, then this recheck's own.
-    before = [stored[other] for other in sorted(filter(precedes, stored), key=column.__eq__)]
-    before += [seen for other, seen in earlier.items() if precedes(other)]
-    before = [seen for seen in before if seen is not Replay.SKIPPED]
-    if result is Replay.PASSES:
-        was_found = any(comparable(other) and precedes(other) for other in found_on(finding))
-        return Trend.FIXED if was_found or set(before) - {Replay.PASSES} else Trend.ABSENT
-    fixed_later = any(
-        seen is Replay.PASSES and not precedes(other)
-        for other, seen in (stored | dict(earlier)).items()
-    )
-    if finding.summary.status is Status.FIXED and not fixed_later:
-        return Trend.REGRESSED
-    # A flaky finding passes now and then on any version.
-    steady = result is Replay.FAILS and finding.summary.confirmation is not Replay.FLAKY
-    return Trend.REGRESSED if steady and before[-1:] == [Replay.PASSES] else Trend.OPEN
+def placed(finding: Finding, column: Column) -> Column:
+    """Without its machine, if that is of the kind that found the case."""
+    build, target = finding.environment, TargetName.parse(finding.case.target)
+    own = (build.cpu,) if target.device_type == "cpu" else build.devices
+    is_own = not target.is_simulated and (column.machine in own or not own)
+    return column._replace(machine="") if is_own else column

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from dtfuzz.dtypes import DType
 from dtfuzz.program import source
 from dtfuzz.program.graph import Literal, Operand, Program, Role
 from dtfuzz.report import witness
-from dtfuzz.report.harness import Harness, harness, module, portable, suite
+from dtfuzz.report.harness import Harness, harness, module, portable
 from dtfuzz.results.finding import Case
-from dtfuzz.results.verdict import Evidence, Kind
+from dtfuzz.results.verdict import Blame
 from dtfuzz.store.findings import Finding
 
 _WIDEN = """\
@@ -22,50 +23,44 @@ def to_fp64(x):
 _BIT_LEVEL_OPS = frozenset({"view_dtype", "nextafter"})  # another dtype makes them another function
 
 
-def minimal_script(finding: Finding, *, baseline: bool) -> str:
-    """It ends in an exception for as long as the bug is there. `baseline` adds an fp64 run."""
+class Script(NamedTuple):
+    """`start` runs cleanly, and `ending` raises for as long as the bug is there."""
+
+    start: str
+    ending: str
+
+    @property
+    def text(self) -> str:
+        return self.start + self.ending
+
+
+def minimal_script(finding: Finding, *, baseline: bool = False) -> Script:
+    """With `baseline`, which needs `has_baseline`, it asserts against an fp64 run."""
     case = finding.case
     parts = harness(case, portable(finding.environment))
-    helpers, lines = list(parts.helpers), [f'device = "{parts.device}"']
-    if case.judgement.kind is Kind.MISSING_ERROR:
-        lines += [*parts.prepare, *parts.compiled, 'print("compiled:", compiled)']
-        lines.append(f"{parts.eager}  # raises, as the compiled function should")
+    helpers: list[str] = []
+    lines = [f'device = "{parts.device}"', *parts.prepare]
+    ending = witness.assertion(case, prefers_defaults=True)  # as PyTorch's template asks
+    if case.judgement.kind in witness.RAISES:
+        ending = list(parts.compiled)
     else:
-        lines += [parts.eager, *parts.prepare, *parts.compiled]
-        lines += ['print("eager:   ", eager)', 'print("compiled:", compiled)']
-        if baseline and has_baseline(case):
-            definitions, statements = _fp64_run(case.program, parts)
-            helpers += definitions
-            lines += statements
-        lines += _assertion(case)
-    code = module(parts.body, *helpers, "\n".join(lines))
-    return module(source.imports(code) + "\n".join(parts.imports), code)
+        lines += [*parts.compiled, 'print("eager:   ", repr(eager))']
+        lines.append('print("compiled:", repr(compiled))')
+    if baseline:
+        helpers, statements = _fp64_run(case.program, parts)
+        lines += statements
+        pair = "compiled, eager" if case.judgement.blame is Blame.EAGER else "eager, compiled"
+        ending = [f"assert torch._dynamo.utils.same({pair}, fp64_ref=fp64, equal_nan=True)"]
+    code = module(parts.definitions, *helpers, "\n".join(lines))
+    start = module(source.imports(code) + "\n".join(parts.imports), code)
+    return Script(start, module("\n".join(ending)))
 
 
 def has_baseline(case: Case) -> bool:
-    evidence = witness.element(case)
-    widens = _BIT_LEVEL_OPS.isdisjoint(case.program.ops) and not case.program.state
-    return bool(evidence and evidence.fp64 is not None and widens)
-
-
-def close_assertion(evidence: Evidence) -> str:
-    """Only the wrong element is compared: others may differ legally, or be tied indices."""
-    at = witness.subscript(evidence)
-    return f"torch.testing.assert_close(compiled{at}, eager{at}, equal_nan=True)"
-
-
-def _assertion(case: Case) -> list[str]:
-    kind = case.judgement.kind
-    if kind in witness.RAISES:
-        return []
-    if evidence := witness.element(case):
-        if not witness.is_close(evidence, evidence.compiled):
-            return [close_assertion(evidence)]
-        steps, gone = witness.element_test(evidence, case.judgement.blame)
-        return [*steps, f"assert {gone}, got"]
-    if witness.witness(case):
-        return [f"assert compiled.{kind} == eager.{kind}, (compiled.{kind}, eager.{kind})"]
-    return ["torch.testing.assert_close(compiled, eager, equal_nan=True)"]
+    evidence, program = witness.element(case), case.program
+    shares = program.state or any(tensor.alias_of for tensor in program.tensors)  # copies would not
+    widens = _BIT_LEVEL_OPS.isdisjoint(program.ops) and not shares
+    return bool(evidence and evidence.dtype in witness.DEFAULT_TOLERANCES and widens)
 
 
 def _fp64_run(program: Program, parts: Harness) -> tuple[list[str], list[str]]:
@@ -92,11 +87,9 @@ def _fp64_run(program: Program, parts: Harness) -> tuple[list[str], list[str]]:
         if tensor.role is Role.PARAMETER:
             wide = f"torch.nn.Parameter({wide}, requires_grad=False)"
         lines.append(f"{function}.{tensor.name} = {wide}")
-    same = "torch._dynamo.utils.same(eager, compiled, fp64_ref=fp64, equal_nan=True)"
     lines += [f"fp64 = {parts.call(function, 'inputs')}", 'print("fp64:    ", fp64)']
     if parts.device != "cpu":
         lines.append("eager, compiled = eager.cpu(), compiled.cpu()")
-    lines.append(suite("with torch.no_grad():", [f'print("same:    ", {same})']))
     return definitions, lines
 
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
-import importlib
 import os
+import pkgutil
 import re
 import signal
 import subprocess
@@ -24,7 +24,7 @@ from unittest.mock import patch
 GONE, PRESENT, CANNOT_RUN = 0, 1, 125  # as `git bisect run` reads them
 TIMEOUT = 300  # seconds; a first compile on a cold, busy machine can take over a minute
 _LOG_BYTES = 8000  # enough for a traceback
-_ASSIGNMENT = re.compile(r"^(torch\.\w+\.config)\.(\w+) = ", re.MULTILINE)
+_ASSIGNMENT = re.compile(r"^(torch(?:\.\w+)+)\.(\w+) = ", re.MULTILINE)
 # A reproducer has a kernel or two: a pool of compile workers would only cost its start-up.
 _SETTINGS = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
 
@@ -123,8 +123,8 @@ class Runner:
         return output
 
 
-def _load(path: str) -> types.ModuleType:
-    module = types.ModuleType(f"dtfuzz_script_{len(sys.modules)}")
+def _load(path: str, name: str = "") -> types.ModuleType:
+    module = types.ModuleType(name or f"dtfuzz_script_{len(sys.modules)}")
     module.__file__ = path
     sys.modules[module.__name__] = module
     exec(compile(Path(path).read_text("utf-8"), path, "exec", dont_inherit=True), vars(module))
@@ -134,10 +134,14 @@ def _load(path: str) -> types.ModuleType:
 @contextlib.contextmanager
 def _keeping_settings(path: str) -> Iterator[None]:
     """What one script sets must not reach the next."""
+    import torch
+
     with contextlib.ExitStack() as stack:
-        for module, key in _ASSIGNMENT.findall(Path(path).read_text("utf-8")):
-            config = importlib.import_module(module)
-            stack.callback(setattr, config, key, getattr(config, key))
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        for name, key in _ASSIGNMENT.findall(Path(path).read_text("utf-8")):
+            owner = pkgutil.resolve_name(name)
+            stack.callback(setattr, owner, key, getattr(owner, key))
         yield
 
 
@@ -163,11 +167,14 @@ def _run_script(path: str) -> int:
     torch.compiler.reset()
     try:
         with _keeping_settings(path), _without_old_graphs(path):
-            _load(path).main()
+            vars(_load(path)).get("main", lambda: None)()  # a draft's script has none
     except SystemExit as stop:
         return stop.code if stop.code in (GONE, CANNOT_RUN) else PRESENT
-    except Exception:
-        traceback.print_exc()
+    except Exception as error:
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename == __file__:
+            frames = frames.tb_next
+        traceback.print_exception(error.with_traceback(frames))
         if torch.cuda.is_initialized() or torch.xpu.is_initialized():
             os._exit(PRESENT)  # the error may have poisoned the device's context
         return PRESENT
@@ -185,7 +192,7 @@ def serve() -> None:
         import torch
 
         if setup:
-            _load(setup)
+            _load(setup, "dtfuzz_setup")
         for number, request in enumerate(requests):
             faulthandler.dump_traceback_later(timeout, exit=True)
             answer = _run_script(request.rstrip("\n")) if number else torch.__version__

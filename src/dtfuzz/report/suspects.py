@@ -13,6 +13,7 @@ MARK = ">> "
 # Inductor names every value `tmpN` or `tmp_accN`, in C++, Triton and Metal alike.
 _ASSIGNMENT = re.compile(r"\btmp\w*(?:\.\w+)? *[-+*|&]?= (.*)")
 _LOAD = re.compile(r"\bin(?:_out)?_ptr\d")
+_ACCESS = re.compile(r"_ptr\d+(\[| \+)")
 _CAST = re.compile(r"(?:[\w:]*(?:convert|static_cast)<.*>\(tmp\d+\)|tmp\d+\.to\([\w.]+\));?")
 _NUMBER = re.compile(r"(?<![\w.])-?\d+\.\d+(?:e[-+]?\d+)?")
 _SHORTEST_NAME = 3  # shorter op names, such as "to" and "eq", are part of too many other words
@@ -30,6 +31,8 @@ def suspect_lines(case: Case) -> set[int]:
     held = {n for n in computed if scalars & set(map(float, _NUMBER.findall(values[n])))}
     if named or (held and case.judgement.kind is Kind.SCALAR_ROUNDING):
         return named | held
+    if any(node.written for node in case.program.nodes):  # then the order of accesses matters
+        computed |= {n for n, line in enumerate(case.kernel.splitlines()) if _ACCESS.search(line)}
     return computed or set(values)
 
 

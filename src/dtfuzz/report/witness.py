@@ -17,6 +17,7 @@ DEFAULT_TOLERANCES = {
     "float32": (1.3e-6, 1e-5),
     "float64": (1e-7, 1e-7),
 }
+_ASSERT_CLOSE = "torch.testing.assert_close(compiled{0}, eager{0}, equal_nan=True)"
 RAISES = (Kind.COMPILE_ERROR, Kind.CRASH, Kind.TIMEOUT)  # gone when the call simply returns
 
 
@@ -45,7 +46,7 @@ def _exists(program: Program, part: Part, position: int) -> bool:
         Part.GRADIENT: differentiated(program),
         Part.INPUT: [n for n, item in enumerate(program.observed) if isinstance(item, Tensor)],
     }
-    return position in positions[part]
+    return position in positions.get(part, ())
 
 
 def witness(case: Case) -> Evidence | None:
@@ -86,16 +87,48 @@ def legal_range(evidence: Evidence) -> str:
     return (low if low == high else f"{low} to {high}") + (", or nan" if evidence.nan_legal else "")
 
 
-def element_test(evidence: Evidence, blame: Blame | None) -> tuple[list[str], str]:
-    """Statements on the tensors `eager` and `compiled`, and then what holds once it is fixed."""
-    at = subscript(evidence)
-    tests = _legal_values(evidence)
-    if blame is Blame.EAGER:
-        return [f"got = eager{at}.item()"], " or ".join(tests)
+def decision(case: Case) -> tuple[list[str], str, str]:
+    """Statements on `eager` and `compiled`, what holds once the bug is gone, and a message.
+
+    The last two are empty where the statements themselves raise, or the compiled call does.
+    """
+    kind = case.judgement.kind
+    if kind is Kind.MISSING_ERROR:
+        gone = "isinstance(compiled, Exception) or not isinstance(eager, Exception)"
+        return [], gone, '"only eager raises"'
+    if relation(case):
+        what = "sharing of memory" if kind is Kind.ALIAS else "strides"
+        return [], "compiled == eager", f'"other {what} than in eager"'
+    if (evidence := witness(case)) is None:
+        return [] if kind in RAISES else [_ASSERT_CLOSE.format("")], "", ""
+    if kind in (Kind.DTYPE, Kind.SHAPE):
+        return (
+            [],
+            f"compiled.{kind} == eager.{kind}",
+            f'f"{{compiled.{kind}}}, not {{eager.{kind}}}"',
+        )
+    at, tests = subscript(evidence), _legal_values(evidence)
+    where = f"{place(evidence, case.program)} {at}".strip()
+    message = f'f"{where} is {{got}}, and may be {legal_range(evidence)}"'
+    if case.judgement.blame is Blame.EAGER:
+        return [f"got = eager{at}.item()"], " or ".join(tests), message
     # Adding 0.0 turns -0.0 into 0.0. Comparing reprs tells the zeros apart and lets NaN equal NaN.
     unsigned = " + 0.0" if evidence.part is Part.GRADIENT else ""
     read = f"got, want = compiled{at}.item(){unsigned}, eager{at}.item(){unsigned}"
-    return [read], " or ".join(["repr(got) == repr(want)", *tests])
+    return [read], " or ".join(["repr(got) == repr(want)", *tests]), message
+
+
+def assertion(case: Case, prefers_defaults: bool = False) -> list[str]:
+    """Raises while the bug is there: by `assert_close`, if its tolerances tell legal from wrong.
+
+    Only the wrong element is compared, since others may differ legally, or be tied indices.
+    """
+    if (wrong := element(case)) and not is_close(wrong, wrong.compiled):
+        legal = [*{wrong.low, wrong.high} - {None}, *[math.nan] * wrong.nan_legal]
+        if prefers_defaults or all(is_close(wrong, value) for value in legal):
+            return [_ASSERT_CLOSE.format(subscript(wrong))]
+    steps, gone, message = decision(case)
+    return [*steps, f"assert {gone}, {message}"] if gone else steps
 
 
 def is_close(evidence: Evidence, value: Number | None) -> bool:

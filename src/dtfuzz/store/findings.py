@@ -113,6 +113,8 @@ class Summary:
         """Why this finding is less sure than the others."""
         if self.target.startswith("metal-lint:"):
             return "not confirmed on a Mac"
+        if TargetName.parse(self.target).is_simulated:
+            return "simulated"
         if self.confirmation is Replay.FAILS:
             return None
         return "flaky" if self.confirmation is Replay.FLAKY else "unconfirmed"
@@ -139,7 +141,7 @@ class Finding:
     variants: tuple[Variant, ...]  # the one that stands for the finding comes first
     signatures: tuple[str, ...]
     duplicates: tuple[str, ...]
-    replays: tuple[tuple[str, Replay], ...]  # by torch version, in the order they were recorded
+    replays: tuple[tuple[str, Replay], ...]  # by `Column`, in the order they were recorded
 
     @property
     def case(self) -> Case:

@@ -37,6 +37,24 @@ def mark(
     )
 
 
+def reopen(db: Database, finding: str, now: float) -> None:
+    """It has regressed, so it fails every gate until it is marked again."""
+    db.execute(
+        "UPDATE findings SET status = ?, regressed = 1, marked = ?"
+        " WHERE id = ? AND NOT regressed AND duplicate_of IS NULL",
+        [Status.OPEN, now, finding],
+    )
+
+
+def accept(db: Database, now: float) -> list[str]:
+    """Mark every open finding confirmed, or reported if it has a URL. Returns their ids."""
+    rows = db.execute("SELECT id, url FROM findings WHERE status = ? ORDER BY id", [Status.OPEN])
+    links = {records.finding_id(finding): url for finding, url in rows}
+    for finding, url in links.items():
+        mark(db, finding, Status.REPORTED if url else Status.CONFIRMED, None, None, now)
+    return list(links)
+
+
 def mark_duplicate(db: Database, finding: str, of: str, now: float) -> str | None:
     """Returns the original that it now counts towards; None if that would be itself."""
     root = filing.original(db, of)

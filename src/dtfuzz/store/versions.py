@@ -4,11 +4,29 @@ from __future__ import annotations
 
 import sqlite3
 from functools import lru_cache
+from typing import NamedTuple, Self
 
 from packaging.version import Version
 
 from dtfuzz.results.finding import Environment, Replay
 from dtfuzz.store import records
+
+
+class Column(NamedTuple):
+    """What a replay ran on. Its text is the key under which the result is stored."""
+
+    version: str
+    options: str = ""  # --setup and --inductor
+    machine: str = ""  # the CPU's vector extension, or the accelerator; releases to 0.2 kept none
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        build, _, machine = text.partition(" @ ")
+        version, _, options = build.partition(" ")
+        return cls(version, options, machine)
+
+    def __str__(self) -> str:
+        return " @ ".join(filter(None, [f"{self.version} {self.options}".strip(), self.machine]))
 
 
 @lru_cache(maxsize=256)
@@ -23,14 +41,15 @@ def version_of(column: str) -> Version:
 def gone(db: sqlite3.Connection, only: str | None = None) -> dict[str, str]:
     """By finding, the plain torch that it passes on, if that is newer than all where it failed."""
     rows = db.execute(
-        "SELECT finding, version, result FROM replays WHERE result != ? AND instr(version, ' ') = 0"
+        "SELECT finding, version, result FROM replays WHERE result != ?"
         " AND finding = coalesce(?, finding)",
         [Replay.SKIPPED, only],
     )
     # Each finding's last row stands: its newest version, and of two builds of that, a failing one.
     ordered = sorted(rows, key=lambda r: (version_of(records.text(r[1])), r[2] != Replay.PASSES))
-    newest = {finding: (version, result) for finding, version, result in ordered}
-    passing = {f: version for f, (version, result) in newest.items() if result == Replay.PASSES}
+    plain = ((finding, Column.parse(key), result) for finding, key, result in ordered)
+    newest = {finding: (column, result) for finding, column, result in plain if not column.options}
+    passing = {f: column for f, (column, result) in newest.items() if result == Replay.PASSES}
     if not passing:
         return {}
     builds = {
@@ -39,13 +58,14 @@ def gone(db: sqlite3.Connection, only: str | None = None) -> dict[str, str]:
     }
     met_on = "SELECT DISTINCT build FROM hits JOIN campaigns ON id = campaign WHERE finding = ?"
     return {
-        finding: version
-        for finding, version in passing.items()
-        if all(_is_past(builds[build], version) for (build,) in db.execute(met_on, [finding]))
+        finding: column.version
+        for finding, column in passing.items()
+        if all(_is_past(builds[build], column) for (build,) in db.execute(met_on, [finding]))
     }
 
 
-def _is_past(build: Environment, version: str) -> bool:
-    """Whether a build is a plain torch older than `version`, so that a pass there means a fix."""
+def _is_past(build: Environment, column: Column) -> bool:
+    """Whether a build is a plain, older torch on that machine, so that a pass there means a fix."""
     is_plain = not (build.setup or build.settings)
-    return is_plain and version_of(build.torch_version) < version_of(version)
+    is_alike = column.machine in ("", build.cpu, *build.devices)
+    return is_plain and is_alike and version_of(build.torch_version) < version_of(column.version)

@@ -116,7 +116,7 @@ def finding(prefix: str) -> str:
         finding=found,
         cells=len(swept),
         reach=detail.reach(swept),
-        script=minimal_script(found, baseline=False).strip(),
+        script=minimal_script(found).text.strip(),
         diagnosis=detail.diagnosis_rows(found.summary),
         merged=detail.merged(found),
         values=detail.values(found.case),

@@ -2,13 +2,16 @@ from dataclasses import replace
 
 import pytest
 
-from dtfuzz.report.history import Trend, trend
+from dtfuzz.recheck.trend import Trend, trend
 from dtfuzz.results.finding import Replay
+from dtfuzz.store.connection import editing
+from dtfuzz.store.filing import add_replay
 from dtfuzz.store.findings import Status
+from dtfuzz.store.versions import Column
 from tests.store.samples import campaign, case, finding
 
 FAILS, PASSES = Replay.FAILS, Replay.PASSES
-FOUND_ON = "2.13.0+cpu"
+FOUND_ON, PATCHED = "2.13.0+cpu", "2.16.0 --setup patch.py"
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +34,13 @@ def found(tmp_path_factory):
         ("open", {"2.16.0": PASSES, "2.17.0": FAILS}, "2.17.0", FAILS, Trend.OPEN),
         ("open", {f"{FOUND_ON} --setup fix.py": PASSES}, "2.16.0", FAILS, Trend.OPEN),
         ("open", {"2.16.0": PASSES}, "2.16.0 --setup patch.py", FAILS, Trend.REGRESSED),
+        ("open", {"2.16.0": PASSES, PATCHED: FAILS}, PATCHED, FAILS, Trend.REGRESSED),
+        # It was found on AVX2.
+        ("open", {}, "2.16.0 @ AVX2", PASSES, Trend.FIXED),
+        ("open", {}, "2.16.0 @ AVX512", PASSES, Trend.ABSENT),
+        ("open", {"2.16.0 @ AVX512": PASSES}, "2.16.0 @ AVX2", FAILS, Trend.OPEN),
+        ("open", {"2.16.0 @ AVX512": FAILS}, "2.16.0 @ AVX2", PASSES, Trend.ABSENT),
+        ("open", {"2.15.0 @ SVE": FAILS, "2.16.0": PASSES}, "2.16.0 @ SVE", PASSES, Trend.FIXED),
         ("fixed", {}, "2.16.0", FAILS, Trend.REGRESSED),
         ("fixed", {"2.16.0": PASSES}, FOUND_ON, FAILS, Trend.OPEN),
     ],
@@ -38,11 +48,19 @@ def found(tmp_path_factory):
 def test_what_a_replay_means(found, status, stored, column, result, expected):
     summary = replace(found.summary, status=Status(status))
     known = replace(found, summary=summary, replays=tuple(stored.items()))
-    assert trend(known, column, result, {}) is expected
+    assert trend(known, Column.parse(column), result, {}) is expected
 
 
 def test_a_bump_from_a_version_that_passes_is_a_regression(found):
-    assert trend(found, FOUND_ON, FAILS, {"2.11.0": PASSES}) is Trend.REGRESSED
-    assert trend(found, FOUND_ON, FAILS, {"2.16.0": PASSES}) is Trend.OPEN
+    assert trend(found, Column(FOUND_ON), FAILS, {"2.11.0": PASSES}) is Trend.REGRESSED
+    assert trend(found, Column(FOUND_ON), FAILS, {"2.16.0": PASSES}) is Trend.OPEN
     flaky = replace(found, summary=replace(found.summary, confirmation=Replay.FLAKY))
-    assert trend(flaky, FOUND_ON, FAILS, {"2.11.0": PASSES}) is Trend.OPEN
+    assert trend(flaky, Column(FOUND_ON), FAILS, {"2.11.0": PASSES}) is Trend.OPEN
+
+
+@pytest.mark.parametrize(("machine", "gone"), [("AVX2", "2.16.0"), ("AVX512", None)])
+def test_a_pass_on_another_machine_does_not_lower_its_rank(tmp_path, machine, gone):
+    name = campaign(tmp_path / "db", case())[0].finding_id
+    with editing(tmp_path / "db") as store:
+        add_replay(store, name, str(Column("2.16.0", "", machine)), PASSES, 1.0)
+    assert finding(tmp_path / "db", name).summary.passes_on == gone
