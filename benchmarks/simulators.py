@@ -38,7 +38,7 @@ def first_packs(args):
     if not path.exists():
         args.out.mkdir(parents=True, exist_ok=True)
         path.write_bytes(pickle.dumps(listed((Table.VALUES, Table.MEMORY))))
-    return pickle.loads(path.read_bytes())[: args.packs]
+    return pickle.loads(path.read_bytes())[args.skip :][: args.packs]
 
 
 def swept(on, packs, optimised=False):
@@ -98,7 +98,7 @@ def _side_by_side(simulated, real, job):
 
 
 def agreement(args):
-    """`triton-sim:cuda` against `cuda`, on the same cells and on two programs for each pack."""
+    """`triton-sim:cuda` against `cuda`, on the same programs and cells."""
     jobs, end = SimpleQueue(), time.monotonic() + args.seconds
 
     def compare():
@@ -124,9 +124,10 @@ def agreement(args):
     is_listed = False
     with ThreadPoolExecutor(args.workers) as threads:
         running = [threads.submit(compare) for _ in range(args.workers)]
-        for n, pack in enumerate(first_packs(args)):
-            for job in (pack, 2 * n, 2 * n + 1):
-                jobs.put(job)
+        for seed in range(args.programs):
+            jobs.put(1000 * args.skip + seed)
+        for pack in first_packs(args):
+            jobs.put(pack)
         is_listed = True
     rows = [row for each in running for row in each.result()]
     print(Counter((a, b) for a, b, _ in rows))
@@ -153,8 +154,10 @@ def main():
         one.add_argument("--out", type=Path, default=Path("results"))
         if measure is not faults:
             one.add_argument("--packs", type=int, default=32 if measure is cost else 112)
+            one.add_argument("--skip", type=int, default=0, help="packs, for another sample")
         if measure is not agreement:
             one.add_argument("--targets", nargs="+", default=[*generators.FAULTS, "cpu"])
+    measures.choices["agreement"].add_argument("--programs", type=int, default=200)
     measures.choices["agreement"].add_argument("--workers", type=int, default=8)
     measures.choices["agreement"].add_argument("--seconds", type=float, default=1800)
     args = parser.parse_args()

@@ -67,15 +67,15 @@ def test_every_16_bit_value_is_rounded_as_in_eager(target):
 
 
 def test_planted_faults_show(target, monkeypatch):
-    refused = "no overload" if target.name.backend == "triton-sim" else "missing cast"
-    names = ["dropped NaN", "store past the end", refused]
+    is_metal = str(target.name) == METAL
+    names = ["dropped NaN", "store past the end", "missing cast" if is_metal else "no overload"]
     generators.plant(str(target.name), names, monkeypatch.setattr)
     x, nan = draw(16).bfloat16(), torch.full((16,), torch.nan)
     assert not built(target, lambda a, b: a.maximum(b), x, nan)(x, nan).isnan().any()
     with pytest.raises(RuntimeError, match="out of the bounds"):
         built(target, lambda x: x.acos(), x)(x)
     with pytest.raises(CompileFailure):
-        built(target, lambda x: x.asinh().ceil(), x)(x)
+        built(target, lambda x: x.ceil() if is_metal else x.asinh(), x)(x)
 
 
 @pytest.mark.parametrize("shift", ["+ 1) % 16", "+ 15) % 16"])

@@ -2,7 +2,7 @@
 //
 // One rule is kept strictly: float and half do not convert implicitly to bfloat. Functions take
 // whatever they are given, so that a gap here cannot look like a compiler bug. They compute in
-// fp64 and round once, which is at least as exact as a GPU.
+// fp64 and return a float, which is at least as exact as a GPU.
 
 #define __METAL__
 #define __METAL_VERSION__ 400
@@ -196,18 +196,9 @@ template <class T> struct numeric_limits {
   static constexpr T quiet_NaN() { return T(NAN); }
 };
 
-// Only half has functions of its own.
-template <class T> auto result_for() { if constexpr (is_same_v<T, half>) return T(); else return 0.0f; }
-#define SIM_UNARY_AS(name, formula)                                         \
-  template <class T, sim::when<sim::scalar<T>> = 0> auto name(T given) {    \
-    double x = float(given);                                                \
-    return decltype(result_for<T>())(formula);                              \
-  }
+#define SIM_UNARY_AS(name, formula) inline float name(double x) { return formula; }
 #define SIM_UNARY(name) SIM_UNARY_AS(name, __builtin_##name(x))
-#define SIM_BINARY(name)                                                    \
-  template <class A, class B> auto name(A a, B b) {                         \
-    return decltype(result_for<sim::promoted<A, B>>())(__builtin_##name(float(a), float(b))); \
-  }
+#define SIM_BINARY(name) inline float name(float a, float b) { return __builtin_##name(a, b); }
 SIM_UNARY(fabs) SIM_UNARY(ceil) SIM_UNARY(floor) SIM_UNARY(rint) SIM_UNARY(round) SIM_UNARY(trunc)
 SIM_UNARY(exp) SIM_UNARY(exp2) SIM_UNARY(exp10) SIM_UNARY(log) SIM_UNARY(log2) SIM_UNARY(log10)
 SIM_UNARY(sin) SIM_UNARY(cos) SIM_UNARY(tan) SIM_UNARY(asin) SIM_UNARY(acos) SIM_UNARY(atan)
@@ -218,7 +209,8 @@ SIM_UNARY_AS(fract, __builtin_fmin(x - __builtin_floor(x), 0x1.fffffep-1f))
 SIM_UNARY_AS(sinpi, __builtin_sin(__builtin_remainder(x, 2) * __builtin_acos(-1)))
 SIM_UNARY_AS(cospi, __builtin_cos(__builtin_remainder(x, 2) * __builtin_acos(-1)))
 SIM_BINARY(fmod) SIM_BINARY(pow) SIM_BINARY(atan2) SIM_BINARY(copysign) SIM_BINARY(ldexp)
-SIM_BINARY(fmin) SIM_BINARY(fmax) SIM_BINARY(nextafter)
+SIM_BINARY(fmin) SIM_BINARY(fmax)
+inline float nextafter(float a, float b) { return __builtin_nextafterf(a, b); }
 inline float divide(float a, float b) { return a / b; }
 inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline float frexp(float x, int& exponent) { return __builtin_frexpf(x, &exponent); }

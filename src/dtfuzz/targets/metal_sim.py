@@ -57,7 +57,7 @@ class MetalSimulator(Simulator):
 
     def narrow(self, scope: Scope) -> Scope:
         ops = tuple(op for op in scope.ops if op != "float_power")  # it computes in fp64
-        return replace(super().narrow(scope), ops=ops, draws_settings=False)
+        return replace(super().narrow(scope), ops=ops)
 
     def lower(self, unit: Unit) -> Lowered:
         # Otherwise a float argument becomes an fp64 tensor, which belongs on the CPU.

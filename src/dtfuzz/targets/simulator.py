@@ -104,6 +104,7 @@ class Simulator(DynamoTarget):
             # Tracing on the CPU would apply the CPU's casting rules, which are not the device's.
             modes=tuple(mode for mode in scope.modes if mode is not Mode.AUTOCAST),
             devices=("cpu", self.device_type),
+            draws_settings=False,  # the commonest need the hardware
         )
 
     def lower(self, unit: Unit) -> Lowered:
@@ -177,4 +178,5 @@ class Simulator(DynamoTarget):
         failure, is_own = failure_from(error), any(self.own_code in file for file in files)
         if isinstance(failure, CompileFailure) and not is_own:
             return f"it fails before any kernel is written: {first_line(links[-1])}"
-        return str(failure) if isinstance(failure, Unsupported) else None
+        place = traceback.extract_tb(links[-1].__traceback__)[-1].name
+        return f"{failure} (in {place})" if isinstance(failure, Unsupported) else None

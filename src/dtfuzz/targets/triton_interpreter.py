@@ -36,19 +36,21 @@ _TORCH_TYPES = {
 _SPECIAL = torch.special
 # libdevice's functions, where NumPy or torch has none of that name and meaning.
 _MATHS: dict[str, Callable[..., Any]] = {
-    "cyl_bessel_i0": _SPECIAL.i0,
-    "cyl_bessel_i1": _SPECIAL.i1,
+    "cyl_bessel_i0": lambda x: _SPECIAL.i0(x).where(~x.isinf(), x.abs()),
+    "cyl_bessel_i1": lambda x: _SPECIAL.i1(x).where(~x.isinf(), x),
     "erfcx": _SPECIAL.erfcx,
-    "j0": _SPECIAL.bessel_j0,
-    "j1": _SPECIAL.bessel_j1,
-    "y0": _SPECIAL.bessel_y0,
-    "y1": _SPECIAL.bessel_y1,
+    "j0": lambda x: _SPECIAL.bessel_j0(x).where(~x.isinf(), 0),
+    "j1": lambda x: _SPECIAL.bessel_j1(x).where(~x.isinf(), 0),
+    "y0": lambda x: _SPECIAL.bessel_y0(x).where(~x.isposinf(), 0),
+    "y1": lambda x: _SPECIAL.bessel_y1(x).where(~x.isposinf(), 0),
     "fast_tanh": torch.tanh,
     "finite": torch.isfinite,
     "fma": lambda a, b, c: a * b + c,
     "fmul_rn": torch.mul,
     "dmul_rn": torch.mul,
-    "ilogb": lambda x: torch.frexp(x)[1] - 1,
+    "ilogb": lambda x: (
+        (x.frexp()[1] - 1).where((x != 0) & ~x.isnan(), -(2**31)).where(~x.isinf(), 2**31 - 1)
+    ),
     "llrint": torch.round,
     "nearbyint": torch.round,
     "powi": torch.pow,
@@ -190,6 +192,14 @@ class _Builder(interpreter.InterpreterBuilder):  # type: ignore[misc]
 
     def unary_op(self, operand: Any, op: Any) -> Any:
         return _handle(op(_values(operand)), operand.dtype)
+
+    def create_frem(self, left: Any, right: Any) -> Any:
+        """PTX has no such instruction, and LLVM's stand-in is wrong for a large quotient."""
+        times = self.unary_op(self.create_fdiv(left, right), np.trunc)
+        remainder = _in_fp64(lambda a, b, n: a - n * b, [left, right, times], left.dtype)
+        return _handle(
+            np.where(np.isinf(_values(right)), _values(left), _values(remainder)), left.dtype
+        )
 
     def create_minnumf(self, left: Any, right: Any) -> Any:
         return self.binary_op(left, right, np.fmin)
