@@ -47,7 +47,7 @@ INCOMING = (False, True)  # the job's own incoming gradients are not known yet
 # Each of a graph's early calls is due, and then each that doubles the count. Past its first call,
 # one that is due waits while judging has had more than its share of the time.
 EARLY_CALLS = 16
-FREE_SECONDS, TIME_SHARE = 2.0, 0.1
+FREE_SECONDS, TIME_SHARE = 2.0, 0.05
 _STRAY = "it runs code of Inductor's that did not come through torch.compile in this process"
 _TOO_LARGE = "it is too large to repeat, and this back end has no taps"
 
