@@ -159,6 +159,17 @@ def test_a_run_keeps_time_for_its_hits(tmp_path, monkeypatch):
     assert progress.backlog == 0 and progress.graphs > 300 and clock[0] <= 3600
 
 
+def test_a_worker_shows_how_far_it_is_with_its_hits(tmp_path, monkeypatch):
+    shown = set()
+    monkeypatch.setattr("dtfuzz.campaign.coordinator._HEARTBEAT_SECONDS", 0)
+    monkeypatch.setattr(HitPool, "tried", lambda *_: 40)
+    with CampaignWriter(tmp_path / "a.db") as writer:
+        writer.heartbeat = lambda workers: shown.update((w.state, w.job) for w in workers)
+        Coordinator(RunOptions(5, make_scope(), graphs=2), writer, HitPool(1), Observer()).run()
+    assert any(job.startswith("2 hits, 40 programs run, ") for _, job in shown)
+    assert ("idle", "") in shown
+
+
 def test_a_hit_that_is_given_up_is_counted(tmp_path, monkeypatch):
     class FlakyPool(HitPool):
         def submit(self, worker, job):

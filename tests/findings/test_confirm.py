@@ -101,3 +101,18 @@ def test_a_case_that_passes_through_the_public_api_is_named_and_not_filed():
     case = make_case("cpu", failure_of(("exp",)), None)
     (left,) = Confirmer("cpu", [], ask, None).confirmed([Resolution(0, ((case, ()),))], frozenset())
     assert (left.cases, left.refuted) == ((), (case.title,))
+
+
+@pytest.mark.parametrize("fails_on_stock", [True, False])
+def test_under_a_patch_a_case_is_known_only_if_it_fails_without_it(monkeypatch, fails_on_stock):
+    failure = failure_of(("mul", 3.14), judgement=WIDER)
+
+    def ask(kind, programs, is_stock=False, **_):
+        hits = (Hit(kind, failure.program, WIDER),) * (fails_on_stock or not is_stock)
+        result = GraphResult(kind, failure.program, Verdict.BUG if hits else Verdict.MATCH)
+        return [Outcome(0, replace(result, hits=hits))] * len(programs)
+
+    monkeypatch.setattr("dtfuzz.findings.upstream.report_of", lambda _: "org/repo#1")
+    found = Resolution(0, ((make_case("cpu", failure, "patch"), ()),))
+    (resolution,) = Confirmer("cpu", [], ask, "patch").confirmed([found], frozenset())
+    assert resolution.cases[0][0].upstream == ("org/repo#1" if fails_on_stock else None)

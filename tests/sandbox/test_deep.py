@@ -3,6 +3,8 @@
 from contextlib import closing
 from dataclasses import replace
 
+import torch
+
 from dtfuzz.dtypes import DType
 from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.program.graph import (
@@ -18,6 +20,7 @@ from dtfuzz.program.graph import (
 )
 from dtfuzz.program.scope import make_scope
 from dtfuzz.program.source import case_file
+from dtfuzz.report.harness import harness
 from dtfuzz.results.finding import Replay, Setup
 from dtfuzz.sandbox.protocol import WorkerConfig
 from dtfuzz.workers.jobs import FuzzJob, ReduceJob
@@ -66,6 +69,29 @@ def test_a_slight_fault_deep_in_a_model_comes_back_as_its_op_and_a_healthy_model
         ((case, _),) = worker.run(ReduceJob(((0, hit),))).resolutions[0].cases
     assert case.program.ops == ("aten.tanh.default",)
     assert (case.judgement.evidence.part, case.confirmation) == ("output", Replay.FAILS)
+
+
+def test_a_fault_that_needs_a_random_op_is_filed_with_a_seeded_reproducer():
+    patch = SETUP.source.replace("mul(right(x), 1.04)", "mul(right(x), 1.5 if drawn() else 1)")
+    patch += """
+from torch._inductor.virtualized import V
+drawn = lambda: any("rand" in str(node.target) for node in V.graph.module.graph.nodes)
+"""
+    calls = ("aten.rand_like.default", "x0"), ("aten.add.Tensor", "x0", "t0")
+    calls += (("aten.tanh.default", "t1"),)
+    nodes = [Node(f"t{n}", op, tuple(map(Ref, args))) for n, (op, *args) in enumerate(calls)]
+    program = Program(layers("tanh").inputs[:1], tuple(nodes), ("t2",))
+    config = WorkerConfig(("cpu",), make_scope(), setup=Setup("f.py", patch), coverage=False)
+    with closing(Worker(config, 0)) as worker:
+        worker.start()
+        (hit,) = worker.ask("cpu", [program])[0].result.hits
+        ((case, _),) = worker.run(ReduceJob(((0, hit),))).resolutions[0].cases
+    assert case.program.options == {"fallback_random": True}
+    assert (case.judgement.evidence.part, case.confirmation) == ("output", Replay.FAILS)
+    made, stock = harness(case), {"torch": torch, "device": "cpu"}
+    with torch.random.fork_rng():
+        exec("\n".join([made.definitions, *made.prepare, *made.compiled]), stock)
+    torch.testing.assert_close(stock["compiled"], stock["eager"])
 
 
 def test_an_op_may_be_folded_into_frozen_16_bit_weights(tmp_path):

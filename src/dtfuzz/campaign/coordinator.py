@@ -14,6 +14,7 @@ from dtfuzz.campaign.search import Search
 from dtfuzz.campaign.seeds import Seed
 from dtfuzz.campaign.sweep import Sweep
 from dtfuzz.findings import upstream
+from dtfuzz.report.text import counted, length_of_time
 from dtfuzz.store.progress import SWALLOWED, WorkerHealth
 from dtfuzz.store.writer import CampaignWriter
 from dtfuzz.workers.jobs import FuzzJob, Greeting, Job, JobResult, ReduceJob, SweepJob
@@ -42,6 +43,7 @@ class Coordinator:
         self.sweep = Sweep(plan, self._filer) if plan.sweep else None
         self._search: Search | None = None  # until a worker has said what it offers
         self._jobs: dict[str, Job | None] = {}  # by worker; None while it is idle
+        self._handed: dict[str, float] = {}  # when each was
         self._sweeping: set[str] = set()  # the workers whose job is the sweep's
         self._sweep_seconds = self._seconds = 0.0  # of CPU time, in jobs that have ended
         self._beaten = 0.0
@@ -160,7 +162,7 @@ class Coordinator:
                 job = self._search.job(left, room, own, self._pool.size)
             if job is None:
                 break
-            self._jobs[worker] = job
+            self._jobs[worker], self._handed[worker] = job, time.monotonic()
             self._pool.submit(worker, job)
 
     def _sweep_job(self, seconds_left: float, room: float) -> Job | None:
@@ -191,15 +193,17 @@ class Coordinator:
             worker, "idle", done, result.restarts, result.memory
         )
 
+    def _health(self, last: WorkerHealth) -> WorkerHealth:
+        if not (job := self._jobs.get(last.name)):
+            return last
+        parts = [counted(len(job.hits), "hit")] if isinstance(job, ReduceJob) else []
+        parts += [f"{counted(n, 'program')} run"] if (n := self._pool.tried(last.name)) else []
+        parts.append(length_of_time(time.monotonic() - self._handed[last.name]))
+        return replace(last, state=_STATES[type(job)], job=", ".join(parts))
+
     def _heartbeat(self, force: bool = False) -> None:
         progress, now = self.progress, time.monotonic()
         if progress.environment and (force or now - self._beaten >= _HEARTBEAT_SECONDS):
             self._beaten, progress.backlog = now, self._writer.backlog_size()
-            doing = {name: _STATES[type(job)] for name, job in self._jobs.items() if job}
-            self._writer.heartbeat(
-                [
-                    replace(own, state=doing.get(name, "idle"))
-                    for name, own in progress.workers.items()
-                ]
-            )
+            self._writer.heartbeat(list(map(self._health, progress.workers.values())))
         self._observer.tick(progress)

@@ -42,7 +42,7 @@ class Filer:
         for case, triggers in resolution.cases:
             recorded = writer.record_case(case, triggers, *origins)
             findings.append(recorded.finding_id)
-            if report:
+            if report and not self._is_patched:  # a seed may then fail for the patch's own fault
                 writer.link_report(recorded.finding_id, report)
             self._announce(case, recorded)
         self._count(resolution)
@@ -55,6 +55,10 @@ class Filer:
             writer.settle_cells(hit.group, finding, "; ".join(losses))
         writer.drop_hit(resolution.hit_id)
         return True
+
+    @property
+    def _is_patched(self) -> bool:
+        return bool(self.progress.environment and self.progress.environment.setup_digest)
 
     def _announce(self, case: Case, recorded: Recorded) -> None:
         progress, finding, self._known = self.progress, recorded.finding_id, None

@@ -125,13 +125,13 @@ def run(
     if like:
         config, plan = _like(like, config, plan)
     base = Baseline(baseline, config, has_setup=bool(setup)) if baseline else None
-    # Under --setup, a seed may fail for a fault of that file, and not for the bug of its report.
-    seeds = (lambda: [replace(s, report=None) for s in load_seeds()]) if setup else load_seeds
     with CampaignWriter(db) as writer, Screen(plan) as screen:
         pool = campaign.pool(config, workers, ray)
-        progress = campaign.run_until_stopped(Coordinator(plan, writer, pool, screen, seeds))
+        progress = campaign.run_until_stopped(Coordinator(plan, writer, pool, screen, load_seeds))
         ranked = writer.ranked(progress.new)
     new, unchecked = progress.new, _unchecked(plan, progress)
+    if progress.dropped and (fail_on_new or baseline):
+        unchecked.append(f"{counted(progress.dropped, 'hit')} given up")
     if progress.aim and not progress.aim.reached:
         unchecked.append(f"--aim {aim}")
     screen.summarise(progress, ranked)

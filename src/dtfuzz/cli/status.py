@@ -94,8 +94,8 @@ def _counts(heading: str, counts: list[tuple[str, float]]) -> str:
 
 def _workers(workers: list[WorkerHealth]) -> str:
     rows = [
-        (w.name, w.state, f"{w.graphs:,}", f"{w.restarts:,}", f"{w.memory // MEBIBYTE:,}")
+        (w.name, w.state, f"{w.graphs:,}", f"{w.restarts:,}", f"{w.memory // MEBIBYTE:,}", w.job)
         for w in workers
     ]
-    heading = ("worker", "state", "graphs", "restarts", "MiB")
+    heading = ("worker", "state", "graphs", "restarts", "MiB", "job")
     return table([heading, *rows], numeric=(2, 3, 4)) if rows else ""

@@ -66,8 +66,12 @@ class Confirmer:
         return list(map(updated, resolved))
 
     def _labelled(self, case: Case) -> Case:
-        """Add the known upstream report, except under --setup, where the bug may be the patch's."""
-        return case if self.setup_digest else replace(case, upstream=upstream.report_of(case))
+        """Add the known upstream report. Under --setup, the case must fail without it too."""
+        report = upstream.report_of(case)
+        if report and self.setup_digest:
+            (stock,) = self.ask(self.kind, [case.program], patches_compiler=False, is_stock=True)
+            report = report if replay_of(case, stock) is Replay.FAILS else None
+        return replace(case, upstream=report)
 
     def _examine(self, cases: list[Case]) -> list[Case]:
         if not cases:

@@ -182,7 +182,7 @@ def _in_code(
         assert use.setting
         diagnosis = Diagnosis(culprit, use.source, workaround=_as_option(use.setting))
         # With no op that computes, it is told apart by the constants that it must see into.
-        what = ops or [own.takes for own in cures if own.switch.name == _CONSTANT]
+        what = ops or [str(own.takes) for own in cures if own.switch.name == _CONSTANT]
         return FixingSwitch(diagnosis, (culprit, what) if what else ())
     if inlined:
         return _narrow(inlined[0], None)

@@ -39,6 +39,7 @@ class RunPrograms(Protocol):
         programs: Sequence[Program],
         *,
         patches_compiler: bool = True,  # False: in a clean process, through the public API
+        is_stock: bool = False,  # without the campaign's --setup file
         backend: str | None = None,  # in place of the target's own
         off: Sequence[frozenset[Switch] | None] = (),  # for each program, the parts to turn off
         impatient: bool = False,  # a hang is expected, so the time limit is short

@@ -21,6 +21,7 @@ from dtfuzz.reduce.structure import keeping
 from dtfuzz.results import triggers
 from dtfuzz.results.finding import Case, Trigger
 from dtfuzz.results.outcome import KnownFindings, Resolution
+from dtfuzz.results.switch import EAGERS_DRAWS
 from dtfuzz.results.verdict import Blame, Judgement, Kind
 
 Filed = tuple[Case, tuple[Trigger, ...]]
@@ -114,6 +115,9 @@ class Resolver:
             self._claimed.add((signature,))
         if (reduced := (yield from reduce(failure, self._same_bug))) is None:
             return Resolution(hit_id, dropped="it did not fail again")
+        is_unseen = reduced.judgement.kind is Kind.VALUE and not reduced.judgement.evidence
+        if reduced.judgement.is_inside or is_unseen:
+            reduced = (yield from self._with_eagers_draws(reduced)) or reduced
         if reduced.judgement.is_inside:
             return Resolution(hit_id, dropped="a value inside it is wrong, but none of its results")
         # What is left may be an ordinary bug of one op, and must then meet its like.
@@ -121,6 +125,15 @@ class Resolver:
             return (yield from self.resolve(hit_id, reduced, thorough))
         case = naming.make_case(self.target, reduced, self.setup_digest)
         return Resolution(hit_id, ((case, ()),))
+
+    def _with_eagers_draws(self, failure: Failure) -> Reduction[Failure | None]:
+        """If it draws random numbers, its results can be compared only once the draws match."""
+        settings = tuple(dict([*failure.program.settings, EAGERS_DRAWS]).items())
+        for matched in (yield from failing([replace(failure.program, settings=settings)])):
+            found = matched.judgement
+            if found.evidence and not found.is_inside and self._same_bug(failure.judgement, found):
+                return (yield from reduce(matched, self._same_bug))
+        return None
 
     def _attribute(self, failure: Failure) -> Reduction[tuple[tuple[str, ...], Failure | None]]:
         """The known findings in a failure, and what still fails once their ops are taken out."""

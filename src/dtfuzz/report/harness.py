@@ -18,6 +18,7 @@ from dtfuzz.report import foreign
 from dtfuzz.report.helion_plan import DoesNotFit
 from dtfuzz.report.witness import differentiated, relation, witness
 from dtfuzz.results.finding import Case, Environment
+from dtfuzz.results.switch import EAGERS_DRAWS
 from dtfuzz.results.target import INDUCTOR, TargetName
 from dtfuzz.results.verdict import Kind, Part
 from dtfuzz.store.records import Damaged
@@ -177,6 +178,7 @@ def _run_function(case: Case) -> str:
     is_plain = program.grad_mode is GradMode.ENABLED
     f = "f" if is_plain else f"torch.{program.grad_mode}()(f)"
     listed = f"outputs = [{f}(*inputs)]" if single else f"outputs = {f}(*inputs)"
+    seeding = ["torch.manual_seed(0)"] if EAGERS_DRAWS in program.settings else []
 
     def read(part: Part, position: int) -> str:
         if part is Part.OUTPUT:
@@ -204,7 +206,7 @@ def _run_function(case: Case) -> str:
         lines = [f"{f}(*inputs)", f"return {read(Part.INPUT, evidence.position)}"]
     elif not wanted if evidence is None else evidence.part is Part.OUTPUT:
         chosen = "" if evidence is None or single else f"[{evidence.position}]"
-        if is_plain and not chosen:
+        if is_plain and not chosen and not seeding:
             return ""
         lines = [f"return {f}(*inputs){chosen}"]
     else:
@@ -219,7 +221,7 @@ def _run_function(case: Case) -> str:
             lines += [f"grads = {grads} if outs else ()", "return [*outputs, *grads]"]
         else:
             lines.append(f"return {grads}[{wanted.index(evidence.position)}]")
-    return suite("def run(f, inputs):", lines)
+    return suite("def run(f, inputs):", seeding + lines)
 
 
 def _export_function(case: Case) -> str:

@@ -8,6 +8,7 @@ from dtfuzz.program.graph import Setting
 
 PRE_GRAD, JOINT, POST_GRAD = "pre-grad", "joint", "post-grad"
 PATTERN, DECOMPOSITION, LOWERING, LAYOUT = "pattern", "decomposition", "lowering", "layout"
+EAGERS_DRAWS: Setting = ("fallback_random", True)  # after one seed, both sides then draw alike
 UNOPTIMISED: Setting = ("aot_inductor.debug_compile", True)  # all C++ is then built at -O0
 
 

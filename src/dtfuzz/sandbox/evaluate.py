@@ -19,13 +19,14 @@ from dtfuzz.errors import first_line
 from dtfuzz.inputs import runnable, values
 from dtfuzz.inputs.runnable import Values
 from dtfuzz.oracle import exact, exactness
-from dtfuzz.oracle.decide import decide, wrong_layout
+from dtfuzz.oracle.decide import decide, in_results, wrong_layout
 from dtfuzz.oracle.depth.judge import Call
 from dtfuzz.oracle.judge import Ruling
 from dtfuzz.oracle.method import Effort, Size, choose_method
 from dtfuzz.oracle.runs import Runs, never_ran, rule, run_sets
 from dtfuzz.program import edit
 from dtfuzz.program.graph import GradMode, Program
+from dtfuzz.results.switch import EAGERS_DRAWS
 from dtfuzz.results.verdict import Judgement, Kind, Method, unjudged
 from dtfuzz.sandbox import screening
 from dtfuzz.sandbox.prepare import NOT_ON_DEVICE, on_calls, on_values, prepare
@@ -237,37 +238,39 @@ class _Run:
     def _judge_last_call(self, compiled_fn: Function) -> Judgement:
         """Record the compiled call through its taps, and have it decided as `check` would."""
         device = self.target.device
-        subject = self._subject(device)
+        subject = _seeded(self._subject(device))
         torch.manual_seed(0)
         unused = _generator_state(device)
         eager = run_sets(subject.fn, subject, self._numbers, self.conditions.around_eager)
         if not eager.results:
             causes = map(first_line, eager.errors.values())
             return unjudged(": ".join(["eager refuses it", *causes]))
-        is_random = not torch.equal(_generator_state(device), unused)
-        torch.manual_seed(0)
+        used = _generator_state(device)
+        is_random = not torch.equal(used, unused)
         with taps.recording() as recording:
             compiled = run_sets(compiled_fn, subject, [0], self.conditions.around_compiled)
         if compiled.errors:
             return explain(compiled.errors[0])
+        draws_alike = self._options.get(EAGERS_DRAWS[0]) and _generator_state(device).equal(used)
 
         def traced() -> Results | None:
-            torch.manual_seed(0)
             with taps.without_backend():
                 return run_sets(compiled_fn, subject, [0]).results.get(0)
 
         call = Call(
-            _replayable(self.program, subject, device),
+            _seeded(_replayable(self.program, subject, device)),
             Size.of(self.program),
             eager.results[0],
             compiled.results[0],
             recording,
             traced,
-            is_random,
+            is_random and not (draws_alike and not recording.has_taps),
             watch.emulates_casts(self._options),
             self.conditions.effort,
         )
         found = decide(call).judgement
+        if found.is_inside and is_random and draws_alike:
+            found = in_results(replace(call, is_random=False), found)
         if self.target.keeps_layouts and not found.is_bug:
             found = wrong_layout(call) or found
         elements = sum(value.numel() for value in call.eager.values() if torch.is_tensor(value))
@@ -322,6 +325,16 @@ def _replayable(program: Program, subject: Subject, device: str) -> Subject:
     if program.grad_mode is not GradMode.INFERENCE:
         return subject
     return on_values(replace(program, grad_mode=GradMode.NO_GRAD), device)
+
+
+def _seeded(subject: Subject) -> Subject:
+    """Each of its calls draws the same random numbers."""
+
+    def arguments(n: int) -> tuple[Any, ...]:
+        torch.manual_seed(0)
+        return subject.arguments(n)
+
+    return replace(subject, arguments=arguments)
 
 
 def _only(judgement: Judgement, input_set: int) -> Ruling:

@@ -53,7 +53,7 @@ class Sandbox:
         self._supervisor = Supervisor()
         self._trials = self._first_memory = 0
         self._cpu_before = self._cpu_now = 0.0
-        self.restarts = 0
+        self.restarts = self.answered = 0
         self.notices: list[str] = []
         self.swallowed = Counter[str]()
 
@@ -161,6 +161,7 @@ class Sandbox:
         while isinstance(message := self._receive(), Outcome):
             self._require_folder()  # without it, a sound program seems not to compile
             outcomes[message.number] = message
+            self.answered += 1
             self.swallowed.update(message.swallowed)
         assert isinstance(message, Done)
         self._cpu_now = message.cpu_seconds

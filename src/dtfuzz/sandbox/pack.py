@@ -56,6 +56,7 @@ def sorted_out(
 
 @dataclass
 class Pack(Trial):
+    hang_seconds = 1  # a cell that seems to hang gets the full time when it is judged alone
     members: Sequence[Member] = ()
     settled: Sequence[CellResult] = field(default_factory=list)  # of cells that were left out
 

@@ -11,7 +11,7 @@ import signal
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -47,6 +47,7 @@ MAX_DEADLY_SETS = 16
 
 @dataclass
 class Trial:
+    hang_seconds: ClassVar[float] = HANG_SECONDS
     number: int
     seed: int
     program: Program
@@ -159,7 +160,7 @@ class Trial:
     @contextlib.contextmanager
     def _around_compiled(self, marker: Marker, input_set: int) -> Iterator[None]:
         marker.move(self.number, Stage.COMPILED, input_set)
-        signal.setitimer(signal.ITIMER_PROF, HANG_SECONDS)
+        signal.setitimer(signal.ITIMER_PROF, self.hang_seconds)
         try:
             yield
             self._wait_if_cautious()

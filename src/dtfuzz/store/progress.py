@@ -45,6 +45,7 @@ class WorkerHealth:
     graphs: Count
     restarts: Count
     memory: Count  # bytes
+    job: str = ""  # how far it is with the one in hand
 
 
 @dataclass(frozen=True)

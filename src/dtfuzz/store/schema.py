@@ -109,6 +109,7 @@ def _create_tables(db: Database) -> None:
 
 
 def _add_cells(db: Database) -> None:
+    db.execute("ALTER TABLE workers ADD COLUMN job TEXT NOT NULL DEFAULT ''")
     db.execute(f"CREATE TABLE {CELLS}")
     db.execute(
         "CREATE INDEX cells_by_signature ON cells (build, signature) WHERE signature IS NOT NULL"

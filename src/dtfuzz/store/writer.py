@@ -109,7 +109,7 @@ class CampaignWriter:
                 "UPDATE campaigns SET updated = ?, ended = ? WHERE id = ?",
                 [now, now, self._campaign],
             )
-            self._db.execute("UPDATE workers SET state = 'stopped'")
+            self._db.execute("UPDATE workers SET state = 'stopped', job = ''")
             self._sample(now)
 
     def next_index(self, seed: int) -> int:
@@ -320,7 +320,9 @@ class CampaignWriter:
         with self.transaction():
             self._db.execute("UPDATE campaigns SET updated = ? WHERE id = ?", [now, self._campaign])
             self._db.execute("DELETE FROM workers")
-            self._write("INSERT OR REPLACE INTO workers VALUES (?,?,?,?,?)", map(astuple, workers))
+            self._write(
+                "INSERT OR REPLACE INTO workers VALUES (?,?,?,?,?,?)", map(astuple, workers)
+            )
             if now - self._last_sample >= self._sample_seconds:
                 self._sample(now)
 

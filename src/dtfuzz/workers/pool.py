@@ -64,6 +64,10 @@ class Pool(ABC):
     def size(self) -> int:
         """How many workers there are, or are meant to be."""
 
+    def tried(self, worker: str) -> int:
+        """The programs that it has run for the job in hand; 0 if that cannot be seen from here."""
+        return 0
+
 
 class LocalPool(Pool):
     """A thread for each worker: it only waits on the worker's sandbox processes."""
@@ -82,6 +86,9 @@ class LocalPool(Pool):
     @property
     def size(self) -> int:
         return len(self._workers)
+
+    def tried(self, worker: str) -> int:
+        return self._workers[worker].tried
 
     def submit(self, worker: str, job: Job) -> None:
         self._jobs[worker].put(job)

@@ -44,17 +44,22 @@ class Worker:
     def __init__(self, config: WorkerConfig, worker_index: int) -> None:
         self._config, self._worker_index = config, worker_index
         self._targets: dict[str, str] = {}  # the one this worker uses, for each kind of target
-        self._sandboxes: dict[tuple[str, bool], Sandbox] = {}
+        self._sandboxes: dict[tuple[str, bool, bool], Sandbox] = {}
         self._setup_digest: str | None = None
         self._spent = 0.0
         self._cpu: defaultdict[str, float] = defaultdict(float)
         self._stopped = False
 
+    @property
+    def tried(self) -> int:
+        """The programs of the job in hand that have run. Safe to read from another thread."""
+        return sum(sandbox.answered for sandbox in list(self._sandboxes.values()))
+
     def start(self) -> Greeting:
         names = self._config.targets
         if not names:
             names = self._sandbox("", patches_compiler=False).start().targets
-            self._sandboxes.pop(("", False)).close()
+            self._sandboxes.pop(("", False, False)).close()
         by_kind = defaultdict(list)
         for name in names:
             by_kind[str(TargetName.parse(name).kind)].append(name)
@@ -90,6 +95,7 @@ class Worker:
         )
         self._cpu.clear()
         for sandbox in sandboxes:
+            sandbox.answered = 0
             sandbox.notices.clear()
             sandbox.swallowed.clear()
             sandbox.recycle_if_due()
@@ -105,15 +111,16 @@ class Worker:
         for sandbox in self._sandboxes.values():
             sandbox.close()
 
-    def _sandbox(self, kind: str, patches_compiler: bool = True) -> Sandbox:
-        if (kind, patches_compiler) not in self._sandboxes:
+    def _sandbox(self, kind: str, patches_compiler: bool = True, is_stock: bool = False) -> Sandbox:
+        if (key := (kind, patches_compiler, is_stock)) not in self._sandboxes:
             config = replace(self._config, targets=(self._targets[kind],) if kind else ())
-            self._sandboxes[kind, patches_compiler] = Sandbox(
+            config = replace(config, setup=None) if is_stock else config
+            self._sandboxes[key] = Sandbox(
                 config, self._worker_index, patches_compiler=patches_compiler
             )
         if self._stopped:
             raise Stopped
-        return self._sandboxes[kind, patches_compiler]
+        return self._sandboxes[key]
 
     def _charge(self, phase: str) -> None:
         total = sum(sandbox.cpu_seconds for sandbox in self._sandboxes.values())
@@ -167,6 +174,7 @@ class Worker:
             if TargetName.parse(kind).device_type != "cpu":
                 # It cannot fork, so it is clean only once.
                 self._sandbox(kind, patches_compiler=False).close()
+            self._sandbox(kind, patches_compiler=False, is_stock=True).close()  # seldom needed
             self._charge("confirm")
         return tuple(resolutions)
 
@@ -201,6 +209,7 @@ class Worker:
         programs: Sequence[Program],
         *,
         patches_compiler: bool = True,
+        is_stock: bool = False,
         backend: str | None = None,
         want: Want = Want.VERDICT,
         off: Sequence[frozenset[Switch] | None] = (),
@@ -216,7 +225,7 @@ class Worker:
             Task(n, ProgramRequest(0, program, verbatim=True), off=off[n] if off else None)
             for n, program in enumerate(programs)
         )
-        outcomes = self._sandbox(kind, patches_compiler).ask(
+        outcomes = self._sandbox(kind, patches_compiler, is_stock).ask(
             Request(target, trials, want=want, impatient=impatient)
         )
         return [outcomes[n] for n in range(len(programs))]
