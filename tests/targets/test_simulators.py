@@ -108,6 +108,13 @@ def test_a_kernel_that_only_the_compiler_refuses_is_a_finding(target, monkeypatc
         built(target, lambda x: x * 2, x)
 
 
+def test_triton_saturates_a_cast_as_a_gpu_does(target):
+    if str(target.name) != TRITON:
+        pytest.skip("Metal leaves it undefined")
+    x = torch.tensor([2.0**31, -1e20, -7.9])
+    assert built(target, lambda x: x.int(), x)(x).tolist() == [2**31 - 1, -(2**31), -7]
+
+
 def test_a_simulator_names_its_device():
     name = TargetName.parse("Triton-Sim:cuda")
     assert (name.is_simulated, name.runs_on_cpu, str(name.real)) == (True, True, "cuda")

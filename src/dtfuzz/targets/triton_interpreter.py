@@ -184,6 +184,15 @@ class _Builder(interpreter.InterpreterBuilder):  # type: ignore[misc]
 
     create_fp_to_fp = cast_impl
 
+    def create_fp_to_si(self, source: Any, dtype: Any) -> Any:
+        """A GPU saturates, where x86 gives the least integer."""
+        values, result = _values(source), self.cast_impl(source, dtype)
+        if result.data.itemsize > 1:  # a byte is cut from a wider integer
+            limits = np.iinfo(result.data.dtype)
+            result.data[values >= np.float64(limits.max)] = limits.max
+            result.data[values <= np.float64(limits.min)] = limits.min
+        return result
+
     def binary_op(self, left: Any, right: Any, op: Any) -> Any:
         if left.data.dtype == bool and op in (np.add, np.subtract):
             op = np.not_equal  # one bit wraps around
