@@ -20,6 +20,7 @@ ILLEGAL = {
     "auto tmp0 = out[1.0];": "not an integer",
     "auto tmp0 = 1 +;": "does not parse",
     "if (true) {": "brackets",
+    "} kernel void f(device int* other) {": "one name",
 }
 UNKNOWN = ["out[0] = metal::novel(1.0);", "out[0] = 0.0; novel(1);", "float4x4 tmp0;"]
 

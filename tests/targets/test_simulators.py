@@ -44,7 +44,7 @@ def test_sound_kernels_give_eagers_values(target):
             rows.cumsum(1),
             long.softmax(-1),
             long.sign().half().index_add(0, torch.arange(3) // 2, long.round().half()),
-            rows @ rows.T,
+            rows @ torch.tensor([[1.0, 2, 3]] * 70),
         )
 
     args = draw(4, 16).bfloat16(), draw(33, 70), draw(3, 2500)
@@ -113,6 +113,18 @@ def test_triton_saturates_a_cast_as_a_gpu_does(target):
         pytest.skip("Metal leaves it undefined")
     x = torch.tensor([2.0**31, -1e20, -7.9])
     assert built(target, lambda x: x.int(), x)(x).tolist() == [2**31 - 1, -(2**31), -7]
+
+
+def test_triton_runs_the_branches_of_a_condition(target):
+    if str(target.name) != TRITON:
+        pytest.skip("up to torch 2.13, each branch's Metal kernel gets the same name")
+
+    def fn(x):
+        return torch.cond(x.sum() > 0, lambda t: t.sin(), lambda t: t.cos(), (x,))
+
+    compiled = built(target, fn, draw(9))
+    for x in (draw(9), -draw(9)):
+        torch.testing.assert_close(compiled(x), fn(x))
 
 
 def test_a_simulator_names_its_device():

@@ -31,6 +31,6 @@ def doctor(target: options.Targets = None, json: options.Json = False) -> None:
         options.print_json(checks)
     else:
         for check in checks:
-            print(f"{'ok' if check.ok else 'FAIL':<5}{check.name:<14}{one_line(check.detail)}")
+            print(f"{'ok' if check.ok else 'FAIL':<5}{check.name:<15} {one_line(check.detail)}")
     if not all(check.ok for check in checks):
         raise typer.Exit(options.Exit.USAGE)

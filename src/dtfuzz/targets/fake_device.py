@@ -57,8 +57,9 @@ def lower(
         if not isinstance(value, torch.Tensor):
             return value
         with torch.no_grad(), mode:
-            twin = (value if isinstance(value, FakeTensor) else mode.from_tensor(value)).detach()
-        twin.fake_device = on  # type: ignore[union-attr]
+            is_fake = isinstance(value, FakeTensor)
+            twin: Any = (value if is_fake else mode.from_tensor(value, static_shapes=True)).detach()
+        twin.fake_device = on
         return twin
 
     def constant(propagation: FakeTensorProp, name: str, *_: Any) -> Any:
@@ -84,6 +85,12 @@ def lower(
         stack.enter_context(config.patch(fx_graph_cache=False, benchmark_harness=False))
         PyCodeCache.cache_clear()  # a wrapper that is loaded from it would hand over no kernels
         moved = _moved(graph, device)
+        # Inductor works the values out afresh, except in the body of a loop or a branch.
+        for body in (
+            m for m in moved.modules() if m is not moved and isinstance(m, fx.GraphModule)
+        ):
+            for node in (node for node in body.graph.nodes if "val" in node.meta):
+                node.meta["val"] = tree_map(faked, node.meta["val"])
         return compile_fx.compile_fx_inner(moved, list(map(faked, inputs)), **details)
 
 

@@ -69,9 +69,9 @@ def type_check(
 
     If nothing is, `output` can ask for a library, in which `thread_N` runs a thread of kernel N.
     """
-    balanced = [_is_balanced(kernel) for kernel in kernels]
+    malformed = [_malformed(kernel) for kernel in kernels]
     # An unclosed bracket would swallow the kernels that follow.
-    source = "".join(_as_cpp(n, kernel) for n, kernel in enumerate(kernels) if balanced[n])
+    source = "".join(_as_cpp(n, kernel) for n, kernel in enumerate(kernels) if not malformed[n])
     with tempfile.TemporaryDirectory() as folder:
         for name in _STANDARD_HEADERS:
             Path(folder, f"metal_{name}").touch()
@@ -81,10 +81,7 @@ def type_check(
     for found in _ERROR.finditer(printed):
         message = found[3] or f"in a header: {found[0].rpartition('error: ')[2]}"
         errors[int(found[1])].append((int(found[2]), _ALIAS.sub(r"\1", message)))
-    return [
-        _problem(kernel, errors[n]) if balanced[n] else _failure("its brackets do not match", "")
-        for n, kernel in enumerate(kernels)
-    ]
+    return [malformed[n] or _problem(kernel, errors[n]) for n, kernel in enumerate(kernels)]
 
 
 def _as_cpp(number: int, kernel: str) -> str:
@@ -107,9 +104,11 @@ def _as_cpp(number: int, kernel: str) -> str:
     )
 
 
-def _is_balanced(kernel: str) -> bool:
+def _malformed(kernel: str) -> CompileFailure | None:
     code = re.sub(r"""//.*|"[^"\n]*"|'[^'\n]*'""", "", kernel)
-    return code.count("{") == code.count("}") and code.count("(") == code.count(")")
+    if code.count("{") != code.count("}") or code.count("(") != code.count(")"):
+        return _failure("its brackets do not match", "")
+    return _failure("two kernels have one name", "") if code.count("kernel void") > 1 else None
 
 
 def run_compiler(compiler: str, words: Sequence[str], source: str = "") -> str:

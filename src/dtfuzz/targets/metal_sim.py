@@ -70,8 +70,9 @@ class MetalSimulator(Simulator):
             raise Unsupported("MPS has no fp64")
 
         def define(source: str) -> SimpleNamespace:
-            found = _KERNEL.finditer(textwrap.dedent(re.sub("#include .*", "", source)))
-            kernels = {each[1]: Kernel(each[0]) for each in found}
+            kernels: dict[str, Kernel] = {}
+            for found in _KERNEL.finditer(textwrap.dedent(re.sub("#include .*", "", source))):
+                kernels.setdefault(found[1], Kernel("")).source += f"{found[0]}\n"
             made.extend(kernels.values())
             return SimpleNamespace(**kernels)
 

@@ -110,31 +110,33 @@ class TritonSimulator(Simulator):
         is_skipped = self.unoptimised or (self.exploring and self._explored % COMPILED_EVERY)
         for kernel in kernels:
             assert isinstance(kernel, _TritonKernel)
-            kernel.launch = partial(self._launch, kernel)
+            kernel.launch = partial(self._launch, kernel.tuned)
             kernel.problem = None if is_skipped else _compile_failure(kernel.tuned)
 
-    def _launch(self, kernel: _TritonKernel, *args: Any, stream: object = None) -> None:
-        tuned = kernel.tuned
-        meta, kind = tuned.inductor_meta, tuned.inductor_meta["grid_type"]
+    def _launch(self, tuned: _Tuned, *args: Any, stream: object = None) -> None:
+        kind, signature = tuned.inductor_meta["grid_type"], tuned.triton_meta["signature"]
         if kind == "CooperativeReductionGrid":
             raise Unsupported("the blocks of a cooperative reduction wait for each other")
-        given = {**tuned.triton_meta["constants"], **tuned.config.kwargs}
-        names = [p.name for p in tuned.function.params if p.name not in tuned.config.kwargs]
-        names += meta.get("extra_launcher_args", ())
-        given |= zip(names, args, strict=True)
-        if kind in _PLAIN_GRIDS:
-            given |= _blocks(given, [key for key in tuned.config.kwargs if key.endswith("BLOCK")])
-        blocks = {key: given[key] for key in tuned.config.kwargs}
-        grid = triton_heuristics.GridExpr.from_meta(meta, blocks).eval_slow(given)
-        signature = tuned.triton_meta["signature"]
+        in_order = kind == "SplitScanGrid"  # each of its blocks waits for those before it
         try:
-            # A block of a split scan waits for those before it.
-            self._interpreter.run(tuned.function, signature, given, grid, kind == "SplitScanGrid")
+            self._interpreter.run(tuned.function, signature, *_call(tuned, args), in_order)
         except (self._interpreter.KernelFault, Unsupported, MemoryError):
             raise
         except Exception as error:
             reason = Unsupported(f"Triton's interpreter cannot run it: {headline(error)}")
             raise _compile_failure(tuned) or reason from error
+
+
+def _call(tuned: _Tuned, args: Sequence[Any]) -> tuple[dict[str, Any], Sequence[int]]:
+    """The kernel's arguments by name, and its grid."""
+    meta, chosen = tuned.inductor_meta, tuned.config.kwargs
+    names = [name for name in tuned.function.arg_names if name not in chosen]
+    given = {**tuned.triton_meta["constants"], **chosen}
+    given |= zip([*names, *meta.get("extra_launcher_args", ())], args, strict=True)
+    if meta["grid_type"] in _PLAIN_GRIDS:
+        given |= _blocks(given)
+    blocks = {key: given[key] for key in chosen}
+    return given, triton_heuristics.GridExpr.from_meta(meta, blocks).eval_slow(given)
 
 
 def _untuned(
@@ -149,10 +151,10 @@ def _untuned(
     return decorate
 
 
-def _blocks(given: dict[str, Any], keys: Sequence[str]) -> dict[str, int]:
+def _blocks(given: dict[str, Any]) -> dict[str, int]:
     """Block sizes that cut even a small tensor in several, and a large one in no more."""
     sizes, room = {}, _MOST_IN_BLOCK // given.get("R0_BLOCK", _rounded_up(given.get("r0_numel", 1)))
-    for axis in (axis for axis in "XYZ" if f"{axis}BLOCK" in keys):
+    for axis in (axis for axis in "XYZ" if f"{axis}BLOCK" in given):
         count = given[f"{axis.lower()}numel"]
         size = max(1, min(_rounded_up(count) // BLOCKS, room))
         # Inductor leaves the mask out where any block that it would choose divides the count.
