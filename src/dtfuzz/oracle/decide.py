@@ -82,14 +82,15 @@ def _by_equality(call: Call) -> Judgement | None:
 def _at_depth(call: Call, progress: Progress) -> Decision:
     decision = judge_at_depth(call, progress)
     found = decision.judgement
-    if found.is_bug and call.is_random and not call.recording.has_taps:
+    draws_differ = call.is_random and not call.draws_alike
+    if found.is_bug and draws_differ and not call.recording.has_taps:
         decision = Decision(unjudged(_OTHER_DRAWS))
-    elif found.is_inside and call.effort is not Effort.REPORT and not call.is_random:
-        decision = replace(decision, judgement=in_results(call, found))
+    elif found.is_inside and call.effort is not Effort.REPORT and not draws_differ:
+        decision = replace(decision, judgement=_in_results(call, found))
     return replace(decision, judgement=replace(decision.judgement, method=Method.DEPTH))
 
 
-def in_results(call: Call, inside: Judgement) -> Judgement:
+def _in_results(call: Call, inside: Judgement) -> Judgement:
     """A fault inside the call, with a wrong result as its evidence if there is one.
 
     A reproducer can point only at a result, so the reducer cuts the program until one shows it.

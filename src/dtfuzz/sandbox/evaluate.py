@@ -19,7 +19,7 @@ from dtfuzz.errors import first_line
 from dtfuzz.inputs import runnable, values
 from dtfuzz.inputs.runnable import Values
 from dtfuzz.oracle import exact, exactness
-from dtfuzz.oracle.decide import decide, in_results, wrong_layout
+from dtfuzz.oracle.decide import decide, wrong_layout
 from dtfuzz.oracle.depth.judge import Call
 from dtfuzz.oracle.judge import Ruling
 from dtfuzz.oracle.method import Effort, Size, choose_method
@@ -264,13 +264,12 @@ class _Run:
             compiled.results[0],
             recording,
             traced,
-            is_random and not (draws_alike and not recording.has_taps),
+            is_random,
             watch.emulates_casts(self._options),
             self.conditions.effort,
+            bool(draws_alike),
         )
         found = decide(call).judgement
-        if found.is_inside and is_random and draws_alike:
-            found = in_results(replace(call, is_random=False), found)
         if self.target.keeps_layouts and not found.is_bug:
             found = wrong_layout(call) or found
         elements = sum(value.numel() for value in call.eager.values() if torch.is_tensor(value))

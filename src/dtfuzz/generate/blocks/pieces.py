@@ -89,7 +89,7 @@ def cut(model: Program, cutting: Cutting, device: str = "cpu") -> None:
                 cutting.pieces.append(_usable(_piece(model, stretch, live)))
             except BadFile as error:
                 lost[str(error)] += 1
-        runnable.step(model, node, live)
+        runnable.step(model, node, live, device)
     cutting.remarks += (f"{count} of its pieces are left out: {why}" for why, count in lost.items())
 
 
@@ -116,7 +116,7 @@ def _surveyed(model: Program, device: str) -> tuple[Program, list[Hashable]]:
             node = _portable(node, live)
         form = node.with_refs(seen)
         try:
-            runnable.step(model, node, live)
+            runnable.step(model, node, live, device)
         except Exception as error:
             raise BadFile(f"{device} cannot run its {node.op}: {first_line(error)}") from error
         nodes.append(node)

@@ -45,6 +45,7 @@ class Call:
     is_random: bool = False
     emulates_casts: bool = False  # the compiler has promised to round wherever eager does
     effort: Effort = Effort.REPORT
+    draws_alike: bool = False  # both sides, and each replay, draw the same random numbers
 
     @property
     def is_short(self) -> bool:
