@@ -51,7 +51,8 @@ def for_target(
     def build(args: tuple[Any, ...]) -> Function | None:
         if through_dynamo:  # the call that compiles is then the one that is judged
             backend = target.name.backend
-            options = dict(unit.options) if unit.options and backend == INDUCTOR else None
+            takes_options = target.name.real.backend == INDUCTOR
+            options = dict(unit.options) if unit.options and takes_options else None
             compiled = torch.compile(
                 unit.fn, backend=backend, dynamic=dynamic, fullgraph=fullgraph, options=options
             )

@@ -105,7 +105,7 @@ class _Executor:
         self._notices: dict[str, None] = {}
         self._new_lines: Callable[[], frozenset[str]] | None = None
         names = [TargetName.parse(name) for name in config.targets]
-        if names and all(name.device_type == "cpu" for name in names):
+        if names and all(name.runs_on_cpu for name in names):
             # Once autograd has started a GPU's threads, the process can no longer fork.
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
         warnings.simplefilter("ignore")

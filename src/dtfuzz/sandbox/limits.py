@@ -12,7 +12,7 @@ from dtfuzz.targets.base import TooSlow
 HANG_SECONDS = 6
 LOWERING_SECONDS = 20  # fifty times what a graph usually takes
 IMPATIENT_SECONDS = 4  # a search for the culprit of a hang meets the limit dozens of times
-PATIENT_SECONDS = 200  # to confirm a hang: a compilation that ends by then was only slow
+PATIENT_SECONDS = 100  # to confirm a hang: a compilation that ends by then was only slow
 
 
 class _OutOfTime(BaseException):

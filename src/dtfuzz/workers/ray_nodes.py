@@ -62,4 +62,5 @@ def common_targets(targets: tuple[str, ...], nodes: Sequence[Machine]) -> tuple[
 
 
 def needs_gpu(targets: tuple[str, ...]) -> bool:
-    return not targets or any(TargetName.parse(name).device_type in _GPU_TYPES for name in targets)
+    names = map(TargetName.parse, targets)
+    return not targets or any(n.device_type in _GPU_TYPES and not n.runs_on_cpu for n in names)

@@ -171,7 +171,7 @@ class Worker:
             others = [other for other in self._targets if other != kind]
             confirmer = Confirmer(kind, others, self.ask, self._setup_digest)
             resolutions += confirmer.confirmed(resolved, job.knowledge.signatures)
-            if TargetName.parse(kind).device_type != "cpu":
+            if not TargetName.parse(kind).runs_on_cpu:
                 # It cannot fork, so it is clean only once.
                 self._sandbox(kind, patches_compiler=False).close()
             self._sandbox(kind, patches_compiler=False, is_stock=True).close()  # seldom needed
