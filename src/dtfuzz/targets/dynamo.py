@@ -64,7 +64,7 @@ class DynamoTarget(Target):
         if name.backend not in torch.compiler.list_backends(exclude_tags=()):
             raise UserError(
                 f"no back end is called {name.backend!r}: use aoti, helion, metal-lint, metal-sim, "
-                "triton-sim, or one that torch.compiler.list_backends() lists or that --setup registers"
+                "triton-sim, or one that torch.compiler.list_backends() lists or --setup registers"
             )
 
     def narrow(self, scope: Scope) -> Scope:
