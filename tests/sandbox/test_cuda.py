@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from dtfuzz.dtypes import DType
-from dtfuzz.program.graph import Node, Program, Ref, Tensor
+from dtfuzz.program.graph import TF32, Draw, Node, Program, Recipe, Ref, Tensor
 from dtfuzz.program.scope import make_scope
 from dtfuzz.program.source import case_file
 from dtfuzz.results.finding import Replay, Setup
@@ -52,6 +52,18 @@ def test_check_calls_a_poisoned_context_a_crash(tmp_path):
     (tmp_path / "case.py").write_text(case_file(chain("acos")))
     (result,) = dtfuzz("check", tmp_path, "--target", "cuda", "--setup", TRAPS, "--json").json
     assert (result["verdict"], result["kind"]) == ("bug", "crash"), result
+
+
+def test_a_product_may_use_tf32_where_its_program_allows_it(worker):
+    x = Tensor("x0", DType.FP32, (96, 96), recipe=Recipe(Draw.NORMAL, 0, 1, 0))
+    calls = (
+        ("aten.mm.default", "x0", "x0"),
+        ("aten.tanh.default", "t0"),
+        ("aten.erfc.default", "t1"),
+    )
+    nodes = [Node(f"t{n}", op, tuple(map(Ref, args))) for n, (op, *args) in enumerate(calls)]
+    program = Program((x,), tuple(nodes), ("t2",), settings=((TF32, True),))
+    assert worker.ask("cuda", [program])[0].result.verdict in ("match", "rounding")
 
 
 def test_what_only_the_cpu_can_run_is_not_a_missing_error(worker):

@@ -104,6 +104,13 @@ def grad_mode(program: Program) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if program.grad_mode is not GradMode.ENABLED:
             stack.enter_context(getattr(torch, program.grad_mode)())
+        stack.enter_context(switched(program))
+        yield
+
+
+@contextlib.contextmanager
+def switched(program: Program) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
         for name, key, value in program.switches:
             if f"{name}.{key}" == f"torch.{TF32}":
                 matmul = torch.backends.cuda.matmul

@@ -96,7 +96,8 @@ def evaluate(
         return run.uncompiled(explain(failure))
     if compiled is None:  # the target only type-checks
         return run.uncompiled(None)
-    return run.judge(runnable.caller(program, compiled))
+    with runnable.switched(program):  # the oracle asks whether products may use TF32
+        return run.judge(runnable.caller(program, compiled))
 
 
 def evaluate_death(
