@@ -1,4 +1,4 @@
-"""How many of the known CPU bugs in seeds/ a campaign finds without being given them.
+"""How many of the known CPU bugs in seeds/ a campaign, or the sweep, finds without being given them.
 
 Each seed is reduced and signed as any hit would be. It counts as found when the campaign's store
 holds one of its signatures and, for a bug in a gradient, a gradient case of the seed's own op.
@@ -22,15 +22,19 @@ from benchmarks.campaigns import cases_by_finding, dtfuzz, worker
 from benchmarks.figures import report
 
 SEEDS = Path(__file__).parents[1] / "seeds"
+# The sweep is also scored on these, which are small enough to be cells.
+DEEP = SEEDS.parent / "tests/checking/deep_cases"
+CELL_SIZED = ("ceil_avg_pool_gradient", "clone_then_write_slice", "shift_history_in_place")
 VIEWS = ("subscript", "select", "view", "transpose", "permute", "diagonal", "split", "as_strided")
 
 
-def seed_cases():
+def seed_cases(others):
     with (SEEDS / "expected.tsv").open() as file:
         rows = list(csv.reader(file, delimiter="\t"))
     bugs = (name for name, target, verdict, *_ in rows if (target, verdict) == ("cpu", "bug"))
     # A script only tells one of the case files again, as its reporter did.
     paths = [SEEDS / name for name in bugs if not name.startswith("script_")]
+    paths += (DEEP / f"{name}.py" for name in others)
     orders = tuple(ProgramRequest(0, seed.program, verbatim=True) for seed in import_cases(paths))
     with worker() as healthy:
         graphs = healthy.run(FuzzJob(orders)).graphs
@@ -63,6 +67,7 @@ def silent_causes(stored):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--time", default="30m")
+    parser.add_argument("--sweep", action="store_true", help="its first level, not a campaign")
     parser.add_argument("--seed", default="1")
     parser.add_argument("--db", type=Path, default=Path("results/rediscovery.db"))
     parser.add_argument("--score-only", action="store_true", help="score the store as it is")
@@ -70,14 +75,14 @@ def main():
     if not args.score_only:
         args.db.parent.mkdir(exist_ok=True)
         args.db.unlink(missing_ok=True)
-        flags = ["--time", args.time, "--seed", args.seed, "--db", args.db, "--target", "cpu"]
-        dtfuzz("run", "--no-seeds", "--workers", 2, *flags)
+        words = ["sweep"] if args.sweep else ["run", "--time", args.time, "--seed", args.seed]
+        dtfuzz(*words, "--no-seeds", "--workers", 2, "--db", args.db, "--target", "cpu")
 
     stored = cases_by_finding(args.db)
     with connection.reading(args.db) as db:
         owners = {s: f for f in stored for s in findings.load_finding(db, f).signatures}
-    found = 0
-    for name, cases in seed_cases().items():
+    found = set()
+    for name, cases in seed_cases(CELL_SIZED if args.sweep else ()).items():
         matches = [
             other
             for case in cases
@@ -86,13 +91,14 @@ def main():
             if not case.program.backward
             or (other.program.backward and other.program.ops == case.program.ops)
         ]
-        found += bool(matches)
+        found |= {name} if matches else set()
         missed = f"NOT FOUND: {[case.title for case in cases]}"
         print(f"{name:30}{matches[0].title if matches else missed}")
     sizes = sorted(len(cases[0].program.nodes) for cases in stored.values())
     return report(
         {
-            "seeds found": found,
+            "seeds found": len(found - set(CELL_SIZED)),
+            **({"others found": len(found & set(CELL_SIZED))} if args.sweep else {}),
             "findings": len(stored),
             "ops in the median finding": sizes[len(sizes) // 2],
             "causes of silent memory bugs": silent_causes(stored),
