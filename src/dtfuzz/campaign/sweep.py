@@ -193,7 +193,8 @@ class Sweep:
             return
         self._met |= firsts
         self._waves += 1
-        hits, jobs = list(wave.items()), math.ceil(len(wave) / self._job_size)
+        hits = list(wave.items())
+        jobs = max(math.ceil(len(hits) / self._job_size), 1 + (len(hits) > _WAVES[1]))
         thorough = frozenset(() if self._plan.attribute else wave)
         for n in range(jobs):
             self._wave.add(ReduceJob(tuple(hits[n::jobs]), thorough, self._filer.known()))
