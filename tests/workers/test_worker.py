@@ -3,6 +3,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from dtfuzz.dtypes import DType
+from dtfuzz.findings.outcome import Patience
 from dtfuzz.findings.resolve import Resolver
 from dtfuzz.generate.request import Motif, MotifKind, ProgramRequest
 from dtfuzz.program.graph import Node, Program, Ref, Tensor
@@ -88,7 +89,7 @@ def test_a_slow_compilation_is_given_up_sooner_where_a_hang_is_expected():
 import time, torch
 from dtfuzz.sandbox import limits
 
-limits.IMPATIENT_SECONDS = 0.2
+limits.LOWERING_SECONDS[limits.Patience.SHORT] = 0.2
 
 @torch._dynamo.register_backend
 def slow(graph, inputs):
@@ -100,7 +101,7 @@ def slow(graph, inputs):
     config = WorkerConfig(("slow:cpu",), make_scope(), setup=Setup("f.py", source), coverage=False)
     with closing(Worker(config, 0)) as worker:
         worker.start()
-        usual, short = (worker.ask("slow:cpu", [one_op("sin")], impatient=i) for i in (False, True))
+        short, usual, _ = (worker.ask("slow:cpu", [one_op("sin")], patience=p) for p in Patience)
     assert usual[0].result.verdict == "match"
     assert [hit.judgement.kind for hit in short[0].result.hits] == [Kind.TIMEOUT]
 
@@ -110,7 +111,7 @@ def test_a_compilation_that_is_only_slow_is_not_filed():
 import time, torch
 from dtfuzz.sandbox import limits
 
-limits.LOWERING_SECONDS = 0.2
+limits.LOWERING_SECONDS[limits.Patience.USUAL] = 0.2
 
 @torch._dynamo.register_backend
 def slow(graph, inputs):

@@ -9,7 +9,7 @@ from typing import Any
 
 from dtfuzz.findings import culprit, signing, upstream
 from dtfuzz.findings.culprit import DECOMPOSED, Answer, Attempt, Examination
-from dtfuzz.findings.outcome import Outcome, RunPrograms
+from dtfuzz.findings.outcome import Outcome, Patience, RunPrograms
 from dtfuzz.program.graph import Program
 from dtfuzz.reduce.search import about, run_together
 from dtfuzz.results.finding import Case, Replay
@@ -157,20 +157,24 @@ class Confirmer:
 
     def _attempt(self, asked: list[tuple[Case, Attempt]]) -> list[Answer]:
         answers = {}
-        ways = [(attempt.backend, case.judgement.kind is Kind.TIMEOUT) for case, attempt in asked]
-        for backend, hangs in dict.fromkeys(ways):
-            group = {n: item for n, item in enumerate(asked) if ways[n] == (backend, hangs)}
+        ways = [(attempt.backend, Patience.to_explain(case.judgement)) for case, attempt in asked]
+        for backend, patience in dict.fromkeys(ways):
+            group = {n: item for n, item in enumerate(asked) if ways[n] == (backend, patience)}
             programs = [_as_attempted(case.program, attempt) for case, attempt in group.values()]
             off = [attempt.off for _, attempt in group.values()]
-            outcomes = self.ask(self.kind, programs, backend=backend, off=off, impatient=hangs)
+            outcomes = self.ask(self.kind, programs, backend=backend, off=off, patience=patience)
             for (n, (case, _)), outcome in zip(group.items(), outcomes, strict=True):
                 answers[n] = _answer(case, outcome)
         return [answers[n] for n in range(len(asked))]
 
     def _replay(self, cases: list[Case]) -> list[Replay]:
         """Run the cases in a clean process, through the public API."""
-        programs = [case.program for case in cases]
-        return list(map(replay_of, cases, self.ask(self.kind, programs, patches_compiler=False)))
+        replays = []
+        for case in cases:
+            patience = Patience.to_confirm(case.judgement)
+            (ran,) = self.ask(self.kind, [case.program], patches_compiler=False, patience=patience)
+            replays.append(replay_of(case, ran))
+        return replays
 
 
 def _settings(program: Program) -> dict[str, Any]:

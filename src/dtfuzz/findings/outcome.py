@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Protocol
 
 from dtfuzz.program.graph import Program
@@ -11,7 +12,23 @@ from dtfuzz.reduce.failure import Failure
 from dtfuzz.results.outcome import GraphResult
 from dtfuzz.results.switch import Switch, Use
 from dtfuzz.results.triggers import Tensors
-from dtfuzz.results.verdict import Judgement
+from dtfuzz.results.verdict import COMPILER_HANGS, Judgement, Kind
+
+
+class Patience(Enum):
+    """How long a program may take to compile."""
+
+    SHORT = auto()  # a search for the culprit of a hang meets the limit dozens of times
+    USUAL = auto()
+    LONG = auto()  # to confirm that the compiler hangs, and is not just slow
+
+    @classmethod
+    def to_explain(cls, judgement: Judgement) -> Patience:
+        return cls.SHORT if judgement.kind is Kind.TIMEOUT else cls.USUAL
+
+    @classmethod
+    def to_confirm(cls, judgement: Judgement) -> Patience:
+        return cls.LONG if judgement.reason == COMPILER_HANGS else cls.USUAL
 
 
 @dataclass(frozen=True)
@@ -42,5 +59,5 @@ class RunPrograms(Protocol):
         is_stock: bool = False,  # without the campaign's --setup file
         backend: str | None = None,  # in place of the target's own
         off: Sequence[frozenset[Switch] | None] = (),  # for each program, the parts to turn off
-        impatient: bool = False,  # a hang is expected, so the time limit is short
+        patience: Patience = Patience.USUAL,
     ) -> list[Outcome]: ...

@@ -10,26 +10,26 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from dtfuzz.findings import culprit, signing
-from dtfuzz.findings.outcome import Outcome, RunPrograms
+from dtfuzz.findings.outcome import Outcome, Patience, RunPrograms
 from dtfuzz.reduce.order import is_plain_chain
 from dtfuzz.results.finding import Hit
 from dtfuzz.results.switch import Switch
 from dtfuzz.results.target import INDUCTOR, TargetName
-from dtfuzz.results.verdict import Kind, Verdict
+from dtfuzz.results.verdict import Verdict
 
 
 def recognised(
     hits: Mapping[int, Hit], known: frozenset[str], ask: RunPrograms, setup_digest: str | None
 ) -> dict[int, str]:
     """Return the known signature of each hit that a known finding's switch cures."""
-    groups: defaultdict[tuple[str, bool], dict[int, Hit]] = defaultdict(dict)
+    groups: defaultdict[tuple[str, Patience], dict[int, Hit]] = defaultdict(dict)
     for n, hit in hits.items():
         if known and _is_worth_trying(hit):
-            groups[hit.target, hit.judgement.kind is Kind.TIMEOUT][n] = hit
+            groups[hit.target, Patience.to_explain(hit.judgement)][n] = hit
     found: dict[int, str] = {}
-    for (target, hangs), group in groups.items():
+    for (target, patience), group in groups.items():
         programs = [hit.program for hit in group.values()]
-        seen = ask(target, programs, off=[frozenset()] * len(programs), impatient=hangs)
+        seen = ask(target, programs, off=[frozenset()] * len(programs), patience=patience)
         suspects = [
             (n, switch, signature)
             for n, outcome in zip(group, seen, strict=True)
@@ -38,7 +38,7 @@ def recognised(
         ]
         programs = [hits[n].program for n, _, _ in suspects]
         off = [frozenset({switch}) for _, switch, _ in suspects]
-        tried = ask(target, programs, off=off, impatient=hangs) if suspects else []
+        tried = ask(target, programs, off=off, patience=patience) if suspects else []
         found |= {n: s for (n, _, s), cured in zip(suspects, tried, strict=True) if _passes(cured)}
     return found
 

@@ -8,6 +8,7 @@ from enum import StrEnum
 from dtfuzz.dtypes import Number
 
 CALLED_BY = ", called by "  # between the frames in an error's source
+COMPILER_HANGS = "the compiler does not finish"
 EAGER_REFUSES = "eager refuses every input"  # the reason for `unjudged` where neither side ran
 
 

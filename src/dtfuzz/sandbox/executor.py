@@ -283,7 +283,7 @@ class _Executor:
                 program,
                 request.fuzzing,
                 request.want,
-                request.impatient,
+                request.patience,
             )
             hooks: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
             if (switched := off[graph.number]) is not None:
@@ -293,8 +293,7 @@ class _Executor:
             if key not in self._kept:
                 try:
                     unit = graph.unit(self._marker)
-                    confirming = not self._patches_compiler
-                    limit = limits.lowering(impatient=request.impatient, confirming=confirming)
+                    limit = limits.lowering(request.patience)
                     with hooks, limit, runnable.grad_mode(graph.program):
                         self._kept[key] = target.lower(unit)
                 except (CompileFailure, Unsupported) as failure:

@@ -6,13 +6,14 @@ import contextlib
 import signal
 from collections.abc import Iterator
 
+from dtfuzz.findings.outcome import Patience
+from dtfuzz.results.verdict import COMPILER_HANGS
 from dtfuzz.targets.base import TooSlow
 
 # A call takes under a millisecond, or a few seconds if a graph break makes it compile.
 HANG_SECONDS = 6
-LOWERING_SECONDS = 20  # fifty times what a graph usually takes
-IMPATIENT_SECONDS = 4  # a search for the culprit of a hang meets the limit dozens of times
-PATIENT_SECONDS = 100  # to confirm a hang: a compilation that ends by then was only slow
+# A graph usually takes under half a second.
+LOWERING_SECONDS = {Patience.SHORT: 4, Patience.USUAL: 20, Patience.LONG: 200}
 
 
 class _OutOfTime(BaseException):
@@ -20,21 +21,23 @@ class _OutOfTime(BaseException):
 
 
 @contextlib.contextmanager
-def lowering(*, impatient: bool, confirming: bool) -> Iterator[None]:
+def lowering(patience: Patience) -> Iterator[None]:
     """Raises TooSlow."""
 
     def interrupt(*_: object) -> None:
         raise _OutOfTime
 
-    seconds = PATIENT_SECONDS if confirming else LOWERING_SECONDS
+    seconds = LOWERING_SECONDS[patience]
     signal.signal(signal.SIGVTALRM, interrupt)
-    signal.setitimer(signal.ITIMER_VIRTUAL, IMPATIENT_SECONDS if impatient else seconds)
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
     # No handler runs while a kernel spins, and lowering runs those that are built at once.
-    signal.setitimer(signal.ITIMER_PROF, seconds + HANG_SECONDS)
+    signal.setitimer(
+        signal.ITIMER_PROF, max(seconds, LOWERING_SECONDS[Patience.USUAL]) + HANG_SECONDS
+    )
     try:
         yield
     except _OutOfTime:
-        raise TooSlow("the compiler does not finish") from None
+        raise TooSlow(COMPILER_HANGS) from None
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.setitimer(signal.ITIMER_PROF, 0)

@@ -7,6 +7,7 @@ from enum import Enum, IntEnum, auto
 from typing import Any
 
 from dtfuzz.coverage.aim import Aim, ResolvedAim
+from dtfuzz.findings.outcome import Patience
 from dtfuzz.generate.request import Motif, ProgramRequest
 from dtfuzz.program.graph import Setting
 from dtfuzz.program.scope import Scope
@@ -82,7 +83,7 @@ class Request:
     want: Want = Want.VERDICT
     steering: tuple[str, ...] = ()  # the targets whose known bugs the generator avoids
     cautious: bool = True  # wait for the device after each call, to see which call breaks it
-    impatient: bool = False  # its programs are known to hang, so they get a shorter time limit
+    patience: Patience = Patience.USUAL
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from functools import partial
 
 from dtfuzz.errors import UserError, first_line
 from dtfuzz.findings.confirm import Confirmer
-from dtfuzz.findings.outcome import Outcome
+from dtfuzz.findings.outcome import Outcome, Patience
 from dtfuzz.findings.recognise import recognised
 from dtfuzz.findings.resolve import Resolver
 from dtfuzz.generate.request import ProgramRequest
@@ -213,7 +213,7 @@ class Worker:
         backend: str | None = None,
         want: Want = Want.VERDICT,
         off: Sequence[frozenset[Switch] | None] = (),
-        impatient: bool = False,
+        patience: Patience = Patience.USUAL,
     ) -> list[Outcome]:
         """Run programs, on their own values, on one of this worker's targets.
 
@@ -226,7 +226,7 @@ class Worker:
             for n, program in enumerate(programs)
         )
         outcomes = self._sandbox(kind, patches_compiler, is_stock).ask(
-            Request(target, trials, want=want, impatient=impatient)
+            Request(target, trials, want=want, patience=patience)
         )
         return [outcomes[n] for n in range(len(programs))]
 
