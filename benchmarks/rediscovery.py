@@ -1,4 +1,4 @@
-"""How many of the known CPU bugs in seeds/ a campaign, or the sweep, finds without being given them.
+"""How many of the known CPU bugs in seeds/ a campaign or the sweep finds without being given them.
 
 Each seed is reduced and signed as any hit would be. It counts as found when the campaign's store
 holds one of its signatures and, for a bug in a gradient, a gradient case of the seed's own op.
