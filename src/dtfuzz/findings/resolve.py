@@ -76,7 +76,7 @@ class Resolver:
     target: str
     knowledge: KnownFindings
     setup_digest: str | None
-    parts_of: Callable[[Program], Sequence[Program]]  # the ops that the compiler makes of its ops
+    parts_of: Callable[[Program], Sequence[Program]]  # see `Trial.parts`
     _claimed: set[tuple[object, ...]] = field(default_factory=set)
 
     def resolve(self, hit_id: int, failure: Failure, thorough: bool) -> Reduction[Resolution]:
@@ -121,8 +121,11 @@ class Resolver:
         if reduced.judgement.is_inside:
             return Resolution(hit_id, dropped="a value inside it is wrong, but none of its results")
         # What is left may be an ordinary bug of one op, and must then meet its like.
-        if len(reduced.program.nodes) == 1 and is_plain_chain(reduced.program):
-            return (yield from self.resolve(hit_id, reduced, thorough))
+        if len(reduced.program.nodes) == 1:
+            is_chain = is_plain_chain(reduced.program)
+            chains = [reduced] if is_chain else (yield from failing(self.parts_of(reduced.program)))
+            for chain in (c for c in chains if self._same_bug(reduced.judgement, c.judgement)):
+                return (yield from self.resolve(hit_id, chain, thorough))
         case = naming.make_case(self.target, reduced, self.setup_digest)
         return Resolution(hit_id, ((case, ()),))
 

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
+from dtfuzz.capture.files import BadFile
 from dtfuzz.capture.observe import observe
+from dtfuzz.capture.program import capture
 from dtfuzz.generate.parts import parts
 from dtfuzz.inputs import runnable
+from dtfuzz.ops import op_of
 from dtfuzz.oracle.exactness import is_huge
 from dtfuzz.oracle.record import record
 from dtfuzz.oracle.tape import Untraceable
+from dtfuzz.program import edit
 from dtfuzz.program.graph import Program
+from dtfuzz.reduce.order import is_plain_chain
 from dtfuzz.results import triggers
 from dtfuzz.sandbox.prepare import on_values
 from dtfuzz.targets.decompose import after_dynamo, decomposed_calls
@@ -45,3 +51,15 @@ def decomposed(program: Program) -> tuple[Program, ...]:
 
     own = set(map(triggers.plain_op, program.nodes))
     return tuple(p for p in parts(decomposed_calls(observed, args)) if own.isdisjoint(p.ops))
+
+
+def respelt(program: Program) -> tuple[Program, ...]:
+    """A call of one of torch's functions as the catalogue spells it, if it has that op."""
+    if program.captured or program.earlier or op_of(program.ops[0]).is_overload:
+        return ()
+    try:
+        made = edit.tidy(capture(runnable.load(program, "cpu"), runnable.arguments(program, "cpu")))
+    except BadFile:
+        return ()
+    made = replace(program, inputs=made.inputs, nodes=made.nodes, outputs=made.outputs)
+    return (made,) if len(made.nodes) == 1 and is_plain_chain(made) else ()

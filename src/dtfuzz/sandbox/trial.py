@@ -28,6 +28,7 @@ from dtfuzz.oracle.method import Effort
 from dtfuzz.oracle.runs import rule, run_sets
 from dtfuzz.program.graph import Program
 from dtfuzz.reduce.failure import Failure
+from dtfuzz.reduce.order import is_plain_chain
 from dtfuzz.results import triggers
 from dtfuzz.results.finding import Hit
 from dtfuzz.results.outcome import Features, GraphResult
@@ -126,7 +127,9 @@ class Trial:
         return self._tensors
 
     def parts(self) -> tuple[Program, ...]:
-        return describe.decomposed(self.program)
+        """One-op chains that may hold its bug: its own call, or what the compiler makes of it."""
+        is_one_call = len(self.program.nodes) == 1 and not is_plain_chain(self.program)
+        return (describe.respelt if is_one_call else describe.decomposed)(self.program)
 
     @property
     def _on_many_values(self) -> bool:
