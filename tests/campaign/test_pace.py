@@ -14,4 +14,6 @@ def test_a_batch_takes_a_quarter_of_the_time_left_until_it_is_small(seconds_left
 
 
 def test_a_slower_machine_is_given_fewer_hits():
-    assert (Pace(0.5).hits(60), Pace(2.5).hits(60)) == (10, 2)
+    slow = Pace()
+    slow.note_hits(4, 96)
+    assert (Pace().hits(60), slow.hits(60)) == (5, 2)

@@ -89,7 +89,7 @@ def checked_in_depth(op, claim, *operands):
     graph = fx.Graph()
     known = {graph.placeholder(f"x{n}"): operand for n, operand in enumerate(operands)}
     node = graph.call_function(op, tuple(known))
-    run = type("Run", (), {"taps": {}, "is_backward": False})
+    run = type("Run", (), {"taps": {}, "is_backward": False, "at_home": lambda value: value})
     piece = kernels._Piece.ending_in(run, [node], known, list(operands))
     fault = kernels._check(piece, {node: claim}, Tally())
     return fault and fault.judgement.blame

@@ -45,9 +45,10 @@ def test_reading_does_not_migrate_a_released_store(version, tmp_path):
 def test_a_writer_migrates_a_released_store_whole(version, tmp_path):
     old = unpacked(version, tmp_path)
     before = contents(old)
+    workers = {(*row, "") for row in before["workers"]}
     CampaignWriter(old).close()
     assert sql(old, "PRAGMA user_version") == [(len(schema.MIGRATIONS),)]
-    assert contents(old) == before | {"cells": set()}
+    assert contents(old) == before | {"cells": set(), "workers": workers}
     sweep(old, *CELLS)
     assert len(rows(old)) == len(CELLS)
 

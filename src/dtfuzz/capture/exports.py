@@ -20,7 +20,7 @@ def cases_in(suite: UserFile) -> list[UserFile] | None:
     tree = ast.parse(suite.text)
     classes = (node for node in tree.body if isinstance(node, ast.ClassDef))
     methods = (node for test in classes for node in test.body if isinstance(node, ast.FunctionDef))
-    found = [_from_method(suite, method) for method in methods if method.name.startswith("test_")]
+    found = [_from_method(suite, method) for method in methods if "device =" in ast.unparse(method)]
     # The pytest format holds no case itself: it names the scripts beside it.
     constants = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
     for script in sorted(
@@ -34,5 +34,6 @@ def cases_in(suite: UserFile) -> list[UserFile] | None:
 def _from_method(suite: UserFile, method: ast.FunctionDef) -> UserFile:
     """A method defines its case, then names its device, then runs it."""
     head = itertools.takewhile(lambda s: not ast.unparse(s).startswith("device ="), method.body)
-    body = "\n".join(ast.unparse(s) for s in head if not isinstance(s, ast.Import))
+    lines = (ast.unparse(s) for s in head if not isinstance(s, ast.Import))
+    body = "\n".join(line for line in lines if not line.startswith("self.addCleanup("))
     return replace(suite, text=imports(body) + body, is_case=True)
