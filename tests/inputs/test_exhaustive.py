@@ -17,7 +17,8 @@ def sets_for(*dtypes):
 @pytest.mark.parametrize("dtype", [DType.BF16, DType.FP16, DType.INT16])
 def test_a_16_bit_input_holds_every_value(dtype):
     x, y = sets_for(dtype, dtype)[0].values()
-    assert len(x.view(torch.int16).unique()) == 2**16
+    every = torch.arange(2**16).to(torch.int16).view(x.dtype)
+    assert len(x.view(torch.int16).unique()) == (~every.isnan()).sum() + 1  # and one NaN
     assert (x == y).sum() > 10_000 and (x.double() == 3 * y.double()).sum() > 1000
 
 

@@ -51,6 +51,8 @@ def value_sets(program: Program, size: int) -> list[Values]:
         whole = torch.cat(
             [_run(first, tensor.dtype, n, run), cross, _ordinary(tensor.dtype, n, _TAIL)]
         )
+        if tensor.dtype.is_float:  # a reproducer cannot spell a signalling NaN
+            whole = whole.masked_fill(whole.isnan(), math.nan)
         every[tensor.name] = _within(whole, tensor.domain)
     if all(value.is_floating_point() for value in every.values()):
         return [every]

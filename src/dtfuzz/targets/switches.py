@@ -227,7 +227,9 @@ class _Hooks:
         if op not in table or _key(switch) in self._off:
             return NotImplemented
         is_first = _key(switch) not in self.uses
-        use = Use(switch, _source(table[op]), _types(tree_leaves((args, kwargs))))
+        # A decomposition is the same Python for every width of a type.
+        kinds = {name.rpartition(" ")[2] for name in _types(tree_leaves((args, kwargs)))}
+        use = Use(switch, _source(table[op]), tuple(kinds))
         self._note(use)
         before = _calls(mode.tracer.graph)
         result = handle(mode, op, args, kwargs)
