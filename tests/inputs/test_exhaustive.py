@@ -18,7 +18,7 @@ def sets_for(*dtypes):
 def test_a_16_bit_input_holds_every_value(dtype):
     x, y = sets_for(dtype, dtype)[0].values()
     every = torch.arange(2**16).to(torch.int16).view(x.dtype)
-    assert len(x.view(torch.int16).unique()) == (~every.isnan()).sum() + 1  # and one NaN
+    assert len(x.view(torch.int16).unique()) == (~every.isnan()).sum() + dtype.is_float  # one NaN
     assert (x == y).sum() > 10_000 and (x.double() == 3 * y.double()).sum() > 1000
 
 
