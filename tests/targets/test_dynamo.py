@@ -2,6 +2,7 @@ from unittest.mock import patch
 
 import pytest
 import torch
+from torch._dynamo.utils import counters
 
 from dtfuzz.results.target import TargetName
 from dtfuzz.targets.base import Unit, Unsupported
@@ -40,3 +41,22 @@ def test_only_a_vendors_back_end_may_decline_and_only_while_compiling():
     assert verdict(lambda graph, examples: give_up) == "bug"
     with patch("torch._functorch.aot_autograd.create_aot_state", give_up):
         assert verdict("aot_eager") == "bug"
+
+
+def test_a_branch_on_a_value_under_fullgraph_is_no_bug():
+    target = DynamoTarget(TargetName("eager", "cpu"), patches_compiler=False)
+    unit = Unit(lambda x: x + 1 if x.any().item() else x, [(torch.ones(2),)], fullgraph=True)
+    with pytest.raises(Unsupported):
+        target.lower(unit)
+
+
+def test_a_float_that_one_program_specialises_stays_symbolic_in_the_next():
+    def graphs(fn):
+        target = DynamoTarget(TargetName("aot_eager", "cpu"), patches_compiler=False)
+        before = counters["stats"]["unique_graphs"]
+        target.lower(Unit(fn, [(torch.ones(3), 1.5), (torch.ones(3), 2.5)], dynamic=True))
+        return counters["stats"]["unique_graphs"] - before
+
+    alone = graphs(lambda x, s: x * s)
+    assert graphs(lambda x, s: torch.nn.functional.leaky_relu(x, s)) > alone
+    assert graphs(lambda x, s: s * x) == alone

@@ -14,6 +14,7 @@ from typing import Any
 import psutil
 import torch
 import torch._dynamo
+from torch._dynamo import symbolic_convert
 from torch._dynamo.utils import counters
 from torch.utils._pytree import tree_leaves
 
@@ -98,6 +99,8 @@ class NotBuilt(BaseException):
 def prime(compiled: Function, unit: Unit) -> None:
     """Make `compiled` compile, forward and backward, for each of the unit's calls."""
     counted = counters["stats"]["unique_graphs"]
+    # Dynamo keeps the names of the floats that it had to specialise, and programs share names.
+    symbolic_convert.TensorifyState.clear()
     for args in unit.calls:
         with compiler_errors(), contextlib.suppress(NotBuilt):
             outputs = tree_leaves(compiled(*args))
@@ -170,6 +173,8 @@ def failure_from(
         return MachineFault(message)
     # Dynamo also wraps a failed meta kernel in `Unsupported`, on the way to a fatal error.
     declined = any(isinstance(link, torch._dynamo.exc.Unsupported) for link in (error, root))
+    # Under `fullgraph`, this is how it refuses a branch on a tensor's value.
+    declined |= isinstance(error, torch._dynamo.exc.UserError) and "data-dependent" in message
     declined |= bool(_DECLARED_LIMIT.search(str(root)))
     # A lowering that gives up is a failure: Inductor could have called eager's kernel instead.
     in_lowering = any(type(link).__name__ == "LoweringException" for link in chain)
