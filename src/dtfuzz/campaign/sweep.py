@@ -104,7 +104,7 @@ class Sweep:
         packs, seconds = listed
         progress, waiting = self._filer.progress, deque(packs)
         progress.cpu["coordinate"] += seconds
-        done = self._filer.writer.swept(self._bitwise, progress.targets)
+        done = self._filer.writer.swept(self._bitwise, progress.targets) | self.names
         self.names.update(cell.name for pack in packs for cell in pack)
         while waiting:
             number = next(self._numbers)

@@ -40,6 +40,10 @@ def rows() -> Iterator[Row]:
         yield from (Row(((op.name,), dtypes, (mode,), *axes)) for dtypes, mode in _ROWS)
         plainest = [axis[:1] for axis in axes]
         yield Row(((op.name,), ("fp32", "int64"), (Mode.DYNAMIC,), *plainest))
+        if len(options := [n for n, s in enumerate(op.slots, 1) if isinstance(s, spec.Choice)]) > 1:
+            # Options such as a window's size and padding act together, so all are crossed.
+            crossed = [axes[n] if n in options else axis for n, axis in enumerate(plainest)]
+            yield Row(((op.name,), ("fp32",), (Mode.BACKWARD,), *crossed), len(options))
         if op.family in _AUTOCAST_FAMILIES:
             yield Row(((op.name,), ("fp32",), (Mode.AUTOCAST,), *plainest))
 

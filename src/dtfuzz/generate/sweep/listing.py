@@ -63,10 +63,12 @@ def packs(
 ) -> list[Pack]:
     """Cells are ordered by a hash of their names, so that any first part is a fair sample."""
     with warnings.catch_warnings(action="ignore"):
-        found = [item for table in tables for item in _cells(table, level, scope, may_try)]
+        found = dict(item for table in tables for item in _cells(table, level, scope, may_try))
     filling: dict[object, list[Cell]] = defaultdict(list)
     made: list[list[Cell]] = []
-    for cell, key in sorted(found, key=lambda item: hashlib.sha256(item[0].name.encode()).digest()):
+    for cell, key in sorted(
+        found.items(), key=lambda i: hashlib.sha256(i[0].name.encode()).digest()
+    ):
         if not filling[key]:
             made.append(filling[key])
         filling[key].append(cell)

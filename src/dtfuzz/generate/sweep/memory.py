@@ -68,6 +68,9 @@ def rows() -> Iterator[Row]:
             choices = (_SIDES, reads[shape], _COPIES, through, _DESTINATIONS, _UPDATES, _RETURNS)
             strength = 3 if len(reads[shape]) <= _FEW_READS else 2
             yield Row((_writes(), _DTYPES, (Mode.FORWARD,), *choices), strength)
+            if len(reads[shape]) <= _FEW_READS:  # and each write with nothing around it
+                bare = (axis if axis in (reads[shape], through) else axis[:1] for axis in choices)
+                yield Row((_writes(), _DTYPES[:1], (Mode.FORWARD,), *bare), strength)
     every = [view for alike in views.values() for view in alike]
     by_op = {view.partition(":")[0] if view[0].isalpha() else view: view for view in every}
     links = (list(by_op.values()),) * _CHAIN_LENGTH
