@@ -157,13 +157,18 @@ class Coordinator:
             left, room = self._seconds_to_explore(), self._pace.hits(self._seconds_left())
             if job := self._sweep_job(left, room):
                 self._sweeping.add(worker)
-            elif self._search:
+            elif self._search and not self._waits_for_cells():
                 own = [job for name, job in self._jobs.items() if name not in self._sweeping]
                 job = self._search.job(left, room, own, self._pool.size)
             if job is None:
                 break
             self._jobs[worker], self._handed[worker] = job, time.monotonic()
             self._pool.submit(worker, job)
+
+    def _waits_for_cells(self) -> bool:
+        """Of several workers, the last idle one leaves its core to the process that lists them."""
+        is_last = sum(map(bool, self._jobs.values())) == self._pool.size - 1 > 0
+        return is_last and self.progress.remaining is None
 
     def _sweep_job(self, seconds_left: float, room: float) -> Job | None:
         """None while the sweep has had more than its share, counting the jobs in hand."""
