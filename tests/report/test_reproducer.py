@@ -1,4 +1,5 @@
 import ast
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -22,6 +23,13 @@ def exit_code(tmp_path, script, *flags):
 def test_a_crash_exits_1(tmp_path):
     crashing = render(case()).replace("    return t0", "    __import__('os').abort()")
     assert exit_code(tmp_path, crashing) == 1
+
+
+def test_a_gpus_script_runs_in_its_own_process_and_exits_1_if_it_hangs(tmp_path):
+    script = render(case(target="cuda")).replace('device="cuda"', 'device="cpu"')
+    script = re.sub(r"later\(\d+", "later(1", script)
+    assert "multiprocessing" not in script
+    assert exit_code(tmp_path, script.replace("    return t0", "    while True: pass")) == 1
 
 
 def test_without_torch_it_exits_125(tmp_path):
@@ -55,7 +63,7 @@ def test_other_back_ends_are_compiled_their_own_way(target, call):
     )
     assert call in ast.unparse(tree)
     unguarded = [node.names[0].name for node in tree.body if isinstance(node, ast.Import)]
-    assert unguarded == ["multiprocessing", "sys"]
+    assert unguarded == ["multiprocessing" if target.endswith("cpu") else "faulthandler", "sys"]
 
 
 def test_a_simulated_finding_says_so_and_its_script_is_for_the_real_device(tmp_path):

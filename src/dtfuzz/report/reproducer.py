@@ -28,6 +28,12 @@ if __name__ == "__main__":
     child.kill()
     sys.exit(child.exitcode if child.exitcode in ({GONE}, {CANNOT_RUN}) else {PRESENT})
 """
+# A fork cannot use a GPU that has been touched, as importing parts of the compiler does.
+_UNFORKED_BLOCK = f"""\
+if __name__ == "__main__":
+    faulthandler.dump_traceback_later({TIMEOUT}, exit=True)  # so that a hang exits {PRESENT} too
+    main()
+"""
 _CANNOT_RUN = suite(
     "except Exception as error:",
     ['print("cannot run here:", repr(error))', f"sys.exit({CANNOT_RUN})"],
@@ -46,13 +52,14 @@ def render(
     `prelude` is code, and `setup` a path, that the user gave: they never come from a store.
     """
     parts = harness(case, settings)
-    code = module(parts.definitions, _main(case, parts), _MAIN_BLOCK)
+    forks = parts.device == "cpu" or "dies of" in (case.judgement.reason or "")
+    code = module(parts.definitions, _main(case, parts), _MAIN_BLOCK if forks else _UNFORKED_BLOCK)
     # A build that cannot be imported is one for `git bisect` to skip.
     imports = [*source.imports(code).splitlines(), *parts.imports, *loading(setup)[1:]]
     heading = (
         _DOCSTRING,
         "".join(comment(note) + "\n" for note in (case.title, *notes)),
-        "import multiprocessing\nimport sys\n",
+        f"import {'multiprocessing' if forks else 'faulthandler'}\nimport sys\n",
         f"{suite('try:', imports)}\n{_CANNOT_RUN}",
     )
     return module("\n".join(heading), prelude, code)
