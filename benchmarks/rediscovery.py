@@ -1,7 +1,7 @@
 """How many of the known CPU bugs in seeds/ a campaign or the sweep finds without being given them.
 
 Each seed is reduced and signed as any hit would be. It counts as found when the campaign's store
-holds one of its signatures and, for a bug in a gradient, a gradient case of the seed's own op.
+holds one of its signatures and, for a rounded scalar in a gradient, a gradient case of its own op.
 The campaign's silent wrong results that need a view or a write are counted too.
 """
 
@@ -88,7 +88,8 @@ def main():
             for case in cases
             for finding in {owners[s] for s in case.signatures if s in owners}
             for other in stored[finding]
-            if not case.program.backward
+            if case.judgement.kind is not Kind.SCALAR_ROUNDING
+            or not case.program.backward
             or (other.program.backward and other.program.ops == case.program.ops)
         ]
         found |= {name} if matches else set()

@@ -2,11 +2,18 @@
 
 from contextlib import closing
 
+import pytest
+
 from dtfuzz.dtypes import DType
+from dtfuzz.findings import culprit, signing
+from dtfuzz.findings.outcome import Outcome
+from dtfuzz.findings.recognise import recognised
 from dtfuzz.program.graph import Draw, Literal, Node, Program, Recipe, Ref, Tensor
 from dtfuzz.program.scope import make_scope
-from dtfuzz.results.finding import Setup
-from dtfuzz.results.outcome import KnownFindings
+from dtfuzz.results.finding import Hit, Setup
+from dtfuzz.results.outcome import GraphResult, KnownFindings
+from dtfuzz.results.switch import INLINED_WRITES, LOWERING, Switch, Use
+from dtfuzz.results.verdict import Kind, Verdict, bug
 from dtfuzz.sandbox.protocol import WorkerConfig
 from dtfuzz.workers.jobs import ReduceJob
 from dtfuzz.workers.worker import Worker
@@ -48,3 +55,20 @@ def test_a_known_cure_spares_the_reduction_of_its_own_bug_only():
     assert not again.cases and set(again.attributed) < set(first.signatures)
     assert again.attributed and not other.attributed
     assert set(other.cases[0][0].signatures).isdisjoint(first.signatures)
+
+
+@pytest.mark.parametrize("graph_is_right", [True, False])
+def test_a_wrong_graph_is_not_taken_for_a_known_bug_in_the_code(graph_is_right):
+    uses = (Use(Switch(LOWERING, "aten.copy_")), Use(INLINED_WRITES))
+    nodes = (Node("t0", "aten.clone.default", (Ref("x0"),)),)
+    program = Program((Tensor("x0", DType.FP32, (2,), (1.0,)),), nodes, ("t0",))
+    hit = Hit("cpu", program, bug(Kind.VALUE, "off"))
+
+    def outcome(off):
+        hits = () if INLINED_WRITES in off or (off and graph_is_right) else (hit,)
+        result = GraphResult("cpu", program, Verdict.BUG if hits else Verdict.MATCH, hits=hits)
+        return Outcome(0, result, uses=uses)
+
+    known = signing.cure_signature("cpu", hit.judgement, culprit.presumed(uses[1]), None)
+    found = recognised({1: hit}, {known}, lambda *_, off, **__: list(map(outcome, off)), None)
+    assert found == ({1: known} if graph_is_right else {})

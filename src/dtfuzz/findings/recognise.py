@@ -1,7 +1,8 @@
 """Know a long program's bug by its cure, which takes two compilations where reducing takes fifty.
 
 A hit is a known finding's if the compiler part that is blamed for that finding did the same to this
-program, and turning just that part off cures it.
+program, and turning just that part off cures it. As in `culprit`, a part that makes code is
+blamed only if the graph is right: running every op in eager's kernel must cure the hit too.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from dtfuzz.findings import culprit, signing
 from dtfuzz.findings.outcome import Outcome, Patience, RunPrograms
 from dtfuzz.reduce.order import is_plain_chain
 from dtfuzz.results.finding import Hit
-from dtfuzz.results.switch import Switch
+from dtfuzz.results.switch import INLINED_WRITES, LOWERING, Switch
 from dtfuzz.results.target import INDUCTOR, TargetName
 from dtfuzz.results.verdict import Verdict
 
@@ -31,15 +32,16 @@ def recognised(
         programs = [hit.program for hit in group.values()]
         seen = ask(target, programs, off=[frozenset()] * len(programs), patience=patience)
         suspects = [
-            (n, switch, signature)
+            (n, signature, off)
             for n, outcome in zip(group, seen, strict=True)
             for switch, signature in _signatures(outcome, setup_digest)
             if signature in known
+            for off in _experiments(switch, outcome)
         ]
-        programs = [hits[n].program for n, _, _ in suspects]
-        off = [frozenset({switch}) for _, switch, _ in suspects]
+        programs, off = [hits[n].program for n, _, _ in suspects], [s[2] for s in suspects]
         tried = ask(target, programs, off=off, patience=patience) if suspects else []
-        found |= {n: s for (n, _, s), cured in zip(suspects, tried, strict=True) if _passes(cured)}
+        failed = {s[:2] for s, outcome in zip(suspects, tried, strict=True) if not _passes(outcome)}
+        found |= {n: signature for n, signature, _ in suspects if (n, signature) not in failed}
     return found
 
 
@@ -57,6 +59,13 @@ def _signatures(outcome: Outcome, setup_digest: str | None) -> Iterator[tuple[Sw
             cure = culprit.presumed(use)
             if signature := signing.cure_signature(hit.target, hit.judgement, cure, setup_digest):
                 yield use.switch, signature
+
+
+def _experiments(switch: Switch, outcome: Outcome) -> set[frozenset[Switch]]:
+    """The parts to turn off. Each set must cure the hit."""
+    lowerings = frozenset(use.switch for use in outcome.uses if use.switch.stage == LOWERING)
+    makes_code = switch.stage == LOWERING or switch == INLINED_WRITES
+    return {frozenset({switch}), *([lowerings] if makes_code else [])}
 
 
 def _passes(outcome: Outcome) -> bool:
