@@ -1,8 +1,8 @@
 """Know a long program's bug by its cure, which takes two compilations where reducing takes fifty.
 
 A hit is a known finding's if the compiler part that is blamed for that finding did the same to this
-program, and turning just that part off cures it. As in `culprit`, a part that makes code is
-blamed only if the graph is right: running every op in eager's kernel must cure the hit too.
+program, and turning just that part off cures it. As in `culprit`, a cure may be an accident. So a
+part that makes code is blamed only if the graph is right, and a rewrite only if no later one cures.
 """
 
 from __future__ import annotations
@@ -14,9 +14,11 @@ from dtfuzz.findings import culprit, signing
 from dtfuzz.findings.outcome import Outcome, Patience, RunPrograms
 from dtfuzz.reduce.order import is_plain_chain
 from dtfuzz.results.finding import Hit
-from dtfuzz.results.switch import INLINED_WRITES, LOWERING, Switch
+from dtfuzz.results.switch import INLINED_WRITES, JOINT, LOWERING, POST_GRAD, PRE_GRAD, Switch
 from dtfuzz.results.target import INDUCTOR, TargetName
 from dtfuzz.results.verdict import Verdict
+
+_PASSES = (PRE_GRAD, JOINT, POST_GRAD)
 
 
 def recognised(
@@ -32,16 +34,18 @@ def recognised(
         programs = [hit.program for hit in group.values()]
         seen = ask(target, programs, off=[frozenset()] * len(programs), patience=patience)
         suspects = [
-            (n, signature, off)
+            (n, signature, off, cures)
             for n, outcome in zip(group, seen, strict=True)
             for switch, signature in _signatures(outcome, setup_digest)
             if signature in known
-            for off in _experiments(switch, outcome)
+            for off, cures in _experiments(switch, outcome).items()
         ]
-        programs, off = [hits[n].program for n, _, _ in suspects], [s[2] for s in suspects]
+        programs, off = [hits[n].program for n, *_ in suspects], [s[2] for s in suspects]
         tried = ask(target, programs, off=off, patience=patience) if suspects else []
-        failed = {s[:2] for s, outcome in zip(suspects, tried, strict=True) if not _passes(outcome)}
-        found |= {n: signature for n, signature, _ in suspects if (n, signature) not in failed}
+        failed = {
+            s[:2] for s, outcome in zip(suspects, tried, strict=True) if _passes(outcome) != s[3]
+        }
+        found |= {n: signature for n, signature, *_ in suspects if (n, signature) not in failed}
     return found
 
 
@@ -61,11 +65,14 @@ def _signatures(outcome: Outcome, setup_digest: str | None) -> Iterator[tuple[Sw
                 yield use.switch, signature
 
 
-def _experiments(switch: Switch, outcome: Outcome) -> set[frozenset[Switch]]:
-    """The parts to turn off. Each set must cure the hit."""
-    lowerings = frozenset(use.switch for use in outcome.uses if use.switch.stage == LOWERING)
-    makes_code = switch.stage == LOWERING or switch == INLINED_WRITES
-    return {frozenset({switch}), *([lowerings] if makes_code else [])}
+def _experiments(switch: Switch, outcome: Outcome) -> dict[frozenset[Switch], bool]:
+    """Sets of parts to turn off, each with whether that must cure the hit or must not."""
+    own, switches = frozenset({switch}), [use.switch for use in outcome.uses]
+    if switch.stage == LOWERING or switch == INLINED_WRITES:
+        return {own: True, frozenset(s for s in switches if s.stage == LOWERING): True}
+    after = switches[switches.index(switch) + 1 :]
+    later = frozenset(s for s in after if s.stage in _PASSES and s.name != switch.name)
+    return {own: True} | ({later: False} if later else {})
 
 
 def _passes(outcome: Outcome) -> bool:
