@@ -40,9 +40,9 @@ def worker(setup=None, target="cpu", programs=()):
         yield started
 
 
-def replays(on, cases, **options):
-    """Whether each case fails or passes on a CPU worker. `options` are those of `Worker.ask`."""
-    outcomes = on.ask("cpu", [case.program for case in cases], **options) if cases else []
+def replays(on, cases, target="cpu", **options):
+    """Whether each case fails or passes on a worker. `options` are those of `Worker.ask`."""
+    outcomes = on.ask(target, [case.program for case in cases], **options) if cases else []
     return [replay_of(case, outcome) for case, outcome in zip(cases, outcomes, strict=True)]
 
 
