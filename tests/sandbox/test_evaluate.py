@@ -38,6 +38,7 @@ def on(backend, program):
 def compiled_to(fn, program, **conditions):
     build = Build(Lowered((), lambda: fn), choose_method(program))
     target = Mock(device="cpu", patches_compiler=False)
+    target.name = TargetName.parse("cpu")
     return evaluate(program, target, Conditions(**conditions), build).judgement
 
 

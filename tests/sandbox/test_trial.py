@@ -8,6 +8,7 @@ import torch._inductor.config
 
 from dtfuzz.dtypes import DType
 from dtfuzz.program.graph import Draw, Node, Program, Recipe, Ref, Tensor
+from dtfuzz.results.target import TargetName
 from dtfuzz.sandbox.protocol import Request
 from dtfuzz.sandbox.trial import Trial
 from dtfuzz.targets.base import CompileFailure, Lowered, TooSlow
@@ -18,6 +19,7 @@ X = Tensor("x0", DType.BF16, (64,), recipe=Recipe(Draw.NORMAL, 0, 9, 0))
 def verdict(last, options=None, **compiled):
     nodes = Node("t0", "aten.mul.Tensor", (Ref("x0"), Ref("x0"))), Node("t1", last, (Ref("t0"),))
     target, request = Mock(device="cpu", patches_compiler=True), Request("cpu", ())
+    target.name = TargetName.parse("cpu")
     program = Program((X,), nodes, ("t1",))
     trial = Trial(0, 0, program, target, request, Mock(), options=options or {}, **compiled)
     return trial.run(Mock()).result.verdict

@@ -56,6 +56,11 @@ def _fp16_or_fp32_overflow(at: Site) -> Tensor:
     return at.terms > min(at.plan.bound.ceiling, at.plan.limits.max / at.plan.length)
 
 
+def _powers_overflow(at: Site) -> Tensor:
+    largest = (at.plan.limits.max / at.plan.length) ** (1 / at.plan.bound.power) / 2
+    return at.reached_by(lambda t: t.isfinite() & (t.double().abs() > largest))
+
+
 def _on_a_hinge(at: Site) -> Tensor:
     """Where the gradient jumps when the scores of the classes are tilted by a few ulps."""
     scores = at.args["self"].rows
@@ -155,6 +160,13 @@ EXEMPTIONS = (
         Effect.WIDE,
         lambda op: op.is_float and op.on_accelerator and _is_product(op),
         lambda at: at.value.isinf() & ~at.reached_by(_not_finite),
+    ),
+    SpecialCase(
+        "overflow of powers",
+        "The CPU sums a norm's powers in fp64. In fp32, the simulated device's eager may overflow.",
+        Effect.WIDE,
+        lambda op: op.is_simulated and op.is_float and op.bound.power,
+        _powers_overflow,
     ),
     SpecialCase(
         "infinite statistic",

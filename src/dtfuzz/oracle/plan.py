@@ -25,6 +25,8 @@ _LONGEST_CHAIN = 4096  # of fp32 additions: Inductor's CPU loops cascade beyond 
 # What attention's backward kernels are given to save them work, each in a layout of its own.
 _SAVED = ("logsumexp", "cum_seq_q", "cum_seq_k", "philox_seed", "philox_offset")
 _ADD_TO_SELF = ("addmm", "baddbmm", "addbmm", "addmv", "addr")
+# The CPU's kernels round a Python scalar to 16 bits, and an accelerator's keep it in fp32.
+_WHOLE_SCALARS = ("add", "sub")
 _PROBE_SIZE = 512
 _PROBE_AGREEMENT = 0.98  # below it, eager's kernel is more than one rounding of the exact result
 
@@ -35,6 +37,7 @@ class Plan:
     bound: Bound
     device: torch.device
     on_accelerator: bool
+    is_simulated: bool
     dtype: torch.dtype | None  # what the op computes in
     args: Args  # without those that give only a shape or a device
     converts: bool  # it converts its operands to `dtype` first
@@ -142,11 +145,13 @@ def _plan(step: Step, bound: Bound, tape: Tape) -> Plan:
     dtype = _working_dtype(step, args, bound)
     converts = bound.pointwise or bound.promotes or "dtype" in args
     scalars, as_eager = _scalar_roundings(step, args, dtype, bound, tape.device)
+    if tape.is_simulated and step.kernel_name in _WHOLE_SCALARS:
+        as_eager = len(scalars)
     operands = [w for value in args.values() for w in views_in(value)]
     outs = step.outs[:1] if bound.reference else step.outs[-1:]
     results = max((math.prod(out.shape) for out in outs if out), default=1)
     sizes = [n for w in operands for n in (*w.shape, math.prod(w.shape) // max(results, 1))]
-    place = tape.device, tape.on_accelerator
+    place = tape.device, tape.on_accelerator, tape.is_simulated
     return Plan(step, bound, *place, dtype, args, converts, scalars, as_eager, max([1, *sizes]))
 
 

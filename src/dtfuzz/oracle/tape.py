@@ -7,7 +7,9 @@ change the dtype that an op computes in.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +27,7 @@ _KERNELS: dict[tuple[str, object], str] = {
 }
 _CASTS = {"copy": "src", "_to_copy": "self"}
 _EMPTY = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_simulating = ContextVar("simulating", default=False)
 
 
 class Untraceable(Exception):
@@ -78,10 +81,21 @@ class Tape:
     set_specific: bool = False  # it holds random draws or values that were read into Python
     draws: bool = False
     reads: list[StorageView] = field(default_factory=list)  # the computed values that Python read
+    is_simulated: bool = field(default_factory=_simulating.get)
 
     @property
     def on_accelerator(self) -> bool:
-        return self.device.type != "cpu"
+        return self.device.type != "cpu" or self.is_simulated
+
+
+@contextmanager
+def simulating(is_simulated: bool) -> Iterator[None]:
+    """Inside it, the CPU's eager stands in for that of an accelerator which is simulated."""
+    token = _simulating.set(is_simulated)
+    try:
+        yield
+    finally:
+        _simulating.reset(token)
 
 
 def kernel_of(op: str, args: dict[str, Any]) -> str:

@@ -24,10 +24,11 @@ from dtfuzz.oracle.depth.judge import Call
 from dtfuzz.oracle.judge import Ruling
 from dtfuzz.oracle.method import Effort, Size, choose_method
 from dtfuzz.oracle.runs import Runs, never_ran, rule, run_sets
+from dtfuzz.oracle.tape import simulating
 from dtfuzz.program import edit
 from dtfuzz.program.graph import GradMode, Program
 from dtfuzz.results.switch import EAGERS_DRAWS
-from dtfuzz.results.verdict import Judgement, Kind, Method, unjudged
+from dtfuzz.results.verdict import Blame, Judgement, Kind, Method, unjudged
 from dtfuzz.sandbox import screening
 from dtfuzz.sandbox.prepare import NOT_ON_DEVICE, on_calls, on_values, prepare
 from dtfuzz.targets import taps, watch
@@ -35,6 +36,8 @@ from dtfuzz.targets.base import CompileFailure, Function, Lowered, Target, Unsup
 from dtfuzz.targets.dynamo import explain
 
 Guard = Callable[[int], AbstractContextManager[object]]  # takes the number of an input set
+_CPU_REFUSES = "the CPU's eager refuses it, and the simulated device's may not"
+_CPU_IS_WRONG = "the CPU's eager is the wrong side, which says nothing of the simulated device's"
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,8 @@ def evaluate(
         return run.uncompiled(explain(failure))
     if compiled is None:  # the target only type-checks
         return run.uncompiled(None)
-    with runnable.switched(program):  # the oracle asks whether products may use TF32
+    # The oracle asks whether products may use TF32.
+    with runnable.switched(program), simulating(target.name.is_simulated):
         return run.judge(runnable.caller(program, compiled))
 
 
@@ -197,6 +201,8 @@ class _Run:
     def _concluded(self, ruling: Ruling, calls: int) -> Evaluation:
         if ruling.overall.kind is Kind.TIMEOUT and watch.tunes(self._options):
             return Evaluation(unjudged("autotuning did not end within the time limit"), (), calls)
+        if self.target.name.is_simulated and ruling.overall.blame is Blame.EAGER:
+            return Evaluation(unjudged(_CPU_IS_WRONG), (), calls)
         bugs = tuple(self._bug(n, judgement) for n, judgement in ruling.bugs)
         return Evaluation(self._with_method(ruling.overall), bugs, calls)
 
@@ -218,7 +224,7 @@ class _Run:
         """Hold the results for each set of values to their legal range."""
         subject = self._subject(self.target.device)
         eager = self._eager(subject)
-        if not eager.results and self.target.device != "cpu":
+        if not eager.results and not self._knows_errors:
             return self._refused(eager)
         compiled = run_sets(compiled_fn, subject, self._numbers, self.conditions.around_compiled)
         samples, emulates = self.conditions.effort.samples, watch.emulates_casts(self._options)
@@ -278,12 +284,20 @@ class _Run:
 
     def _eager(self, subject: Subject) -> Runs:
         eager = run_sets(subject.fn, subject, self._numbers, self.conditions.around_eager)
-        # The CPU has taken these sets, so an error elsewhere is a limit of the device's kernels.
-        return eager if self.target.device == "cpu" else Runs(eager.results, {})
+        return eager if self._knows_errors else Runs(eager.results, {})
+
+    @property
+    def _knows_errors(self) -> bool:
+        """Only the CPU's code is held to eager's errors.
+
+        A device gets the sets that the CPU has taken, so an error there is a limit of its kernels.
+        A simulator's errors are the CPU's, which checks scalars and divisors that a device takes.
+        """
+        return self.target.device == "cpu" and not self.target.name.is_simulated
 
     def _refused(self, eager: Runs) -> Evaluation:
-        on_cpu = self.target.device == "cpu"
-        return Evaluation(never_ran(eager) if on_cpu else unjudged(NOT_ON_DEVICE))
+        reason = _CPU_REFUSES if self.target.name.is_simulated else NOT_ON_DEVICE
+        return Evaluation(never_ran(eager) if self._knows_errors else unjudged(reason))
 
     @cached_property
     def _value_sets(self) -> Sequence[Values]:
