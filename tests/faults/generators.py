@@ -14,7 +14,7 @@ class Fault(NamedTuple):
 FAULTS = {
     "triton-sim:cuda": {
         "rounded operand": Fault("tan", "", r"(\.tan\(\w+)", r"\1.to(tl.bfloat16).to(tl.float32)"),
-        "dropped NaN": Fault("maximum", "", r"triton_helpers\.maximum", "tl.maximum"),
+        "dropped NaN": Fault("maximum", "", r"\w+(\.maximum\(\w+, \w+).*?\)", r"tl\1)"),
         "ties go up": Fault("round", "", r"nearbyint\(", "floor(0.5 + "),
         "swapped operands": Fault("atan2", "", r"atan2\((\w+), (\w+)", r"atan2(\2, \1"),
         "store past the end": Fault("acos", ".acos(", r"(tl\.store\(\w+ \+ )", r"\g<1>1 + "),

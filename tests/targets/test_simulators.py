@@ -4,8 +4,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from dtfuzz.dtypes import DType
 from dtfuzz.errors import UserError
+from dtfuzz.program.graph import Literal, Node, Program, Ref, Tensor
 from dtfuzz.results.target import TargetName
+from dtfuzz.results.verdict import Verdict
+from dtfuzz.sandbox.evaluate import evaluate
 from dtfuzz.targets import registry
 from dtfuzz.targets.base import CompileFailure, Unit, Unsupported
 from tests.faults import generators
@@ -78,7 +82,8 @@ def test_planted_faults_show(target, monkeypatch):
         built(target, lambda x: x.ceil() if is_metal else x.asinh(), x)(x)
 
 
-@pytest.mark.parametrize("shift", ["+ 1) % 16", "+ 15) % 16"])
+# The first element is in the block that one order runs last.
+@pytest.mark.parametrize("shift", ["+ 1) % 16", "+ 15) % 16", "* 0)"])
 def test_a_read_fused_with_a_write_shows_whichever_way_it_looks(target, monkeypatch, shift):
     read = r"in_ptr0( \+ \(|\[)x0"
     fault = generators.Fault("", "", read, rf"out_ptr1\1(x0 {shift}")
@@ -86,7 +91,7 @@ def test_a_read_fused_with_a_write_shows_whichever_way_it_looks(target, monkeypa
     generators.plant(str(target.name), ["shifted"], monkeypatch.setattr)
     x = torch.ones(16)
     built(target, lambda x: x.mul_(2), x.clone())(x)
-    assert 1 < (x > 2).sum() < 15
+    assert 0 < (x > 2).sum() < 15
 
 
 def test_what_needs_the_device_is_declined_with_the_reason(target):
@@ -115,6 +120,45 @@ def test_triton_saturates_a_cast_as_a_gpu_does(target):
     assert built(target, lambda x: x.int(), x)(x).tolist() == [2**31 - 1, -(2**31), -7]
 
 
+def test_triton_divides_as_a_gpu_does(target):
+    if str(target.name) != TRITON:
+        pytest.skip("Metal's division is exact")
+    x, y = draw(2, 2000) * 100
+    compiled = built(target, lambda x, y: (x / y, x.sign() % 1), x, y)
+    quotient, zeros = compiled(x, y)
+    torch.testing.assert_close(quotient, x / y, rtol=2**-22, atol=0)
+    assert torch.equal(zeros.signbit(), x < 0)
+    assert 0 < (compiled(x, x.clone())[0] < 1).sum() < 200
+
+
+def test_triton_finds_the_first_nan(target):
+    """Its helper does so with `not`, which Python would apply to a whole block."""
+    if str(target.name) != TRITON:
+        pytest.skip("it is about the interpreter")
+    x = draw(16).index_fill(0, torch.tensor([1, 7, 12]), torch.nan)
+    assert built(target, lambda x: x.argmax(), x)(x) == 1
+
+
+@pytest.mark.parametrize(
+    ("op", "scalars", "dtype", "value", "verdict", "reason"),
+    [
+        ("add", (1.7,), DType.BF16, -1.703125, Verdict.ROUNDING, ""),
+        ("remainder", (1.7,), DType.BF16, 1.703125, Verdict.BUG, "rounds the scalar"),
+        ("clamp_min", (2**31 + 1,), DType.FP16, 1.0, Verdict.UNJUDGED, "CPU's eager refuses"),
+        ("std", (-1, 0), DType.FP32, 4e22, Verdict.UNJUDGED, "would not be seen"),
+    ],
+)
+def test_triton_is_not_held_to_what_only_the_cpus_eager_does(
+    target, op, scalars, dtype, value, verdict, reason
+):
+    if str(target.name) != TRITON or (verdict is Verdict.BUG and torch.__version__ >= "2.14"):
+        pytest.skip("one simulator shows it, on a torch that leaves the scalar unrounded")
+    node = Node("t0", op, (Ref("x0"), *map(Literal, scalars)))
+    program = Program((Tensor("x0", dtype, (8,), (value, -value)),), (node,), ("t0",))
+    found = evaluate(program, target).judgement
+    assert found.verdict is verdict and reason in (found.reason or "")
+
+
 def test_triton_runs_the_branches_of_a_condition(target):
     if str(target.name) != TRITON:
         pytest.skip("up to torch 2.13, each branch's Metal kernel gets the same name")
@@ -130,5 +174,7 @@ def test_triton_runs_the_branches_of_a_condition(target):
 def test_a_simulator_names_its_device():
     name = TargetName.parse("Triton-Sim:cuda")
     assert (name.is_simulated, name.runs_on_cpu, str(name.real)) == (True, True, "cuda")
+    assert [str(name.under(b)) for b in ("inductor", "aot_eager")] == [TRITON, "aot_eager:cpu"]
+    assert str(TargetName.parse("aoti:cuda:1").under("inductor")) == "cuda:1"
     with pytest.raises(UserError, match="write metal-sim:mps"):
         registry.resolve(TargetName.parse("metal-sim:cpu"), patches_compiler=True)

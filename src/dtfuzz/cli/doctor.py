@@ -10,8 +10,8 @@ from dtfuzz.cli import options
 from dtfuzz.report.text import one_line
 
 _EXTRAS = {
-    "helion": "the helion:cuda target",
-    "triton": "the triton-sim:cuda target",
+    "helion": "the helion:cuda and helion-sim:cuda targets",
+    "triton": "the triton-sim:cuda and helion-sim:cuda targets",
     "ray": "run --ray",
 }
 

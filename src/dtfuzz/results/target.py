@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dtfuzz.errors import UserError
 
 INDUCTOR = "inductor"
-SIMULATORS = ("triton-sim", "metal-sim")
+# Each with the back end that it stands in for.
+SIMULATORS = {"triton-sim": INDUCTOR, "metal-sim": INDUCTOR, "helion-sim": "helion"}
 # A user's own back end keeps its case.
 _BUILT_IN = (INDUCTOR, "aoti", "helion", "metal-lint", *SIMULATORS)
 _SYNTAX = re.compile(r"(?:([A-Za-z_][\w-]*):)?([A-Za-z_]\w*)(?::([0-9]{1,3}))?", re.ASCII)
@@ -38,7 +39,11 @@ class TargetName:
 
     @property
     def runs_on_cpu(self) -> bool:
-        return self.device_type == "cpu" or self.backend == "metal-lint" or self.is_simulated
+        return self.device_type == "cpu" or self.lacks_device
+
+    @property
+    def lacks_device(self) -> bool:
+        return self.backend == "metal-lint" or self.is_simulated
 
     @property
     def is_simulated(self) -> bool:
@@ -48,7 +53,13 @@ class TargetName:
     @property
     def real(self) -> TargetName:
         """The target that a simulator stands in for. Any other is its own."""
-        return TargetName(INDUCTOR, self.device_type) if self.is_simulated else self
+        return TargetName(SIMULATORS[self.backend], self.device_type) if self.is_simulated else self
+
+    def under(self, backend: str) -> TargetName:
+        """Where another back end runs this target's programs. A simulator has only the CPU."""
+        if backend == self.real.backend:
+            return self
+        return TargetName(backend, "cpu") if self.is_simulated else replace(self, backend=backend)
 
     @property
     def kind(self) -> TargetName:

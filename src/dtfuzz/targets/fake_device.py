@@ -31,7 +31,7 @@ from dtfuzz.targets.base import Unsupported
 
 Hook = tuple[Any, str, Any]  # an owner, the name of its attribute, and what stands in for it
 _CPU = torch.device("cpu")
-_UNWRITTEN = 0x5A  # in every byte of a new buffer, so that a missing store always shows alike
+UNWRITTEN = 0x5A  # in every byte of a new buffer, so that a missing store always shows alike
 _ON_CPU = {
     r"(?<=device\(type=)'(?:cuda|mps)'(?:, index=0)?|(?<=device=)'(?:cuda|mps)(?::0)?'": "'cpu'",
     r"\bempty_strided(?:_cuda)?\((?=\()": "simulated.allocate(",
@@ -143,7 +143,7 @@ def _for_cpu(generated: Any) -> Any:
 def allocate(size: Any, stride: Any, dtype: torch.dtype, device: str = "cpu") -> torch.Tensor:
     """Called by generated code."""
     buffer = torch.empty_strided(size, stride, dtype=dtype, device=device)
-    buffer.untyped_storage().fill_(1 if dtype is torch.bool else _UNWRITTEN)  # type: ignore[attr-defined]
+    buffer.untyped_storage().fill_(1 if dtype is torch.bool else UNWRITTEN)  # type: ignore[attr-defined]
     return buffer
 
 

@@ -45,7 +45,9 @@ class HelionTarget(Target):
     def __init__(self, name: TargetName, *, patches_compiler: bool) -> None:
         super().__init__(name, patches_compiler=patches_compiler)
         if name.device_type == "cpu":
-            raise UserError(f"{name} is not a target: Helion needs a GPU, as in helion:cuda")
+            raise UserError(
+                f"{name} is not a target: Helion needs a GPU, as in {name.backend}:cuda"
+            )
         try:
             self._errors = importlib.import_module("helion.exc")
         except Exception as error:
@@ -70,20 +72,39 @@ class HelionTarget(Target):
             source = helion_source(unit.program)
         except DoesNotFit as reason:
             raise Unsupported(f"it does not fit in a Helion kernel: {reason}") from reason
-        kernels: dict[Function, str] = {}
+        kernels: list[str] = []
         module = ModuleType("dtfuzz_helion_kernels")
         # Helion finds a kernel's source through its file, and its globals through its module.
         with tempfile.TemporaryDirectory() as folder, _importable(module):
             path = Path(folder, "kernels.py")
             path.write_text(imports(source) + source)
             exec(compile(path.read_text(), path, "exec"), vars(module))
-            vars(module)["jit"] = partial(_recording, module.jit, kernels)
+            vars(module)["jit"] = partial(self._recording, module.jit, kernels)
             compiled: Function = module.compile_fn(unit.fn, unit.calls[-1])
             try:
                 compiled(*unit.calls[-1])
+            except (CompileFailure, Unsupported):
+                raise
             except Exception as error:
                 raise self._classified(error) from error
-        return Lowered(tuple(kernels.values()), lambda: compiled)
+        return Lowered(tuple(kernels), lambda: compiled)
+
+    def launcher(self, kernel: Any, source: str) -> Function:
+        """What runs a kernel, given its Triton."""
+        return kernel  # type: ignore[no-any-return]
+
+    def _recording(self, jit: Function, sources: list[str], function: Function) -> Function:
+        """The kernel that `jit` makes, except that its first call adds its Triton to `sources`."""
+        kernel, ready = jit(function), None
+
+        def launch(*args: Any) -> Any:
+            nonlocal ready
+            if ready is None:
+                sources.append(kernel.bind(args).to_triton_code(kernel.configs[0]))
+                ready = self.launcher(kernel, sources[-1])
+            return ready(*args)
+
+        return launch
 
     def _classified(self, error: Exception) -> CompileFailure | Unsupported | MachineFault:
         failure = failure_from(error)
@@ -104,18 +125,6 @@ def _importable(module: ModuleType) -> Iterator[None]:
         yield
     finally:
         del sys.modules[module.__name__]
-
-
-def _recording(jit: Function, sources: dict[Function, str], function: Function) -> Function:
-    """The kernel that `jit` makes, except that its first call adds its Triton to `sources`."""
-    kernel = jit(function)
-
-    def launch(*args: Any) -> Any:
-        if function not in sources:
-            sources[function] = kernel.bind(args).to_triton_code(kernel.configs[0])
-        return kernel(*args)
-
-    return launch
 
 
 def _innermost_frame(error: BaseException) -> str | None:

@@ -149,7 +149,7 @@ template <class T, int N> struct vec : fields<T, N> {
   template <class U> explicit vec(vec<U, N> other) { for (int n = 0; n < N; ++n) (*this)[n] = T(other[n]); }
   template <class... U, when<sizeof...(U) == N> = 0> constexpr vec(U... each) : fields<T, N>{T(each)...} {}
   T& operator[](int n) { return (&this->x)[n]; }
-  vec operator-() const { return *this * -1; }
+  vec operator-() const { vec all = *this; for (int n = 0; n < N; ++n) all[n] = -all[n]; return all; }
   vec<T, 2>& last_two() { return reinterpret_cast<vec<T, 2>&>(this->z); }
 };
 }  // namespace sim
@@ -208,6 +208,7 @@ SIM_UNARY_AS(sign, x != x ? 0 : x == 0 ? x : __builtin_copysign(1, x))
 SIM_UNARY_AS(fract, __builtin_fmin(x - __builtin_floor(x), 0x1.fffffep-1f))
 SIM_UNARY_AS(sinpi, __builtin_sin(__builtin_remainder(x, 2) * __builtin_acos(-1)))
 SIM_UNARY_AS(cospi, __builtin_cos(__builtin_remainder(x, 2) * __builtin_acos(-1)))
+SIM_UNARY_AS(tanpi, __builtin_tan(__builtin_remainder(x, 1) * __builtin_acos(-1)))
 SIM_BINARY(fmod) SIM_BINARY(pow) SIM_BINARY(atan2) SIM_BINARY(copysign) SIM_BINARY(ldexp)
 SIM_BINARY(fmin) SIM_BINARY(fmax)
 inline float nextafter(float a, float b) { return __builtin_nextafterf(a, b); }
@@ -221,9 +222,12 @@ inline bool isfinite(float x) { return __builtin_isfinite(x); }
 inline bool isunordered(float a, float b) { return a != a || b != b; }
 inline bool signbit(float x) { return __builtin_signbit(x); }
 inline int ctz(ulong x) { return x ? __builtin_ctzl(x) : 64; }
+inline uint clz(uint x) { return x ? __builtin_clz(x) : 32; }
+inline uint mulhi(uint a, uint b) { return ulong(a) * b >> 32; }
 template <class T> T select(T a, T b, bool second) { return second ? b : a; }
 template <class V> auto dot(V a, V b) { return a.x * b.x + a.y * b.y; }
 template <class T> auto abs(T x) { if constexpr (sim::real<T>) return T(fabs(x)); else return T(x < 0 ? -x : x); }
+inline float2 abs(float2 v) { return {fabs(v.x), fabs(v.y)}; }
 #define SIM_EXTREME(name, op)                                                         \
   template <class A, class B> auto name(A a, B b) {                                   \
     if constexpr (sim::real<A> || sim::real<B>) return __builtin_f##name##f(a, b);    \

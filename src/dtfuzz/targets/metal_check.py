@@ -17,7 +17,8 @@ from dtfuzz.targets.base import CompileFailure, MachineFault, Unsupported
 LABEL = "Metal type check, not confirmed on a Mac"
 _FRAME = "_inductor/codegen/mps.py"
 _HEADER = Path(__file__).with_name("metal.h")
-_STANDARD_HEADERS = ("array", "atomic", "compute", "math", "simdgroup", "stdlib")  # metal.h is all
+# They are left empty, since metal.h stands for all.
+_STANDARD_HEADERS = ("array", "atomic", "compute", "integer", "math", "simdgroup", "stdlib")
 _FLAGS = (
     *("-std=gnu++17", "-w", "-fsigned-char", "-fwrapv", "-ffp-contract=off", "-fno-exceptions"),
     "-fsingle-precision-constant",  # Metal has no double: 0.0 is a float

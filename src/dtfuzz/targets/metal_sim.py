@@ -26,7 +26,7 @@ from dtfuzz.results.target import TargetName
 from dtfuzz.targets.base import CompileFailure, Lowered, MachineFault, Unit, Unsupported
 from dtfuzz.targets.fake_device import Hook
 from dtfuzz.targets.metal_check import run_compiler, type_check
-from dtfuzz.targets.simulator import Kernel, Simulator
+from dtfuzz.targets.simulator import Kernel, Simulator, in_both_orders
 
 _CORES = 10  # a base Apple GPU; it only decides when a reduction is split
 _MOST_THREADS = 1024  # in a group
@@ -138,5 +138,9 @@ def _launch(
     sizes = ctypes.c_uint * 3
     groups = sizes(*(-(-count // size) for count, size in zip(grid, group, strict=True)))
     given = (ctypes.c_long * len(words))(*words)
-    if why := launch(thread, given, groups, sizes(*group) if group_size else None):
-        raise _FAILURES[why]()
+
+    def run(in_reverse: bool) -> None:
+        if why := launch(thread, given, groups, sizes(*group) if group_size else None, in_reverse):
+            raise _FAILURES[why]()
+
+    in_both_orders(run, tensors)

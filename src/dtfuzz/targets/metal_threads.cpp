@@ -76,10 +76,11 @@ static void locate(unsigned long n, const unsigned* sizes, unsigned* position) {
   for (int axis = 0; axis < 3; n /= sizes[axis++]) position[axis] = n % sizes[axis];
 }
 
-static void run_grid(const unsigned* groups, const unsigned* group) {
+static void run_grid(const unsigned* groups, const unsigned* group, int in_reverse) {
   unsigned long count = 1ul * groups[0] * groups[1] * groups[2];
   unsigned size = group ? group[0] * group[1] * group[2] : 0, at[3];
-  for (unsigned long turn = 0; turn < count; ++turn) {
+  for (unsigned long step = 0; step < count; ++step) {
+    unsigned long turn = in_reverse ? count - 1 - step : step;
     // Odd ones upwards, then even ones downwards: a group follows some neighbours, and not all.
     locate(turn < count / 2 ? 2 * turn + 1 : 2 * (count - 1 - turn), groups, at);
     if (!group) kernel(arguments, at, at);
@@ -107,13 +108,14 @@ const unsigned long* sim_exchange(unsigned long bits, unsigned* lane, unsigned* 
 }
 
 // Returns 0, or why it failed. Without a `group`, each thread is one, and may not wait.
-int sim_launch(Kernel launched, void* given, const unsigned* groups, const unsigned* group) {
+int sim_launch(Kernel launched, void* given, const unsigned* groups, const unsigned* group,
+               int in_reverse) {
   kernel = launched, arguments = given;
   struct sigaction trap = {}, before;
   trap.sa_handler = [](int) { sim_fail(divided); };
   sigaction(SIGFPE, &trap, &before);
   int why = sigsetjmp(failed, 1);
-  if (!why) run_grid(groups, group);
+  if (!why) run_grid(groups, group, in_reverse);
   else for (bool& begun : has_begun) begun = false;
   sigaction(SIGFPE, &before, nullptr);
   return why;

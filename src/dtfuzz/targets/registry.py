@@ -16,6 +16,7 @@ _BACKENDS = {
     INDUCTOR: ("inductor", "InductorTarget"),
     "aoti": ("aoti", "AotiTarget"),
     "helion": ("helion", "HelionTarget"),
+    "helion-sim": ("helion_sim", "HelionSimulator"),
     "metal-lint": ("metal_lint", "MetalLintTarget"),
     "metal-sim": ("metal_sim", "MetalSimulator"),
     "triton-sim": ("triton_sim", "TritonSimulator"),

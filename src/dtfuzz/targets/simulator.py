@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import re
 import traceback
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
 import torch
 import torch._functorch.config
 from torch._inductor import compile_fx, config
@@ -63,6 +65,35 @@ class Kernel:
         self.launch(*args, **kwargs)
 
     __call__ = run
+
+
+def in_both_orders(launch: Callable[[bool], None], args: Iterable[Any]) -> None:
+    """Run a kernel's blocks in one order and, if it overwrote data, afresh in the reverse order.
+
+    Every block then follows every other once. Where the two runs differ at most one is right, and
+    a device could give either, so some of those elements are taken from each: every third from
+    the first, which no pattern of blocks lines up with.
+    """
+    buffers = [_elements(arg) for arg in args if isinstance(arg, torch.Tensor) and arg.numel()]
+    before = [buffer.copy() for buffer in buffers]
+    launch(False)
+    pairs = zip(buffers, before, strict=True)
+    written = [(now, old, now.copy()) for now, old in pairs if (now != old).any()]
+    if all((old.view(np.uint8) == fake_device.UNWRITTEN).all() for _, old, _ in written):
+        return
+    for now, old, _ in written:
+        now[:] = old
+    launch(True)
+    mixed = [(now, np.flatnonzero(now != first)[::3], first) for now, _, first in written]
+    for now, where, first in mixed:  # listed first, since two arguments may be one buffer
+        now[where] = first[where]
+
+
+def _elements(tensor: torch.Tensor) -> np.ndarray[Any, Any]:
+    """The bits of its whole storage, not copied."""
+    storage = tensor.untyped_storage()
+    memory: Any = (ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr())
+    return np.frombuffer(memory, f"u{tensor.itemsize}", storage.nbytes() // tensor.itemsize)
 
 
 class NotSimulated(NotImplementedError):

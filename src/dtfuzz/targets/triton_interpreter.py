@@ -24,10 +24,13 @@ from triton.runtime.interpreter import TensorHandle
 from triton.runtime.jit import JITFunction
 
 from dtfuzz.targets.base import Unsupported
+from dtfuzz.targets.simulator import in_both_orders
+from dtfuzz.targets.triton_language import call, reduce, scan
 
 Array = np.ndarray[Any, Any]
 # A pointer holds its argument's number above this many bits, so each access is held to its buffer.
 _OFFSET_BITS = 48
+_UNSURE = 0.3  # ulps: a GPU may round a reciprocal either way if it is so far from both neighbours
 _TORCH_TYPES = {
     tl.bfloat16: torch.bfloat16,
     tl.float8e4nv: torch.float8_e4m3fn,
@@ -85,9 +88,14 @@ def run(
         args = [_builder.argument(name, signature[name], given[name]) for name in names]
         blocks = list(itertools.product(*map(range, grid)))
         # Odd ones upwards, then even ones downwards: a block follows some neighbours, and not all.
-        for block in blocks if in_order else blocks[1::2] + blocks[::2][::-1]:
-            _builder.set_grid_idx(*block)
-            function(*args)
+        order = blocks if in_order else blocks[1::2] + blocks[::2][::-1]
+
+        def launch(in_reverse: bool) -> None:
+            for block in reversed(order) if in_reverse else order:
+                _builder.set_grid_idx(*block)
+                function(*args)
+
+        in_both_orders(launch, () if in_order or len(blocks) == 1 else given.values())
 
 
 def _values(handle: Any) -> Array:
@@ -159,14 +167,13 @@ class _Builder(interpreter.InterpreterBuilder):  # type: ignore[misc]
         real = self._checked(pointers, mask, "store")
         if op.name != "FADD" or value.dtype.scalar.primitive_bitwidth > 16:
             return super().create_atomic_rmw(op, real, value, mask, *args)
-        waiting, old = np.array(mask.data), self.create_masked_load(pointers, mask, *[None] * 4)
+        memory, waiting, old = interpreter._interpreter, np.array(mask.data), value.clone()
         while waiting.any():  # each round takes one of the lanes that share an address
-            lanes = np.flatnonzero(waiting)
-            turn = TensorHandle(np.zeros(waiting.shape, bool), tl.int1)
-            turn.data.flat[lanes[np.unique(real.data.flat[lanes], return_index=True)[1]]] = True
-            total = self.create_fadd(self.create_masked_load(pointers, turn, *[None] * 4), value)
-            self.create_masked_store(pointers, total, turn, None, None)
-            waiting &= ~turn.data
+            lanes, turn = np.flatnonzero(waiting), np.zeros(waiting.shape, bool)
+            turn.flat[lanes[np.unique(real.data.flat[lanes], return_index=True)[1]]] = True
+            old.data = memory.load(real.data, turn, old.data, old.data.dtype)
+            memory.store(real.data, self.create_fadd(old, value).data, turn)
+            waiting &= ~turn
         return old
 
     def create_atomic_cas(self, *_: Any) -> Any:
@@ -202,13 +209,32 @@ class _Builder(interpreter.InterpreterBuilder):  # type: ignore[misc]
     def unary_op(self, operand: Any, op: Any) -> Any:
         return _handle(op(_values(operand)), operand.dtype)
 
-    def create_frem(self, left: Any, right: Any) -> Any:
-        """PTX has no such instruction, and LLVM's stand-in is wrong for a large quotient."""
-        times = self.unary_op(self.create_fdiv(left, right), np.trunc)
-        remainder = _in_fp64(lambda a, b, n: a - n * b, [left, right, times], left.dtype)
-        return _handle(
-            np.where(np.isinf(_values(right)), _values(left), _values(remainder)), left.dtype
+    def create_fdiv(self, left: Any, right: Any) -> Any:
+        """In fp32 a GPU multiplies by a reciprocal, so that even `x / x` can fall short of 1.
+
+        Where that could be rounded either way, it is rounded so as to keep the whole part right.
+        """
+        if left.dtype.scalar != tl.float32:
+            return self.create_precise_divf(left, right)
+        a, b = left.data.astype(np.float64), right.data.astype(np.float64)
+        fraction, exponent = np.frexp(b)
+        ulps = 2**23 / fraction
+        low, high = (
+            np.ldexp(a * reciprocal, -23 - exponent).astype(np.float32)
+            for reciprocal in (np.floor(ulps + _UNSURE), np.ceil(ulps - _UNSURE))
         )
+        return _handle(np.where(np.trunc(low) == np.trunc(a / b), low, high), tl.float32)
+
+    def create_frem(self, left: Any, right: Any) -> Any:
+        """PTX has no such instruction, and LLVM's stand-in is wrong for a large quotient.
+
+        A zero keeps its sign only if the divisor is a constant, and a power of two.
+        """
+        a, b = _values(left), _values(right)
+        times = self.unary_op(self.create_precise_divf(left, right), np.trunc)
+        rest = _values(_in_fp64(lambda a, b, n: a - n * b, [left, right, times], left.dtype))
+        rest = np.where(np.abs(np.frexp(b)[0]) == 0.5, np.copysign(rest, a), rest)
+        return _handle(np.where(np.isinf(b), a, rest), left.dtype)
 
     def create_minnumf(self, left: Any, right: Any) -> Any:
         return self.binary_op(left, right, np.fmin)
@@ -248,60 +274,6 @@ class _Builder(interpreter.InterpreterBuilder):  # type: ignore[misc]
 _builder = _Builder()
 
 
-def _along(axis: int, operands: Sequence[Any], part: Any) -> list[Any]:
-    index = (*[slice(None)] * axis, part)
-    return [_tensor(operand.handle.data[index], operand.dtype) for operand in operands]
-
-
-def _tensor(data: Array, dtype: Any) -> Any:
-    kind = tl.block_type(dtype, list(data.shape)) if data.shape else dtype
-    return tl.tensor(TensorHandle(np.atleast_1d(data), dtype), kind)
-
-
-def _several(result: Any) -> list[Any]:
-    return list(result) if isinstance(result, tuple | tl.tuple) else [result]
-
-
-def _reduce(given: Any, axis: Any, combine_fn: Any, keep_dims: Any = False, **_: Any) -> Any:
-    """As a tree of whole blocks. The interpreter's own calls `combine_fn` for every element."""
-    operands, axis = _several(given), tl.core._unwrap_if_constexpr(axis)
-    shape = operands[0].handle.data.shape
-    if axis is None:
-        operands = [_tensor(o.handle.data.reshape(-1), o.dtype) for o in operands]
-    at = (axis or 0) % len(shape)
-    while operands[0].handle.data.shape[at] > 1:
-        even, odd = (_along(at, operands, slice(first, None, 2)) for first in (0, 1))
-        operands = _several(combine_fn(*even, *odd))
-    kept = [1 if axis is None or n == at else size for n, size in enumerate(shape)]
-    left = kept if keep_dims else [] if axis is None else kept[:at] + kept[at + 1 :]
-    results = [_tensor(operand.handle.data.reshape(left), operand.dtype) for operand in operands]
-    return results[0] if isinstance(given, tl.tensor) else tuple(results)
-
-
-def _scan(given: Any, axis: Any, combine_fn: Any, reverse: Any = False, **_: Any) -> Any:
-    shape = _several(given)[0].handle.data.shape
-    at = tl.core._unwrap_if_constexpr(axis) % len(shape)
-    way = slice(None, None, -1 if reverse else 1)
-    operands, step = _along(at, _several(given), way), 1
-    while step < shape[at]:
-        earlier = _along(at, operands, np.arange(shape[at]) - step)
-        combined = _several(combine_fn(*earlier, *operands))
-        done = (np.arange(shape[at]) < step).reshape(-1, *[1] * (len(shape) - at - 1))
-        operands = [
-            _tensor(np.where(done, old.handle.data, new.handle.data), old.dtype)
-            for old, new in zip(operands, combined, strict=True)
-        ]
-        step *= 2
-    results = _along(at, operands, way)
-    return results[0] if isinstance(given, tl.tensor) else tuple(results)
-
-
-def _call(function: Any, *args: Any, **kwargs: Any) -> Any:
-    if "interpreted" not in vars(function):
-        function.interpreted = interpreter.FunctionRewriter(function.fn).rewrite_ast()
-    return function.interpreted(*args, **kwargs)
-
-
 @cache
 def _replacements() -> list[tuple[Any, str, Any]]:
     """The interpreter works its own out for every call, which takes longer than most kernels."""
@@ -314,12 +286,12 @@ def _replacements() -> list[tuple[Any, str, Any]]:
             bound = partial(function, _semantic=interpreter.interpreter_semantic)
             found.append((libdevice, name, bound))
     for language in (tl, tl.core):
-        found += [(language, "reduce", _reduce), (language, "associative_scan", _scan)]
+        found += [(language, "reduce", reduce), (language, "associative_scan", scan)]
     return [
         *found,
         (interpreter.interpreter_semantic, "builder", _builder),
         (tl.tensor, "__index__", lambda tensor: int(tensor.handle.data.item())),
-        (JITFunction, "__call__", _call),
+        (JITFunction, "__call__", call),
         (
             JITFunction,
             "__get__",

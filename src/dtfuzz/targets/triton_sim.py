@@ -16,6 +16,7 @@ from torch._dynamo.device_interface import CudaInterface
 from torch._inductor import scheduler
 from torch._inductor.async_compile import AsyncCompile
 from torch._inductor.codecache import PyCodeCache
+from torch._inductor.codegen.wrapper import PythonWrapperCodegen
 from torch._inductor.runtime import triton_helpers, triton_heuristics
 from torch._inductor.runtime.hints import TRITON_MAX_BLOCK, DeviceProperties
 
@@ -54,8 +55,8 @@ _PLAIN_GRIDS = ("Grid1D", "Grid2D", "Grid3D", "Grid2DWithYZOverflow")
 
 
 @dataclass
-class _Tuned:
-    """What Inductor's decorator says about a kernel, with one of its launch configurations."""
+class Tuned:
+    """A kernel as Inductor's decorator describes it, with one launch configuration."""
 
     function: Any
     config: Any
@@ -65,7 +66,7 @@ class _Tuned:
 
 @dataclass(eq=False)
 class _TritonKernel(Kernel):
-    tuned: _Tuned = field(kw_only=True)
+    tuned: Tuned = field(kw_only=True)
 
 
 class TritonSimulator(Simulator):
@@ -74,13 +75,7 @@ class TritonSimulator(Simulator):
 
     def __init__(self, name: TargetName, *, patches_compiler: bool) -> None:
         super().__init__(name, patches_compiler=patches_compiler)
-        try:
-            self._interpreter = import_module("dtfuzz.targets.triton_interpreter")
-        except (ImportError, AttributeError) as error:
-            raise UserError(
-                f"{name} needs the Triton that goes with this torch "
-                f"(install dtfuzz's `triton` extra): {headline(error)}"
-            ) from error
+        require_interpreter(name)
         self._explored = 0
 
     def hooks(self, graph: torch.fx.GraphModule, made: list[Kernel]) -> Sequence[Hook]:
@@ -94,6 +89,8 @@ class TritonSimulator(Simulator):
 
         return (
             (AsyncCompile, "triton", define),
+            # The newest torch's wrapper would hold the kernels as code, and hand none over.
+            (PythonWrapperCodegen, "defines_triton_kernels_as_code", lambda _: False),
             (triton_heuristics, "cached_autotune", _untuned),
             (triton_helpers, "set_driver_to_gpu", lambda: None),
             (scheduler, "has_triton", lambda: True),
@@ -110,24 +107,44 @@ class TritonSimulator(Simulator):
         is_skipped = self.unoptimised or (self.exploring and self._explored % COMPILED_EVERY)
         for kernel in kernels:
             assert isinstance(kernel, _TritonKernel)
-            kernel.launch = partial(self._launch, kernel.tuned)
-            kernel.problem = None if is_skipped else _compile_failure(kernel.tuned)
-
-    def _launch(self, tuned: _Tuned, *args: Any, stream: object = None) -> None:
-        kind, signature = tuned.inductor_meta["grid_type"], tuned.triton_meta["signature"]
-        if kind == "CooperativeReductionGrid":
-            raise Unsupported("the blocks of a cooperative reduction wait for each other")
-        in_order = kind == "SplitScanGrid"  # each of its blocks waits for those before it
-        try:
-            self._interpreter.run(tuned.function, signature, *_call(tuned, args), in_order)
-        except (self._interpreter.KernelFault, Unsupported, MemoryError):
-            raise
-        except Exception as error:
-            reason = Unsupported(f"Triton's interpreter cannot run it: {headline(error)}")
-            raise _compile_failure(tuned) or reason from error
+            kernel.launch = partial(_launch, kernel.tuned)
+            kernel.problem = None if is_skipped else compile_failure(kernel.tuned)
 
 
-def _call(tuned: _Tuned, args: Sequence[Any]) -> tuple[dict[str, Any], Sequence[int]]:
+def require_interpreter(name: TargetName) -> None:
+    try:
+        import_module("dtfuzz.targets.triton_interpreter")
+    except (ImportError, AttributeError) as error:
+        raise UserError(
+            f"{name} needs the Triton that goes with this torch "
+            f"(install dtfuzz's `triton` extra): {headline(error)}"
+        ) from error
+
+
+def interpret(
+    tuned: Tuned, given: dict[str, Any], grid: Sequence[int], in_order: bool = False
+) -> None:
+    """An error of the interpreter's is a finding only if Triton's compiler has one too."""
+    from dtfuzz.targets.triton_interpreter import KernelFault, run
+
+    try:
+        run(tuned.function, tuned.triton_meta["signature"], given, grid, in_order)
+    except (KernelFault, Unsupported, MemoryError):
+        raise
+    except Exception as error:
+        reason = Unsupported(f"Triton's interpreter cannot run it: {headline(error)}")
+        raise compile_failure(tuned) or reason from error
+
+
+def _launch(tuned: Tuned, *args: Any, stream: object = None) -> None:
+    kind = tuned.inductor_meta["grid_type"]
+    if kind == "CooperativeReductionGrid":
+        raise Unsupported("the blocks of a cooperative reduction wait for each other")
+    # Each block of a split scan waits for those before it.
+    interpret(tuned, *_call(tuned, args), in_order=kind == "SplitScanGrid")
+
+
+def _call(tuned: Tuned, args: Sequence[Any]) -> tuple[dict[str, Any], Sequence[int]]:
     """The kernel's arguments by name, and its grid."""
     meta, chosen = tuned.inductor_meta, tuned.config.kwargs
     names = [name for name in tuned.function.arg_names if name not in chosen]
@@ -144,9 +161,9 @@ def _untuned(
 ) -> Any:
     config = triton_launch.choose(configs, os.path.basename(details.get("filename") or ""))
 
-    def decorate(function: Any) -> _Tuned:
+    def decorate(function: Any) -> Tuned:
         config.kwargs = {k: size for k, size in config.kwargs.items() if k in function.arg_names}
-        return _Tuned(function, config, triton_meta, details["inductor_meta"])
+        return Tuned(function, config, triton_meta, details["inductor_meta"])
 
     return decorate
 
@@ -167,7 +184,7 @@ def _rounded_up(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
 
-def _compile_failure(tuned: _Tuned) -> CompileFailure | None:
+def compile_failure(tuned: Tuned) -> CompileFailure | None:
     """Compile the kernel ahead of time, which needs no device."""
     import triton
     from triton.backends.compiler import GPUTarget

@@ -13,7 +13,7 @@ from dtfuzz.program.graph import Node, Program, Ref, Tensor
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.finding import Setup
 from dtfuzz.results.outcome import GraphResult
-from dtfuzz.results.target import INDUCTOR, SIMULATORS, TargetName
+from dtfuzz.results.target import INDUCTOR, TargetName
 from dtfuzz.results.verdict import Blame, Verdict
 from dtfuzz.sandbox.protocol import WorkerConfig
 from dtfuzz.targets.fault import PLANTED_FAULT
@@ -56,7 +56,7 @@ def _target_checks(target: str, graphs: list[GraphResult]) -> Iterator[Check]:
     sound, faulty = graphs
     passes = sound.verdict not in (Verdict.BUG, Verdict.UNJUDGED)
     yield Check(target, passes, "a correct graph passes" if passes else sound.reason or "")
-    if TargetName.parse(target).backend in (INDUCTOR, "aoti", *SIMULATORS):
+    if TargetName.parse(target).real.backend in (INDUCTOR, "aoti"):
         caught = any(hit.judgement.blame is Blame.COMPILED for hit in faulty.hits)
         yield Check(target, caught, f"a planted fault is {'caught' if caught else 'missed'}")
         reached = sound.features
