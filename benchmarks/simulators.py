@@ -1,29 +1,36 @@
 """What the simulators judge and cost, the faults that they catch, and how far a real GPU agrees."""
 
 import argparse
+import json
 import pickle
 import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
+from subprocess import PIPE, Popen
 
 from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.program.scope import make_scope
 from dtfuzz.program.source import case_file
+from dtfuzz.recheck.trend import Trend
 from dtfuzz.results.cell import Table
+from dtfuzz.results.outcome import KnownFindings
 from dtfuzz.results.verdict import Verdict
-from dtfuzz.workers.jobs import FuzzJob, SweepJob
+from dtfuzz.store.writer import CampaignWriter
+from dtfuzz.workers.jobs import FuzzJob, ReduceJob, SweepJob
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from benchmarks.campaigns import worker
+from benchmarks.campaigns import command, worker
 from benchmarks.figures import report
 from tests.faults import generators
 
 PACKS_IN_JOB = 4
 OPTIMISED_EVERY = 8  # jobs, as in a sweep
 NO_GPU = "import os; os.environ['CUDA_VISIBLE_DEVICES'] = ''"
+PAIR = ((NO_GPU, "triton-sim:cuda"), (None, "cuda"))
 
 
 def listed(tables, ops=()):
@@ -97,47 +104,84 @@ def _side_by_side(simulated, real, job):
     return rows
 
 
+def _compared(simulated, real, job):
+    """For each cell or program: both outcomes, the simulator's hits, and which the GPU shows."""
+    for name, a, b, hits in _side_by_side(simulated, real, job):
+        again = [o.result for o in real.ask("cuda", [hit.program for hit in hits])]
+        shows = [bool(result and result.hits) for result in again]
+        if _outcome(a) != _outcome(b) or not all(shows):
+            print(name, "|", a.verdict, a.reason, "|", b.verdict, b.reason, shows)
+        for hit in hits if not all(shows) else ():
+            print(hit.judgement, case_file(hit.program), file=sys.stderr)
+        yield _outcome(a), _outcome(b), hits, shows
+
+
 def agreement(args):
-    """`triton-sim:cuda` against `cuda`, on the same programs and cells."""
-    jobs, end = SimpleQueue(), time.monotonic() + args.seconds
+    """`triton-sim:cuda` against `cuda`, on the same programs and cells.
 
-    def compare():
-        rows = []
-        with worker(NO_GPU, "triton-sim:cuda") as simulated, worker(None, "cuda") as real:
-            while time.monotonic() < end:
+    The simulator's hits are then reduced, and `dtfuzz recheck` replays its findings on the GPU.
+    """
+    end, rows, cases, reduced = time.monotonic() + args.seconds, [], [], []
+    with ExitStack() as stack, ThreadPoolExecutor(args.workers + 1) as threads:
+        packs, idle = threads.submit(first_packs, args), SimpleQueue()
+        for _ in range(args.workers):
+            idle.put(None)
+
+        def each(work, jobs):
+            def in_time(job):
+                pair = idle.get()
                 try:
-                    job = jobs.get(timeout=1)
-                except Empty:
-                    if is_listed:
-                        break
-                    continue
-                for name, a, b, hits in _side_by_side(simulated, real, job):
-                    again = [o.result for o in real.ask("cuda", [hit.program for hit in hits])]
-                    shows = [bool(result and result.hits) for result in again]
-                    rows.append((_outcome(a), _outcome(b), shows))
-                    if rows[-1][0] != rows[-1][1] or not all(shows):
-                        print(name, "|", a.verdict, a.reason, "|", b.verdict, b.reason, shows)
-                    for hit in hits if not all(shows) else ():
-                        print(hit.judgement, case_file(hit.program), file=sys.stderr)
-        return rows
+                    if time.monotonic() < end:
+                        pair = pair or [stack.enter_context(worker(*own)) for own in PAIR]
+                        work(*pair, job)
+                finally:
+                    idle.put(pair)
 
-    is_listed = False
-    with ThreadPoolExecutor(args.workers) as threads:
-        running = [threads.submit(compare) for _ in range(args.workers)]
-        for seed in range(args.programs):
-            jobs.put(1000 * args.skip + seed)
-        for pack in first_packs(args):
-            jobs.put(pack)
-        is_listed = True
-    rows = [row for each in running for row in each.result()]
-    print(Counter((a, b) for a, b, _ in rows))
-    shows = [shown for *_, each in rows for shown in each]
+            list(threads.map(in_time, jobs))
+
+        def reduce(simulated, _, hit):
+            known = frozenset(name for case, _ in cases for name in case.signatures)
+            triggers = tuple((t, case.signatures[0]) for case, found in cases for t in found)
+            job = ReduceJob(((0, hit),), knowledge=KnownFindings(known, triggers))
+            cases.extend(simulated.run(job).resolutions[0].cases)
+            reduced.append(simulated.start().environment)
+
+        def jobs():
+            yield from range(1000 * args.skip, 1000 * args.skip + args.programs)
+            yield from packs.result()
+
+        each(lambda *given: rows.extend(list(_compared(*given))), jobs())
+        hits = [hit for _, _, own, _ in rows for hit in own]
+        groups = list({hit.group or id(hit): hit for hit in hits}.values())
+        print(Counter(row[:2] for row in rows), f"\n{end - time.monotonic():.0f} s left")
+        each(reduce, groups)
+    changes = _rechecked(cases, reduced[0], args) if cases else []
+    shows = [shown for *_, own in rows for shown in own]
     return {
         "cells and programs": len(rows),
-        "% with the same verdict": 100 * sum(a == b for a, b, _ in rows) / len(rows),
+        "% with the same verdict": 100 * sum(a == b for a, b, *_ in rows) / len(rows),
         "hits": len(shows),
         "% of hits that the GPU shows": 100 * sum(shows) / max(1, len(shows)),
+        "groups of hits that were not reduced in time": len(groups) - len(reduced),
+        "findings": len(changes),
+        "% of findings that the GPU confirms": 100 * sum(changes) / max(1, len(changes)),
     }
+
+
+def _rechecked(cases, environment, args):
+    """Whether each finding is confirmed."""
+    db = args.out / "simulated.db"
+    db.unlink(missing_ok=True)
+    with CampaignWriter(db) as writer:
+        writer.begin(0, {}, environment)
+        ids = sorted({writer.record_case(*case).finding_id for case in cases})
+        writer.end()
+    shares = filter(None, (ids[n :: args.workers] for n in range(args.workers)))
+    running = [Popen(command("recheck", *own, "--db", db, "--json"), stdout=PIPE) for own in shares]
+    rows = [row for process in running for row in json.loads(process.communicate()[0])]
+    for row in rows:
+        print(row["id"], row["change"], row["title"], sep="  ")
+    return [row["change"] == Trend.CONFIRMED for row in rows]
 
 
 def _outcome(result):
@@ -153,11 +197,11 @@ def main():
         one.set_defaults(measure=measure)
         one.add_argument("--out", type=Path, default=Path("results"))
         if measure is not faults:
-            one.add_argument("--packs", type=int, default=32 if measure is cost else 112)
+            one.add_argument("--packs", type=int, default=32 if measure is cost else 120)
             one.add_argument("--skip", type=int, default=0, help="packs, for another sample")
         if measure is not agreement:
             one.add_argument("--targets", nargs="+", default=[*generators.FAULTS, "cpu"])
-    measures.choices["agreement"].add_argument("--programs", type=int, default=200)
+    measures.choices["agreement"].add_argument("--programs", type=int, default=150)
     measures.choices["agreement"].add_argument("--workers", type=int, default=8)
     measures.choices["agreement"].add_argument("--seconds", type=float, default=1800)
     args = parser.parse_args()

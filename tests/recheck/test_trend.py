@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from dtfuzz.recheck.trend import Trend, trend
+from dtfuzz.report.detail import tagged_title
 from dtfuzz.results.finding import Replay
 from dtfuzz.store.connection import editing
 from dtfuzz.store.filing import add_replay
@@ -64,3 +65,21 @@ def test_a_pass_on_another_machine_does_not_lower_its_rank(tmp_path, machine, go
     with editing(tmp_path / "db") as store:
         add_replay(store, name, str(Column("2.16.0", "", machine)), PASSES, 1.0)
     assert finding(tmp_path / "db", name).summary.passes_on == gone
+
+
+def test_a_simulated_finding_is_confirmed_only_by_failing_on_its_device(tmp_path):
+    path = tmp_path / "db"
+    name = campaign(path, case(target="triton-sim:cuda"))[0].finding_id
+    steps = [
+        (FOUND_ON, Replay.SKIPPED, Trend.SKIPPED, "[simulated]"),
+        ("2.11.0", PASSES, Trend.UNCONFIRMED, "[simulated, and not seen on the device]"),
+        (FOUND_ON, FAILS, Trend.CONFIRMED, "[confirmed on the device]"),
+        (FOUND_ON, FAILS, Trend.OPEN, "[confirmed on the device]"),
+        ("2.16.0", PASSES, Trend.FIXED, "[confirmed on the device]"),
+    ]
+    for now, (version, result, expected, tag) in enumerate(steps):
+        column = Column(version, "", "H100")
+        assert trend(finding(path, name), column, result, {}) is expected
+        with editing(path) as store:
+            add_replay(store, name, str(column), result, now)
+        assert tagged_title(finding(path, name).summary).endswith(tag)

@@ -9,6 +9,7 @@ from enum import StrEnum
 from dtfuzz.report import history
 from dtfuzz.report.harness import needs
 from dtfuzz.results.finding import Replay
+from dtfuzz.results.target import TargetName
 from dtfuzz.store.findings import Finding, Status
 from dtfuzz.store.versions import Column, version_of
 
@@ -16,6 +17,8 @@ from dtfuzz.store.versions import Column, version_of
 class Trend(StrEnum):
     REGRESSED = "regressed"
     FIXED = "fixed"
+    CONFIRMED = "confirmed"  # a simulated finding, at its first failure on the real device
+    UNCONFIRMED = "not confirmed"  # one that has only ever passed there
     OPEN = "still open"
     ABSENT = "absent"  # it passes, which shows no fix: it fails on a newer torch, or elsewhere
     SKIPPED = "skipped"
@@ -36,6 +39,10 @@ def trend(finding: Finding, column: Column, result: Replay, earlier: Mapping[str
         return Trend.SKIPPED
     here, known = history.placed(finding, column), history.results(finding)
     summary, speaks = finding.summary, speaks_for(finding, here.options)
+    if TargetName.parse(summary.target).lacks_device and summary.status is not Status.FIXED:
+        if not summary.is_confirmed_on_device and Replay.FAILS not in earlier.values():
+            return Trend.UNCONFIRMED if result is Replay.PASSES else Trend.CONFIRMED
+        known = {c: seen for c, seen in known.items() if c.machine}  # the device now speaks for it
 
     def comparable(other: Column) -> bool:
         return other.options in ("", here.options) or history.is_on_own_backend(finding)

@@ -65,8 +65,10 @@ def culprit_name(culprit: Culprit | None) -> str:
 def summary_json(summary: Summary) -> dict[str, object]:
     fields = dict(vars(summary))
     diagnosis = fields.pop("diagnosis")
+    del fields["replayed"]
     return fields | {
         "caveat": summary.caveat,
+        "confirmed_on_device": summary.is_confirmed_on_device,
         "culprit": summary.culprit,
         "culprit_source": diagnosis and diagnosis.source,
         "culprit_change": diagnosis and diagnosis.change,
@@ -182,6 +184,7 @@ def _facts(finding: Finding) -> str:
         "status": _status(summary),
         "repeats": summary.duplicate_of,
         "caveat": summary.caveat,
+        "confirmed": "on the device" if summary.is_confirmed_on_device else None,
         "kind": summary.kind,
         "blame": summary.blame,
         "op": judgement.op,
@@ -213,5 +216,6 @@ def tagged_title(summary: Summary, by_culprit: bool = False) -> str:
     culprit = summary.culprit and clipped(culprit_name(summary.culprit), TITLE_WIDTH)
     known = summary.upstream and f"known: {clipped(summary.upstream, TITLE_WIDTH)}"
     original = summary.duplicate_of and f"of {summary.duplicate_of}"
-    tags = (summary.why if by_culprit else culprit, summary.caveat, known, original)
+    confirmed = summary.is_confirmed_on_device and "confirmed on the device"
+    tags = (summary.why if by_culprit else culprit, confirmed, summary.caveat, known, original)
     return " ".join([clipped(summary.title, TITLE_WIDTH), *(f"[{tag}]" for tag in tags if tag)])

@@ -38,5 +38,5 @@ def placed(finding: Finding, column: Column) -> Column:
     """Without its machine, if that is of the kind that found the case."""
     build, target = finding.environment, TargetName.parse(finding.case.target)
     own = (build.cpu,) if target.device_type == "cpu" else build.devices
-    is_own = not target.is_simulated and (column.machine in own or not own)
+    is_own = not target.lacks_device and (column.machine in own or not own)
     return column._replace(machine="") if is_own else column

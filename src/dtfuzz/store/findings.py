@@ -93,6 +93,7 @@ class Summary:
     upstream: str | None  # a filed report with the same cause
     diagnosis: Annotated[Diagnosis | None, _diagnosis]  # that of the best case that has one
     passes_on: str | None  # the newest torch that it was tried on, if it is gone there
+    replayed: Replay | None  # by `recheck`, anywhere: a failure if there was one
 
     @property
     def culprit(self) -> Culprit | None:
@@ -109,12 +110,20 @@ class Summary:
         return _low_class(self.severity)
 
     @property
+    def is_confirmed_on_device(self) -> bool:
+        """It was found without its device, and its script has since failed there."""
+        has_failed = self.replayed in (Replay.FAILS, Replay.FLAKY)
+        return has_failed and TargetName.parse(self.target).lacks_device
+
+    @property
     def caveat(self) -> str | None:
         """Why this finding is less sure than the others."""
+        if self.is_confirmed_on_device:
+            return "flaky" if self.replayed is Replay.FLAKY else None
         if self.target.startswith("metal-lint:"):
             return "not confirmed on a Mac"
         if TargetName.parse(self.target).is_simulated:
-            return "simulated"
+            return "simulated, and not seen on the device" if self.replayed else "simulated"
         if self.confirmation is Replay.FAILS:
             return None
         return "flaky" if self.confirmation is Replay.FLAKY else "unconfirmed"
@@ -172,7 +181,11 @@ _SUMMARIES = f"""
     SELECT id, title, kind, blame, target, signature, status,
         hits + (SELECT total(hits) FROM findings WHERE duplicate_of = f.id) AS hits,
         ops, severity, confirmation, first_seen, last_seen, regressed, duplicate_of, url, note,
-        upstream, {_BEST_DIAGNOSIS} AS diagnosis, passes_on(id) AS passes_on
+        upstream, {_BEST_DIAGNOSIS} AS diagnosis, passes_on(id) AS passes_on,
+        (
+            SELECT result FROM replays WHERE finding = f.id AND result != '{Replay.SKIPPED}'
+            ORDER BY result = '{Replay.PASSES}', result = '{Replay.FLAKY}' LIMIT 1
+        ) AS replayed
     FROM findings f
 """
 _RANK = "passes_on(id) IS NOT NULL, severity, confirmation IS NOT 'fails', first_seen, id"
