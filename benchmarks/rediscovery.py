@@ -1,109 +1,138 @@
-"""How many of the known CPU bugs in seeds/ a campaign or the sweep finds without being given them.
+"""How many real bugs of torch 2.13 a campaign, or the sweep, finds without being given them.
 
-Each seed is reduced and signed as any hit would be. It counts as found when the campaign's store
-holds one of its signatures and, for a rounded scalar in a gradient, a gradient case of its own op.
-The campaign's silent wrong results that need a view or a write are counted too.
+A bug is found if `check --db` files its case under a finding of the campaign. Each match is printed
+with both titles, to be read, and with the time at which the campaign filed it. A bug that is missed
+
+- was not noticed, if `check` passes even its own case;
+- could not be expressed, if no program on the CPU holds it, or if it is labelled so in bugs/;
+- was not triggered otherwise. Its hit may also be waiting in the backlog, or be filed apart.
+
+The bugs that are put aside are only counted, unless `--reveal` is given.
 """
 
 import argparse
 import csv
 import sys
+from collections import Counter
 from pathlib import Path
-
-from dtfuzz.campaign.importing import import_cases
-from dtfuzz.generate.request import ProgramRequest
-from dtfuzz.program import edit, source
-from dtfuzz.results.verdict import Kind, Method
-from dtfuzz.store import connection, findings
-from dtfuzz.workers.jobs import FuzzJob, ReduceJob
+from statistics import median_high
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from benchmarks.campaigns import cases_by_finding, dtfuzz, worker
 from benchmarks.figures import report
+from benchmarks.known_bugs import NEW, ROOT, SEEDS, Tree, bugs, filings, rows
 
-SEEDS = Path(__file__).parents[1] / "seeds"
-# The sweep is also scored on these, which are small enough to be cells.
-DEEP = SEEDS.parent / "tests/checking/deep_cases"
-CELL_SIZED = ("ceil_avg_pool_gradient", "clone_then_write_slice", "shift_history_in_place")
-VIEWS = ("subscript", "select", "view", "transpose", "permute", "diagonal", "split", "as_strided")
-
-
-def seed_cases(others):
-    with (SEEDS / "expected.tsv").open() as file:
-        rows = list(csv.reader(file, delimiter="\t"))
-    bugs = (name for name, target, verdict, *_ in rows if (target, verdict) == ("cpu", "bug"))
-    # A script only tells one of the case files again, as its reporter did.
-    paths = [SEEDS / name for name in bugs if not name.startswith("script_")]
-    paths += (DEEP / f"{name}.py" for name in others)
-    orders = tuple(ProgramRequest(0, seed.program, verbatim=True) for seed in import_cases(paths))
-    with worker() as healthy:
-        graphs = healthy.run(FuzzJob(orders)).graphs
-        hits = tuple(
-            (g.order, max(g.hits, key=lambda hit: hit.own_values)) for g in graphs if g.hits
-        )
-        resolved = healthy.run(ReduceJob(hits, frozenset(n for n, _ in hits))).resolutions
-    cases = {resolution.hit_id: [case for case, _ in resolution.cases] for resolution in resolved}
-    return {path.stem: cases.get(n, []) for n, path in enumerate(paths)}
+UNEXPRESSED, UNTRIGGERED, UNNOTICED = "could not be expressed", "not triggered", "not noticed"
+_OWNERS = """
+    SELECT s.signature, f.id, f.title, (
+        SELECT total(min(coalesce(ended, updated), f.first_seen) - started)
+        FROM campaigns WHERE started < f.first_seen
+    ) AS seconds
+    FROM signatures s JOIN findings own ON own.id = s.finding
+    JOIN findings f ON f.id = coalesce(own.duplicate_of, own.id)
+"""
 
 
-def is_silent_memory_bug(case):
-    nodes, judgement = case.program.nodes, case.judgement
-    is_related = any(edit.written(node) or node.op.startswith(VIEWS) for node in nodes)
-    return judgement.method is Method.EQUALITY and judgement.kind is Kind.VALUE and is_related
+def owners_in(db):
+    """The finding that has each signature, and how long the store's runs took to file it."""
+    return {row["signature"]: row for row in rows(db, _OWNERS)}
 
 
-def silent_causes(stored):
-    """Print those findings. The ones with one culprit that did one thing count as one cause."""
-    causes = set()
-    for finding, cases in stored.items():
-        if silent := list(filter(is_silent_memory_bug, cases)):
-            program = min((case.program for case in silent), key=lambda p: len(p.nodes))
-            diagnosis = next((case.diagnosis for case in cases if case.diagnosis), None)
-            causes.add(diagnosis and (diagnosis.culprit, diagnosis.change))
-            print(finding, diagnosis and diagnosis.culprit, source.function(program), sep="\n")
-    return len(causes)
+def match(filing, owners):
+    """The first of a bug's cases that belongs to a finding, and that finding."""
+    pairs = ((c, owners[s]) for c in filing["cases"] for s in c["signatures"] if s in owners)
+    return next(pairs, None)
+
+
+def why_missed(bug, filing, labels):
+    if not filing["is_seen"]:
+        return UNNOTICED
+    if not filing["cases"] or bug.target != "cpu":
+        return UNEXPRESSED
+    return labels.get(bug.name, UNTRIGGERED)
+
+
+def model_labels():
+    tables = (path.read_text().splitlines() for path in NEW.rglob("misses.tsv"))
+    labelled = (row for lines in tables for row in csv.DictReader(lines, delimiter="\t"))
+    return {row["name"]: row["model_labelled_miss"] for row in labelled}
+
+
+def score(filed, owners, reveals):
+    """Print each bug's fate. Gives the seconds to each bug that is found."""
+    found, misses, labels = {}, Counter(), model_labels()
+    for bug, filing in filed.items():
+        if matched := match(filing, owners):
+            case, finding = matched
+            found[bug] = finding["seconds"]
+            lines = [f"found after {found[bug]:.0f} s", case["title"], finding["title"]]
+        else:
+            misses[bug.is_aside, why := why_missed(bug, filing, labels)] += 1
+            titles = [case["title"] for case in filing["cases"]]
+            lines = [f"MISSED, {why}", *(titles or filing["remarks"])]
+        if reveals or not bug.is_aside:
+            print(f"{bug.name}: {lines[0]}", *(line[:150] for line in lines[1:]), sep="\n    ")
+    for (is_aside, why), count in sorted(misses.items()):
+        print(f"{'put aside' if is_aside else 'open'}, {why}: {count}")
+    return found
+
+
+def race_between(first, second):
+    """Compare two stores' times on the bugs that both found."""
+    both = first.keys() & second.keys()
+    print(f"the other store found {len(second)}; both found {len(both)}")
+    ratios = [first[bug] / max(second[bug], 1) for bug in both]
+    return {"median time over the other store's": median_high(ratios)} if ratios else {}
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--time", default="30m")
-    parser.add_argument("--sweep", action="store_true", help="its first level, not a campaign")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--time", default="1h")
     parser.add_argument("--seed", default="1")
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--sweep", action="store_true", help="its first level, not a campaign")
+    parser.add_argument("--blind", action="store_true")
+    parser.add_argument("--no-sweep", action="store_true")
     parser.add_argument("--db", type=Path, default=Path("results/rediscovery.db"))
     parser.add_argument("--score-only", action="store_true", help="score the store as it is")
+    parser.add_argument("--against", type=Path, metavar="DB", help="compare times with this store")
+    parser.add_argument("--source", type=Path, default=ROOT, help="the checkout of dtfuzz to use")
+    parser.add_argument("--python", default=sys.executable, help="the interpreter to run it with")
+    parser.add_argument("--filed", type=Path, help="the cache of cases; by default, one a source")
+    parser.add_argument("--reveal", action="store_true", help="print the bugs that are put aside")
     args = parser.parse_args()
+    tree = Tree(args.source, args.python)
+    for db in filter(None, [args.score_only and args.db, args.against]):
+        if not db.is_file():
+            parser.error(f"there is no store at {db}")
     if not args.score_only:
-        args.db.parent.mkdir(exist_ok=True)
+        args.db.parent.mkdir(parents=True, exist_ok=True)
         args.db.unlink(missing_ok=True)
-        words = ["sweep"] if args.sweep else ["run", "--time", args.time, "--seed", args.seed]
-        dtfuzz(*words, "--no-seeds", "--workers", 2, "--db", args.db, "--target", "cpu")
+        words = ["run", "--time", args.time, "--seed", args.seed]
+        words += ["--blind"] * args.blind + ["--no-sweep"] * args.no_sweep
+        flags = "--no-seeds", "--workers", args.workers, "--db", args.db, "--target", "cpu"
+        tree.run(*(["sweep"] if args.sweep else words), *flags, shows_progress=True)
 
-    stored = cases_by_finding(args.db)
-    with connection.reading(args.db) as db:
-        owners = {s: f for f in stored for s in findings.load_finding(db, f).signatures}
-    found = set()
-    for name, cases in seed_cases(CELL_SIZED if args.sweep else ()).items():
-        matches = [
-            other
-            for case in cases
-            for finding in {owners[s] for s in case.signatures if s in owners}
-            for other in stored[finding]
-            if case.judgement.kind is not Kind.SCALAR_ROUNDING
-            or not case.program.backward
-            or (other.program.backward and other.program.ops == case.program.ops)
-        ]
-        found |= {name} if matches else set()
-        missed = f"NOT FOUND: {[case.title for case in cases]}"
-        print(f"{name:30}{matches[0].title if matches else missed}")
-    sizes = sorted(len(cases[0].program.nodes) for cases in stored.values())
+    cache = args.filed or Path(f"results/known_bugs_{tree.key}.json")
+    filed = filings(tree, bugs(), cache, args.workers)
+    found, race = score(filed, owners_in(args.db), args.reveal), {}
+    if args.against:
+        owners = owners_in(args.against)
+        matches = {bug: match(filing, owners) for bug, filing in filed.items()}
+        race = race_between(found, {bug: m[1]["seconds"] for bug, m in matches.items() if m})
+    sizes = [size for (size,) in rows(args.db, "SELECT min(size) FROM cases GROUP BY finding")]
+    aside = [bug for bug in filed if bug.is_aside]
+    print(f"of {len(filed)} bugs, {len(aside)} are put aside")
     return report(
         {
-            "seeds found": len(found - set(CELL_SIZED)),
-            **({"others found": len(found & set(CELL_SIZED))} if args.sweep else {}),
-            "findings": len(stored),
-            "ops in the median finding": sizes[len(sizes) // 2],
-            "causes of silent memory bugs": silent_causes(stored),
+            "bugs found": len(found),
+            "bugs found of those put aside": len(found.keys() & aside),
+            "seeds found": sum(bug.path.parent == SEEDS for bug in found),
+            "findings": len(sizes),
+            "ops in the median finding": median_high(sizes or [0]),
         }
+        | race
     )
 
 
