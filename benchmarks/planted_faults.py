@@ -19,6 +19,7 @@ from dtfuzz.workers.jobs import FuzzJob, ReduceJob
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from benchmarks.campaigns import BATCH, cases_by_finding, dtfuzz, replays, worker
 from benchmarks.figures import report
+from benchmarks.witnesses import differs
 from tests.faults import blocks, planted, slips, structural
 
 
@@ -158,8 +159,6 @@ def is_right_culprit(diagnosis, slip, place):
 
 
 def slip_witnesses(args, names, folder):
-    from benchmarks.witnesses import differs  # it imports torch
-
     folder.mkdir(parents=True, exist_ok=True)
     slips.plant(folder)
     names, shown = [name for name in names if name in planted_places(folder)], 0

@@ -1,10 +1,11 @@
 """Whether a tiny program gives other results under plain `torch.compile`, without dtfuzz.
 
-A witness is a function's body: statements, then its result, separated by "; ". It may use x and y
-(8 by 8), w (the same, with a gradient), i (three row numbers) and mask (8 by 8).
+A witness is a function's body: statements, then its result, separated by "; ". It may use the
+tensors of `INPUTS`. Run as a script, this says for each witness that it is given whether it does.
 """
 
-import torch
+import json
+import sys
 
 CASE = """\
 import torch
@@ -16,24 +17,33 @@ def fn({names}):
 
 
 def make_inputs(device):
-    x, y, w = torch.randn(3, 8, 8, generator=torch.Generator().manual_seed(0)).to(device)
-    x, y, w, mask = x.clone(), y.clone(), w.clone().requires_grad_(), w > 0
-    i = torch.tensor([5, 0, 3], device=device)
-    return [{names}]
+    noise = torch.randn(3, 8, 8, generator=torch.Generator().manual_seed(0)).to(device)
+    return [{values}]
 """
-INPUTS = ("x", "y", "w", "i", "mask")
+INPUTS = {
+    "x": "noise[0].clone()",
+    "y": "noise[1].clone()",
+    "w": "noise[2].clone().requires_grad_()",
+    "mask": "noise[2] > 0",
+    "rows": "noise[2].argsort(0)",
+    "i": "torch.tensor([5, 0, 3], device=device)",
+    "unsigned": "torch.tensor([150, 7, 90], dtype=torch.uint8, device=device)",
+    "signed": "torch.tensor([-128, 7, 90], dtype=torch.int8, device=device)",
+}
 
 
 def case_text(witness):
     """The witness as a case file."""
     *statements, result = witness.split("; ")
-    used = compile(witness, "witness", "exec").co_names
+    names = [name for name in INPUTS if name in compile(witness, "witness", "exec").co_names]
     body = "\n    ".join([*statements, f"return {result}"])
-    return CASE.format(names=", ".join(name for name in INPUTS if name in used), body=body)
+    return CASE.format(names=", ".join(names), body=body, values=", ".join(map(INPUTS.get, names)))
 
 
 def differs(witness, device="cpu"):
     """Compares results, inputs and gradients, each as it is once the backward pass has run."""
+    import torch
+
     exec(case_text(witness), case := {})
 
     def observed(fn):
@@ -49,4 +59,11 @@ def differs(witness, device="cpu"):
         torch._functorch.config.patch(enable_autograd_cache=False),
     ):
         pairs = zip(observed(case["fn"]), observed(torch.compile(case["fn"])), strict=True)
-    return not all(torch.allclose(*pair, rtol=1e-3, atol=1e-3, equal_nan=True) for pair in pairs)
+    return not all(
+        a.dtype == b.dtype and torch.allclose(a, b, rtol=1e-3, atol=1e-3, equal_nan=True)
+        for a, b in pairs
+    )
+
+
+if __name__ == "__main__":
+    print(json.dumps([differs(witness) for witness in sys.argv[1:]]))
