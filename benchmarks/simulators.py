@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from queue import SimpleQueue
 from subprocess import PIPE, Popen
+from threading import Timer
 
 from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.program.scope import make_scope
@@ -19,6 +20,7 @@ from dtfuzz.recheck.trend import Trend
 from dtfuzz.results.cell import Table
 from dtfuzz.results.outcome import KnownFindings
 from dtfuzz.results.verdict import Verdict
+from dtfuzz.sandbox.handle import Stopped
 from dtfuzz.store.writer import CampaignWriter
 from dtfuzz.workers.jobs import FuzzJob, ReduceJob, SweepJob
 
@@ -126,6 +128,10 @@ def agreement(args):
         packs, idle = threads.submit(first_packs, args), SimpleQueue()
         for _ in range(args.workers):
             idle.put(None)
+        started = []
+        timer = Timer(args.seconds, lambda: [on.stop() for on in started])
+        stack.callback(timer.cancel)
+        timer.start()
 
         def each(work, jobs):
             def in_time(job):
@@ -133,7 +139,10 @@ def agreement(args):
                 try:
                     if time.monotonic() < end:
                         pair = pair or [stack.enter_context(worker(*own)) for own in PAIR]
+                        started.extend(pair)
                         work(*pair, job)
+                except Stopped:
+                    pass
                 finally:
                     idle.put(pair)
 

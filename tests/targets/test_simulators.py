@@ -1,3 +1,4 @@
+from dataclasses import replace
 from importlib.util import find_spec
 
 import pytest
@@ -8,8 +9,8 @@ from dtfuzz.dtypes import DType
 from dtfuzz.errors import UserError
 from dtfuzz.program.graph import Literal, Node, Program, Ref, Tensor
 from dtfuzz.results.target import TargetName
-from dtfuzz.results.verdict import Verdict
-from dtfuzz.sandbox.evaluate import evaluate
+from dtfuzz.results.verdict import COMPILER_HANGS, Blame, Kind, Verdict, bug
+from dtfuzz.sandbox.evaluate import Conditions, evaluate, evaluate_death
 from dtfuzz.targets import registry
 from dtfuzz.targets.base import CompileFailure, Unit, Unsupported
 from tests.faults import generators
@@ -120,15 +121,33 @@ def test_triton_saturates_a_cast_as_a_gpu_does(target):
     assert built(target, lambda x: x.int(), x)(x).tolist() == [2**31 - 1, -(2**31), -7]
 
 
-def test_triton_divides_as_a_gpu_does(target):
+def test_triton_divides_as_a_gpu_may(target):
     if str(target.name) != TRITON:
         pytest.skip("Metal's division is exact")
-    x, y = draw(2, 2000) * 100
-    compiled = built(target, lambda x, y: (x / y, x.sign() % 1), x, y)
-    quotient, zeros = compiled(x, y)
-    torch.testing.assert_close(quotient, x / y, rtol=2**-22, atol=0)
-    assert torch.equal(zeros.signbit(), x < 0)
-    assert 0 < (compiled(x, x.clone())[0] < 1).sum() < 200
+    edges = torch.tensor([0.0, -0.0, 3, -3, 1e-45, 1e38, torch.inf, -torch.inf, torch.nan])
+    x, y = torch.cartesian_prod(edges, edges).T.contiguous()
+    compiled = built(target, lambda x, y: (x / y, x % 1), x, y)
+    quotient, remainder = compiled(x, y)
+    assert repr(quotient.tolist()) == repr((x / y).tolist())
+    assert repr(remainder[:36].tolist()) == repr((x % 1)[:36].tolist())
+    # Exact division rounds 9.9999997 up to 10. An H200 does not.
+    assert compiled(torch.full_like(x, 17), torch.full_like(x, 1.7))[0].floor().eq(9).all()
+
+
+@pytest.mark.parametrize(
+    ("found", "reason"),
+    [
+        (bug(Kind.TIMEOUT, "compiled code does not finish"), "too long to simulate"),
+        (bug(Kind.STRIDE, "other strides"), "as the device's may"),
+        (replace(bug(Kind.VALUE, "1, not 2"), blame=Blame.EAGER), "the wrong side"),
+        (bug(Kind.TIMEOUT, COMPILER_HANGS), COMPILER_HANGS),
+    ],
+)
+def test_what_a_simulator_cannot_decide_is_unjudged(target, found, reason):
+    x = Tensor("x0", DType.FP32, (8,), (0.3,))
+    program = Program((x,), (Node("t0", "sin", (Ref("x0"),)),), ("t0",))
+    ruled = evaluate_death(program, target, Conditions(), found, 0).judgement
+    assert reason in ruled.reason and ruled.is_bug is (reason == COMPILER_HANGS)
 
 
 def test_triton_finds_the_first_nan(target):

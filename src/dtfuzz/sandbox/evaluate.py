@@ -28,7 +28,7 @@ from dtfuzz.oracle.tape import simulating
 from dtfuzz.program import edit
 from dtfuzz.program.graph import GradMode, Program
 from dtfuzz.results.switch import EAGERS_DRAWS
-from dtfuzz.results.verdict import Blame, Judgement, Kind, Method, unjudged
+from dtfuzz.results.verdict import COMPILER_HANGS, Blame, Judgement, Kind, Method, unjudged
 from dtfuzz.sandbox import screening
 from dtfuzz.sandbox.prepare import NOT_ON_DEVICE, on_calls, on_values, prepare
 from dtfuzz.targets import taps, watch
@@ -37,7 +37,6 @@ from dtfuzz.targets.dynamo import explain
 
 Guard = Callable[[int], AbstractContextManager[object]]  # takes the number of an input set
 _CPU_REFUSES = "the CPU's eager refuses it, and the simulated device's may not"
-_CPU_IS_WRONG = "the CPU's eager is the wrong side, which says nothing of the simulated device's"
 
 
 @dataclass(frozen=True)
@@ -201,10 +200,20 @@ class _Run:
     def _concluded(self, ruling: Ruling, calls: int) -> Evaluation:
         if ruling.overall.kind is Kind.TIMEOUT and watch.tunes(self._options):
             return Evaluation(unjudged("autotuning did not end within the time limit"), (), calls)
-        if self.target.name.is_simulated and ruling.overall.blame is Blame.EAGER:
-            return Evaluation(unjudged(_CPU_IS_WRONG), (), calls)
+        if self.target.name.is_simulated and (why := self._beyond_simulator(ruling.overall)):
+            return Evaluation(unjudged(why), (), calls)
         bugs = tuple(self._bug(n, judgement) for n, judgement in ruling.bugs)
         return Evaluation(self._with_method(ruling.overall), bugs, calls)
+
+    def _beyond_simulator(self, found: Judgement) -> str | None:
+        """Why a bug may come from standing in for the device."""
+        if found.blame is Blame.EAGER:
+            return "the CPU's eager is the wrong side, which says nothing of the device's"
+        if found.kind is Kind.TIMEOUT and found.reason != COMPILER_HANGS:
+            return "its kernels take too long to simulate"
+        if found.kind is Kind.STRIDE and self.method is not Method.EQUALITY:
+            return "its strides differ from those of the CPU's eager, as the device's may"
+        return None
 
     def _judge_chain(self, compiled_fn: Function) -> Evaluation:
         """Only the range knows the sign of a zero, and only equality who shares memory."""

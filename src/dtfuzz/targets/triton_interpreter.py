@@ -30,7 +30,6 @@ from dtfuzz.targets.triton_language import call, reduce, scan
 Array = np.ndarray[Any, Any]
 # A pointer holds its argument's number above this many bits, so each access is held to its buffer.
 _OFFSET_BITS = 48
-_UNSURE = 0.3  # ulps: a GPU may round a reciprocal either way if it is so far from both neighbours
 _TORCH_TYPES = {
     tl.bfloat16: torch.bfloat16,
     tl.float8e4nv: torch.float8_e4m3fn,
@@ -210,20 +209,20 @@ class _Builder(interpreter.InterpreterBuilder):  # type: ignore[misc]
         return _handle(op(_values(operand)), operand.dtype)
 
     def create_fdiv(self, left: Any, right: Any) -> Any:
-        """In fp32 a GPU multiplies by a reciprocal, so that even `x / x` can fall short of 1.
+        """In fp32 a GPU multiplies by a reciprocal, which its own table rounds up or down.
 
-        Where that could be rounded either way, it is rounded so as to keep the whole part right.
+        So a quotient is rounded onto a whole number only if that happens with either reciprocal.
         """
+        quotient = self.create_precise_divf(left, right)
         if left.dtype.scalar != tl.float32:
-            return self.create_precise_divf(left, right)
-        a, b = left.data.astype(np.float64), right.data.astype(np.float64)
-        fraction, exponent = np.frexp(b)
-        ulps = 2**23 / fraction
-        low, high = (
-            np.ldexp(a * reciprocal, -23 - exponent).astype(np.float32)
-            for reciprocal in (np.floor(ulps + _UNSURE), np.ceil(ulps - _UNSURE))
-        )
-        return _handle(np.where(np.trunc(low) == np.trunc(a / b), low, high), tl.float32)
+            return quotient
+        a, b, rounded = left.data.astype(np.float64), right.data, quotient.data
+        exact, (fraction, exponent) = a / b, np.frexp(b.astype(np.float64))
+        ulps = 2**23 / abs(fraction)
+        reciprocal = np.where(abs(exact) < abs(rounded), np.floor(ulps), np.ceil(ulps))
+        other = np.copysign(np.ldexp(a * reciprocal, -23 - exponent), exact)
+        lands = (rounded == np.trunc(rounded)) & (rounded != exact) & (abs(exact) < 2**23)
+        return _handle(np.where(lands, other, rounded), tl.float32)
 
     def create_frem(self, left: Any, right: Any) -> Any:
         """PTX has no such instruction, and LLVM's stand-in is wrong for a large quotient.
