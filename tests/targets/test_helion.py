@@ -37,8 +37,8 @@ def target(request):
     return resolved(request.param)
 
 
-def unit(target, *nodes):
-    program, names = Program(INPUTS, nodes, (nodes[-1].name,)), {}
+def unit(target, *nodes, inputs=INPUTS):
+    program, names = Program(inputs, nodes, (nodes[-1].name,)), {}
     exec(case_file(program), names)
     return Unit(names["fn"], [names["make_inputs"](target.device)], program=program)
 
@@ -76,3 +76,9 @@ def test_the_planted_missing_cast_is_reported(target, monkeypatch, nodes):
     runpy.run_path(str(FAULT))
     with pytest.raises(CompileFailure, match="fp32"):
         target.lower(unit(target, *nodes))
+
+
+def test_a_long_pointwise_loop_matches_eager(target):
+    long = Tensor("x0", DType.BF16, (70_001,), (1, -2, 3))
+    case = unit(target, SCALE, inputs=(long,))
+    assert torch.equal(target.lower(case).load()(*case.calls[0]), case.fn(*case.calls[0]))

@@ -89,8 +89,8 @@ class HelionTarget(Target):
                 raise self._classified(error) from error
         return Lowered(tuple(kernels), lambda: compiled)
 
-    def launcher(self, kernel: Any, source: str) -> Function:
-        """What runs a kernel, given its Triton."""
+    def launcher(self, kernel: Any, source: str, args: tuple[Any, ...]) -> Function:
+        """What runs a kernel, given its Triton and its first arguments."""
         return kernel  # type: ignore[no-any-return]
 
     def _recording(self, jit: Function, sources: list[str], function: Function) -> Function:
@@ -101,7 +101,7 @@ class HelionTarget(Target):
             nonlocal ready
             if ready is None:
                 sources.append(kernel.bind(args).to_triton_code(kernel.configs[0]))
-                ready = self.launcher(kernel, sources[-1])
+                ready = self.launcher(kernel, sources[-1], args)
             return ready(*args)
 
         return launch
