@@ -4,6 +4,8 @@ from importlib.util import find_spec
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._inductor.codegen import mps, triton
+from torch._inductor.ops_handler import OpsHandler
 
 from dtfuzz.dtypes import DType
 from dtfuzz.errors import UserError
@@ -98,6 +100,13 @@ def test_a_read_fused_with_a_write_shows_whichever_way_it_looks(target, monkeypa
 def test_what_needs_the_device_is_declined_with_the_reason(target):
     with pytest.raises(Unsupported, match="cpp_wrapper needs the real device"):
         built(target, lambda x: x + 1, draw(4), options={"cpp_wrapper": True})
+
+
+def test_an_op_that_the_generator_lacks_is_a_finding_as_on_the_device(target, monkeypatch):
+    for overrides in (mps.MetalOverrides, triton.TritonOverrides):
+        monkeypatch.setattr(overrides, "tanh", OpsHandler.tanh)
+    with pytest.raises(CompileFailure, match="does not implement tanh"):
+        built(target, lambda x: x.tanh(), draw(4))
 
 
 def test_a_kernel_that_only_the_compiler_refuses_is_a_finding(target, monkeypatch):

@@ -13,6 +13,8 @@ from dtfuzz.targets.simulator import Kernel
 
 
 class _TypeChecker(MetalSimulator):
+    reports_gaps = False
+
     def build(self, kernels: Sequence[Kernel]) -> None:
         self.check(kernels, ["-fsyntax-only"])
 

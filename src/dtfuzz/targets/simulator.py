@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch._functorch.config
-from torch._inductor import compile_fx, config
+from torch._inductor import compile_fx, config, ops_handler
 
 from dtfuzz.errors import UserError, first_line
 from dtfuzz.program.graph import Mode
@@ -105,6 +105,7 @@ class Simulator(DynamoTarget):
 
     device_type: str
     own_code: str  # an error that passes through a file with this in its path is a finding
+    reports_gaps = True  # an op that the generator lacks, and does not say so, is a finding
     shares_builds = True
 
     def __init__(self, name: TargetName, *, patches_compiler: bool) -> None:
@@ -198,7 +199,11 @@ class Simulator(DynamoTarget):
         return code
 
     def _excuse(self, error: Exception) -> str | None:
-        """Why an error may come from the fake device, and so is no finding."""
+        """Why an error may come from the fake device, and so is no finding.
+
+        Dynamo lets a back end that is not torch's own decline with `NotImplementedError`. Inductor
+        may not, so that error is raised anew as a failure.
+        """
         links = _chain(error)
         if declined := next((link for link in links if isinstance(link, Unsupported)), None):
             return str(declined)
@@ -210,4 +215,7 @@ class Simulator(DynamoTarget):
         if isinstance(failure, CompileFailure) and not is_own:
             return f"it fails before any kernel is written: {first_line(links[-1])}"
         place = traceback.extract_tb(links[-1].__traceback__)[-1].name
+        is_gap = isinstance(links[-1], NotImplementedError) and files[-1] == ops_handler.__file__
+        if is_gap and self.reports_gaps:
+            raise CompileFailure(f"the code generator does not implement {place}") from None
         return f"{failure} (in {place})" if isinstance(failure, Unsupported) else None
