@@ -4,14 +4,13 @@ A bug is found if `check --db` files its case under a finding of the campaign. E
 with both titles, to be read, and with the time at which the campaign filed it. A bug that is missed
 
 - was not noticed, if `check` passes even its own case;
-- could not be expressed, if no program on the CPU holds it, or if it is labelled so in bugs/;
+- could not be expressed, if `check` makes no failing program of it, or it needs another target;
 - was not triggered otherwise. Its hit may also be waiting in the backlog, or be filed apart.
 
 The bugs that are put aside are only counted, unless `--reveal` is given.
 """
 
 import argparse
-import csv
 import sys
 from collections import Counter
 from pathlib import Path
@@ -19,7 +18,7 @@ from statistics import median_high
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from benchmarks.figures import report
-from benchmarks.known_bugs import NEW, ROOT, SEEDS, Tree, bugs, filings, rows
+from benchmarks.known_bugs import ROOT, SEEDS, Tree, bugs, filings, rows
 
 UNEXPRESSED, UNTRIGGERED, UNNOTICED = "could not be expressed", "not triggered", "not noticed"
 _OWNERS = """
@@ -43,30 +42,24 @@ def match(filing, owners):
     return next(pairs, None)
 
 
-def why_missed(bug, filing, labels):
+def why_missed(bug, filing):
     if not filing["is_seen"]:
         return UNNOTICED
     if not filing["cases"] or bug.target != "cpu":
         return UNEXPRESSED
-    return labels.get(bug.name, UNTRIGGERED)
-
-
-def model_labels():
-    tables = (path.read_text().splitlines() for path in NEW.rglob("misses.tsv"))
-    labelled = (row for lines in tables for row in csv.DictReader(lines, delimiter="\t"))
-    return {row["name"]: row["model_labelled_miss"] for row in labelled}
+    return UNTRIGGERED
 
 
 def score(filed, owners, reveals):
     """Print each bug's fate. Gives the seconds to each bug that is found."""
-    found, misses, labels = {}, Counter(), model_labels()
+    found, misses = {}, Counter()
     for bug, filing in filed.items():
         if matched := match(filing, owners):
             case, finding = matched
             found[bug] = finding["seconds"]
             lines = [f"found after {found[bug]:.0f} s", case["title"], finding["title"]]
         else:
-            misses[bug.is_aside, why := why_missed(bug, filing, labels)] += 1
+            misses[bug.is_aside, why := why_missed(bug, filing)] += 1
             titles = [case["title"] for case in filing["cases"]]
             lines = [f"MISSED, {why}", *(titles or filing["remarks"])]
         if reveals or not bug.is_aside:
