@@ -7,7 +7,17 @@ import pytest
 from dtfuzz.findings.culprit import EMULATED, SCALAR, Answer, examine
 from dtfuzz.reduce.search import run_together
 from dtfuzz.results.finding import Replay
-from dtfuzz.results.switch import DECOMPOSITION, LOWERING, PATTERN, POST_GRAD, Switch, Use
+from dtfuzz.results.switch import (
+    DECOMPOSITION,
+    FUNCTIONALISED,
+    LOWERING,
+    PATTERN,
+    POST_GRAD,
+    TRACER,
+    WRITE_ORDER,
+    Switch,
+    Use,
+)
 
 USES = (
     Use(Switch(DECOMPOSITION, "aten.elu")),
@@ -18,7 +28,7 @@ USES = (
     Use(Switch(LOWERING, "aten.expm1"), "torch/x.py:1", call="fall back"),
     Use(Switch(LOWERING, "aten.slice"), is_view=True),
     Use(Switch(LOWERING, "prims.convert_element_type")),
-    Use(Switch("scheduler", "fusion"), setting=("max_fusion_size", 1)),
+    Use(Switch("scheduler", "fusion"), setting=("max_fusion_size", 1), is_optimisation=True),
 )
 
 
@@ -43,7 +53,7 @@ def diagnosed(cures, uses=USES, settings=(), failing=("inductor",), asked=None):
         (["aten.neg", "aten.slice"], (LOWERING, "aten.neg")),
         (["aten.elu", "reorder", "patterns", "addmm"], (PATTERN, "addmm")),
         (["reorder", "aten.neg", "aten.expm1", "fusion"], ("scheduler", "fusion")),
-        (["pattern_matcher"], (PATTERN, "matching")),
+        (["pattern_matcher"], (PATTERN, "addmm")),
         (["cpp.simdlen"], ("codegen", "vectorisation")),
         (["aten.neg", "aten.expm1", "freezing"], ("setting", "freezing")),
         (["aten.expm1", "freezing"], (LOWERING, "aten.expm1")),
@@ -93,3 +103,33 @@ def test_a_pattern_is_blamed_although_another_would_take_its_place():
     search = examine("inductor", (), ())
     (found,) = run_together([search], lambda batch: list(map(answer, batch)), lambda a: a)
     assert astuple(found.cure.diagnosis.culprit) == (PATTERN, "addmm")
+
+
+def test_a_fault_in_tracing_is_put_down_to_the_part_that_the_case_needs():
+    stages = "aot_eager", "aot_eager_decomp_partition", "inductor"
+    floats = Use(Switch(TRACER, "floats"), setting=("dynamo.flag", True), is_optimisation=True)
+    uses = (*USES, floats, Use(FUNCTIONALISED, takes=("aten.unfold",)))
+    found = diagnosed(["floats"], uses, failing=stages)
+    assert (found.culprit.name, found.workaround) == ("floats", "torch._dynamo.config.flag = True")
+    assert diagnosed(["aten.elu"], uses, failing=stages).culprit.stage == DECOMPOSITION
+    found = diagnosed(["fusion"], uses, failing=stages)
+    assert found.culprit.name == "functionalization" and "aten.unfold" in found.change
+
+
+def test_an_op_that_stands_for_any_is_not_blamed_for_the_order_of_writes():
+    add = Use(Switch(LOWERING, "aten.add"))
+    assert diagnosed(["aten.add"], [add]).culprit.name == "aten.add"
+    assert diagnosed(["aten.add"], [add, Use(WRITE_ORDER)]).culprit.name == WRITE_ORDER.name
+
+
+def test_of_two_passes_that_are_each_enough_to_do_the_harm_the_first_is_blamed():
+    uses = tuple(Use(Switch(POST_GRAD, name)) for name in "abc")
+
+    def answer(attempt):
+        off = {switch.name for switch in attempt.off or ()}
+        is_cured = attempt.backend != "inductor" or off >= {"b", "c"}
+        return Answer(Replay.PASSES if is_cured else Replay.FAILS, uses)
+
+    search = examine("inductor", (), ())
+    (found,) = run_together([search], lambda batch: list(map(answer, batch)), lambda a: a)
+    assert found.cure.diagnosis.culprit.name == "b"

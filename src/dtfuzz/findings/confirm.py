@@ -12,10 +12,19 @@ from dtfuzz.findings.culprit import DECOMPOSED, Answer, Attempt, Examination
 from dtfuzz.findings.outcome import Outcome, Patience, RunPrograms
 from dtfuzz.program.graph import Program
 from dtfuzz.reduce.search import about, run_together
-from dtfuzz.results.finding import Case, Replay
+from dtfuzz.results.finding import Case, Diagnosis, Replay
 from dtfuzz.results.outcome import Resolution
+from dtfuzz.results.switch import CODEGEN
 from dtfuzz.results.target import INDUCTOR, TargetName
-from dtfuzz.results.verdict import EAGER_REFUSES, Blame, Judgement, Kind, Verdict
+from dtfuzz.results.verdict import (
+    CALLED_BY,
+    EAGER_REFUSES,
+    Blame,
+    Culprit,
+    Judgement,
+    Kind,
+    Verdict,
+)
 
 _HALF = re.compile(r"BFloat16|bfloat16|\b[Hh]alf\b|Float8")
 
@@ -74,23 +83,32 @@ class Confirmer:
         return replace(case, upstream=report)
 
     def _examine(self, cases: list[Case]) -> list[Case]:
-        if not cases:
-            return []
-        confirmations = self._confirm(cases)
-        real = [c for c, how in zip(cases, confirmations, strict=True) if how is not Replay.PASSES]
-        explained = dict(zip(map(id, real), self._explain(real), strict=True))
-        return [
-            replace(explained.get(id(case), case), confirmation=how)
-            for case, how in zip(cases, confirmations, strict=True)
-        ]
+        confirmed = list(map(self._confirmed, cases))
+        open_ = [c for c in confirmed if c.confirmation is not Replay.PASSES and not c.diagnosis]
+        explained = dict(zip(map(id, open_), self._explain(open_) if open_ else (), strict=True))
+        return [explained.get(id(case), case) for case in confirmed]
 
-    def _confirm(self, cases: list[Case]) -> list[Replay]:
-        confirmations = self._replay(cases)
-        for n, first in enumerate(confirmations):
-            if first is not Replay.FAILS:
-                (again,) = self._replay([cases[n]])
-                confirmations[n] = Replay.FLAKY if again is Replay.FAILS else Replay.PASSES
-        return confirmations
+    def _confirmed(self, case: Case) -> Case:
+        if self._fails(case):
+            return replace(case, confirmation=Replay.FAILS)
+        return self._as_launched(case) or replace(
+            case, confirmation=Replay.FLAKY if self._fails(case) else Replay.PASSES
+        )
+
+    def _as_launched(self, case: Case) -> Case | None:
+        """The case with the launch configurations that it failed under, if it needs them.
+
+        Left to itself, Inductor times several for each kernel, and may pick one that hides a bug.
+        """
+        if TargetName.parse(self.kind).runs_on_cpu:
+            return None
+        launches = self.ask(self.kind, [case.program])[0].launches
+        program = replace(case.program, settings=(*case.program.settings, *launches))
+        if not (launches and self._fails(case := replace(case, program=program))):
+            return None
+        change = ", ".join(f"{key.rpartition('.')[2]}={value}" for key, value in launches)
+        found = Diagnosis(Culprit(CODEGEN, "launch configuration"), change=change)
+        return replace(case, confirmation=Replay.FAILS, diagnosis=found)
 
     def _explain(self, cases: list[Case]) -> list[Case]:
         examinations = [Examination({})] * len(cases)
@@ -136,7 +154,7 @@ class Confirmer:
             signatures=(*case.signatures, *shared),
             ablation=tuple(found.ablation.items()),
             elsewhere=tuple((other, replay_of(case, at)) for other, at in elsewhere.items()),
-            diagnosis=cure.diagnosis if cure else None,
+            diagnosis=_with_frame(cure.diagnosis, case.judgement) if cure else None,
         )
 
     def _flags(self, case: Case) -> list[str]:
@@ -167,14 +185,24 @@ class Confirmer:
                 answers[n] = _answer(case, outcome)
         return [answers[n] for n in range(len(asked))]
 
-    def _replay(self, cases: list[Case]) -> list[Replay]:
-        """Run the cases in a clean process, through the public API."""
-        replays = []
-        for case in cases:
-            patience = Patience.to_confirm(case.judgement)
-            (ran,) = self.ask(self.kind, [case.program], patches_compiler=False, patience=patience)
-            replays.append(replay_of(case, ran))
-        return replays
+    def _fails(self, case: Case) -> bool:
+        """In a clean process, through the public API."""
+        patience = Patience.to_confirm(case.judgement)
+        (ran,) = self.ask(self.kind, [case.program], patches_compiler=False, patience=patience)
+        return replay_of(case, ran) is Replay.FAILS
+
+
+def _with_frame(found: Diagnosis, judgement: Judgement) -> Diagnosis:
+    """Where only a layer of the compiler is known, an error says which function of it failed."""
+    if found.source or judgement.kind is not Kind.COMPILE_ERROR or not judgement.source:
+        return found
+    path, _, function = judgement.source.rpartition(CALLED_BY)[2].rpartition(":")
+    culprit = (
+        found.culprit
+        if found.culprit.stage == "setting"
+        else Culprit(found.culprit.stage, function)
+    )
+    return replace(found, culprit=culprit, source=f"torch/{path}")
 
 
 def _settings(program: Program) -> dict[str, Any]:

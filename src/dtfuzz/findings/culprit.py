@@ -16,18 +16,31 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import TypeVar
 
-from dtfuzz.program.graph import Setting
+from dtfuzz.program.graph import SWITCHBOARDS, Setting
 from dtfuzz.reduce.search import Search
 from dtfuzz.results.finding import Diagnosis, Replay
-from dtfuzz.results.switch import DECOMPOSITION, INLINED_WRITES, LOWERING, PATTERN, Switch, Use
+from dtfuzz.results.switch import (
+    CODEGEN,
+    DECOMPOSITION,
+    DYNAMO,
+    FIXED,
+    FUNCTIONALISED,
+    INLINED_WRITES,
+    LOWERING,
+    MERGED_INPUTS,
+    PATTERN,
+    TRACER,
+    WRITE_ORDER,
+    Switch,
+    Use,
+)
 from dtfuzz.results.target import INDUCTOR
 from dtfuzz.results.verdict import Culprit
 
 T = TypeVar("T")
 ONE_BY_ONE = 6  # switches; a longer list is halved first
 _MOST_STAND_INS = 4  # rounds of patterns that take another's place
-DYNAMO, AOT_AUTOGRAD, DECOMPOSED = "dynamo", "aot_eager", "aot_eager_decomp_partition"
-TRACER = "aot-autograd"
+AOT_AUTOGRAD, DECOMPOSED = "aot_eager", "aot_eager_decomp_partition"
 EMULATED, SCALAR = "emulate_precision_casts", "cpp.simdlen=1"
 _BACKENDS = {DYNAMO: "eager", AOT_AUTOGRAD: AOT_AUTOGRAD, DECOMPOSED: DECOMPOSED}
 _FLAGS: dict[str, Setting] = {EMULATED: (EMULATED, True), SCALAR: ("cpp.simdlen", 1)}
@@ -35,6 +48,7 @@ _NO_PATTERNS: Setting = ("pattern_matcher", False)
 # Every other op's code passes through these and views, so they are the last to be blamed.
 _CONSTANT = "aten.full"
 _CONVEYORS = {"prims.convert_element_type", "aten.copy_", "aten.copy", "aten.clone", _CONSTANT}
+_ANY_OP = ["aten.add"]  # what the reducer writes where any op keeps the bug
 
 
 @dataclass(frozen=True)
@@ -83,20 +97,25 @@ def examine(
     failing = {label for label, replay in ablation.items() if replay is Replay.FAILS}
     cured = {label for label, replay in ablation.items() if replay is Replay.PASSES}
     cure: FixingSwitch | None
+    uses = answers[INDUCTOR].uses
     if INDUCTOR in cured and backend != INDUCTOR:
         cure = _broad(backend, "export or runtime")
     elif DYNAMO in failing:
-        cure = _broad("dynamo", "tracing")
+        cure = (yield from _in_front(uses, DYNAMO)) or _broad(DYNAMO, "tracing")
     elif AOT_AUTOGRAD in failing and DECOMPOSED not in cured:
-        cure = _broad(TRACER, "tracing")
+        cure = yield from _in_front(uses, TRACER, DECOMPOSITION)
+        cure = cure or _needed(uses, MERGED_INPUTS, FUNCTIONALISED) or _broad(TRACER, "tracing")
     elif INDUCTOR in cured:  # the hooks turn the graph caches off
         cure = yield from _in_settings(settings)
     else:
-        cure = yield from _in_inductor(answers[INDUCTOR].uses, settings, SCALAR in cured)
+        before = uses if DECOMPOSED in failing else ()
+        cure = yield from _in_front(before, TRACER, DECOMPOSITION)
+        cure = cure or (yield from _in_inductor(uses, settings, SCALAR in cured))
     if cure is None and DECOMPOSED in failing:
-        cure = _broad(TRACER, "decomposition or partitioning")
+        cure = _needed(uses, MERGED_INPUTS, FUNCTIONALISED)
+        cure = cure or _broad(TRACER, "decomposition or partitioning")
     if cure is None and INDUCTOR in failing and DECOMPOSED in cured:
-        cure = _broad(INDUCTOR, "as a whole")
+        cure = _needed(uses, WRITE_ORDER) or _broad(INDUCTOR, "as a whole")
     if cure is None:
         return Examination(ablation)
     # The flag is meant for users, so it comes before a private call or another back end.
@@ -109,23 +128,53 @@ def examine(
     return Examination(ablation, replace(cure, diagnosis=diagnosis))
 
 
+def _in_front(uses: Sequence[Use], *stages: str) -> Experiments[FixingSwitch | None]:
+    """Look in these stages, which come before Inductor's own. A decomposition is blamed first."""
+    own = [use for use in uses if use.switch.stage in stages and use.switch not in FIXED]
+    cures = yield from _cures([use for use in own if not use.is_optimisation])
+    cures = cures or (yield from _together([use for use in own if use.is_optimisation]))
+    return _narrow(cures[-1], _as_option(cures[-1].setting)) if cures else None
+
+
+def _needed(uses: Sequence[Use], *switches: Switch) -> FixingSwitch | None:
+    """The first of these parts that acted. The reducer would have removed any needless use."""
+    acted = {use.switch: use for use in uses}
+    return next((_narrow(acted[switch], None) for switch in switches if switch in acted), None)
+
+
 def _in_inductor(
     uses: Sequence[Use], settings: Sequence[str], by_vectors: bool
 ) -> Experiments[FixingSwitch | None]:
-    lowerings = [use for use in uses if use.switch.stage == LOWERING]
-    optimisations = [use for use in uses if use.setting]
-    writes = [use for use in uses if use.switch == INLINED_WRITES]
-    rewrites = [use for use in uses if use not in (*lowerings, *optimisations, *writes)]
-    in_code = _in_code(lowerings, optimisations, writes, settings, by_vectors)
-    sides = [_in_graph(rewrites), in_code]
+    own = [use for use in uses if use.switch.stage not in (DYNAMO, TRACER)]
+    lowerings = [use for use in own if use.switch.stage == LOWERING]
+    writes = [use for use in own if use.switch == INLINED_WRITES]
+    rewrites = [u for u in own if not (u.is_optimisation or u.switch in FIXED)]
+    rewrites = [use for use in rewrites if use not in (*lowerings, *writes)]
+    sides = [_in_graph(rewrites), _in_code(own, lowerings, writes, settings, by_vectors)]
     if (yield from _curing([lowerings] if lowerings else [])):
         sides.reverse()
-    for side in sides:
+    for side in (*sides, _in_front(uses, TRACER), _in_several(rewrites)):
         if cure := (yield from side):
             return cure
-    # A pattern may be registered in two passes, each of which is enough.
+    return None
+
+
+def _in_several(rewrites: list[Use]) -> Experiments[FixingSwitch | None]:
+    """Look for rewrites that are each enough to do the harm, so that none cures alone."""
+    patterns = [use for use in rewrites if use.switch.stage == PATTERN]
     option = yield from _first_option([_NO_PATTERNS])
-    return _broad(PATTERN, "matching", option) if option else None
+    if option and patterns:
+        found = yield from _stood_in_for(patterns, {use.switch for use in rewrites})
+        return (
+            _narrow(found[0], option) if found else replace(_narrow(patterns[-1], option), mark=())
+        )
+    passes = [use for use in rewrites if use.switch.stage not in (PATTERN, DECOMPOSITION)]
+    if not (passes and (yield from _curing([passes]))):
+        return None
+    rests = [[other for other in passes if other is not use] for use in passes]
+    enough = yield from _curing(rests)
+    needed = [use for use, rest in zip(passes, rests, strict=True) if rest not in enough]
+    return _narrow(needed[0], option) if needed else None
 
 
 def _in_graph(uses: list[Use]) -> Experiments[FixingSwitch | None]:
@@ -159,8 +208,8 @@ def _stood_in_for(patterns: list[Use], original: set[Switch]) -> Experiments[lis
 
 
 def _in_code(
+    uses: list[Use],
     lowerings: list[Use],
-    optimisations: list[Use],
     writes: list[Use],
     settings: Sequence[str],
     by_vectors: bool,
@@ -171,15 +220,15 @@ def _in_code(
     cures the case, no op is at fault.
     """
     lowerings = sorted(lowerings, key=_computes)
+    optimisations = [use for use in uses if use.is_optimisation]
     if len(lowerings) <= ONE_BY_ONE:  # asked ahead, so that they share a build
         yield [_without(group) for group in (optimisations, *([use] for use in lowerings + writes))]
     inlined = yield from _cures(writes)
     cures = inlined or (yield from _cures(lowerings))
     ops = sorted(use.switch.name for use in cures if _computes(use))
-    if (yield from _curing([optimisations])) and (found := (yield from _cures(optimisations))):
+    if found := (yield from _together(optimisations)):
         use = found[-1]
         culprit = Culprit(use.switch.stage, use.switch.name)
-        assert use.setting
         diagnosis = Diagnosis(culprit, use.source, workaround=_as_option(use.setting))
         # With no op that computes, it is told apart by the constants that it must see into.
         what = ops or [str(own.takes) for own in cures if own.switch.name == _CONSTANT]
@@ -188,12 +237,14 @@ def _in_code(
         return _narrow(inlined[0], None)
     if len(ops) != 1 and (cure := (yield from _in_settings(settings))):
         return cure
+    if ops == _ANY_OP and not by_vectors and (cure := _needed(uses, WRITE_ORDER)):
+        return cure  # falling back only moved the op to another place among the writes
     if cures and by_vectors:
         use = replace(cures[-1], source=cures[-1].vector_source or cures[-1].source)
         return _narrow(use, _as_option(_FLAGS[SCALAR]), ops, SCALAR)
     if cures:
         return _narrow(cures[-1], cures[-1].call, ops)
-    return _broad("codegen", "vectorisation", _as_option(_FLAGS[SCALAR])) if by_vectors else None
+    return _broad(CODEGEN, "vectorisation", _as_option(_FLAGS[SCALAR])) if by_vectors else None
 
 
 def presumed(use: Use) -> FixingSwitch:
@@ -219,6 +270,11 @@ def _narrow(use: Use, workaround: str | None, *context: object) -> FixingSwitch:
     switch = use.switch
     is_op = switch.stage in (LOWERING, DECOMPOSITION)
     takes, makes = ", ".join(use.takes), ", ".join(use.makes)
+    if use.is_optimisation or switch in FIXED:
+        change = f"of a write through {takes}" if takes else None
+        found = Diagnosis(Culprit(switch.stage, switch.name), use.source, change, workaround)
+        # Every program passes through it, so it tells causes apart only by what it was given.
+        return FixingSwitch(found, (switch.stage, switch.name, use.takes) if takes else ())
     if is_op or switch.op:
         change = f"on {takes}" if takes else None
     else:
@@ -233,7 +289,12 @@ def _narrow(use: Use, workaround: str | None, *context: object) -> FixingSwitch:
     )
 
 
-def _as_option(setting: Setting) -> str:
+def _as_option(setting: Setting | None) -> str | None:
+    if setting is None:
+        return None
+    board, _, name = setting[0].partition(".")
+    if board in SWITCHBOARDS:
+        return f"{SWITCHBOARDS[board]}.{name} = {setting[1]}"
     return f"torch.compile(fn, options={dict([setting])!r})".replace("'", '"')
 
 
@@ -262,6 +323,12 @@ def _cures(uses: list[Use]) -> Experiments[list[Use]]:
             break  # together they may break the compiler, where one alone would not
         uses = curing[-1]
     return [use for (use,) in (yield from _curing([[use] for use in uses]))]
+
+
+def _together(uses: list[Use]) -> Experiments[list[Use]]:
+    """As `_cures`, for parts that seldom cure, so that one attempt turns them all off first."""
+    (answer,) = (yield [_without(uses)]) if uses else [Answer(Replay.FAILS)]
+    return [] if answer.replay is Replay.FAILS else (yield from _cures(uses))
 
 
 def _curing(groups: list[list[Use]]) -> Experiments[list[list[Use]]]:

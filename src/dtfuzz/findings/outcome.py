@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Protocol
 
-from dtfuzz.program.graph import Program
+from dtfuzz.program.graph import Program, Setting
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.results.outcome import GraphResult
 from dtfuzz.results.switch import Switch, Use
@@ -39,6 +39,7 @@ class Outcome:
     tensors: Tensors | None = None
     kernels: tuple[str, ...] = ()
     aten_ops: tuple[str, ...] = ()
+    launches: tuple[Setting, ...] = ()  # of its Triton kernels
     parts: tuple[Program, ...] = ()  # only if they are asked for
     uses: tuple[Use, ...] = ()  # only for a task with switches
     swallowed: dict[str, int] = field(default_factory=dict)  # errors in optional work, by cause

@@ -115,8 +115,7 @@ class Resolver:
             self._claimed.add((signature,))
         if (reduced := (yield from reduce(failure, self._same_bug))) is None:
             return Resolution(hit_id, dropped="it did not fail again")
-        is_unseen = reduced.judgement.kind is Kind.VALUE and not reduced.judgement.evidence
-        if reduced.judgement.is_inside or is_unseen:
+        if reduced.judgement.is_unseen:
             reduced = (yield from self._with_eagers_draws(reduced)) or reduced
         if reduced.judgement.is_inside:
             return Resolution(hit_id, dropped="a value inside it is wrong, but none of its results")
@@ -134,7 +133,7 @@ class Resolver:
         settings = tuple(dict([*failure.program.settings, EAGERS_DRAWS]).items())
         for matched in (yield from failing([replace(failure.program, settings=settings)])):
             found = matched.judgement
-            if found.evidence and not found.is_inside and self._same_bug(failure.judgement, found):
+            if not found.is_unseen and self._same_bug(failure.judgement, found):
                 return (yield from reduce(matched, self._same_bug))
         return None
 

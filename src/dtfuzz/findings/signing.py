@@ -21,7 +21,7 @@ from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.order import OBSERVER, is_plain_chain
 from dtfuzz.results import triggers
 from dtfuzz.results.finding import Case
-from dtfuzz.results.switch import LAYOUT
+from dtfuzz.results.switch import FUNCTIONALISED, LAYOUT, Switch
 from dtfuzz.results.target import INDUCTOR, TargetName
 from dtfuzz.results.verdict import Blame, Judgement, Kind
 
@@ -116,8 +116,9 @@ def cure_signature(
     # A result in the wrong memory shows as an alias gained or lost, or as other strides.
     family = Kind.STRIDE if judgement.kind is Kind.ALIAS else judgement.kind.family
     mark = cure.mark
-    if family is Kind.STRIDE and cure.diagnosis.culprit.stage == LAYOUT:
-        mark = (LAYOUT, cure.diagnosis.culprit.name)  # broad for values, but it decides strides
+    part = Switch(cure.diagnosis.culprit.stage, cure.diagnosis.culprit.name)
+    if judgement.kind is Kind.STRIDE and (part.stage == LAYOUT or part == FUNCTIONALISED):
+        mark = (part.stage, part.name)  # broad for values, but it decides strides
     elif family in (Kind.STRIDE, Kind.DTYPE, Kind.TIMEOUT):
         mark = mark[:2]
     if not mark:

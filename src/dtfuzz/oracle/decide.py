@@ -85,7 +85,7 @@ def _at_depth(call: Call, progress: Progress) -> Decision:
     draws_differ = call.is_random and not call.draws_alike
     if found.is_bug and draws_differ and not call.recording.has_taps:
         decision = Decision(unjudged(_OTHER_DRAWS))
-    elif found.is_inside and call.effort is not Effort.REPORT and not draws_differ:
+    elif found.is_unseen and call.effort is not Effort.REPORT and not draws_differ:
         decision = replace(decision, judgement=_in_results(call, found))
     return replace(decision, judgement=replace(decision.judgement, method=Method.DEPTH))
 

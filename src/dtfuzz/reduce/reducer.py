@@ -216,7 +216,7 @@ class _Reducer:
         """Whether it shows the same bug, and shows it no less clearly."""
         old, new = self.current.judgement, candidate.judgement
         assert old.kind and new.kind
-        if not self.same_bug(old, new) or new.is_inside > old.is_inside:
+        if not self.same_bug(old, new) or new.is_unseen > old.is_unseen:
             return False  # a wrong value that has reached a result must stay in one
         # A reader can turn a slight error into a gross one, and is still no part of the bug.
         ops = [list(map(plain_op, f.program.nodes)) for f in (self.current, candidate)]

@@ -8,6 +8,8 @@ from dtfuzz.program.graph import Setting
 
 PRE_GRAD, JOINT, POST_GRAD = "pre-grad", "joint", "post-grad"
 PATTERN, DECOMPOSITION, LOWERING, LAYOUT = "pattern", "decomposition", "lowering", "layout"
+DYNAMO, TRACER = "dynamo", "aot-autograd"
+SCHEDULER, CODEGEN, MEMORY = "scheduler", "codegen", "memory"
 EAGERS_DRAWS: Setting = ("fallback_random", True)  # after one seed, both sides then draw alike
 UNOPTIMISED: Setting = ("aot_inductor.debug_compile", True)  # all C++ is then built at -O0
 
@@ -22,7 +24,12 @@ class Switch:
 
 
 # Inductor computes a value inside the loop that writes it. Off, the value is stored first.
-INLINED_WRITES = Switch("codegen", "inlining into writes")
+INLINED_WRITES = Switch(CODEGEN, "inlining into writes")
+# These cannot be turned off. One is blamed if a reduced case still needs it, and no switch cures.
+FUNCTIONALISED = Switch(TRACER, "functionalization")  # of writes; it takes the views on their way
+MERGED_INPUTS = Switch(TRACER, "merging of aliased inputs")
+WRITE_ORDER = Switch(SCHEDULER, "order of reads and writes")
+FIXED = (FUNCTIONALISED, MERGED_INPUTS, WRITE_ORDER)
 
 
 @dataclass(frozen=True)
@@ -39,3 +46,4 @@ class Use:
     within: str | None = None  # the pass that it is a step of
     vector_source: str | None = None  # in place of `source`, for an op's vectorised C++
     is_view: bool = False  # the lowering of an op that computes nothing
+    is_optimisation: bool = False  # it is listed whether or not it did anything

@@ -131,6 +131,11 @@ class Judgement:
         return self.evidence is not None and self.evidence.part is Part.INTERMEDIATE
 
     @property
+    def is_unseen(self) -> bool:
+        """Whether it is a wrong value that no result has been seen to hold."""
+        return self.is_inside or (self.kind is Kind.VALUE and self.evidence is None)
+
+    @property
     def is_bug(self) -> bool:
         return self.verdict is Verdict.BUG
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -257,17 +257,25 @@ class _Run:
         subject = _seeded(self._subject(device))
         torch.manual_seed(0)
         unused = _generator_state(device)
-        eager = run_sets(subject.fn, subject, self._numbers, self.conditions.around_eager)
+        states: list[torch.Tensor] = []  # after each forward pass: a backward one may draw again
+
+        def noting(fn: Function, *args: Any) -> Any:
+            results = fn(*args)
+            states.append(_generator_state(device))
+            return results
+
+        noted = partial(noting, subject.fn)
+        eager = run_sets(noted, subject, self._numbers, self.conditions.around_eager)
         if not eager.results:
             causes = map(first_line, eager.errors.values())
             return unjudged(": ".join(["eager refuses it", *causes]))
-        used = _generator_state(device)
-        is_random = not torch.equal(used, unused)
+        is_random = not torch.equal(states[0], unused)
         with taps.recording() as recording:
-            compiled = run_sets(compiled_fn, subject, [0], self.conditions.around_compiled)
+            noted = partial(noting, compiled_fn)
+            compiled = run_sets(noted, subject, [0], self.conditions.around_compiled)
         if compiled.errors:
             return explain(compiled.errors[0])
-        draws_alike = self._options.get(EAGERS_DRAWS[0]) and _generator_state(device).equal(used)
+        draws_alike = self._options.get(EAGERS_DRAWS[0]) and torch.equal(*states)
 
         def traced() -> Results | None:
             with taps.without_backend():

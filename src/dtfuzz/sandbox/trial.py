@@ -188,7 +188,8 @@ class Trial:
             return Outcome(self.number, replace(result, features=reached, seconds=self.seconds))
         if not result.hits:
             return Outcome(self.number, result)
-        return Outcome(self.number, result, self.tensors(), kernels, describe.aten_ops(program))
+        ops, launches = describe.aten_ops(program), self.lowered.launches if self.lowered else ()
+        return Outcome(self.number, result, self.tensors(), kernels, ops, launches)
 
     def _result(self, evaluation: Evaluation) -> GraphResult:
         found, hits = evaluation.judgement, tuple(map(self._hit, evaluation.bugs))

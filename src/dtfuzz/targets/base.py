@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dtfuzz.program.graph import Program
+from dtfuzz.program.graph import Program, Setting
 from dtfuzz.program.scope import Scope
 from dtfuzz.results.target import TargetName
 
@@ -52,6 +52,7 @@ class Lowered:
     # Call after `Target.link`. Returns the compiled function, or None from a target that only
     # type-checks. Raises CompileFailure or Unsupported.
     load: Callable[[], Function | None]
+    launches: tuple[Setting, ...] = ()  # they fix what autotuning would leave to chance
 
 
 class Target(ABC):

@@ -16,6 +16,7 @@ import torch._inductor.config
 from torch._inductor.async_compile import AsyncCompile
 
 from dtfuzz.errors import UserError
+from dtfuzz.program.graph import Setting
 from dtfuzz.program.scope import Scope
 from dtfuzz.results.target import TargetName
 from dtfuzz.targets import cpp_batch, libdevice, taps, triton_launch
@@ -55,6 +56,7 @@ class InductorTarget(Target):
         )
         sources: list[str] = []
         deferred: list[cpp_batch.Kernel] = []
+        launches: list[Setting] = []
         # AOTAutograd's cache is no Inductor setting, but holds Inductor's graphs.
         cached = bool(unit.options.get("fx_graph_cache"))
         caching = (
@@ -64,7 +66,7 @@ class InductorTarget(Target):
         )
         is_tapped = self.patches_compiler and isinstance(unit, taps.TappedUnit)
         tapping = taps.hooked() if is_tapped else contextlib.nullcontext()
-        with self._intercepting(sources, deferred), caching, tapping:
+        with self._intercepting(sources, deferred, launches), caching, tapping:
             prime(compiled, unit)
         self._waiting += deferred
 
@@ -74,7 +76,7 @@ class InductorTarget(Target):
                     raise kernel.failure
             return compiled
 
-        return Lowered(tuple(dict.fromkeys(sources)), load)
+        return Lowered(tuple(dict.fromkeys(sources)), load, tuple(dict(launches).items()))
 
     def link(self) -> None:
         waiting, self._waiting = self._waiting, []
@@ -88,7 +90,9 @@ class InductorTarget(Target):
         torch._inductor.codecache.PyCodeCache.cache_clear()
 
     @contextlib.contextmanager
-    def _intercepting(self, sources: list[str], deferred: list[cpp_batch.Kernel]) -> Iterator[None]:
+    def _intercepting(
+        self, sources: list[str], deferred: list[cpp_batch.Kernel], launches: list[Setting]
+    ) -> Iterator[None]:
         def hook(name: str) -> Any:
             original = getattr(AsyncCompile, name)
 
@@ -114,7 +118,7 @@ class InductorTarget(Target):
                 stack.enter_context(eager_backward)
                 stack.enter_context(cpp_batch.standing_in())
             elif self.patches_compiler and self.device != "cpu":
-                stack.enter_context(triton_launch.untuned())
+                stack.enter_context(triton_launch.untuned(launches))
                 if self.name.device_type == "cuda":
                     stack.enter_context(libdevice.linked_in_part())
             yield

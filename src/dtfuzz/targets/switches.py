@@ -1,4 +1,4 @@
-"""Compile with some parts of Inductor turned off, and note which parts had a hand in the result.
+"""Compile with some parts of the compiler turned off, and note which had a hand in the result.
 
 Only what a program touches is worth turning off: the passes and patterns that changed its graph,
 and the decompositions and lowerings that were called for it.
@@ -9,10 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-import os
-import pkgutil
 import warnings
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -20,30 +17,49 @@ from unittest.mock import patch
 
 import torch
 from torch import fx
+from torch._C import DispatchKey
+from torch._functorch._aot_autograd import runtime_wrappers
 from torch._inductor import config, ir, lowering, pattern_matcher
 from torch._inductor.fx_passes import joint_graph, post_grad, reinplace
-from torch._inductor.fx_utils import get_node_storage
 from torch._inductor.graph import GraphLowering
+from torch._subclasses.functional_tensor import FunctionalTensorMode
 from torch.fx.experimental import proxy_tensor
 from torch.fx.passes.graph_transform_observer import GraphTransformObserver
 from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils.weak import WeakIdKeyDictionary
 
-from dtfuzz.program.graph import Setting
 from dtfuzz.results.switch import (
     DECOMPOSITION,
+    FUNCTIONALISED,
     INLINED_WRITES,
     JOINT,
-    LAYOUT,
     LOWERING,
+    MERGED_INPUTS,
     PATTERN,
     POST_GRAD,
     PRE_GRAD,
+    WRITE_ORDER,
     Switch,
     Use,
 )
+from dtfuzz.targets import optimisations
 from dtfuzz.targets.dynamo import failure_from
+from dtfuzz.targets.optimisations import find
+from dtfuzz.targets.uses import (
+    altered,
+    calls_in,
+    described,
+    identities,
+    op_name,
+    parts_of,
+    pattern_name,
+    primitives,
+    source_of,
+    type_classes,
+    unwrapped,
+    with_emitters,
+)
 
-_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _STAGES = {"pre_grad_passes": PRE_GRAD, "joint_graph_passes": JOINT, "post_grad_passes": POST_GRAD}
 # Steps that can be turned off apart from the pass that they are in, each with its tables of ops.
 _STEPS: tuple[tuple[Any, str, tuple[str, ...]], ...] = (
@@ -52,45 +68,7 @@ _STEPS: tuple[tuple[Any, str, tuple[str, ...]], ...] = (
     (post_grad, "remove_noop_ops", ("noop_registry",)),
     (reinplace, "reinplace_inplaceable_ops_core", ("inplaceable_ops", "inplaceable_foreach_ops")),
 )
-# Optimisations that leave each op's own code as it is: the setting that turns each off, and where
-# in `torch._inductor` it is done. In pipeline order.
-_OPTIMISATIONS: dict[Switch, tuple[Setting, str]] = {
-    Switch(LAYOUT, "channels-last convolutions"): (
-        ("layout_optimization", False),
-        "graph:GraphLowering.decide_layout_opt",
-    ),
-    Switch("scheduler", "fusion"): (("max_fusion_size", 1), "scheduler:Scheduler.fuse_nodes"),
-    Switch(LAYOUT, "stride padding"): (
-        ("comprehensive_padding", False),
-        "ir:Layout._pad_strides",
-    ),
-    Switch("codegen", "split reductions"): (
-        ("split_reductions", False),
-        "ir:Reduction.create_multilayer",
-    ),
-    Switch("codegen", "index propagation"): (
-        ("constant_and_index_propagation", False),
-        "index_propagation:IndexPropagation.propagate_sympy",
-    ),
-    Switch("scheduler", "loop ordering"): (
-        ("loop_ordering_after_fusion", False),
-        "scheduler:Scheduler.shared_data_after_reordering_loop",
-    ),
-    Switch("scheduler", "reordering"): (
-        ("reorder_for_peak_memory", False),
-        "memory:reorder_for_peak_memory",
-    ),
-    Switch("memory", "buffer reuse"): (
-        ("allow_buffer_reuse", False),
-        "codegen.wrapper:PythonWrapperCodegen.memory_plan_reuse",
-    ),
-    Switch("memory", "in-place buffers"): (
-        ("inplace_buffers", False),
-        "scheduler:BaseSchedulerNode.decide_inplace_update",
-    ),
-}
 _PATTERN_KINDS = ("GraphPatternEntry", "LoweringPatternEntry", "ReplacementPatternEntry")
-_CLONED_OPERANDS = "only_clone_these_tensors"  # all that reinplacing changes in a custom op
 _OPERAND_PRIMITIVES = {"load", "constant"}  # they tell only how an operand arrives
 _FALLBACK = (  # the caches' keys do not cover it, so they would serve the wrong code again
     "from torch._inductor import config, lowering; config.force_disable_caches = True; "
@@ -98,7 +76,6 @@ _FALLBACK = (  # the caches' keys do not cover it, so they would serve the wrong
 )
 _CHANGES = ("takes", "makes", "alters")
 Function = Callable[..., Any]
-Parts = dict[fx.Node, tuple[object, ...]]
 
 
 @contextlib.contextmanager
@@ -115,8 +92,9 @@ def turned_off(switches: Collection[Switch], uses: list[Use]) -> Iterator[None]:
             call = functools.wraps(original)(lambda *a, **k: replacement(*args, original, *a, **k))
             stack.enter_context(patch.object(owner, name, call))
 
-        settings = dict(_OPTIMISATIONS[s][0] for s in switches if s in _OPTIMISATIONS)
-        stack.enter_context(config.patch(settings | {"force_disable_caches": True}))
+        stack.enter_context(config.patch(force_disable_caches=True))
+        stack.enter_context(optimisations.left_out(switches))
+        stack.enter_context(_before_autograd(hooks))
         stack.enter_context(_in_eager(s for s in switches if s.stage in (DECOMPOSITION, LOWERING)))
         for name in ("apply_gm_pass", "apply_graph_pass"):
             hook(GraphTransformObserver, name, hooks.apply_pass)
@@ -127,15 +105,13 @@ def turned_off(switches: Collection[Switch], uses: list[Use]) -> Iterator[None]:
             hook(getattr(pattern_matcher, kind), "apply", hooks.apply_pattern)
         hook(proxy_tensor, "maybe_handle_decomp", hooks.decompose)
         hook(GraphLowering, "call_function", hooks.lower)
+        hook(FunctionalTensorMode, "__torch_dispatch__", hooks.functionalise)
+        hook(runtime_wrappers, "merge_view_inputs", hooks.merge_inputs)
         try:
             yield
         finally:
             uses += hooks.uses.values()
-            uses += (
-                Use(switch, _source(_find(place)), setting=setting)
-                for switch, (setting, place) in _OPTIMISATIONS.items()
-                if hasattr(config, setting[0])
-            )
+            uses += _optimisations()
 
 
 @functools.cache
@@ -147,6 +123,39 @@ def warn_if_unfit() -> None:
     except Exception as error:
         cause = failure_from(error)
         warnings.warn(f"no culprit can be named on this torch: {cause}", stacklevel=1)
+
+
+@functools.cache
+def _optimisations() -> list[Use]:
+    return [
+        Use(switch, source_of(find(row.place)), setting=row.setting, is_optimisation=True)
+        for switch, row in optimisations.TABLE.items()
+        if row.exists
+    ]
+
+
+@contextlib.contextmanager
+def _before_autograd(hooks: _Hooks) -> Iterator[None]:
+    """Some ops are decomposed by Python's dispatcher, before any table of a back end is read."""
+    try:
+        for op, key, decomposition in _early_decompositions():
+            del op.py_kernels[key]
+            if hooked := hooks.early(op, decomposition):
+                op.py_kernels[key] = hooked
+            op._dispatch_cache.clear()
+        yield
+    finally:
+        for op, key, decomposition in _early_decompositions():
+            op.py_kernels[key] = decomposition
+            op._dispatch_cache.clear()
+
+
+@functools.cache
+def _early_decompositions() -> list[tuple[Any, DispatchKey, Function]]:
+    packets = [getattr(torch.ops.aten, name) for name in list(torch.ops.aten)]
+    ops = (getattr(packet, name) for packet in packets for name in list(packet))
+    keys = (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd)
+    return [(op, key, op.py_kernels[key]) for op in ops for key in keys if key in op.py_kernels]
 
 
 @contextlib.contextmanager
@@ -177,21 +186,52 @@ class _Hooks:
         self._off = set(map(_key, off))
         self._stage = POST_GRAD
         self._pass: str | None = None
+        self._views: Any = WeakIdKeyDictionary()  # the ops that each view was made by
         self.uses: dict[tuple[str, ...], Use] = {}
+
+    def early(self, op: Any, decomposition: Function) -> Function | None:
+        """The decomposition, made to note its use. None if it is turned off."""
+        switch = Switch(DECOMPOSITION, op_name(op))
+
+        def noting(*args: Any, **kwargs: Any) -> Any:
+            result = decomposition(*args, **kwargs)
+            if result is not NotImplemented:
+                self._note(Use(switch, source_of(decomposition), _kinds(args, kwargs)))
+            return result
+
+        return None if _key(switch) in self._off else noting
+
+    def functionalise(
+        self, dispatch: Function, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        has_lead = isinstance(op, torch._ops.OpOverload) and args and torch.is_tensor(args[0])
+        views = self._views.get(args[0], ()) if has_lead else ()
+        if isinstance(op, torch._ops.OpOverload) and op._schema.is_mutable:
+            self._note(Use(FUNCTIONALISED, source_of(dispatch), views))
+        result = dispatch(mode, op, types, args, kwargs)
+        for view in tree_leaves(result) if has_lead and op.is_view else ():
+            self._views[view] = (*views, op_name(op))
+        return result
+
+    def merge_inputs(self, merge: Function, *args: Any, **kwargs: Any) -> Any:
+        *_, bases = result = merge(*args, **kwargs)
+        if bases is not None:
+            self._note(Use(MERGED_INPUTS, source_of(merge)))
+        return result
 
     def apply_pass(self, apply: Function, observer: GraphTransformObserver, run: Function) -> Any:
         self._stage = _STAGES.get(observer.subsystem or "", self._stage)
         self._pass = observer.passname
-        use = Use(Switch(self._stage, observer.passname), _source(run))
+        use = Use(Switch(self._stage, observer.passname), source_of(run))
         return self._rewrite(use, observer.gm.graph, lambda: apply(observer, run))
 
     def apply_step(
         self, tables: list[dict[Any, Any]], step: Function, *args: Any, **kwargs: Any
     ) -> Any:
         graph = args[0].graph if isinstance(args[0], fx.GraphModule) else args[0]
-        use = Use(Switch(self._stage, step.__name__), _source(step), within=self._pass)
+        use = Use(Switch(self._stage, step.__name__), source_of(step), within=self._pass)
         entries = {
-            node: (node.target, _described(node, table[node.target]))
+            node: (node.target, described(node, table[node.target]))
             for node in graph.nodes
             for table in tables
             if node.target in table
@@ -201,14 +241,14 @@ class _Hooks:
                 kept = {
                     op: entry
                     for op, entry in table.items()
-                    if _key(replace(use.switch, op=_op_name(op))) not in self._off
+                    if _key(replace(use.switch, op=op_name(op))) not in self._off
                 }
                 stack.enter_context(patch.dict(table, kept, clear=True))
             result = self._rewrite(use, graph, lambda: step(*args, **kwargs))
         left = set(graph.nodes)
         for node, (op, what) in entries.items():
             if node not in left or node.target is not op:
-                self._note(replace(use, switch=replace(use.switch, op=_op_name(op)), takes=(what,)))
+                self._note(replace(use, switch=replace(use.switch, op=op_name(op)), takes=(what,)))
         return result
 
     def apply_pattern(
@@ -216,59 +256,60 @@ class _Hooks:
     ) -> None:
         function = getattr(entry, "handler", None)
         function = function or inspect.getclosurevars(entry.extra_check).nonlocals.get("search_fn")
-        function = _unwrapped(function or entry.extra_check)
-        use = Use(Switch(PATTERN, _pattern_name(function)), _source(function))
+        function = unwrapped(function or entry.extra_check)
+        use = Use(Switch(PATTERN, pattern_name(function)), source_of(function))
         self._rewrite(use, graph, lambda: apply(entry, match, graph, node))
 
     def decompose(self, handle: Function, mode: Any, op: Any, args: Any, kwargs: Any) -> Any:
         table = getattr(mode, "decomposition_table", None)
         table = vars(proxy_tensor)["CURRENT_DECOMPOSITION_TABLE"] if table is None else table
-        switch = Switch(DECOMPOSITION, _op_name(op))
+        switch = Switch(DECOMPOSITION, op_name(op))
         if op not in table or _key(switch) in self._off:
             return NotImplemented
         is_first = _key(switch) not in self.uses
-        # A decomposition is the same Python for every width of a type.
-        kinds = {name.rpartition(" ")[2] for name in _types(tree_leaves((args, kwargs)))}
-        use = Use(switch, _source(table[op]), tuple(kinds))
+        use = Use(switch, source_of(table[op]), _kinds(args, kwargs))
         self._note(use)
-        before = _calls(mode.tracer.graph)
+        before = calls_in(mode.tracer.graph)
         result = handle(mode, op, args, kwargs)
         if result is not NotImplemented:
-            self._note(replace(use, makes=tuple(_calls(mode.tracer.graph) - before)))
+            self._note(replace(use, makes=tuple(calls_in(mode.tracer.graph) - before)))
         elif is_first:
             del self.uses[_key(switch)]
         return result
 
     def lower(self, call: Function, graph: GraphLowering, op: Any, args: Any, kwargs: Any) -> Any:
+        if isinstance(op, torch._ops.OpOverload) and op._schema.is_mutable:
+            place = find("_inductor.scheduler:Scheduler.compute_dependencies")
+            self._note(Use(WRITE_ORDER, source_of(place)))
         if not isinstance(op, torch._ops.OpOverload) or op in lowering.fallbacks:
             return call(graph, op, args, kwargs)
-        node, name = graph.current_node, _op_name(op)
+        node, name = graph.current_node, op_name(op)
         values = [other.meta.get("val") for other in (*node.all_input_nodes, node)]
-        source = _source(lowering.lowerings.get(op))
-        use = Use(Switch(LOWERING, name), source, _types(values), call=_FALLBACK.format(name))
+        source = source_of(lowering.lowerings.get(op))
+        use = Use(Switch(LOWERING, name), source, type_classes(values), call=_FALLBACK.format(name))
         self._note(replace(use, is_view=op.is_view))
         if op._schema.is_mutable:
-            self._note(Use(INLINED_WRITES, _source(_find("lowering:mutate_to"))))
+            self._note(Use(INLINED_WRITES, source_of(find("_inductor.lowering:mutate_to"))))
             if _key(INLINED_WRITES) in self._off:
                 args = (args[0], *tree_map_only(ir.TensorBox, _stored, args[1:]))
-        given, count = _primitives(tree_leaves((args, kwargs))), len(graph.operations)
+        given, count = primitives(tree_leaves((args, kwargs))), len(graph.operations)
         result = call(graph, op, args, kwargs)
-        made = _primitives([*tree_leaves(result), *graph.operations[count:]])
+        made = primitives([*tree_leaves(result), *graph.operations[count:]])
         use = replace(use, makes=tuple(made - given - _OPERAND_PRIMITIVES))
-        self.uses[_key(use.switch)] = _with_emitters(self._note(use), op, values)
+        self.uses[_key(use.switch)] = with_emitters(self._note(use), op, values)
         return result
 
     def _rewrite(self, use: Use, graph: fx.Graph, run: Callable[[], Any]) -> Any:
         key = _key(use.switch)
         if key in self._off:
             return None
-        is_first, before, parts = key not in self.uses, _calls(graph), _parts(graph)
+        is_first, before, parts = key not in self.uses, calls_in(graph), parts_of(graph)
         self._note(use)  # now, so that it stands if the pass raises
         result = run()
-        if _identities(parts) != _identities(now := _parts(graph)):
-            after = _calls(graph)
+        if identities(parts) != identities(now := parts_of(graph)):
+            after = calls_in(graph)
             takes, makes = tuple(before - after), tuple(after - before)
-            alters = () if takes else _altered(parts, now)
+            alters = () if takes else altered(parts, now)
             self._note(replace(use, takes=takes, makes=makes, alters=alters))
         elif is_first:
             self.uses.pop(key, None)
@@ -282,44 +323,9 @@ class _Hooks:
         return self.uses[_key(use.switch)]
 
 
-def _described(node: fx.Node, entry: Any) -> str:
-    """Name a node's op and, if a pass would make it write in place, what it would write to.
-
-    Each such case is checked by code of its own, and so can be a cause of its own.
-    """
-    name = _op_name(node.target)
-    if not hasattr(entry, "mutated_arg"):
-        return name
-    operands = list(node.args)
-    written = _storages(operands.pop(entry.mutated_arg))
-    is_input = written & _storages(list(node.graph.find_nodes(op="placeholder")))
-    overlap = " that it also reads" if written & _storages(operands) else ""
-    return f"{name} of {'an input' if is_input else 'an intermediate'}{overlap}"
-
-
-def _storages(operands: Any) -> set[int | None]:
-    nodes = (leaf for leaf in tree_leaves(operands) if isinstance(leaf, fx.Node))
-    return set(map(get_node_storage, nodes)) - {None}
-
-
-def _with_emitters(use: Use, op: Any, values: list[Any]) -> Use:
-    """Point a pointwise op's source at the code that prints its primitive.
-
-    Most pointwise ops share one lowering, whose line would tell nothing.
-    """
-    own = set(use.makes) - {"to_dtype"}
-    if len(own) != 1:
-        return use
-    (primitive,) = own
-    tensors = (value for value in tree_leaves(values) if isinstance(value, torch.Tensor))
-    if any(tensor.device.type != "cpu" for tensor in tensors):
-        scalar, vector = _find(f"codegen.triton:TritonKernelOverrides.{primitive}"), None
-    else:
-        scalar = _find(f"codegen.cpp:CppOverrides.{primitive}")
-        vector = _find(f"codegen.cpp:CppVecOverrides.{primitive}")
-    name = getattr(_unwrapped(lowering.lowerings.get(op)), "__qualname__", "")
-    source = _source(scalar) if name.startswith("make_pointwise.") else None
-    return replace(use, source=source or use.source, vector_source=_source(vector))
+def _kinds(args: Any, kwargs: Any) -> tuple[str, ...]:
+    """A decomposition is the same Python for every width of a type."""
+    return tuple({name.rpartition(" ")[2] for name in type_classes(tree_leaves((args, kwargs)))})
 
 
 def _stored(value: ir.TensorBox) -> Any:
@@ -327,90 +333,6 @@ def _stored(value: ir.TensorBox) -> Any:
     return lowering.fallback_handler(torch.ops.aten.clone.default, add_to_fallback_set=False)(value)
 
 
-def _find(place: str) -> Any:
-    """Look up a name in Inductor. None if this torch has it elsewhere."""
-    try:
-        return pkgutil.resolve_name(f"torch._inductor.{place}")
-    except (ImportError, AttributeError):
-        return None
-
-
 def _key(switch: Switch) -> tuple[str, ...]:
     """Identify a switch. A pass that runs in two stages is one switch, off in both."""
     return "" if switch.stage in _STAGES.values() else switch.stage, switch.name, switch.op
-
-
-def _pattern_name(function: Any) -> str:
-    """Name a pattern's handler. A closure called `fn` is named after the function that made it."""
-    *makers, name = getattr(function, "__qualname__", "unnamed").split(".<locals>.")
-    return f"{makers[-1]}.{name}" if makers and name in ("fn", "<lambda>") else str(name)
-
-
-def _op_name(op: Any) -> str:
-    if isinstance(op, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-        return str(getattr(op, "overloadpacket", op))
-    return str(getattr(op, "__name__", op))
-
-
-def _calls(graph: fx.Graph) -> Counter[str]:
-    return Counter(_op_name(node.target) for node in graph.nodes if node.op.startswith("call"))
-
-
-def _parts(graph: fx.Graph) -> Parts:
-    """Each node's target and operands. Compare them by identity: by value could add guards."""
-    return {n: (n.target, n.args, n.kwargs, n.meta.get(_CLONED_OPERANDS)) for n in graph.nodes}
-
-
-def _identities(parts: Parts) -> list[tuple[int, ...]]:
-    return [tuple(map(id, (node, *own))) for node, own in parts.items()]
-
-
-def _altered(before: Parts, after: Parts) -> tuple[str, ...]:
-    kept = (node for node in after if node in before and node.op.startswith("call"))
-    return tuple(_op_name(n.target) for n in kept if repr(before[n][1:]) != repr(after[n][1:]))
-
-
-def _types(values: Iterable[Any]) -> tuple[str, ...]:
-    """The classes of dtype among the values, such as "16-bit floats", that get their own code."""
-    dtypes = {value.dtype for value in tree_leaves(list(values)) if isinstance(value, torch.Tensor)}
-    return tuple(map(_type_class, dtypes))
-
-
-def _type_class(dtype: torch.dtype) -> str:
-    if dtype is torch.bool:
-        return "bools"
-    name = "floats" if dtype.is_floating_point else "ints"
-    return f"{8 * dtype.itemsize}-bit {name}" if dtype.itemsize < torch.int32.itemsize else name
-
-
-def _primitives(values: Iterable[Any]) -> set[str]:
-    found: set[str] = set()
-    for value in values:
-        while isinstance(value, ir.MutableBox | ir.BaseView | ir.ComputedBuffer):
-            value = value.data
-        if isinstance(value, ir.Loops):
-            found |= {
-                *value.inner_fn_opcount().used_ops,
-                *filter(None, [value.get_reduction_type()]),
-            }
-    return found
-
-
-def _unwrapped(function: Any) -> Any:
-    while isinstance(function := inspect.unwrap(function), functools.partial):
-        function = function.func
-    # Attention patterns with dropout are bound by a closure that only borrows their name.
-    if inspect.isfunction(function) and function.__name__ != function.__code__.co_name:
-        for held in inspect.getclosurevars(function).nonlocals.values():
-            if isinstance(held, functools.partial):
-                return _unwrapped(held)
-    return function
-
-
-def _source(function: Any) -> str | None:
-    code = getattr(_unwrapped(function), "__code__", None)
-    if code is None:
-        return None
-    path = code.co_filename.removeprefix(_TORCH_FOLDER)
-    path = os.path.basename(path) if path == code.co_filename else f"torch/{path}"
-    return f"{path}:{code.co_firstlineno}"

@@ -14,12 +14,17 @@ from unittest.mock import patch
 import torch._inductor.config
 from torch._inductor.runtime import triton_heuristics
 
+from dtfuzz.program.graph import LAUNCHES, Setting
+
 ANY_CANDIDATE_EVERY = 4  # kernels; wide blocks are slower to compile, and have bugs of their own
 
 
 @contextlib.contextmanager
-def untuned() -> Iterator[None]:
-    """It leaves alone a campaign that asks for autotuning, and a kernel's only configuration."""
+def untuned(launches: list[Setting]) -> Iterator[None]:
+    """Add to `launches` the settings under which any process makes the same choices.
+
+    It leaves alone a campaign that asks for autotuning, and a kernel's only configuration.
+    """
     tune = getattr(triton_heuristics, "cached_autotune", None)
     if tune is None:
         message = "this torch has no cached_autotune, so Triton kernels are tuned, more slowly"
@@ -29,10 +34,24 @@ def untuned() -> Iterator[None]:
 
     def with_one(size_hints: Any, configs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
         config = torch._inductor.config
-        if configs and not (config.max_autotune or config.max_autotune_pointwise):
-            # The file is named by a hash of the kernel.
-            configs = [choose(configs, os.path.basename(kwargs.get("filename") or ""))]
-        return tune(size_hints, configs, *args, **kwargs)
+        if len(configs) < 2 or config.max_autotune or config.max_autotune_pointwise:
+            return tune(size_hints, configs, *args, **kwargs)
+        # The file is named by a hash of the kernel.
+        chosen = choose(configs, os.path.basename(kwargs.get("filename") or ""))
+        decorate = tune(size_hints, [chosen], *args, **kwargs)
+
+        def noting(kernel: Any) -> Any:
+            key = triton_heuristics.generate_lookup_hash_from_source_code(
+                str(size_hints), kernel.src
+            )
+            fields = chosen.kwargs | {
+                "num_warps": chosen.num_warps,
+                "num_stages": chosen.num_stages,
+            }
+            launches.extend((f"{LAUNCHES}.{key}.{name}", value) for name, value in fields.items())
+            return decorate(kernel)
+
+        return noting
 
     with patch.object(triton_heuristics, "cached_autotune", with_one):
         yield
