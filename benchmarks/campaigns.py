@@ -6,7 +6,7 @@ import subprocess
 import sys
 from contextlib import closing, contextmanager
 
-from dtfuzz.findings.confirm import replay_of
+from dtfuzz.findings.attempts import replay_of
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.finding import Setup
 from dtfuzz.sandbox.protocol import WorkerConfig

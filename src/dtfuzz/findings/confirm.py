@@ -5,44 +5,24 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from dtfuzz.findings import culprit, signing, upstream
-from dtfuzz.findings.culprit import DECOMPOSED, Answer, Attempt, Examination
+from dtfuzz.findings.attempts import carried_out, failures_like, replay_of, settings_of
+from dtfuzz.findings.culprit import DECOMPOSED, Examination
 from dtfuzz.findings.outcome import Outcome, Patience, RunPrograms
-from dtfuzz.program.graph import Program
-from dtfuzz.reduce.search import about, run_together
 from dtfuzz.results.finding import Case, Diagnosis, Replay
 from dtfuzz.results.outcome import Resolution
 from dtfuzz.results.switch import CODEGEN
 from dtfuzz.results.target import INDUCTOR, TargetName
 from dtfuzz.results.verdict import (
     CALLED_BY,
-    EAGER_REFUSES,
     Blame,
     Culprit,
     Judgement,
     Kind,
-    Verdict,
 )
 
 _HALF = re.compile(r"BFloat16|bfloat16|\b[Hh]alf\b|Float8")
-
-
-def replay_of(case: Case, outcome: Outcome) -> Replay:
-    """Whether an outcome shows the case's failure again."""
-    if outcome.result is None or outcome.result.verdict is Verdict.UNJUDGED:
-        reason = outcome.result.reason if outcome.result else None
-        both_raise = (reason or "").startswith(EAGER_REFUSES)
-        is_mended = both_raise and case.judgement.kind is Kind.MISSING_ERROR
-        return Replay.PASSES if is_mended else Replay.SKIPPED
-    return Replay.FAILS if _failures_like(case, outcome) else Replay.PASSES
-
-
-def _failures_like(case: Case, outcome: Outcome) -> list[Judgement]:
-    kind = case.judgement.kind
-    found = (hit.judgement for hit in outcome.result.hits) if outcome.result else ()
-    return [other for other in found if kind and other.kind and other.kind.family is kind.family]
 
 
 @dataclass(frozen=True)
@@ -113,8 +93,8 @@ class Confirmer:
     def _explain(self, cases: list[Case]) -> list[Case]:
         examinations = [Examination({})] * len(cases)
         if self._backend in (INDUCTOR, "aoti"):
-            searches = [about(case, self._search(case)) for case in cases]
-            examinations = run_together(searches, self._attempt, lambda q: (id(q[0]), q[1]))
+            searches = [(case, self._search(case)) for case in cases]
+            examinations = carried_out(searches, self.ask)
         programs = [case.program for case in cases]
         elsewhere = {other: self.ask(other, programs) for other in self.others}
         return [
@@ -123,7 +103,7 @@ class Confirmer:
         ]
 
     def _search(self, case: Case) -> culprit.Experiments[Examination]:
-        settings, seek = list(_settings(case.program)), case.judgement.blame is not Blame.EAGER
+        settings, seek = list(settings_of(case.program)), case.judgement.blame is not Blame.EAGER
         return culprit.examine(self._backend, settings, self._flags(case), seek=seek)
 
     def _explained(self, case: Case, found: Examination, elsewhere: dict[str, Outcome]) -> Case:
@@ -133,8 +113,8 @@ class Confirmer:
         alike = [
             outcome
             for other, outcome in elsewhere.items()
-            if TargetName.parse(other).backend == self._backend
-            and any(signing.is_alike(case.judgement, j) for j in _failures_like(case, outcome))
+            if TargetName.parse(other).real.backend == self._backend
+            and any(signing.is_alike(case.judgement, j) for j in failures_like(case, outcome))
         ]
         shared: list[str] = []
         if cure:
@@ -171,19 +151,7 @@ class Confirmer:
 
     @property
     def _backend(self) -> str:
-        return TargetName.parse(self.kind).backend
-
-    def _attempt(self, asked: list[tuple[Case, Attempt]]) -> list[Answer]:
-        answers = {}
-        ways = [(attempt.backend, Patience.to_explain(case.judgement)) for case, attempt in asked]
-        for backend, patience in dict.fromkeys(ways):
-            group = {n: item for n, item in enumerate(asked) if ways[n] == (backend, patience)}
-            programs = [_as_attempted(case.program, attempt) for case, attempt in group.values()]
-            off = [attempt.off for _, attempt in group.values()]
-            outcomes = self.ask(self.kind, programs, backend=backend, off=off, patience=patience)
-            for (n, (case, _)), outcome in zip(group.items(), outcomes, strict=True):
-                answers[n] = _answer(case, outcome)
-        return [answers[n] for n in range(len(asked))]
+        return TargetName.parse(self.kind).real.backend
 
     def _fails(self, case: Case) -> bool:
         """In a clean process, through the public API."""
@@ -203,22 +171,3 @@ def _with_frame(found: Diagnosis, judgement: Judgement) -> Diagnosis:
         else Culprit(found.culprit.stage, function)
     )
     return replace(found, culprit=culprit, source=f"torch/{path}")
-
-
-def _settings(program: Program) -> dict[str, Any]:
-    return dict(program.settings) | ({culprit.EMULATED: True} if program.emulate_casts else {})
-
-
-def _as_attempted(program: Program, attempt: Attempt) -> Program:
-    options = {key: value for key, value in _settings(program).items() if key not in attempt.unset}
-    options |= dict(attempt.settings)
-    emulates = bool(options.pop(culprit.EMULATED, False))  # the oracle has to know of this one
-    return replace(program, settings=tuple(options.items()), emulate_casts=emulates)
-
-
-def _answer(case: Case, outcome: Outcome) -> Answer:
-    replay = replay_of(case, outcome)
-    # A fused op may come with other strides than eager's, and its values are right all the same.
-    others = {hit.judgement.kind for hit in outcome.result.hits} if outcome.result else set()
-    is_traded = replay is Replay.PASSES and others - {Kind.STRIDE}
-    return Answer(Replay.SKIPPED if is_traded else replay, outcome.uses)

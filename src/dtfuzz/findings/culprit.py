@@ -1,10 +1,11 @@
 """Find the culprit by experiment: the narrowest switch that cures a case.
 
 Many switches cure a bug by accident, since any change may keep a case from the faulty code. So one
-experiment comes first: every op is run in eager's own kernel. If the case still fails, the graph
-itself is wrong, and the culprit is a rewrite or a decomposition. If not, the graph is right, and
-the culprit is a lowering or something after it. Of several cures on the guilty side the last in
-the pipeline is blamed, since those before it only made the code that it got wrong.
+experiment comes first: Inductor's last graph is run in eager or, failing that, with every op in
+eager's own kernel. If the case still fails, the graph itself is wrong, and the culprit is a rewrite
+or a decomposition. If not, the graph is right, and the culprit is a lowering or something after it.
+Of several cures on the guilty side the last in the pipeline is blamed, since those before it only
+made the code that it got wrong.
 
 The search never sees the case: it yields attempts, and is told how each went.
 """
@@ -34,7 +35,7 @@ from dtfuzz.results.switch import (
     Switch,
     Use,
 )
-from dtfuzz.results.target import INDUCTOR
+from dtfuzz.results.target import INDUCTOR, REWRITTEN
 from dtfuzz.results.verdict import Culprit
 
 T = TypeVar("T")
@@ -150,6 +151,9 @@ def _in_inductor(
     writes = [use for use in own if use.switch == INLINED_WRITES]
     rewrites = [u for u in own if not (u.is_optimisation or u.switch in FIXED)]
     rewrites = [use for use in rewrites if use not in (*lowerings, *writes)]
+    (early,) = yield [Attempt(REWRITTEN)]
+    if early.replay is Replay.FAILS and (cure := (yield from _in_graph(rewrites, REWRITTEN))):
+        return cure
     sides = [_in_graph(rewrites), _in_code(own, lowerings, writes, settings, by_vectors)]
     if (yield from _curing([lowerings] if lowerings else [])):
         sides.reverse()
@@ -177,26 +181,31 @@ def _in_several(rewrites: list[Use]) -> Experiments[FixingSwitch | None]:
     return _narrow(needed[0], option) if needed else None
 
 
-def _in_graph(uses: list[Use]) -> Experiments[FixingSwitch | None]:
-    """Look among the passes, patterns and decompositions, which rewrite the graph."""
+def _in_graph(uses: list[Use], on: str = INDUCTOR) -> Experiments[FixingSwitch | None]:
+    """Look among the passes, patterns and decompositions, which rewrite the graph.
+
+    The experiments are made `on` this back end.
+    """
     # A pass can be kept from a wrong decomposition's ops, and cure nothing. The reverse is common.
     passes = [use for use in uses if use.switch.stage != DECOMPOSITION]
     passes.sort(key=lambda use: bool(use.takes or use.makes or use.alters))  # some only reorder
-    if cures := (yield from _cures(passes)):
+    if cures := (yield from _cures(passes, on)):
         if cures[-1].switch.stage != PATTERN:
             after = uses[uses.index(cures[-1]) + 1 :]
             within = takewhile(lambda use: use.switch.stage == PATTERN, after)
-            cures += yield from _stood_in_for(list(within), {use.switch for use in uses})
+            cures += yield from _stood_in_for(list(within), {use.switch for use in uses}, on)
         return _narrow(cures[-1], (yield from _first_option(_options_for(cures))))
-    cures = yield from _cures([use for use in uses if use not in passes])
+    cures = yield from _cures([use for use in uses if use not in passes], on)
     return _narrow(cures[-1], None) if cures else None
 
 
-def _stood_in_for(patterns: list[Use], original: set[Switch]) -> Experiments[list[Use]]:
+def _stood_in_for(
+    patterns: list[Use], original: set[Switch], on: str = INDUCTOR
+) -> Experiments[list[Use]]:
     """Find a pattern that cures the case once those that match in its place are off too."""
     groups = {use: frozenset({use.switch}) for use in patterns[-ONE_BY_ONE:]}
     for _ in range(_MOST_STAND_INS):
-        answers = (yield [Attempt(off=off) for off in groups.values()]) if groups else []
+        answers = (yield [Attempt(on, off) for off in groups.values()]) if groups else []
         for (use, off), answer in zip(list(groups.items()), answers, strict=True):
             if answer.replay is Replay.PASSES:
                 return [use]
@@ -315,14 +324,14 @@ def _first_option(settings: Iterable[Setting]) -> Experiments[str | None]:
     return None
 
 
-def _cures(uses: list[Use]) -> Experiments[list[Use]]:
+def _cures(uses: list[Use], on: str = INDUCTOR) -> Experiments[list[Use]]:
     """The parts that cure the case when turned off alone. A long list is halved, later first."""
     while len(uses) > ONE_BY_ONE:
         halves = [uses[: len(uses) // 2], uses[len(uses) // 2 :]]
-        if not (curing := (yield from _curing(halves))):
+        if not (curing := (yield from _curing(halves, on))):
             break  # together they may break the compiler, where one alone would not
         uses = curing[-1]
-    return [use for (use,) in (yield from _curing([[use] for use in uses]))]
+    return [use for (use,) in (yield from _curing([[use] for use in uses], on))]
 
 
 def _together(uses: list[Use]) -> Experiments[list[Use]]:
@@ -331,12 +340,13 @@ def _together(uses: list[Use]) -> Experiments[list[Use]]:
     return [] if answer.replay is Replay.FAILS else (yield from _cures(uses))
 
 
-def _curing(groups: list[list[Use]]) -> Experiments[list[list[Use]]]:
-    return [groups[n] for n in (yield from _passing(dict(enumerate(map(_without, groups)))))]
+def _curing(groups: list[list[Use]], on: str = INDUCTOR) -> Experiments[list[list[Use]]]:
+    attempts = {n: _without(group, on) for n, group in enumerate(groups)}
+    return [groups[n] for n in (yield from _passing(attempts))]
 
 
-def _without(uses: list[Use]) -> Attempt:
-    return Attempt(off=frozenset(use.switch for use in uses))
+def _without(uses: list[Use], on: str = INDUCTOR) -> Attempt:
+    return Attempt(on, frozenset(use.switch for use in uses))
 
 
 def _passing(attempts: Mapping[T, Attempt]) -> Experiments[list[T]]:

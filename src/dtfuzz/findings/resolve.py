@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TypeVar
 
 from dtfuzz.findings import naming, signing
 from dtfuzz.program.graph import Program
@@ -17,15 +18,22 @@ from dtfuzz.reduce.failure import Failure, Reduction, SameBug, failing
 from dtfuzz.reduce.isolate import isolate
 from dtfuzz.reduce.order import is_plain_chain
 from dtfuzz.reduce.reducer import SHORT, reduce
+from dtfuzz.reduce.search import Search, about
 from dtfuzz.reduce.structure import keeping
 from dtfuzz.results import triggers
 from dtfuzz.results.finding import Case, Trigger
 from dtfuzz.results.outcome import KnownFindings, Resolution
 from dtfuzz.results.switch import EAGERS_DRAWS
+from dtfuzz.results.target import INDUCTOR, REWRITTEN, TargetName
 from dtfuzz.results.verdict import Blame, Judgement, Kind
 
+T = TypeVar("T")
+# A candidate is a program for the target, or another back end and a program for that.
+Candidate = Program | tuple[str, Program]
+Resolving = Search[Candidate, Failure | None, T]
 Filed = tuple[Case, tuple[Trigger, ...]]
 MAX_BUGS_PER_GRAPH = 3
+_ERRORS = (Kind.CRASH, Kind.COMPILE_ERROR)
 _FEW_VALUES = 8
 _SMALL = 1024  # elements; a larger case is too dear to take apart
 ENOUGH_TRIGGERS = 40  # an error met in so many ways is not reduced to learn yet another
@@ -79,7 +87,7 @@ class Resolver:
     parts_of: Callable[[Program], Sequence[Program]]  # see `Trial.parts`
     _claimed: set[tuple[object, ...]] = field(default_factory=set)
 
-    def resolve(self, hit_id: int, failure: Failure, thorough: bool) -> Reduction[Resolution]:
+    def resolve(self, hit_id: int, failure: Failure, thorough: bool) -> Resolving[Resolution]:
         """Attribute or reduce one hit. If `thorough`, even a familiar one is reduced."""
         if not is_plain_chain(failure.program):
             return (yield from self._resolve_whole(hit_id, failure, thorough))
@@ -107,13 +115,14 @@ class Resolver:
 
     def _resolve_whole(
         self, hit_id: int, failure: Failure, thorough: bool
-    ) -> Reduction[Resolution]:
+    ) -> Resolving[Resolution]:
         signature = signing.error_signature(self.target, failure.judgement)
         if signature and not thorough:
             if signature in self.knowledge.signatures or (signature,) in self._claimed:
                 return Resolution(hit_id, attributed=(signature,))
             self._claimed.add((signature,))
-        if (reduced := (yield from reduce(failure, self._same_bug))) is None:
+        reduced = yield from self._reduced_as_graph(failure)
+        if (reduced := reduced or (yield from reduce(failure, self._same_bug))) is None:
             return Resolution(hit_id, dropped="it did not fail again")
         if reduced.judgement.is_unseen:
             reduced = (yield from self._with_eagers_draws(reduced)) or reduced
@@ -127,6 +136,23 @@ class Resolver:
                 return (yield from self.resolve(hit_id, chain, thorough))
         case = naming.make_case(self.target, reduced, self.setup_digest)
         return Resolution(hit_id, ((case, ()),))
+
+    def _reduced_as_graph(self, failure: Failure) -> Resolving[Failure | None]:
+        """Reduce it with no code generated, if Inductor's last graph has the bug already.
+
+        Eager may refuse that graph where Inductor goes wrong: it checks for overlapping writes, and
+        cannot run a lowering. Such an error is followed too, and the target has the last word.
+        """
+        if TargetName.parse(self.target).real.backend != INDUCTOR:
+            return None
+        (early,) = yield [(REWRITTEN, failure.program)]
+        if not early or not (
+            early.judgement.kind in _ERRORS or self._same_bug(failure.judgement, early.judgement)
+        ):
+            return None
+        reduced = yield from about(REWRITTEN, reduce(early, self._same_bug))
+        (real,) = (yield [reduced.program]) if reduced else [None]
+        return real if real and self._same_bug(failure.judgement, real.judgement) else None
 
     def _with_eagers_draws(self, failure: Failure) -> Reduction[Failure | None]:
         """If it draws random numbers, its results can be compared only once the draws match."""

@@ -38,7 +38,7 @@ from dtfuzz.results.verdict import Evidence, Method
 
 _SMALL = 2  # a window keeps two elements, so that a reduction still has something to combine
 _NEAR = 3  # sizes this close to each other are probably one size and slices of it
-_FEW_ELEMENTS = 512
+_FEW_ELEMENTS, _PRINTABLE = 512, 16
 
 
 # Plain chains
@@ -212,11 +212,11 @@ def _largest_sizes(failure: Failure) -> list[int]:
 
 
 def _shapes_to_shrink(failure: Failure) -> list[Shape]:
-    """None of a small model: its sizes must fit each other, so most tries would be wasted."""
+    """None if all can be read whole, or of a small model, whose sizes must fit each other."""
     tensors = [t for t in failure.program.tensors if t.role is not Role.STORAGE]
     is_model = failure.judgement.method in (Method.DEPTH, Method.RANGE)
-    is_small = all(tensor.numel <= _FEW_ELEMENTS for tensor in tensors)
-    return [] if is_model and is_small else [tensor.shape for tensor in tensors]
+    is_small = all(t.numel <= (_FEW_ELEMENTS if is_model else _PRINTABLE) for t in tensors)
+    return [] if is_small else [tensor.shape for tensor in tensors]
 
 
 def _resized(sizes: dict[int, int], program: Program) -> Program:

@@ -37,7 +37,7 @@ from dtfuzz.reduce.failure import Failure, Reduction, SameBug, tidied
 from dtfuzz.reduce.order import is_plain_chain, sort_key
 from dtfuzz.reduce.simplify import Edit
 from dtfuzz.results.triggers import plain_op
-from dtfuzz.results.verdict import Kind
+from dtfuzz.results.verdict import Kind, Method
 
 SHORT = 4  # statements
 _MAX_ROUNDS = 3  # the third seldom finds anything
@@ -77,6 +77,15 @@ def _is_no_chain(failure: Failure) -> bool:
     return not _is_chain(failure)
 
 
+def _takes_stand_ins(failure: Failure) -> bool:
+    """Plain ops give two hits one signature. An error has its own, and a model needs its ops."""
+    is_error = failure.judgement.kind is Kind.COMPILE_ERROR
+    is_model = (
+        failure.judgement.method is not Method.EQUALITY and len(failure.program.nodes) > SHORT
+    )
+    return _is_no_chain(failure) and not is_error and not is_model
+
+
 _GUESSES = (
     *(Pass(partial(structure.around, radius), cost=Cost.GUESS) for radius in (0, 2, 5)),
     Pass(structure.beginnings, cost=Cost.GUESS, repeats=_UNTIL_DONE),
@@ -94,11 +103,7 @@ _SIMPLIFY = (
     Pass(partial(simplify.settings, _PARTS), repeats=_UNTIL_DONE),
     Pass(partial(simplify.settings, None), repeats=_UNTIL_DONE),
     Pass(simplify.circumstances, retries=True),
-    Pass(
-        structure.memory_stand_ins,
-        lambda failure: _is_no_chain(failure) and not structure.is_costly(failure),
-        remembers=True,
-    ),
+    Pass(structure.memory_stand_ins, _takes_stand_ins, remembers=True),
     Pass(data.pinned_shapes, _is_short_chain),
     Pass(data.windows, _is_short_chain, repeats=3),
     Pass(data.plainer_values, _is_short_chain, Cost.VALUES, retries=True),

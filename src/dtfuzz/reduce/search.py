@@ -13,7 +13,7 @@ Q = TypeVar("Q")
 A = TypeVar("A")
 T = TypeVar("T")
 Subject = TypeVar("Subject")
-Search = Generator[list[Q], list[A], T]
+Search = Generator[Sequence[Q], list[A], T]
 
 
 def run_together(

@@ -131,7 +131,8 @@ def _without_output(name: str, program: Program) -> Program:
 def bypasses(failure: Failure) -> Iterator[Edit]:
     """Drop a statement, and give its readers one of its operands in place of its result."""
     shapes = {name: tensor.shape for name, tensor in failure.tensors.items()}
-    keeps_shapes = is_costly(failure)
+    is_model = not failure.program.is_chain and failure.judgement.method is not Method.EQUALITY
+    keeps_shapes = is_model and len(failure.program.nodes) > 2
     for node in (node for node in failure.program.nodes if not edit.written(node)):
         for result in node.results:
             for operand in list(dict.fromkeys(node.refs))[:2]:

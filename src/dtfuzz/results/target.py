@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from dtfuzz.errors import UserError
 
 INDUCTOR = "inductor"
+REWRITTEN = "inductor-graph"  # Inductor's last graph, run in eager
 # Each with the back end that it stands in for.
 SIMULATORS = {"triton-sim": INDUCTOR, "metal-sim": INDUCTOR, "helion-sim": "helion"}
 # A user's own back end keeps its case.

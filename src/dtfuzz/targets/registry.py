@@ -8,12 +8,13 @@ from importlib import import_module
 import torch
 
 from dtfuzz.errors import UserError
-from dtfuzz.results.target import INDUCTOR, TargetName
+from dtfuzz.results.target import INDUCTOR, REWRITTEN, TargetName
 from dtfuzz.targets.base import Target
 
 # Imported only when asked for, since some need optional packages.
 _BACKENDS = {
     INDUCTOR: ("inductor", "InductorTarget"),
+    REWRITTEN: ("rewritten", "RewrittenGraph"),
     "aoti": ("aoti", "AotiTarget"),
     "helion": ("helion", "HelionTarget"),
     "helion-sim": ("helion_sim", "HelionSimulator"),

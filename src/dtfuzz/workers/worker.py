@@ -11,14 +11,15 @@ from dataclasses import replace
 from functools import partial
 
 from dtfuzz.errors import UserError, first_line
+from dtfuzz.findings.attempts import carried_out
 from dtfuzz.findings.confirm import Confirmer
 from dtfuzz.findings.outcome import Outcome, Patience
-from dtfuzz.findings.recognise import recognised
-from dtfuzz.findings.resolve import Resolver
+from dtfuzz.findings.recognise import is_recognisable, recognise
+from dtfuzz.findings.resolve import Candidate, Resolver, Resolving
 from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.program import codec
 from dtfuzz.program.graph import Program
-from dtfuzz.reduce.failure import Failure, Reduction
+from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.search import run_together
 from dtfuzz.results.finding import Hit
 from dtfuzz.results.outcome import GraphResult, Resolution
@@ -30,7 +31,7 @@ from dtfuzz.workers.jobs import FuzzJob, Greeting, Job, JobResult, ReduceJob, Sw
 from dtfuzz.workers.sweeping import sweep
 
 
-def _contained(hit_id: int, search: Reduction[Resolution]) -> Reduction[Resolution]:
+def _contained(hit_id: int, search: Resolving[Resolution]) -> Resolving[Resolution]:
     """Drop a hit whose reduction raises. It would stay in the store, and end later runs too."""
     try:
         return (yield from search)
@@ -38,6 +39,15 @@ def _contained(hit_id: int, search: Reduction[Resolution]) -> Reduction[Resoluti
         raise
     except Exception as error:
         return Resolution(hit_id, dropped=f"dtfuzz could not reduce it: {first_line(error)}")
+
+
+def _split(candidate: Candidate) -> tuple[str | None, Program]:
+    return candidate if isinstance(candidate, tuple) else (None, candidate)
+
+
+def _key(candidate: Candidate) -> object:
+    backend, program = _split(candidate)
+    return backend, codec.digest(program)
 
 
 class Worker:
@@ -154,12 +164,7 @@ class Worker:
         resolutions: list[Resolution] = []
         for kind in self._targets:
             own = {hit_id: hit for hit_id, hit in job.hits if hit.target == kind}
-            known = recognised(
-                {hit_id: hit for hit_id, hit in own.items() if hit_id not in job.thorough},
-                job.knowledge.signatures,
-                self.ask,
-                self._setup_digest,
-            )
+            known = self._recognised({n: own[n] for n in own.keys() - job.thorough}, job)
             resolutions += (Resolution(n, attributed=(known[n],)) for n in known)
             hits = [(hit_id, hit) for hit_id, hit in own.items() if hit_id not in known]
             resolved = self._resolved(kind, hits, job)
@@ -178,6 +183,13 @@ class Worker:
             self._charge("confirm")
         return tuple(resolutions)
 
+    def _recognised(self, hits: dict[int, Hit], job: ReduceJob) -> dict[int, str]:
+        known = job.knowledge.signatures
+        hits = {n: hit for n, hit in hits.items() if known and is_recognisable(hit)}
+        searches = [(hit, recognise(hit, known, self._setup_digest)) for hit in hits.values()]
+        found = zip(hits, carried_out(searches, self.ask), strict=True)
+        return {n: signature for n, signature in found if signature}
+
     def _resolved(self, kind: str, hits: list[tuple[int, Hit]], job: ReduceJob) -> list[Resolution]:
         resolver = Resolver(kind, job.knowledge, self._setup_digest, partial(self._parts, kind))
         described = self.ask(kind, [hit.program for _, hit in hits], want=Want.TENSORS)
@@ -187,7 +199,7 @@ class Worker:
             )
             for (n, hit), o in zip(hits, described, strict=True)
         ]
-        return run_together(searches, partial(self._failures, kind), codec.digest)
+        return run_together(searches, partial(self._failures, kind), _key)
 
     def _at_o0(self, hit: Hit, dropped: Resolution, job: ReduceJob) -> Resolution:
         """Settle a hit that fails only at -O0. It is a bug if its code has undefined behaviour."""
@@ -220,7 +232,7 @@ class Worker:
         `off` gives, for each program, the parts of the compiler to do without.
         """
         name = TargetName.parse(self._targets[kind])
-        target = str(replace(name, backend=backend or name.backend))
+        target = str(name.under(backend) if backend else name)
         trials = tuple(
             Task(n, ProgramRequest(0, program, verbatim=True), off=off[n] if off else None)
             for n, program in enumerate(programs)
@@ -233,8 +245,11 @@ class Worker:
     def _parts(self, kind: str, program: Program) -> tuple[Program, ...]:
         return self.ask(kind, [program], want=Want.PARTS)[0].parts
 
-    def _failures(self, kind: str, programs: list[Program]) -> list[Failure | None]:
-        return [
-            o.failure(program, o.result.hits[0].judgement) if o.result and o.result.hits else None
-            for program, o in zip(programs, self.ask(kind, programs), strict=True)
-        ]
+    def _failures(self, kind: str, candidates: list[Candidate]) -> list[Failure | None]:
+        asked, failures = list(map(_split, candidates)), {}
+        for backend in dict.fromkeys(backend for backend, _ in asked):
+            own = {n: program for n, (to, program) in enumerate(asked) if to == backend}
+            for n, o in zip(own, self.ask(kind, list(own.values()), backend=backend), strict=True):
+                if o.result and o.result.hits:
+                    failures[n] = o.failure(own[n], o.result.hits[0].judgement)
+        return list(map(failures.get, range(len(asked))))
