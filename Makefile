@@ -7,7 +7,7 @@ TIME ?= 2m
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: fuzz test lint bench eval soak docs compiler
+.PHONY: fuzz test lint bench eval soak reports docs compiler
 
 fuzz: $(VENV)/.product
 	$(BIN)/dtfuzz run --time $(TIME)
@@ -32,6 +32,9 @@ eval: $(VENV)/.development
 
 soak: $(VENV)/.development
 	$(BIN)/python benchmarks/figures.py soak
+
+reports: $(VENV)/.development
+	$(BIN)/python benchmarks/sign_reports.py $(ARGS)
 
 docs: $(VENV)/.development
 	$(BIN)/python docs/cli_reference.py

@@ -68,7 +68,7 @@ def test_silent_wrong_results_go_before_oddities_but_do_not_starve_them():
 def test_a_long_program_is_passed_over_until_there_is_time_for_it():
     backlog, long = holding(2), hit_in(*["add_"] * 20)
     backlog.add(2, replace(long, program=drawn(long.program)))
-    assert backlog.take(0, 0.5, False, 3) == [1, 0]
+    assert backlog.take(0, 0.5, False, 2) == [1, 0]
     assert backlog.take(0, 0.5, False, 4) == [2]
 
 

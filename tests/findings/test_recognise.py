@@ -6,14 +6,16 @@ import pytest
 
 from dtfuzz.dtypes import DType
 from dtfuzz.findings import culprit, signing
-from dtfuzz.findings.outcome import Outcome
-from dtfuzz.findings.recognise import recognised
+from dtfuzz.findings.culprit import Answer
+from dtfuzz.findings.recognise import recognise
 from dtfuzz.program.graph import Draw, Literal, Node, Program, Recipe, Ref, Tensor
 from dtfuzz.program.scope import make_scope
-from dtfuzz.results.finding import Hit, Setup
-from dtfuzz.results.outcome import GraphResult, KnownFindings
+from dtfuzz.reduce.search import run_together
+from dtfuzz.results.finding import Hit, Replay, Setup
+from dtfuzz.results.outcome import KnownFindings
 from dtfuzz.results.switch import INLINED_WRITES, LOWERING, Switch, Use
-from dtfuzz.results.verdict import Kind, Verdict, bug
+from dtfuzz.results.target import REWRITTEN
+from dtfuzz.results.verdict import Kind, bug
 from dtfuzz.sandbox.protocol import WorkerConfig
 from dtfuzz.workers.jobs import ReduceJob
 from dtfuzz.workers.worker import Worker
@@ -64,11 +66,12 @@ def test_a_wrong_graph_is_not_taken_for_a_known_bug_in_the_code(graph_is_right):
     program = Program((Tensor("x0", DType.FP32, (2,), (1.0,)),), nodes, ("t0",))
     hit = Hit("cpu", program, bug(Kind.VALUE, "off"))
 
-    def outcome(off):
-        hits = () if INLINED_WRITES in off or (off and graph_is_right) else (hit,)
-        result = GraphResult("cpu", program, Verdict.BUG if hits else Verdict.MATCH, hits=hits)
-        return Outcome(0, result, uses=uses)
+    def answer(attempt):
+        is_graph = attempt.backend == REWRITTEN
+        is_right = INLINED_WRITES in attempt.off or ((attempt.off or is_graph) and graph_is_right)
+        return Answer(Replay.PASSES if is_right else Replay.FAILS, () if is_graph else uses)
 
     known = signing.cure_signature("cpu", hit.judgement, culprit.presumed(uses[1]), None)
-    found = recognised({1: hit}, {known}, lambda *_, off, **__: list(map(outcome, off)), None)
-    assert found == ({1: known} if graph_is_right else {})
+    search = recognise(hit, {known}, None)
+    (found,) = run_together([search], lambda batch: list(map(answer, batch)), lambda a: a)
+    assert found == (known if graph_is_right else None)

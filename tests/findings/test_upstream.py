@@ -1,61 +1,64 @@
+import json
 import re
+from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
+import torch
 
 from dtfuzz.dtypes import DType
-from dtfuzz.findings.naming import make_case
-from dtfuzz.findings.upstream import KnownBug, known_bugs, report_of
-from dtfuzz.ops import op_of
-from dtfuzz.results.finding import Diagnosis
-from dtfuzz.results.verdict import Culprit, Kind, bug
+from dtfuzz.findings import upstream
+from dtfuzz.program.graph import Literal, Node, Program, Ref, Tensor
+from dtfuzz.program.scope import make_scope
+from dtfuzz.results.finding import Setup
+from dtfuzz.sandbox.protocol import WorkerConfig
 from dtfuzz.store.writer import CampaignWriter
-from tests.findings.test_naming import failure_of
+from dtfuzz.workers.jobs import ReduceJob
+from dtfuzz.workers.worker import Worker
 from tests.store import samples
 
+TABLE = json.loads(Path(upstream.__file__).with_name("upstream.json").read_text())
+# Another bug of an op that has a report: `any` of uint8 has the wrong dtype, and now a wrong value.
+PATCH = """
+import torch
+from torch._inductor.lowering import lowerings
 
-def test_every_entry_is_spelt_as_cases_are():
-    for entry in known_bugs():
-        assert re.fullmatch(r"pytorch/\w+#\d+", entry.report)
-        assert all(Kind(kind) for kind in entry.kinds.split())
-        assert all(DType(dtype) for dtype in entry.dtypes.split())
-        assert all(op_of(op).same_as is None for op in entry.ops.split())
-        assert re.compile(entry.culprit) and re.compile(entry.shows)
-
-
-def test_an_ops_name_is_not_enough_for_an_entry():
-    with pytest.raises(ValueError, match="more of its case"):
-        KnownBug("pytorch/pytorch#1", "`sum` is wrong.", "value", ops="sum")
+aten, right = torch.ops.aten, lowerings[torch.ops.aten.any.default]
+lowerings[aten.any.default] = lambda x: lowerings[aten.logical_not.default](right(x))
+"""
 
 
-def test_another_bug_of_a_reported_op_is_new():
-    def report(*more, dtype=DType.UINT8, kind=Kind.DTYPE, target="cpu"):
-        failure = failure_of(("any", 0, False), *more, dtype=dtype, judgement=bug(kind, "wrong"))
-        return report_of(make_case(target, failure, None))
-
-    assert report() == report(("neg",)) == "pytorch/pytorch#198081"
-    others = report(dtype=DType.INT8), report(kind=Kind.VALUE), report(("abs",))
-    assert set(others) == {report(target="helion:cuda")} == {None}
+def test_every_report_has_a_case_and_signatures_of_its_own():
+    cases = " ".join(p.read_text() for p in (Path(__file__).parents[2] / "seeds").rglob("*.py"))
+    assert all(re.fullmatch(r"pytorch/\w+#\d+", report) and report in cases for report in TABLE)
+    signatures = [signature for own in TABLE.values() for signature in own]
+    assert len(set(signatures)) == len(signatures) > len(TABLE)
 
 
-def test_a_pass_is_known_by_what_it_changed_whatever_ops_led_to_it():
-    case = make_case("cpu", failure_of(("exp",)), None)
+@pytest.mark.skipif(not torch.__version__.startswith("2.13."), reason="a bug of torch 2.13")
+def test_a_reported_bug_is_known_in_another_spelling_and_a_patchs_own_bug_is_not():
+    def program(dtype, op, *args):
+        x = Tensor("x0", dtype, (3, 5), (1, 0, 1))
+        return Program((x,), (Node("t0", op, (Ref("x0"), *map(Literal, args))),), ("t0",))
 
-    def report(change):
-        found = Diagnosis(Culprit("joint", "remove_noop_ops"), change=change)
-        return report_of(replace(case, diagnosis=found))
-
-    assert report("on aten.copy") == "pytorch/pytorch#198131"
-    assert report("on aten.pow") is report_of(case) is None
+    programs = [program(DType.UINT8, "any", 1, True), program(DType.BOOL, "any_all")]
+    config = WorkerConfig(("cpu",), make_scope(), setup=Setup("f.py", PATCH), coverage=False)
+    with closing(Worker(config, 0)) as worker:
+        worker.start()
+        hits = [outcome.result.hits[0] for outcome in worker.ask("cpu", programs)]
+        resolutions = worker.run(ReduceJob(tuple(enumerate(hits)))).resolutions
+    reports = {each.hit_id: each.cases[-1][0].upstream for each in resolutions}
+    assert reports == {0: "pytorch/pytorch#198081", 1: None}, "run `make reports`"
 
 
 def test_stored_findings_learn_of_reports_unless_a_patch_may_be_their_cause(tmp_path):
-    failure = failure_of(("any", 0, False), dtype=DType.UINT8, judgement=bug(Kind.DTYPE, "wrong"))
-    known, db = make_case("cpu", failure, None), tmp_path / "a.db"
+    (report, own), (_, others) = list(TABLE.items())[:2]
+    known, db = replace(samples.case(), signatures=(own[0],)), tmp_path / "a.db"
     patched = replace(samples.ENVIRONMENT, setup="patch.py", setup_digest="1")
     first, _ = samples.campaign(db, known, samples.case())
-    samples.campaign(db, replace(known, signatures=("other",)), environment=patched)
+    samples.campaign(db, replace(known, signatures=(others[0],)), environment=patched)
     with CampaignWriter(db) as writer:
-        writer.link_reports(report_of)
+        writer.link_reports(upstream.report_of)
     linked = {found.id: found.upstream for found in samples.listed(db) if found.upstream}
-    assert linked == {first.finding_id: "pytorch/pytorch#198081"}
+    assert linked == {first.finding_id: report}

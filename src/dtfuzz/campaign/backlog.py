@@ -20,12 +20,12 @@ from dtfuzz.results.triggers import plain_op
 from dtfuzz.results.verdict import Kind, Method
 
 AUDIT_SHARE = 1 / 20  # of familiar hits, reduced anyway to measure how often attribution errs
-HITS_PER_JOB = 12  # their candidates share each C++ build, whose start is half a small job's cost
+HITS_PER_JOB = 24  # their candidates share each C++ build, whose start is half a small job's cost
 # Costs are in ordinary hits. That of a long program grows with its statements, up to a point.
-_STATEMENTS_PER_COST = 5
-_MAX_HIT_COST, _MAX_JOB_COST = 6, 24
+_STATEMENTS_PER_COST = 8
+_MAX_HIT_COST, _MAX_JOB_COST = 3, 40
 _SILENT_WORTH = 20  # oddities, for one wrong result on ordinary values
-_WORTH_A_JOB, _PATIENCE_SECONDS = 9, 90  # fewer hits than this wait that long for company
+_WORTH_A_JOB, _PATIENCE_SECONDS = 16, 150  # fewer hits than this wait that long for company
 # The share of CPU time for reducing. Early on nearly every hit is a new bug, and later few are.
 EARLY_SHARE, LATE_SHARE, FAMILIAR_SHARE = 0.6, 0.18, 0.12
 EARLY_SECONDS = 30 * 60

@@ -22,7 +22,7 @@ from dtfuzz.capture.program import capture
 from dtfuzz.capture.tensors import Inputs
 from dtfuzz.inputs import runnable
 from dtfuzz.program import codec, edit
-from dtfuzz.program.graph import GradMode, Input, Program, Tensor, is_argument
+from dtfuzz.program.graph import TABLES, GradMode, Input, Program, Tensor, is_argument
 from dtfuzz.program.validate import MAX_CALLS, InvalidProgram
 from dtfuzz.targets.private.pytree import tree_leaves
 
@@ -76,6 +76,13 @@ def from_case(case: CaseFile, keep_arguments: bool = False) -> Program:
 
 def compiled_as(program: Program, dynamic: bool | None, options: Mapping[str, Any]) -> Program:
     settings = {key: value for key, value in options.items() if isinstance(value, int | float)}
+    tables = {key: value for key, value in options.items() if key.endswith(TABLES)}
+    for key, rows in tables.items():
+        for name, fields in rows.items():
+            numbers = {k: v for k, v in fields.items() if isinstance(v, int | float)}
+            settings |= {f"{key}.{name}.{k}": v for k, v in numbers.items()} or {
+                f"{key}.{name}": True
+            }
     emulates = bool(settings.pop("emulate_precision_casts", False))
     return replace(
         program, dynamic=dynamic, emulate_casts=emulates, settings=tuple(settings.items())

@@ -56,7 +56,7 @@ class Filer:
 
     def file(self, result: CheckResult, leads: Leads) -> CheckResult:
         """The result with what reducing has shown, or with a remark on why that failed."""
-        if not (self.out or self.db or leads.target.backend in _HAVE_SWITCHES):
+        if not (self.out or self.db or leads.target.real.backend in _HAVE_SWITCHES):
             return result
         if not leads.programs:
             return _remarked(result, f"not reduced: {leads.obstacle}")

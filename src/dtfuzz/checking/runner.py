@@ -16,6 +16,7 @@ from dtfuzz.checking.checker import Checker
 from dtfuzz.checking.result import Activity, CheckRequest, Phase
 from dtfuzz.errors import UserError
 from dtfuzz.ops import CATALOGUE
+from dtfuzz.oracle.tape import simulating
 from dtfuzz.program.graph import Program
 from dtfuzz.results.finding import Setup
 from dtfuzz.results.target import TargetName
@@ -79,14 +80,15 @@ def _check_case(
         target = registry.resolve(name, patches_compiler=False)
         case = CaseFile.of(loading.execute(source, as_main=False))
         _check_options(case)
-        program = _program(case, source) if name.backend in _TAKE_PROGRAMS else None
+        program = _program(case, source) if name.real.backend in _TAKE_PROGRAMS else None
         args, earlier = case.inputs(target.device), case.earlier_calls(target.device)
     except (Exception, SystemExit) as error:
         checker.announce(unjudged(loading.cause(error, source.path)))
         return
     unit = Unit(case.fn, earlier, bool(case.dynamic), case.options, program)
     compiler = compilers.for_target(target, unit, case.dynamic, case.fullgraph)
-    with Modes(case.grad_mode == "enabled", case.grad_mode == "inference_mode").entered():
+    modes = Modes(case.grad_mode == "enabled", case.grad_mode == "inference_mode")
+    with modes.entered(), simulating(name.is_simulated):
         if request.locate_crash:
             checker.locate_crash(case.fn, (args, {}), compiler)
         else:

@@ -56,7 +56,7 @@ class Confirmer:
 
     def _labelled(self, case: Case) -> Case:
         """Add the known upstream report. Under --setup, the case must fail without it too."""
-        report = upstream.report_of(case)
+        report = upstream.report_of(case.signatures) or case.upstream
         if report and self.setup_digest:
             (stock,) = self.ask(self.kind, [case.program], patches_compiler=False, is_stock=True)
             report = report if replay_of(case, stock) is Replay.FAILS else None
@@ -108,34 +108,41 @@ class Confirmer:
 
     def _explained(self, case: Case, found: Examination, elsewhere: dict[str, Outcome]) -> Case:
         """The case with its diagnosis, and the signatures that it shares with its cause."""
-        failing = {label for label, replay in found.ablation.items() if replay is Replay.FAILS}
-        cure, setup = found.cure, self.setup_digest
+        cure, real = found.cure, str(TargetName.parse(self.kind).real)
         alike = [
             outcome
             for other, outcome in elsewhere.items()
             if TargetName.parse(other).real.backend == self._backend
             and any(signing.is_alike(case.judgement, j) for j in failures_like(case, outcome))
         ]
-        shared: list[str] = []
-        if cure:
-            # What is wrong before code is generated, or alike on two devices, names no device.
-            is_portable = alike or DECOMPOSED in failing
-            places = [self.kind, f"portable {self._backend}"] if is_portable else [self.kind]
-            signed = (signing.cure_signature(at, case.judgement, cure, setup) for at in places)
-            shared += filter(None, signed)
-        if not (cure and cure.mark):
-            if DECOMPOSED in failing and case.judgement.blame is not Blame.EAGER:
-                shared.append(signing.front_end_signature(case, setup))
-            if alike:
-                failure = alike[0].failure(case.program, case.judgement)
-                shared += signing.portable_signatures(self._backend, failure, setup)
+        shared = self._shared(case, found, alike, self.kind, self.setup_digest)
         return replace(
             case,
             signatures=(*case.signatures, *shared),
+            upstream=upstream.report_of(self._shared(case, found, alike, real, None)),
             ablation=tuple(found.ablation.items()),
             elsewhere=tuple((other, replay_of(case, at)) for other, at in elsewhere.items()),
             diagnosis=_with_frame(cure.diagnosis, case.judgement) if cure else None,
         )
+
+    def _shared(
+        self, case: Case, found: Examination, alike: list[Outcome], place: str, setup: str | None
+    ) -> list[str]:
+        """The signatures of its cause, as they are on that target and under that patch."""
+        cure, shared = found.cure, list[str]()
+        is_early = found.ablation.get(DECOMPOSED) is Replay.FAILS
+        if cure:
+            # What is wrong before code is generated, or alike on two devices, names no device.
+            places = [place, f"portable {self._backend}"] if alike or is_early else [place]
+            signed = (signing.cure_signature(at, case.judgement, cure, setup) for at in places)
+            shared += filter(None, signed)
+        if not (cure and cure.mark):
+            if is_early and case.judgement.blame is not Blame.EAGER:
+                shared.append(signing.front_end_signature(case, setup))
+            if alike:
+                failure = alike[0].failure(case.program, case.judgement)
+                shared += signing.portable_signatures(self._backend, failure, setup)
+        return shared
 
     def _flags(self, case: Case) -> list[str]:
         """The flags to try: only those that could change its code, since each is a compilation."""

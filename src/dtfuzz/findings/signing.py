@@ -175,7 +175,7 @@ def _circumstances(program: Program) -> list[str]:
 
 
 def _has_switches(target: str, judgement: Judgement) -> bool:
-    return TargetName.parse(target).backend == INDUCTOR and judgement.blame is not Blame.EAGER
+    return TargetName.parse(target).real.backend == INDUCTOR and judgement.blame is not Blame.EAGER
 
 
 def _by_ops(place: str, failure: Failure, setup_digest: str | None) -> tuple[str, ...]:

@@ -20,6 +20,7 @@ Setting = tuple[str, Number | str | None]  # of Inductor, unless its key starts 
 SWITCHBOARDS = {"dynamo": "torch._dynamo.config", "functorch": "torch._functorch.config"}
 SWITCHBOARDS["backends"] = "torch.backends"
 LAUNCHES = "autotune_lookup_table"  # Triton's launch configurations, by a hash of each kernel
+TABLES = ("fusion_options", LAUNCHES)  # how the names of settings that are dictionaries end
 TF32 = "backends.cuda.matmul.allow_tf32"
 # A chain is run on 64 input sets at once, which must fit in a worker's memory.
 MAX_CHAIN, MAX_CHAIN_ELEMENTS = 64, 2**22
@@ -301,7 +302,7 @@ class Program:
         options: dict[str, Any] = {}
         for key, value in self.settings:
             first, *path = key.split(".")
-            if path and first.endswith(("_options", LAUNCHES)):
+            if path and first.endswith(TABLES):
                 passes = options[first] = dict(options.get(first) or {})
                 passes.setdefault(path[0], {}).update(dict.fromkeys(path[1:], value))
             elif first not in SWITCHBOARDS:

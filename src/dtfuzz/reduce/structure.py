@@ -18,7 +18,7 @@ from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.order import CONSTANT, COPY, OBSERVER, PRODUCER, SUM
 from dtfuzz.reduce.simplify import Edit
 from dtfuzz.results.triggers import Tensors
-from dtfuzz.results.verdict import Method
+from dtfuzz.results.verdict import Method, Part
 
 _FEW_STATEMENTS = 8
 
@@ -120,7 +120,9 @@ def chunks(size: int, failure: Failure) -> Iterator[Edit]:
 def statements(failure: Failure) -> Iterator[Edit]:
     """Drop each statement, and each output."""
     yield from chunks(1, failure)
-    for name in failure.program.outputs:
+    outputs, evidence = failure.program.outputs, failure.judgement.evidence
+    is_needed = len(outputs) == 1 and evidence and evidence.part in (Part.OUTPUT, Part.GRADIENT)
+    for name in () if is_needed else outputs:
         yield partial(_without_output, name)
 
 

@@ -15,6 +15,7 @@ from dtfuzz.generate.guide import Guide
 from dtfuzz.inputs import runnable, values
 from dtfuzz.inputs.runnable import Values
 from dtfuzz.oracle.runs import run_sets
+from dtfuzz.oracle.tape import simulating
 from dtfuzz.program.graph import Program
 from dtfuzz.program.packing import packed, renamed
 from dtfuzz.program.scope import Scope, admits
@@ -37,17 +38,15 @@ def sorted_out(
     cells: Sequence[Cell], target: Target, scope: Scope, bitwise: bool
 ) -> tuple[list[Member], list[CellResult]]:
     """The cells that can be packed for this target, and the results of those that cannot."""
-    members, others = [], []
+    members, others, is_cpu = [], [], target.name.device_type == "cpu"
     for member in (Member.of(cell, bitwise) for cell in cells):
         cell, small = member.cell, member.small
         if not admits(replace(scope, required=()), small):
             others.append(CellResult(cell, Verdict.UNJUDGED, reason=_NOT_TAKEN))
-        elif len(cells) == 1 and not graphs.eager_accepts(small, as_it_is=True):
+        elif len(cells) == 1 and is_cpu and not graphs.eager_accepts(small, as_it_is=True):
             # The question is whether compiled code refuses it too.
             others.append(CellResult(cell, Verdict.MATCH, suspects=(small,)))
-        elif target.device != "cpu" and not graphs.eager_accepts(
-            small, target.device, as_it_is=True
-        ):
+        elif not is_cpu and not graphs.eager_accepts(small, target.device, as_it_is=True):
             others.append(CellResult(cell, Verdict.UNJUDGED, reason=NOT_ON_DEVICE))
         else:
             members.append(member)
@@ -160,7 +159,8 @@ class Pack(Trial):
             return CellResult(member.cell, Verdict.UNJUDGED, reason="eager refuses its values")
         emulates = watch.emulates_casts(self.program.options | dict(self.options))
         try:
-            return member.screened(compiled, self.target, emulates)
+            with simulating(self.target.name.is_simulated):
+                return member.screened(compiled, self.target, emulates)
         except (RuntimeError, IndexError, KeyError, TypeError, ValueError) as error:
             reason = f"dtfuzz could not judge it: {first_line(error)}"
             return CellResult(member.cell, Verdict.UNJUDGED, reason=reason)

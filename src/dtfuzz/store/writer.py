@@ -291,13 +291,13 @@ class CampaignWriter:
         with self.transaction():
             filing.link_report(self._db, finding_id, report)
 
-    def link_reports(self, report_of: Callable[[Case], str | None]) -> None:
+    def link_reports(self, report_of: Callable[[Sequence[str]], str | None]) -> None:
         """A later release knows of more reports than the one that filed a finding."""
         with self.transaction():
             for summary in list_findings(self._db.conn, Filter(new=True)):
                 with suppress(records.Damaged):
                     variants = load_finding(self._db.conn, summary.id).variants
-                    plain = (v.case for v in variants if not v.environment.setup_digest)
+                    plain = (v.case.signatures for v in variants if not v.environment.setup_digest)
                     if report := next(filter(None, map(report_of, plain)), None):
                         filing.link_report(self._db, summary.id, report)
 

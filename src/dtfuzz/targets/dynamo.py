@@ -64,8 +64,9 @@ class DynamoTarget(Target):
         super().__init__(name, patches_compiler=patches_compiler)
         if name.backend not in torch.compiler.list_backends(exclude_tags=()):
             raise UserError(
-                f"no back end is called {name.backend!r}: use aoti, helion, metal-lint, metal-sim, "
-                "triton-sim, or one that torch.compiler.list_backends() lists or --setup registers"
+                f"no back end is called {name.backend!r}: use aoti, helion, helion-sim, "
+                "metal-lint, metal-sim, triton-sim, or one that torch.compiler.list_backends() "
+                "lists or --setup registers"
             )
 
     def narrow(self, scope: Scope) -> Scope:

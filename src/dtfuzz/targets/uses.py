@@ -54,8 +54,9 @@ def with_emitters(use: Use, op: Any, values: list[Any]) -> Use:
         return use
     (primitive,) = own
     tensors = (value for value in tree_leaves(values) if isinstance(value, torch.Tensor))
-    if any(tensor.device.type != "cpu" for tensor in tensors):
-        scalar, vector = find(f"_inductor.codegen.triton:TritonKernelOverrides.{primitive}"), None
+    if devices := {tensor.device.type for tensor in tensors} - {"cpu"}:
+        owner = "mps:MetalOverrides" if "mps" in devices else "triton:TritonKernelOverrides"
+        scalar, vector = find(f"_inductor.codegen.{owner}.{primitive}"), None
     else:
         scalar = find(f"_inductor.codegen.cpp:CppOverrides.{primitive}")
         vector = find(f"_inductor.codegen.cpp:CppVecOverrides.{primitive}")

@@ -132,7 +132,8 @@ def _compare(original: _Form, rewritten: _Form, tally: Tally) -> Outlier[Key] | 
             # Dropping a NaN, as a fused kernel does for a masked row, is judged in short programs.
             claim = torch.where(exact.isnan(), exact, claim) if exact.is_floating_point() else claim
             dtype = torch.float32 if exact.is_floating_point() else None
-            if (spread := Spread(claim, exact, dtype=dtype)).excess(is_smooth=False):
+            spread = Spread(claim, exact, dtype=dtype)
+            if spread.excess(is_smooth=False) and not _is_residue(spread, expected):
                 pending[key] = spread
     tally.values += len(expected)
     if pending and (before.drew_freely or after.drew_freely):
@@ -160,6 +161,15 @@ def _compare(original: _Form, rewritten: _Form, tally: Tally) -> Outlier[Key] | 
         coarsest = min(statistics.median(found), met_by_most(found + agreeing))
         tally.coarsest = max(tally.coarsest, coarsest)
     return next((Outlier(key, pending[key], excess) for key, excess in excesses.items()), None)
+
+
+def _is_residue(spread: Spread, results: dict[Key, Tensor]) -> bool:
+    """Whether both forms give zero but for fp64's rounding, which no noise between ops shows."""
+    if not spread.is_float or _substantial([spread], results):
+        return False
+    return bool(spread.claimed.isfinite().all()) and not _substantial(
+        [Spread(spread.exact, spread.claimed)], results
+    )
 
 
 def _substantial(spreads: list[Spread], results: dict[Key, Tensor]) -> list[Spread]:
