@@ -87,3 +87,10 @@ def test_under_an_aim_a_hit_waits_neither_for_company_nor_for_time():
     assert backlog.take(0, 0.5, False, inf) == [0]
     backlog.add(1, HIT)
     assert backlog.take(0, 0.5, False, 0.1) == [1]
+
+
+def test_jobs_are_small_where_no_build_is_shared():
+    backlog = Backlog(0, job_size=4)
+    for n in range(9):
+        backlog.add(n, HIT)
+    assert [len(backlog.take(0, 0.5, False, inf)) for _ in range(3)] == [4, 4, 0]

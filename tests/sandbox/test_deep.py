@@ -3,6 +3,7 @@
 from contextlib import closing
 from dataclasses import replace
 
+import pytest
 import torch
 
 from dtfuzz.dtypes import DType
@@ -30,6 +31,7 @@ from tests.cli.invoke import dtfuzz
 SETUP = Setup(
     "tanh.py",
     """
+import pytest
 import torch
 from torch._inductor.lowering import lowerings, mul
 
@@ -92,6 +94,19 @@ drawn = lambda: any("rand" in str(node.target) for node in V.graph.module.graph.
     with torch.random.fork_rng():
         exec("\n".join([made.definitions, *made.prepare, *made.compiled]), stock)
     torch.testing.assert_close(stock["compiled"], stock["eager"])
+
+
+@pytest.mark.skipif(torch.__version__ >= "2.14", reason="a bug of torch 2.11 to 2.13")
+@pytest.mark.parametrize("target", ["cpu", *["cuda"] * torch.cuda.is_available()])
+def test_a_backward_pass_that_draws_again_is_confirmed_through_the_public_api(target):
+    x = Tensor("x0", DType.FP32, (4, 8), requires_grad=True, recipe=Recipe(Draw.NORMAL, 0, 1, 1))
+    nodes = (Node("t0", "F.dropout", (Ref("x0"), Literal(0.5))),)
+    program = Program((x,), nodes, ("t0",), settings=(("functorch.activation_memory_budget", 0.0),))
+    with closing(Worker(WorkerConfig((target,), make_scope(), coverage=False), 0)) as worker:
+        worker.start()
+        (hit,) = worker.ask(target, [program])[0].result.hits
+        ((case, _),) = worker.run(ReduceJob(((0, hit),))).resolutions[0].cases
+    assert (case.judgement.evidence.part, case.confirmation) == ("gradient", Replay.FAILS)
 
 
 def test_an_op_may_be_folded_into_frozen_16_bit_weights(tmp_path):

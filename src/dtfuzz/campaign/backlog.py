@@ -20,12 +20,12 @@ from dtfuzz.results.triggers import plain_op
 from dtfuzz.results.verdict import Kind, Method
 
 AUDIT_SHARE = 1 / 20  # of familiar hits, reduced anyway to measure how often attribution errs
-HITS_PER_JOB = 24  # their candidates share each C++ build, whose start is half a small job's cost
+HITS_PER_JOB = 24  # at most; on the CPU their candidates share each C++ build, and its start-up
 # Costs are in ordinary hits. That of a long program grows with its statements, up to a point.
 _STATEMENTS_PER_COST = 8
 _MAX_HIT_COST, _MAX_JOB_COST = 3, 40
 _SILENT_WORTH = 20  # oddities, for one wrong result on ordinary values
-_WORTH_A_JOB, _PATIENCE_SECONDS = 16, 150  # fewer hits than this wait that long for company
+_WORTH_A_JOB, _PATIENCE_SECONDS = 2 / 3, 150  # less of a job than this waits that long
 # The share of CPU time for reducing. Early on nearly every hit is a new bug, and later few are.
 EARLY_SHARE, LATE_SHARE, FAMILIAR_SHARE = 0.6, 0.18, 0.12
 EARLY_SECONDS = 30 * 60
@@ -49,7 +49,8 @@ class _Sketch(NamedTuple):
 
 
 class Backlog:
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, job_size: int = HITS_PER_JOB) -> None:
+        self._job_size = min(job_size, HITS_PER_JOB)
         self.is_urgent = False  # one finding is the whole answer, so jobs are small and never wait
         self._random = random.Random(seed)
         self._heaps: dict[Queue, list[_Sketch]] = {queue: [] for queue in Queue}
@@ -85,9 +86,10 @@ class Backlog:
         there is nothing else to do.
         """
         taken: list[int] = []
+        size = self._job_size
         fresh = self.waiting(Queue.UNFAMILIAR) + min(seeded, self.waiting(Queue.SEEDED))
-        is_few = fresh < _WORTH_A_JOB and self.waiting(Queue.FAMILIAR) < HITS_PER_JOB
-        can_wait = time.monotonic() < self._patient_until and room >= HITS_PER_JOB
+        is_few = fresh < _WORTH_A_JOB * size and self.waiting(Queue.FAMILIAR) < size
+        can_wait = time.monotonic() < self._patient_until and room >= size
         if is_few and can_wait and not draining and not self.is_urgent:
             return taken
         room = _MAX_HIT_COST if self.is_urgent else min(room, _MAX_JOB_COST)
@@ -96,8 +98,8 @@ class Backlog:
         for queue, heap in self._heaps.items():
             if draining or share < (FAMILIAR_SHARE if queue is Queue.FAMILIAR else limit):
                 is_rationed = queue is Queue.SEEDED and not draining
-                most = len(taken) + seeded if is_rationed else HITS_PER_JOB
-                for sketch in self._fitting(heap, min(most, HITS_PER_JOB) - len(taken), room):
+                most = len(taken) + seeded if is_rationed else size
+                for sketch in self._fitting(heap, min(most, size) - len(taken), room):
                     taken.append(-sketch.minus_id)
                     room -= sketch.cost
         if taken:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 SMALL_BATCH = 8  # programs; below this, starting the C++ compiler is much of a job's cost
 _GUESSED_HITS = 4  # the weight of the first guess at a hit's cost
-_SHORTEST_JOB = 3  # hits; a job of one takes this long, since its rounds share no build
+_SHORTEST_JOB = 6  # hits; one dear hit takes this long, and its rounds share no build
 _FUZZ_SHARE, _REDUCE_SHARE = 1 / 4, 1 / 2  # of the time left, for one job
 _MARGIN = 1.3  # batches differ in cost by about this much
 

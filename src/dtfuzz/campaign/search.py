@@ -46,7 +46,8 @@ class Search:
         if not self._coverage.known["cells"]:
             writer.retry_files()
         writer.add_seeds([(seed.origin, seed.program) for seed in seeds])
-        self._seed_budget, self._backlog = SeedBudget(seeds), Backlog(plan.seed)
+        self._seed_budget = SeedBudget(seeds)
+        self._backlog = Backlog(plan.seed, greeting.batch_size)
         self._backlog.learn(trigger for trigger, _ in filer.known().triggers)
         index = writer.next_index(plan.seed)
         self._schedule = Schedule(plan.seed, index, self._sources(greeting, index))

@@ -115,15 +115,16 @@ def cure_signature(
     assert judgement.kind
     # A result in the wrong memory shows as an alias gained or lost, or as other strides.
     family = Kind.STRIDE if judgement.kind is Kind.ALIAS else judgement.kind.family
-    mark = cure.mark
+    mark, is_error = cure.mark, judgement.kind in _ERRORS
     part = Switch(cure.diagnosis.culprit.stage, cure.diagnosis.culprit.name)
     if judgement.kind is Kind.STRIDE and (part.stage == LAYOUT or part == FUNCTIONALISED):
         mark = (part.stage, part.name)  # broad for values, but it decides strides
+    elif is_error and not mark and cure.diagnosis.source:
+        mark = (part.stage, part.name)  # its message tells its causes apart
     elif family in (Kind.STRIDE, Kind.DTYPE, Kind.TIMEOUT):
         mark = mark[:2]
     if not mark:
         return None
-    is_error = judgement.kind in _ERRORS
     symptom = _LATER_CLAUSES.sub("", _message(judgement)) if is_error else judgement.is_signed_zero
     # A patched compiler gets its own, so that a new fault is not taken for an old one.
     return digest("cure", place, family, symptom, *mark, setup_digest)

@@ -26,7 +26,7 @@ from dtfuzz.oracle.depth.rewrites import check_rewrites
 from dtfuzz.oracle.depth.shadow import Shadow
 from dtfuzz.oracle.depth.spread import HASTY_RUNS, MOST_RUNS, is_same
 from dtfuzz.oracle.method import Effort, Size
-from dtfuzz.results.verdict import Culprit, Judgement, Method, Verdict, bug, unjudged
+from dtfuzz.results.verdict import Culprit, Judgement, Method, Part, Verdict, bug, unjudged
 
 Progress = Callable[[str], None]
 
@@ -151,6 +151,8 @@ def _first_fault(call: Call, tally: Tally, progress: Progress) -> Fault | None:
             with torch.compiler.set_stance("force_eager"):
                 if fault := check_kernels(kernels, tally, report):
                     return fault
+    if runs and call.is_random and call.draws_alike and (fault := _with_other_draws(call, tally)):
+        return fault
     if runs and not tally.doubts:
         progress("what Dynamo traced")
         with torch.enable_grad():
@@ -167,6 +169,16 @@ def _first_fault(call: Call, tally: Tally, progress: Progress) -> Fault | None:
     tally.doubts.clear()
     tally.resolutions.clear()
     return _end_to_end(call, call.compiled, tally)
+
+
+def _with_other_draws(call: Call, tally: Tally) -> Fault | None:
+    """A wrong gradient of right outputs. Wrong outputs may just have draws in other places."""
+    outputs = {key: value for key, value in call.compiled.items() if key[0] is Part.OUTPUT}
+    if not _differing(call.eager, call.compiled).keys() - outputs.keys():
+        return None
+    if _differing(call.eager, outputs) and _end_to_end(call, outputs, Tally(tally.runs)):
+        return None
+    return _end_to_end(call, call.compiled, Tally(tally.runs))
 
 
 def _end_to_end(call: Call, claims: Results, tally: Tally) -> Fault | None:
