@@ -1,6 +1,7 @@
 """Add to findings/upstream.json the signatures that the reports' own cases have on this torch.
 
 Each case in seeds/ whose docstring names a report is run on its own values and filed as a hit is.
+A bug that tracing a file would lose is kept as a stored program, NUMBER.json.
 Signatures from other versions and devices stay, so run it on each after adding a case, and on all
 of them with an empty file after a change to how cases are signed.
 """
@@ -12,7 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from dtfuzz.campaign.importing import import_cases
+from dtfuzz.campaign.importing import Imported, import_cases
+from dtfuzz.program import codec
 from dtfuzz.workers.jobs import ReduceJob
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -40,8 +42,12 @@ def main():
     parser.add_argument("--target", default="cpu")
     parser.add_argument("--workers", type=int, default=2)
     args = parser.parse_args()
-    paths = args.cases or sorted((ROOT / "seeds").rglob("*.py"))
-    cases = [case for case in import_cases(paths) if case.program and case.report]
+    paths = args.cases or sorted((ROOT / "seeds").rglob("*.*"))
+    imported = import_cases([path for path in paths if path.suffix == ".py"])
+    cases = [case for case in imported if case.program and case.report]
+    for path in (path for path in paths if path.suffix == ".json"):
+        report = f"pytorch/pytorch#{path.stem.partition('_')[0]}"
+        cases.append(Imported(path, codec.loads(path.read_text()), report))
     table = json.loads(TABLE.read_text())
     taken = {signature for own in table.values() for signature in own}
     with ThreadPoolExecutor(args.workers) as pool:

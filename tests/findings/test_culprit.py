@@ -133,3 +133,25 @@ def test_of_two_passes_that_are_each_enough_to_do_the_harm_the_first_is_blamed()
     search = examine("inductor", (), ())
     (found,) = run_together([search], lambda batch: list(map(answer, batch)), lambda a: a)
     assert found.cure.diagnosis.culprit.name == "b"
+
+
+@pytest.mark.parametrize("is_narrow", [True, False])
+def test_only_a_narrow_optimisation_joins_cases_whatever_their_ops(is_narrow):
+    part = Use(Switch("memory", "reuse"), is_optimisation=True, is_narrow=is_narrow)
+
+    def mark(op):
+        def answer(attempt):
+            is_cured = attempt.backend != "inductor" or attempt.off
+            uses = (Use(Switch(LOWERING, op)), part)
+            return Answer(Replay.PASSES if is_cured else Replay.FAILS, uses)
+
+        search = examine("inductor", (), ())
+        return run_together([search], lambda b: list(map(answer, b)), lambda a: a)[0].cure.mark
+
+    assert (mark("aten.exp") == mark("aten.pow")) == is_narrow
+
+
+def test_what_fails_only_unoptimised_is_put_down_to_undefined_behaviour_and_no_op():
+    flag = "aot_inductor.debug_compile"
+    assert "undefined" in diagnosed([flag, "aten.expm1"], settings=[flag]).culprit.name
+    assert diagnosed(["aten.expm1"], settings=[flag]).culprit.name == "aten.expm1"

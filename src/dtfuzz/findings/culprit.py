@@ -31,6 +31,7 @@ from dtfuzz.results.switch import (
     MERGED_INPUTS,
     PATTERN,
     TRACER,
+    UNOPTIMISED,
     WRITE_ORDER,
     Switch,
     Use,
@@ -106,6 +107,10 @@ def examine(
     elif AOT_AUTOGRAD in failing and DECOMPOSED not in cured:
         cure = yield from _in_front(uses, TRACER, DECOMPOSITION)
         cure = cure or _needed(uses, MERGED_INPUTS, FUNCTIONALISED) or _broad(TRACER, "tracing")
+    elif UNOPTIMISED[0] in settings and (cure := (yield from _in_settings(UNOPTIMISED[:1]))):
+        # Only undefined behaviour lets the C++ optimiser change a result, whatever ops lead to it.
+        found = replace(cure.diagnosis, culprit=Culprit(CODEGEN, "undefined behaviour in C++"))
+        cure = FixingSwitch(found, (found.culprit, SCALAR in cured))
     elif INDUCTOR in cured:  # the hooks turn the graph caches off
         cure = yield from _in_settings(settings)
     else:
@@ -130,10 +135,10 @@ def examine(
 
 
 def _in_front(uses: Sequence[Use], *stages: str) -> Experiments[FixingSwitch | None]:
-    """Look in these stages, which come before Inductor's own. A decomposition is blamed first."""
+    """Look in these stages, which come before Inductor's own."""
     own = [use for use in uses if use.switch.stage in stages and use.switch not in FIXED]
-    cures = yield from _cures([use for use in own if not use.is_optimisation])
-    cures = cures or (yield from _together([use for use in own if use.is_optimisation]))
+    cures = yield from _together([use for use in own if use.is_optimisation])
+    cures = cures or (yield from _cures([use for use in own if not use.is_optimisation]))
     return _narrow(cures[-1], _as_option(cures[-1].setting)) if cures else None
 
 
@@ -236,12 +241,11 @@ def _in_code(
     cures = inlined or (yield from _cures(lowerings))
     ops = sorted(use.switch.name for use in cures if _computes(use))
     if found := (yield from _together(optimisations)):
-        use = found[-1]
-        culprit = Culprit(use.switch.stage, use.switch.name)
-        diagnosis = Diagnosis(culprit, use.source, workaround=_as_option(use.setting))
+        named = _narrow(found[-1], _as_option(found[-1].setting))
         # With no op that computes, it is told apart by the constants that it must see into.
         what = ops or [str(own.takes) for own in cures if own.switch.name == _CONSTANT]
-        return FixingSwitch(diagnosis, (culprit, what) if what else ())
+        is_marked = named.mark or not what
+        return named if is_marked else replace(named, mark=(named.diagnosis.culprit, what))
     if inlined:
         return _narrow(inlined[0], None)
     if len(ops) != 1 and (cure := (yield from _in_settings(settings))):
@@ -282,8 +286,8 @@ def _narrow(use: Use, workaround: str | None, *context: object) -> FixingSwitch:
     if use.is_optimisation or switch in FIXED:
         change = f"of a write through {takes}" if takes else None
         found = Diagnosis(Culprit(switch.stage, switch.name), use.source, change, workaround)
-        # Every program passes through it, so it tells causes apart only by what it was given.
-        return FixingSwitch(found, (switch.stage, switch.name, use.takes) if takes else ())
+        is_telling = use.is_narrow or takes  # a broad part tells only by what it was given
+        return FixingSwitch(found, (switch.stage, switch.name, use.takes) if is_telling else ())
     if is_op or switch.op:
         change = f"on {takes}" if takes else None
     else:

@@ -14,17 +14,22 @@ from dtfuzz.findings.culprit import Answer, Attempt, Experiments
 from dtfuzz.reduce.order import is_plain_chain
 from dtfuzz.results.finding import Hit, Replay
 from dtfuzz.results.switch import (
+    CODEGEN,
     FIXED,
-    INLINED_WRITES,
     JOINT,
+    LAYOUT,
     LOWERING,
+    MEMORY,
     POST_GRAD,
     PRE_GRAD,
+    SCHEDULER,
     Switch,
+    Use,
 )
 from dtfuzz.results.target import INDUCTOR, REWRITTEN, TargetName
 
 _PASSES = (PRE_GRAD, JOINT, POST_GRAD)
+_IN_CODE = (LOWERING, LAYOUT, SCHEDULER, CODEGEN, MEMORY)
 
 
 def is_recognisable(hit: Hit) -> bool:
@@ -44,25 +49,26 @@ def recognise(
         backend = INDUCTOR
         (seen,) = yield [Attempt(backend, frozenset())]
     suspects = _signatures(hit, seen, setup_digest) if seen.replay is Replay.FAILS else ()
-    for switch, signature in reversed(list(suspects)):
-        if signature in known and (yield from _is_cured_by(switch, seen, backend)):
+    # Optimisations are listed for every program, so they are the least likely.
+    for use, signature in sorted(suspects, key=lambda pair: pair[0].is_optimisation):
+        if signature in known and (yield from _is_cured_by(use.switch, seen, backend)):
             return signature
     return None
 
 
-def _signatures(hit: Hit, seen: Answer, setup_digest: str | None) -> Iterator[tuple[Switch, str]]:
+def _signatures(hit: Hit, seen: Answer, setup_digest: str | None) -> Iterator[tuple[Use, str]]:
     """Each part that acted on the program, with the signature that its cure would give."""
     for use in (use for use in seen.uses if use.switch not in FIXED):
         cure = culprit.presumed(use)
         if signature := signing.cure_signature(hit.target, hit.judgement, cure, setup_digest):
-            yield use.switch, signature
+            yield use, signature
 
 
 def _is_cured_by(switch: Switch, seen: Answer, backend: str) -> Experiments[bool]:
     """Cheap experiments come first. The last is on the whole compiler, for its other bugs."""
     own, switches = frozenset({switch}), [use.switch for use in seen.uses]
     experiments = {Attempt(backend, own): True}
-    if switch.stage == LOWERING or switch == INLINED_WRITES:
+    if switch.stage in _IN_CODE:
         experiments[Attempt(off=frozenset(s for s in switches if s.stage == LOWERING))] = True
     else:
         after = switches[switches.index(switch) + 1 :]

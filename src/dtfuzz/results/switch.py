@@ -47,3 +47,4 @@ class Use:
     vector_source: str | None = None  # in place of `source`, for an op's vectorised C++
     is_view: bool = False  # the lowering of an op that computes nothing
     is_optimisation: bool = False  # it is listed whether or not it did anything
+    is_narrow: bool = False  # of an optimisation: its name is enough to tell a cause

@@ -24,6 +24,7 @@ from dtfuzz.results.switch import CODEGEN, DYNAMO, LAYOUT, MEMORY, SCHEDULER, TR
 class Optimisation:
     place: str  # its function, as `find` takes it
     off: Setting | Callable[..., Any]  # a setting, or a function to put in its place
+    is_narrow: bool = False  # it does one small job, so two bugs that it cures alike are one
 
     @property
     def setting(self) -> Setting | None:
@@ -59,17 +60,20 @@ TABLE = {
         ("dynamo.enable_dynamo_decompositions", False),
     ),
     Switch(TRACER, "tensorify_python_scalars"): Optimisation(
-        f"{_AOT}.graph_compile:tensorify_python_scalars", ("dynamo.specialize_float", True)
+        f"{_AOT}.graph_compile:tensorify_python_scalars",
+        ("dynamo.specialize_float", True),
+        is_narrow=True,
     ),
     Switch(TRACER, "replay of returned views"): Optimisation(
         f"{_AOT}.functional_utils:gen_alias_from_base",
         ("functorch.view_replay_for_aliased_outputs", False),
+        is_narrow=True,
     ),
     Switch(TRACER, "min-cut partitioning"): Optimisation(
         "_inductor.compile_fx:min_cut_rematerialization_partition", _saving_all
     ),
     Switch(TRACER, "common subexpressions"): Optimisation(
-        "_functorch.compile_utils:fx_graph_cse", ("functorch.cse", False)
+        "_functorch.compile_utils:fx_graph_cse", ("functorch.cse", False), is_narrow=True
     ),
     Switch(LAYOUT, "channels-last convolutions"): Optimisation(
         "_inductor.graph:GraphLowering.decide_layout_opt", ("layout_optimization", False)
@@ -78,10 +82,10 @@ TABLE = {
         "_inductor.scheduler:Scheduler.fuse_nodes", ("max_fusion_size", 1)
     ),
     Switch(LAYOUT, "stride padding"): Optimisation(
-        "_inductor.ir:Layout._pad_strides", ("comprehensive_padding", False)
+        "_inductor.ir:Layout._pad_strides", ("comprehensive_padding", False), is_narrow=True
     ),
     Switch(CODEGEN, "split reductions"): Optimisation(
-        "_inductor.ir:Reduction.create_multilayer", ("split_reductions", False)
+        "_inductor.ir:Reduction.create_multilayer", ("split_reductions", False), is_narrow=True
     ),
     Switch(CODEGEN, "unrolled reductions"): Optimisation(
         "_inductor.ir:Reduction._unroll_reduction_fn", ("unroll_reductions_threshold", 1)
@@ -99,9 +103,12 @@ TABLE = {
     Switch(SCHEDULER, "loop ordering"): Optimisation(
         "_inductor.scheduler:Scheduler.shared_data_after_reordering_loop",
         ("loop_ordering_after_fusion", False),
+        is_narrow=True,
     ),
     Switch(SCHEDULER, "mix-order reductions"): Optimisation(
-        "_inductor.scheduler:MixOrderReduction.can_fuse", ("triton.mix_order_reduction", False)
+        "_inductor.scheduler:MixOrderReduction.can_fuse",
+        ("triton.mix_order_reduction", False),
+        is_narrow=True,
     ),
     Switch(SCHEDULER, "reordering"): Optimisation(
         "_inductor.memory:reorder_for_peak_memory", ("reorder_for_peak_memory", False)
@@ -111,7 +118,9 @@ TABLE = {
         ("allow_buffer_reuse", False),
     ),
     Switch(MEMORY, "in-place buffers"): Optimisation(
-        "_inductor.scheduler:BaseSchedulerNode.decide_inplace_update", ("inplace_buffers", False)
+        "_inductor.scheduler:BaseSchedulerNode.decide_inplace_update",
+        ("inplace_buffers", False),
+        is_narrow=True,
     ),
 }
 

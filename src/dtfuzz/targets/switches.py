@@ -128,7 +128,13 @@ def warn_if_unfit() -> None:
 @functools.cache
 def _optimisations() -> list[Use]:
     return [
-        Use(switch, source_of(find(row.place)), setting=row.setting, is_optimisation=True)
+        Use(
+            switch,
+            source_of(find(row.place)),
+            setting=row.setting,
+            is_optimisation=True,
+            is_narrow=row.is_narrow,
+        )
         for switch, row in optimisations.TABLE.items()
         if row.exists
     ]
