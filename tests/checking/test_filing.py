@@ -79,6 +79,24 @@ def test_a_bug_in_a_model_becomes_one_op_without_weights_and_one_finding():
     assert Path(first["reproducer"]).read_text() == "mine"
 
 
+def test_a_reproducer_has_the_settings_that_its_script_changed_and_its_bug_needs():
+    Path("planted.txt").write_text("""import torch
+@torch._dynamo.register_backend
+def wrong_sin(module, inputs):
+    needs = torch._dynamo.config.specialize_int and torch.backends.cuda.matmul.allow_tf32
+    return lambda *args: [out + bool(needs) for out in module(*args)]
+""")
+    Path("model.py").write_text("""import torch._functorch.config
+torch._dynamo.config.specialize_int = torch._functorch.config.recompute_views = True
+torch.set_float32_matmul_precision("high")
+torch.compile(lambda x: x.sin(), backend="wrong_sin")(torch.ones(4))
+""")
+    (result,) = dtfuzz("check", "model.py", "--setup", "planted.txt", "--out", "o", "--json").json
+    text = Path(result["reproducer"]).read_text()
+    assert "config.specialize_int = True" in text and "allow_tf32 = True" in text
+    assert "recompute_views" not in text
+
+
 def test_a_place_that_cannot_be_written_is_refused_before_any_work():
     assert dtfuzz("check", "model.py", "--out", "model.py/out").refused("cannot write model.py/out")
     assert dtfuzz("check", "model.py", "--db", "planted.txt").refused("planted.txt")

@@ -71,7 +71,7 @@ class Checker:
     def __init__(self, send: Callable[[Message], None], reduces: bool = False) -> None:
         """If the caller `reduces` bugs, each that is located is followed by its `Leads`."""
         self.send, self._reduces = send, reduces
-        self._settings = watch.inductor_settings()
+        self._settings = watch.compiler_settings()
         self.progress = Activity(Phase.FILE)
         self.watch = watch.Watch(self._on_compile)
         self.locates = True
@@ -340,7 +340,7 @@ class Checker:
 
     def _send_leads(self, pair: CallPair | None, fault: Fault | None, compiler: Compiler) -> None:
         if self._reduces:
-            now = watch.inductor_settings()
+            now = watch.compiler_settings()
             changed = {key: value for key, value in now.items() if value != self._settings.get(key)}
             with if_possible():
                 self.send(leads_for(pair, fault, compiler, changed))

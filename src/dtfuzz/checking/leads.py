@@ -25,6 +25,7 @@ from dtfuzz.oracle.depth.faults import Fault
 from dtfuzz.program import edit
 from dtfuzz.program.graph import Program, Tensor
 from dtfuzz.program.validate import SETTING_KEY, validate
+from dtfuzz.results.switch import EAGERS_DRAWS
 from dtfuzz.targets.private.entry_points import INDUCTOR_CONFIG
 
 _RADII = (1, 2, 4, 8)  # of the ever wider contexts in which an op may go wrong
@@ -57,6 +58,9 @@ def leads_for(
             obstacle = str(error)
         except Exception as error:
             obstacle = f"it could not be captured: {first_line(error)}"
+    if pair and pair.repeatable.is_random:  # its results can be compared only on eager's draws
+        drawn = (dict([*program.settings, EAGERS_DRAWS]) for program in programs[-1:])
+        programs += [replace(programs[-1], settings=tuple(own.items())) for own in drawn]
     custom = definitions.of_ops({op for program in programs for op in program.ops})
     prelude = "\n".join(filter(None, [custom, *_other_settings(options)]))
     return Leads(compiler.name, tuple(programs), prelude, obstacle, _neighbours(fault))

@@ -24,6 +24,7 @@ from torch._inductor.output_code import CompiledFxGraph
 from dtfuzz.capture.copies import Copier
 from dtfuzz.capture.intercept import Compilation, Function
 from dtfuzz.capture.loading import current_line, is_library
+from dtfuzz.program.graph import TF32
 from dtfuzz.results.target import INDUCTOR
 from dtfuzz.targets import stages
 from dtfuzz.targets.private.dispatch import backward_node_number
@@ -41,6 +42,7 @@ _STRICT = ("strict", "strict_pointwise")  # `numerics` that round after each poi
 _USER_STACK = "from user code:"
 
 # In eager, `torch.cond` and `flex_attention` have Dynamo trace them, and run the graph as it is.
+_OURS = ("suppress_errors", "enable_autograd_cache")  # settings that `check` changes for itself
 _SELF_COMPILING = ("torch/_higher_order_ops/", "torch/nn/attention/flex_attention.py")
 
 
@@ -244,12 +246,24 @@ def replays_graphs(options: Mapping[str, Any]) -> bool:
     return bool(_in_effect(options).get("triton.cudagraphs"))
 
 
-def inductor_settings() -> dict[str, Any]:
-    """Copy Inductor's current settings, leaving out those that hold objects."""
-    config: Any = torch._inductor.config
+def compiler_settings() -> dict[str, Any]:
+    """Copy the current settings, by the names that programs give them.
+
+    Only Inductor's may be more than a number or a flag, and none may hold an object.
+    """
+    found = _held_by(torch._inductor.config, (int, float, str, dict, list, type(None)))
+    for board, config in {
+        "dynamo": torch._dynamo.config,
+        "functorch": torch._functorch.config,
+    }.items():
+        own = _held_by(config, (int, float))
+        found |= {f"{board}.{name}": value for name, value in own.items() if name not in _OURS}
+    return found | {TF32: torch.backends.cuda.matmul.fp32_precision == "tf32"}
+
+
+def _held_by(config: Any, kinds: tuple[type, ...]) -> dict[str, Any]:
     values = ((name, getattr(config, name)) for name in config._config if name[0] != "_")
-    plain = (int, float, str, dict, list, type(None))
-    return {name: copy.copy(value) for name, value in values if isinstance(value, plain)}
+    return {name: copy.copy(value) for name, value in values if isinstance(value, kinds)}
 
 
 def _in_effect(options: Mapping[str, Any]) -> dict[str, Any]:
