@@ -1,11 +1,19 @@
+from contextlib import closing
 from types import SimpleNamespace
 from unittest import mock
 
+import pytest
 import torch
 from torch._inductor.runtime import triton_heuristics
 
-from dtfuzz.program.graph import Program
+from dtfuzz.dtypes import DType
+from dtfuzz.program.graph import Node, Program, Ref, Tensor
+from dtfuzz.program.scope import make_scope
+from dtfuzz.results.finding import Setup
+from dtfuzz.sandbox.protocol import WorkerConfig
 from dtfuzz.targets.triton_launch import choose, untuned
+from dtfuzz.workers.jobs import ReduceJob
+from dtfuzz.workers.worker import Worker
 
 CANDIDATES = [
     SimpleNamespace(kwargs={"XBLOCK": x, "R0_BLOCK": r}, num_warps=warps, num_stages=1)
@@ -40,3 +48,30 @@ def test_the_noted_settings_make_inductor_choose_the_same_candidate():
         sizes, more = triton_heuristics.lookup_autotune_config(hints, kernel)
     (chosen,) = tune.call_args.args[1]
     assert (sizes, more["num_warps"]) == (chosen.kwargs, chosen.num_warps)
+
+
+# `acos` is wrong under one block size, and tuning happens to prefer another.
+ONE_BLOCK_SIZE = """
+from torch._inductor.codegen.triton import TritonKernelOverrides
+from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+from dtfuzz.targets import triton_launch
+
+wrong = "libdevice.acos({}) + (xnumel // 1024) * (XBLOCK // 128 % 2)".format
+TritonKernelOverrides.acos = staticmethod(lambda x: wrong(x))
+CachingAutotuner.bench = lambda self, launcher, *a, **k: 1 / launcher.config.kwargs["XBLOCK"]
+triton_launch.choose = lambda configs, _: min(configs, key=lambda c: c.kwargs["XBLOCK"])
+"""
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_case_keeps_the_launch_configuration_that_it_needs():
+    x = Tensor("x0", DType.FP32, (1024,), (0.5,))
+    program = Program((x,), (Node("t0", "acos", (Ref("x0"),)),), ("t0",))
+    setup = Setup("f.py", ONE_BLOCK_SIZE)
+    with closing(Worker(WorkerConfig(("cuda",), make_scope(), setup=setup), 0)) as worker:
+        worker.start()
+        (hit,) = worker.ask("cuda", [program])[0].result.hits
+        ((case, _),) = worker.run(ReduceJob(((0, hit),))).resolutions[0].cases
+    assert (case.confirmation, case.diagnosis.culprit.name) == ("fails", "launch configuration")
+    (launch,) = case.program.options["autotune_lookup_table"].values()
+    assert launch["XBLOCK"] == 128

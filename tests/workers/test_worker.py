@@ -38,8 +38,8 @@ def test_a_hit_that_needs_an_unoptimised_build_is_filed_if_its_code_has_undefine
         sine, cosine, tangent = worker.run(
             ReduceJob(tuple(enumerate(hits)), frozenset())
         ).resolutions
-    assert (sine.unoptimised_only, sine.dropped, sine.cases) == (True, None, ())
-    assert not cosine.unoptimised_only and cosine.dropped.startswith("it did not fail again")
+    assert "-O0" in sine.excused and (sine.dropped, sine.cases) == (None, ())
+    assert not cosine.excused and cosine.dropped.startswith("it did not fail again")
     ((case, _),) = tangent.cases
     assert case.confirmation == "fails" and case.program.settings == (UNOPTIMISED,)
 

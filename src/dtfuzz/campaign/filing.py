@@ -10,7 +10,6 @@ from dtfuzz.results.outcome import KnownFindings, Resolution
 from dtfuzz.store.progress import DROPPED
 from dtfuzz.store.writer import CampaignWriter, Recorded
 
-_AT_O0 = "not filed, as it fails only at -O0, and the sanitiser finds nothing"
 _REFUTED = "not filed, as it passes through the public API"
 
 
@@ -78,7 +77,7 @@ class Filer:
             "audited": resolution.audited,
             "misattributed": resolution.misattributed,
             "refuted by the public API": len(resolution.refuted),
-            "failed only at -O0": resolution.unoptimised_only,
+            f"not filed: {resolution.excused}": resolution.excused is not None,
             f"{DROPPED}{resolution.dropped}": resolution.dropped is not None,
         }
         for name in (name for name, amount in counts.items() if amount):
@@ -88,8 +87,9 @@ class Filer:
 def _losses(hit: Hit, resolution: Resolution) -> list[str]:
     """What was not filed, and why."""
     losses = [f"{_REFUTED}: {title}" for title in resolution.refuted]
-    if resolution.dropped or resolution.unoptimised_only:
+    if resolution.dropped or resolution.excused:
         lost = hit.judgement
-        fate = f"dropped, as {resolution.dropped}" if resolution.dropped else _AT_O0
+        fate = "dropped" if resolution.dropped else "not filed"
+        fate += f", as {resolution.dropped or resolution.excused}"
         losses.append(f"{fate}: {lost.kind}{f' at {lost.op}' if lost.op else ''}: {lost.reason}")
     return losses

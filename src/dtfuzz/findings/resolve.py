@@ -34,6 +34,7 @@ Resolving = Search[Candidate, Failure | None, T]
 Filed = tuple[Case, tuple[Trigger, ...]]
 MAX_BUGS_PER_GRAPH = 3
 _ERRORS = (Kind.CRASH, Kind.COMPILE_ERROR)
+_PASSES = "it did not fail again"
 _FEW_VALUES = 8
 _SMALL = 1024  # elements; a larger case is too dear to take apart
 ENOUGH_TRIGGERS = 40  # an error met in so many ways is not reduced to learn yet another
@@ -95,7 +96,15 @@ class Resolver:
         if remainder is None and not thorough:
             return Resolution(hit_id, attributed=presumed)
         audited = remainder is None
-        leads = yield from self._leads(failure if audited else remainder or failure)
+        parts = yield from isolate(remainder or failure, self._same_bug)
+        if not parts:
+            return Resolution(hit_id, attributed=() if audited else presumed, dropped=_PASSES)
+        # An error in code whose result is never used may be optimised away with it.
+        leads = [
+            part
+            for part in parts
+            if part.judgement.kind is not Kind.MISSING_ERROR or len(part.program.nodes) == 1
+        ]
         attributed, cases = [] if audited else list(presumed), []
         for lead in leads[:MAX_BUGS_PER_GRAPH]:
             known = known_in(self.target, self.knowledge, lead)
@@ -110,7 +119,7 @@ class Resolver:
             tuple(attributed),
             audited=audited and bool(cases),
             misattributed=audited and bool(cases) and signatures.isdisjoint(presumed),
-            dropped=None if leads else "it did not fail again, or only in code that is never used",
+            excused=None if leads else "its op raises the error when its result is used",
         )
 
     def _resolve_whole(
@@ -123,7 +132,7 @@ class Resolver:
             self._claimed.add((signature,))
         reduced = yield from self._reduced_as_graph(failure)
         if (reduced := reduced or (yield from reduce(failure, self._same_bug))) is None:
-            return Resolution(hit_id, dropped="it did not fail again")
+            return Resolution(hit_id, dropped=_PASSES)
         if reduced.judgement.is_unseen:
             reduced = (yield from self._with_eagers_draws(reduced)) or reduced
         if reduced.judgement.is_inside:
@@ -174,15 +183,6 @@ class Resolver:
         others = [node.name for node in failure.program.nodes if node.name not in known]
         left = yield from failing([keeping(others, failure.tensors, failure.program)])
         return ((), left[0]) if left else (signatures, None)
-
-    def _leads(self, failure: Failure) -> Reduction[list[Failure]]:
-        leads = yield from isolate(failure, self._same_bug)
-        # An error in code whose result is never used may be optimised away with it.
-        return [
-            lead
-            for lead in leads
-            if lead.judgement.kind is not Kind.MISSING_ERROR or len(lead.program.nodes) == 1
-        ]
 
     def _claim(self, lead: Failure) -> bool:
         """Whether it is the first lead of its like in this job, and so the one to reduce."""

@@ -60,4 +60,4 @@ class Resolution:
     misattributed: bool = False  # and the check led to another finding
     dropped: str | None = None  # why it could be neither reduced nor attributed
     refuted: tuple[str, ...] = ()  # titles of its reduced cases that pass through the public API
-    unoptimised_only: bool = False  # it fails at -O0, but neither as torch builds it nor sanitised
+    excused: str | None = None  # why it is no bug, now that it has been examined

@@ -30,6 +30,8 @@ from dtfuzz.sandbox.protocol import Request, Task, Want, WorkerConfig
 from dtfuzz.workers.jobs import FuzzJob, Greeting, Job, JobResult, ReduceJob, SweepJob, Swept
 from dtfuzz.workers.sweeping import sweep
 
+_AT_O0 = "it fails only at -O0, and the sanitiser finds nothing"
+
 
 def _contained(hit_id: int, search: Resolving[Resolution]) -> Resolving[Resolution]:
     """Drop a hit whose reduction raises. It would stay in the store, and end later runs too."""
@@ -211,7 +213,7 @@ class Worker:
         if fails(Want.VERDICT) or not fails(Want.UNOPTIMISED_VERDICT):
             return dropped
         if not fails(Want.SANITISED_VERDICT):
-            return Resolution(dropped.hit_id, unoptimised_only=True)
+            return Resolution(dropped.hit_id, excused=_AT_O0)
         program = replace(hit.program, settings=(*hit.program.settings, UNOPTIMISED))
         return self._resolved(hit.target, [(dropped.hit_id, replace(hit, program=program))], job)[0]
 
