@@ -10,7 +10,10 @@ import torch
 from dtfuzz.inputs import runnable
 from dtfuzz.program import source
 from dtfuzz.program.graph import Role
+from dtfuzz.report.harness import harness
 from dtfuzz.report.reproducer import render, render_finding
+from dtfuzz.results.verdict import SPOILS_HEAP, Kind, bug
+from tests.store import samples
 from tests.store.samples import ENVIRONMENT, campaign, case, finding, program
 
 
@@ -90,3 +93,14 @@ def test_an_input_is_a_view_in_the_fuzzer_only_if_it_is_one_in_the_script(values
     tensor = replace(program().inputs[0], shape=(2, 3), values=values)
     written = eval(source.contents(tensor), {"torch": torch, "device": "cpu"})
     assert (runnable.own_values(tensor)._base is None) == (written._base is None)
+
+
+def test_a_call_that_spoils_the_heap_is_repeated_until_the_allocator_can_notice():
+    def calls(reason):
+        made = harness(replace(samples.case(), judgement=bug(Kind.CRASH, reason)))
+        seen = []
+        names = {"compiled_fn": lambda *args: seen.append(args), "make_inputs": lambda _: ()}
+        exec("\n".join(made.compiled), names | {"inputs": (), "device": "cpu"})
+        return len(seen)
+
+    assert calls(f"compiled code {SPOILS_HEAP}") > 50 > calls("compiled code dies of SIGFPE") == 1

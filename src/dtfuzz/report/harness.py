@@ -129,6 +129,9 @@ def harness(case: Case, settings: Sequence[Setting] = ()) -> Harness:
             again = "  # a call may overwrite the frozen weights"
             compile_steps = [_call(runner, "compiled_fn", "inputs") + again]
     compile_steps.append(f"compiled = {_call(runner, 'compiled_fn', 'inputs')}")
+    if case.judgement.spoils_heap:
+        header = "for _ in range(100):  # the allocator may notice the damage only later"
+        compile_steps.append(suite(header, [_call(runner, "compiled_fn", "make_inputs(device)")]))
     if case.judgement.kind is Kind.MISSING_ERROR:
         eager, compile_steps = _caught("eager", eager), _caught("compiled", compile_steps)
     steps = tuple(undo), tuple(probe), (*eager, *prepare), tuple(compile_steps)

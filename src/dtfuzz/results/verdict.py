@@ -9,6 +9,7 @@ from dtfuzz.dtypes import Number
 
 CALLED_BY = ", called by "  # between the frames in an error's source
 COMPILER_HANGS = "the compiler does not finish"
+SPOILS_HEAP = "spoils the heap"
 EAGER_REFUSES = "eager refuses every input"  # the reason for `unjudged` where neither side ran
 
 
@@ -120,6 +121,11 @@ class Judgement:
     def is_lost_alias(self) -> bool:
         """Compiled code copies where eager shares memory."""
         return self.kind is Kind.ALIAS and (self.reason or "").endswith("only in eager")
+
+    @property
+    def spoils_heap(self) -> bool:
+        """The allocator aborts, in the call or after it."""
+        return self.kind is Kind.CRASH and (self.reason or "").endswith((SPOILS_HEAP, "SIGABRT"))
 
     @property
     def is_in_gradient(self) -> bool:

@@ -32,7 +32,7 @@ from dtfuzz.reduce.order import is_plain_chain
 from dtfuzz.results import triggers
 from dtfuzz.results.finding import Hit
 from dtfuzz.results.outcome import Features, GraphResult
-from dtfuzz.results.verdict import Kind, bug, unjudged
+from dtfuzz.results.verdict import SPOILS_HEAP, Kind, bug, unjudged
 from dtfuzz.sandbox import describe
 from dtfuzz.sandbox.child import describe_exit, is_fault
 from dtfuzz.sandbox.evaluate import Bug, Build, Conditions, Evaluation, evaluate, evaluate_death
@@ -110,7 +110,7 @@ class Trial:
         how = "does not finish" if hung else f"dies of {describe_exit(death.code or 0)}"
         how = f"breaks the device: {death.poison}" if death.poison else how
         if stage is Stage.JUDGE and death.code == -signal.SIGABRT:
-            stage, how = Stage.COMPILED, "spoils the heap"  # the allocator notices only later
+            stage, how = Stage.COMPILED, SPOILS_HEAP  # the allocator notices only later
         is_bug = hung or death.poison or is_fault(death.code or 0)
         if stage not in (Stage.LOWER, Stage.COMPILED) or not is_bug:
             reason = f"the {stage.name.lower()} stage {how}"
