@@ -155,3 +155,18 @@ def test_what_fails_only_unoptimised_is_put_down_to_undefined_behaviour_and_no_o
     flag = "aot_inductor.debug_compile"
     assert "undefined" in diagnosed([flag, "aten.expm1"], settings=[flag]).culprit.name
     assert diagnosed(["aten.expm1"], settings=[flag]).culprit.name == "aten.expm1"
+
+
+def test_a_broad_optimisation_does_not_join_cases_by_the_op_that_stands_for_any():
+    def mark(other):
+        uses = (*(Use(Switch(LOWERING, op)) for op in (other, "aten.add")), USES[-1])
+
+        def answer(attempt):
+            off = {switch.name for switch in attempt.off or ()}
+            is_cured = attempt.backend != "inductor" or off & {"aten.add", "fusion"}
+            return Answer(Replay.PASSES if is_cured else Replay.FAILS, uses)
+
+        search = examine("inductor", (), ())
+        return run_together([search], lambda b: list(map(answer, b)), lambda a: a)[0].cure.mark
+
+    assert mark("prims.rev") == mark("prims.rev") != mark("aten.slice_scatter")

@@ -244,6 +244,8 @@ def _in_code(
         named = _narrow(found[-1], _as_option(found[-1].setting))
         # With no op that computes, it is told apart by the constants that it must see into.
         what = ops or [str(own.takes) for own in cures if own.switch.name == _CONSTANT]
+        if what == _ANY_OP:  # which tells nothing, so the ops around it must agree too
+            what = sorted(use.switch.name for use in lowerings if _computes(use))
         is_marked = named.mark or not what
         return named if is_marked else replace(named, mark=(named.diagnosis.culprit, what))
     if inlined:
