@@ -30,8 +30,11 @@ lowerings[aten.any.default] = lambda x: lowerings[aten.logical_not.default](righ
 
 
 def test_every_report_has_a_case_and_signatures_of_its_own():
-    cases = " ".join(p.read_text() for p in (Path(__file__).parents[2] / "seeds").rglob("*.py"))
-    assert all(re.fullmatch(r"pytorch/\w+#\d+", report) and report in cases for report in TABLE)
+    seeds = Path(__file__).parents[2] / "seeds"
+    cases = [path.read_text() for path in seeds.rglob("*.py")]
+    cases += [f"pytorch/pytorch#{path.stem}" for path in seeds.rglob("*.json")]
+    assert all(re.fullmatch(r"pytorch/\w+#\d+", report) for report in TABLE)
+    assert [report for report in TABLE if report not in " ".join(cases)] == []
     signatures = [signature for own in TABLE.values() for signature in own]
     assert len(set(signatures)) == len(signatures) > len(TABLE)
 

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import tensor
 
 from dtfuzz.oracle import bounds, replay
+from dtfuzz.oracle.tape import simulating
 from tests.oracle.judging import FP32, INF, NAN, in_parts, judged, normal, on_accelerator
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -23,6 +24,7 @@ class Example(NamedTuple):
     args: list
     accelerator: bool = False
     is_wrong: bool = False  # its row takes slack away, so it is a bug only with the row
+    simulated: bool = False
 
 
 def full(value, dtype=torch.float32, size=32, grad=False):
@@ -158,6 +160,12 @@ EXAMPLES = {
         [full(2e19), full(3e38)],
         True,
     ),
+    "overflow of powers": Example(
+        torch.std,
+        lambda x: (x - x.mean()).square().sum().sqrt(),
+        [tensor([1e20, -1e20])],
+        simulated=True,
+    ),
     "infinite statistic": Example(
         lambda x: torch.var_mean(x)[1], lambda x: x.mean(), [tensor([INF, 1, 2])]
     ),
@@ -262,15 +270,17 @@ def test_every_example_has_its_row():
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_the_example_is_a_bug_only_without_its_row(monkeypatch, row):
-    fn, compiled, args, accelerator, is_wrong = EXAMPLES[row.name]
-    if accelerator:
+    fn, compiled, args, accelerator, is_wrong, simulated = EXAMPLES[row.name]
+    if accelerator or simulated:
         assert judged(fn, compiled, *args, samples=SAMPLES).is_bug
+    if accelerator:
         on_accelerator(monkeypatch)
-    found = judged(fn, compiled, *args, samples=SAMPLES)
+    judge = simulating(simulated)(judged)
+    found = judge(fn, compiled, *args, samples=SAMPLES)
     assert found.is_bug == is_wrong and "no error bound" not in (found.reason or ""), found.reason
     for module, table in TABLES:
         monkeypatch.setattr(module, table, [r for r in getattr(module, table) if r is not row])
-    found = judged(fn, compiled, *args, samples=SAMPLES)
+    found = judge(fn, compiled, *args, samples=SAMPLES)
     assert found.is_bug != is_wrong, found.reason
 
 
