@@ -3,7 +3,7 @@ from dataclasses import replace
 
 from dtfuzz.dtypes import DType
 from dtfuzz.findings.naming import make_case
-from dtfuzz.results.harm import Harm, low_class, why
+from dtfuzz.results.harm import Harm, harm_at
 from dtfuzz.results.verdict import Kind, Method, bug
 from tests.findings.test_naming import failure_of, showing
 
@@ -30,14 +30,14 @@ def test_what_would_harm_a_model_comes_first_and_the_low_classes_are_named():
     ]
     ranks = [make_case("cpu", failure, None).severity for failure in failures]
     assert ranks == sorted(set(ranks))
-    assert "common ops" in why(ranks[0]) and "common" not in why(ranks[2])
-    low = [name for name in map(low_class, ranks) if name]
+    assert "common ops" in harm_at(ranks[0]).why and "common" not in harm_at(ranks[2]).why
+    low = [name for rank in ranks if (name := harm_at(rank).low_class)]
     assert low == ["scalar rounding", "missing errors", "signed zeros"]
 
 
 def test_every_rank_has_its_own_words_and_so_has_one_from_a_later_release():
-    assert len(set(map(why, Harm))) == len(Harm)
-    assert why(Harm.ORDINARY + 1) == why(Harm.ORDINARY)
+    assert len({harm.why for harm in Harm}) == len(Harm)
+    assert harm_at(Harm.ORDINARY + 1) is Harm.ORDINARY
 
 
 def test_a_nan_out_of_ordinary_values_is_no_special_case():
@@ -53,7 +53,7 @@ def test_what_needs_fullgraph_or_dynamic_is_not_found_with_default_settings():
         plain = failure_of(("mul", 2.0), judgement=judgement)
         for change in ({}, {"fullgraph": True}, {"dynamic": True}):
             case = make_case("cpu", replace(plain, program=replace(plain.program, **change)), None)
-            assert ("default settings" in why(case.severity)) == (not change)
+            assert ("default settings" in harm_at(case.severity).why) == (not change)
 
 
 def test_an_element_from_the_wrong_place_is_no_small_error():

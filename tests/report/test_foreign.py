@@ -9,11 +9,9 @@ import torch
 from dtfuzz.dtypes import DType
 from dtfuzz.program.graph import Form, Layout, Literal, Node, Program, Ref, Role, Scalar, Tensor
 from dtfuzz.program.source import case_file
-from dtfuzz.report.foreign import compile_source
+from dtfuzz.report.foreign import helion_source
 from dtfuzz.report.helion_plan import DoesNotFit
-from dtfuzz.results.target import TargetName
 
-HELION = TargetName.parse("helion:cuda")
 VALUES = (1, -2, 3, 0, 5, -1, 2)
 
 
@@ -82,9 +80,9 @@ DOES_NOT_FIT = {
 }
 
 
-def load(case, target=HELION):
+def load(case):
     names = {}
-    exec(case_file(case) + compile_source(case, target), names)
+    exec(case_file(case) + helion_source(case), names)
     return names["compile_fn"], names["fn"], names["make_inputs"]("cpu")
 
 
@@ -97,12 +95,4 @@ def test_the_kernels_compute_what_the_program_does(eager_helion, name):
 @pytest.mark.parametrize("name", DOES_NOT_FIT)
 def test_other_programs_are_refused(name):
     with pytest.raises(DoesNotFit):
-        compile_source(DOES_NOT_FIT[name], HELION)
-
-
-def test_a_metal_finding_is_plain_torch_compile_and_says_it_is_unconfirmed(monkeypatch):
-    target = TargetName.parse("metal-lint:mps")
-    assert "not confirmed on a Mac" in compile_source(FITS["product"], target)
-    monkeypatch.setattr(torch, "compile", lambda fn, **settings: (fn, settings))
-    compile_fn, fn, inputs = load(FITS["product"], target)
-    assert compile_fn(fn, inputs) == (fn, {"dynamic": False})
+        helion_source(DOES_NOT_FIT[name])

@@ -57,7 +57,7 @@ def test_only_settings_that_cannot_name_a_program_are_applied(tmp_path):
     [
         ("aoti:cpu", "aoti_load_package"),
         ("helion:cuda", "hl.tile"),
-        ("metal-lint:mps", "compile_fn"),
+        ("metal-lint:mps", "torch.compile(fn, dynamic=False)"),
     ],
 )
 def test_other_back_ends_are_compiled_their_own_way(target, call):
@@ -67,6 +67,12 @@ def test_other_back_ends_are_compiled_their_own_way(target, call):
     assert call in ast.unparse(tree)
     unguarded = [node.names[0].name for node in tree.body if isinstance(node, ast.Import)]
     assert unguarded == ["multiprocessing" if target.endswith("cpu") else "faulthandler", "sys"]
+
+
+def test_a_metal_finding_is_compiled_as_it_was_found_and_says_that_it_is_unconfirmed():
+    script = render(case(target="metal-lint:mps", program=replace(program(), fullgraph=True)))
+    assert "not confirmed on a Mac" in script and 'device="mps"' in script
+    assert "torch.compile(fn, dynamic=False, fullgraph=True)" in script
 
 
 def test_a_simulated_finding_says_so_and_its_script_is_for_the_real_device(tmp_path):

@@ -131,21 +131,36 @@ def test_no_write_ahead_log_on_a_network_file_system(path, monkeypatch, system, 
     assert len(listed(path)) == 2
 
 
-def test_an_older_store_is_migrated_all_or_nothing(path, monkeypatch):
-    def add_column(db):
-        db.table("findings").add_column("extra", str)
+def test_an_older_store_is_migrated_all_or_nothing(tmp_path, monkeypatch):
+    old = unpacked("1", tmp_path)
+    before = sql(old, "SELECT sql FROM sqlite_master")
+    monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, "SELECT * FROM nowhere"])
+    with pytest.raises(UserError, match="nowhere"):
+        CampaignWriter(old)
+    assert sql(old, "PRAGMA user_version") == [(1,)]
+    assert sql(old, "SELECT sql FROM sqlite_master") == before
 
-    def fail(db):
-        db.execute("SELECT * FROM nowhere")
 
-    current = schema.MIGRATIONS
-    monkeypatch.setattr(schema, "MIGRATIONS", [*current, add_column, fail])
-    with pytest.raises(UserError):
-        listed(path)
-    assert sql(path, "PRAGMA user_version") == [(len(current),)]
-    monkeypatch.setattr(schema, "MIGRATIONS", [*current, add_column])
-    with reading(path) as db:
-        assert db.execute("SELECT signature, extra FROM findings").fetchall() == [("a", None)]
+@every_store
+def test_a_new_store_has_the_tables_and_indices_of_a_migrated_one(version, path, tmp_path):
+    def layout(store):
+        columns = "SELECT m.name, c.* FROM sqlite_master m, pragma_table_info(m.name) c"
+        indices = (
+            "SELECT i.name, i.[unique], c.* FROM sqlite_master m,"
+            " pragma_index_list(m.name) i, pragma_index_info(i.name) c"
+        )
+        return set(sql(store, columns)), set(sql(store, indices))
+
+    CampaignWriter(old := unpacked(version, tmp_path)).close()
+    assert layout(path) == layout(old)
+
+
+def test_a_read_that_fails_in_a_campaign_names_the_store(path):
+    sql(path, "UPDATE triggers SET pattern = 'x'")
+    with pytest.raises(UserError, match="db is damaged"), CampaignWriter(path) as writer:
+        writer.begin(1, {}, ENVIRONMENT)
+        writer.knowledge()
+    campaign(path)  # its lock is free
 
 
 def test_a_merge_backs_up_what_a_killed_campaign_left_in_the_log(path, pytestconfig):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -56,7 +56,13 @@ def pool(config: WorkerConfig, workers: int | None, ray: str | None) -> Pool:
 
 
 def run_until_stopped(coordinator: Coordinator) -> Progress:
-    with _stopping_on_signals(coordinator.stop):
+    signals = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+        signals.append(signal.SIGHUP)
+    with contextlib.ExitStack() as stack:
+        for number in signals:
+            before = signal.signal(number, lambda *_: coordinator.stop())
+            stack.callback(signal.signal, number, before)
         return coordinator.run()
 
 
@@ -76,18 +82,3 @@ def summary(progress: Progress) -> dict[str, object]:
         "dropped": progress.dropped,
         "cpu_seconds": {phase: round(seconds, 2) for phase, seconds in progress.cpu.items()},
     }
-
-
-@contextlib.contextmanager
-def _stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
-    signals = [
-        s
-        for s in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        if s is not signal.SIGHUP or signal.getsignal(s) != signal.SIG_IGN
-    ]
-    before = {number: signal.signal(number, lambda *_: stop()) for number in signals}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

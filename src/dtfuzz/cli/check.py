@@ -29,7 +29,7 @@ from dtfuzz.errors import UserError
 from dtfuzz.report import witness
 from dtfuzz.report.text import counted, one_line
 from dtfuzz.results.target import TargetName
-from dtfuzz.results.verdict import Evidence, Verdict
+from dtfuzz.results.verdict import Verdict
 
 LABEL_WIDTH = 12
 FILE_TIMEOUT = "5m"
@@ -197,20 +197,11 @@ def _bug_rows(result: CheckResult) -> list[tuple[str, str | None]]:
         ("  at", result.culprit_source),
         ("reason", reason),
     ]
-    rows += _element(evidence, result) if evidence and has_values else [("result", result.where)]
+    if evidence and has_values:
+        at = f" at {witness.subscript(evidence)}" if evidence.index else ""
+        rows.append(("result", f"{result.where}{at} {witness.extent(evidence)}"))
+        rows += [(f"  {name}", value) for name, value in witness.numbers(evidence)]
+    else:
+        rows.append(("result", result.where))
     outcomes = ("workaround", "upstream", "reproducer", "finding")
     return [*rows, *((name, getattr(result, name)) for name in outcomes)]
-
-
-def _element(evidence: Evidence, result: CheckResult) -> list[tuple[str, str | None]]:
-    at = f" at {witness.subscript(evidence)}" if evidence.index else ""
-    shape = f"{evidence.dtype}, shape {list(evidence.shape)}"
-    has_range = evidence.low is not None or evidence.nan_legal
-    return [
-        ("result", f"{result.where}{at} ({shape}; {evidence.differing:,} wrong)"),
-        ("  eager", repr(evidence.eager)),
-        ("  compiled", repr(evidence.compiled)),
-        ("  fp64", None if evidence.fp64 is None else repr(evidence.fp64)),
-        ("  legal", witness.legal_range(evidence) if has_range else None),
-        ("  distance", f"{evidence.ulps:g} ulp" if evidence.ulps else None),
-    ]

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from dtfuzz.cli.options import DEFAULT_DB, Db, Json, print_json
+from dtfuzz.cli.options import DEFAULT_DB, Db, Json, answer
 from dtfuzz.report.text import counted, one_line
 from dtfuzz.store import connection, staging
 
@@ -27,14 +27,11 @@ def merge(
         with connection.reading(source):
             pass  # a wrong name should fail before the destination is made
     before, after = staging.merge_into(db, sources)
-    added = {name: getattr(after, name) - getattr(before, name) for name in _COUNTS}
-    if as_json:
-        print_json({"added": added} | {name: getattr(after, name) for name in _COUNTS})
-    else:
-        changes = ", ".join(
-            f"{getattr(after, name):,} {name} ({n:+,})" for name, n in added.items()
-        )
-        print(f"Merged {counted(len(sources), 'store')} into {one_line(str(db))}: {changes}")
+    totals = {name: getattr(after, name) for name in _COUNTS}
+    added = {name: count - getattr(before, name) for name, count in totals.items()}
+    changes = ", ".join(f"{totals[name]:,} {name} ({count:+,})" for name, count in added.items())
+    merged = f"Merged {counted(len(sources), 'store')} into {one_line(str(db))}"
+    answer(as_json, {"added": added} | totals, f"{merged}: {changes}")
 
 
 def _same_file(one: Path, other: Path) -> bool:

@@ -115,3 +115,7 @@ def read_setup(path: Path) -> Setup:
 
 def print_json(document: object) -> None:
     print(strict_json(document))
+
+
+def answer(as_json: bool, document: object, text: str) -> None:
+    print(strict_json(document) if as_json else text)

@@ -152,10 +152,8 @@ def _summary(
         "verdicts": {verdict.value: counts[verdict] for verdict in Verdict},
         "new": progress.new,
     }
-    for key, changes in (
-        {"worse": changed.worse, "better": changed.better}.items() if changed else ()
-    ):
-        found[key] = list(dict.fromkeys(change.row.cell for change in changes))
+    for key in ("worse", "better") if changed else ():
+        found[key] = list(dict.fromkeys(change.row.cell for change in getattr(changed, key)))
     return found
 
 

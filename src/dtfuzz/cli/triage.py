@@ -11,7 +11,7 @@ import typer
 
 from dtfuzz import spelling
 from dtfuzz.cli.filters import Classes, Culprits, DTypes, FoundOn, Kinds, New, Ops, Since, Statuses
-from dtfuzz.cli.options import DEFAULT_DB, Db, Json, SetupFile, print_json, read_setup
+from dtfuzz.cli.options import DEFAULT_DB, Db, Json, SetupFile, answer, print_json, read_setup
 from dtfuzz.errors import UserError
 from dtfuzz.recheck.drafts import collect_env, tried
 from dtfuzz.recheck.replay import Replayer, find_python
@@ -21,7 +21,7 @@ from dtfuzz.report.text import counted, one_line
 from dtfuzz.results.verdict import Verdict
 from dtfuzz.store import cells, findings, marks, progress, query, splitting, sweeps
 from dtfuzz.store.connection import editing, reading
-from dtfuzz.store.findings import FirstScreen, Status, Summary
+from dtfuzz.store.findings import FirstScreen, Status
 from dtfuzz.store.progress import Topic
 
 DEFAULT_LIMIT = 100
@@ -117,10 +117,10 @@ def mark(
     db, as_json = _inherited(context, db, as_json)
     status = spelling.member(Status, status, "status")
     with editing(db) as store:
-        finding = findings.resolve_id(store.conn, finding)
+        finding = findings.resolve_id(store, finding)
         marks.mark(store, finding, status, url, note, time.time())
-        summary = findings.load_summary(store.conn, finding)
-    _confirm(summary, f"{finding} is now {status}", as_json)
+        summary = findings.load_summary(store, finding)
+    answer(as_json, detail.summary_json(summary), f"{finding} is now {status}")
 
 
 @app.command()
@@ -129,10 +129,7 @@ def accept(context: typer.Context, db: Db = DEFAULT_DB, as_json: Json = False) -
     db, as_json = _inherited(context, db, as_json)
     with editing(db) as store:
         accepted = marks.accept(store, time.time())
-    if as_json:
-        print_json({"accepted": accepted})
-    else:
-        print(f"Accepted {counted(len(accepted), 'finding')}")
+    answer(as_json, {"accepted": accepted}, f"Accepted {counted(len(accepted), 'finding')}")
 
 
 @app.command()
@@ -146,13 +143,13 @@ def dup(
     """Count a finding towards another with the same cause. `mark ID open` undoes it."""
     db, as_json = _inherited(context, db, as_json)
     with editing(db) as store:
-        finding, of = (findings.resolve_id(store.conn, prefix) for prefix in (finding, of))
+        finding, of = (findings.resolve_id(store, prefix) for prefix in (finding, of))
         original = marks.mark_duplicate(store, finding, of, time.time())
         if original is None:
             circle = "" if of == finding else f": {of} is already a duplicate of it"
             raise UserError(f"{finding} cannot be a duplicate of itself{circle}")
-        summary = findings.load_summary(store.conn, finding)
-    _confirm(summary, f"{finding} is now a duplicate of {original}", as_json)
+        summary = findings.load_summary(store, finding)
+    answer(as_json, detail.summary_json(summary), f"{finding} is now a duplicate of {original}")
 
 
 @app.command()
@@ -166,10 +163,10 @@ def split(
     """Undo an automatic merge: make a variant a finding of its own. `dup` joins them again."""
     db, as_json = _inherited(context, db, as_json)
     with editing(db) as store:
-        found = findings.load_finding(store.conn, finding)
-        summary = findings.load_summary(store.conn, splitting.split(store, found, variant))
+        found = findings.load_finding(store, finding)
+        summary = findings.load_summary(store, splitting.split(store, found, variant))
     message = f"{summary.id} is now apart from {found.summary.id}: {one_line(summary.title)}"
-    _confirm(summary, message, as_json)
+    answer(as_json, detail.summary_json(summary), message)
 
 
 @app.command()
@@ -206,13 +203,6 @@ def _inherited(context: typer.Context, db: Path, as_json: bool) -> tuple[Path, b
     outer_db, outer_json = context.obj
     source = context.get_parameter_source("db")
     return db if source and source.name == "COMMANDLINE" else outer_db, as_json or outer_json
-
-
-def _confirm(summary: Summary, message: str, as_json: bool) -> None:
-    if as_json:
-        print_json(detail.summary_json(summary))
-    else:
-        print(message)
 
 
 def _list(screen: FirstScreen, by_culprit: bool) -> None:

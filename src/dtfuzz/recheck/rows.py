@@ -53,7 +53,7 @@ def replay_all(
             filing.add_replay(store, summary.id, str(here), result, time.time())
             if row.trends[name] is Trend.REGRESSED and speaks_for(finding, column.options):
                 marks.reopen(store, summary.id, time.time())
-            row.versions = history.by_version(findings.load_finding(store.conn, summary.id))
+            row.versions = history.by_version(findings.load_finding(store, summary.id))
         why = _explanation(finding.environment, result, replayer.output, name)
         line = f"[{number}/{len(rows)}] {summary.id} {result} on torch {here}{why}"
         print(one_line(line), file=sys.stderr)

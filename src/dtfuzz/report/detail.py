@@ -35,7 +35,7 @@ def listing(findings: Sequence[Summary], by_culprit: bool = False) -> str:
         "ID": [f.id for f in findings],
         "KIND": [str(f.kind) for f in findings],
         "TARGET": [clipped(f.target, TARGET_WIDTH) for f in findings],
-        "STATUS": [_status(f) for f in findings],
+        "STATUS": [f.standing for f in findings],
         "HITS": [f"{f.hits:,}" for f in findings],
         "TITLE": [tagged_title(f, by_culprit) for f in findings],
     }
@@ -116,18 +116,10 @@ def values(case: Case) -> list[tuple[str, str]]:
     evidence = witness.element(case)
     if evidence is None:
         return []
-    shape = f"{evidence.dtype}, shape {list(evidence.shape)}"
     where = f"{witness.place(evidence, case.program)} {witness.subscript(evidence)}".strip()
-    rows = {
-        "element": f"{where} ({shape}; {evidence.differing:,} wrong)",
-        "operands": ", ".join(map(repr, evidence.operands)),
-        "eager": repr(evidence.eager),
-        "compiled": repr(evidence.compiled),
-        "fp64": "" if evidence.fp64 is None else repr(evidence.fp64),
-        "legal": witness.legal_range(evidence),
-        "distance": "" if evidence.ulps is None else f"{evidence.ulps:g} ulp",
-    }
-    return [(name, value) for name, value in rows.items() if value]
+    operands = [("operands", ", ".join(map(repr, evidence.operands)))] if evidence.operands else []
+    element = ("element", f"{where} {witness.extent(evidence)}")
+    return [element, *operands, *witness.numbers(evidence)]
 
 
 def in_full(finding: Finding, cells: Sequence[CellRow]) -> str:
@@ -181,7 +173,7 @@ def _facts(finding: Finding) -> str:
     rows = {
         **dict(diagnosis_rows(summary)),
         "rank": summary.why,
-        "status": _status(summary),
+        "status": summary.standing,
         "repeats": summary.duplicate_of,
         "caveat": summary.caveat,
         "confirmed": "on the device" if summary.is_confirmed_on_device else None,
@@ -206,10 +198,6 @@ def _facts(finding: Finding) -> str:
 def _indented(rows: Sequence[Sequence[str]]) -> str:
     # Two empty columns make the margin, so that the table still knows how wide it may be.
     return table([("", "", *row) for row in rows])
-
-
-def _status(summary: Summary) -> str:
-    return "regressed" if summary.regressed and summary.status is Status.OPEN else summary.status
 
 
 def tagged_title(summary: Summary, by_culprit: bool = False) -> str:

@@ -137,8 +137,7 @@ def _description(finding: Finding) -> str:
 
 
 def _cause(finding: Finding) -> str:
-    found = next(filter(None, (variant.case.diagnosis for variant in finding.variants)), None)
-    if found is None:
+    if (found := finding.summary.diagnosis) is None:
         return ""
     facts = {
         "Narrowest part at fault": f"{found.culprit.stage}: {found.culprit.name}",

@@ -1,4 +1,4 @@
-"""The `compile_fn` of a reproducer whose target is not reached through plain torch.compile."""
+"""The `compile_fn` of a reproducer for Helion, which torch.compile does not reach."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from dtfuzz.ops import FAMILIES
 from dtfuzz.program.graph import Literal, Program
 from dtfuzz.program.source import INDENT
 from dtfuzz.report.helion_plan import Loop, plan
-from dtfuzz.results.target import TargetName
 
 _IMPORTS = "import helion\nimport helion.language as hl\n"
 # Sixteen rows are the fewest that tl.dot takes. Helion would otherwise multiply fp32 in TF32.
@@ -17,27 +16,13 @@ def jit(kernel):
     quiet = [helion.exc.BaseWarning]
     return helion.kernel(kernel, config=config, dot_precision="ieee", ignore_warnings=quiet)
 """
-_METAL = """\
-def compile_fn(fn, inputs):
-    # Found by type-checking the generated Metal source on another system: not confirmed on a Mac.
-    return torch.compile(fn, dynamic={dynamic}{options})
-"""
 
 
-def compile_source(program: Program, target: TargetName) -> str:
+def helion_source(program: Program) -> str:
     """Python text that defines `compile_fn(fn, inputs)`, which returns the compiled function.
 
     It follows the case file's own imports. Raises DoesNotFit for a program that Helion cannot hold.
     """
-    if target.backend == "helion":
-        return helion_source(program)
-    if target.backend == "metal-lint":
-        options = ", options=OPTIONS" if program.options else ""
-        return _METAL.format(dynamic=program.dynamic, options=options)
-    raise ValueError(f"{target} needs no compile_fn of its own")
-
-
-def helion_source(program: Program) -> str:
     loops = plan(program)
     # Block pointers check the dtype of what is stored, but fail on bool and on a single row.
     plain = _has_bool(program) or any(loop.out_shape[0] == 1 for loop in loops)

@@ -24,7 +24,7 @@ from dtfuzz.results.verdict import Kind, Part
 from dtfuzz.store.records import Damaged
 
 AOTI = "aoti"
-FOREIGN_BACKENDS = ("helion", "metal-lint")
+_UNCONFIRMED = "# Found by type-checking Metal source on another system: not confirmed on a Mac."
 _ONES = "torch.ones((), dtype=o.dtype, device=o.device).expand(o.shape)"
 _RANDOM = "torch.randn(o.shape, generator=torch.Generator().manual_seed(0)).to(o.device, o.dtype)"
 _ONE_THREAD = "torch.set_num_threads(1)  # kernels differ with the number of threads\n"
@@ -98,6 +98,9 @@ def harness(case: Case, settings: Sequence[Setting] = ()) -> Harness:
         probe = [f"torch.compile(lambda x: x.{op}())(torch.ones(2, device=device))  # a test run"]
     imports: list[str] = []
     prepare = ["inputs = make_inputs(device)"]
+    if target.backend == "metal-lint":
+        target = replace(target, backend=INDUCTOR)
+        prepare.append(_UNCONFIRMED)
     if target.backend == AOTI:
         helpers.append(_export_function(case))
         prepare.append("exported = export(inputs)")
@@ -106,8 +109,11 @@ def harness(case: Case, settings: Sequence[Setting] = ()) -> Harness:
             f"package = torch._inductor.aoti_compile_and_package(exported{configs})",
             "compiled_fn = torch._inductor.aoti_load_package(package)",
         ]
-    elif target.backend in FOREIGN_BACKENDS:
-        lines = _foreign(case, target).splitlines()
+    elif target.backend == "helion":
+        try:
+            lines = foreign.helion_source(case.program).splitlines()
+        except DoesNotFit as error:
+            raise Damaged(f"the program cannot be run on {target}: {error}") from error
         imports = [line for line in lines if line.startswith("import ")]
         helpers.append("\n".join(line for line in lines if line not in imports))
         prepare.append("compiled_fn = compile_fn(fn, inputs)")  # it compiles when first called
@@ -153,13 +159,6 @@ def _call(runner: str, function: str, inputs: str) -> str:
 
 def _caught(name: str, steps: list[str]) -> list[str]:
     return [suite("try:", steps), suite("except Exception as error:", [f"{name} = error"])]
-
-
-def _foreign(case: Case, target: TargetName) -> str:
-    try:
-        return foreign.compile_source(case.program, target)
-    except DoesNotFit as error:
-        raise Damaged(f"the program cannot be run on {target}: {error}") from error
 
 
 def _is_frozen(program: Program) -> bool:

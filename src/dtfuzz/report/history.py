@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dtfuzz.report.harness import AOTI, FOREIGN_BACKENDS, needs
+from dtfuzz.report.harness import AOTI, needs
 from dtfuzz.results.finding import Replay
 from dtfuzz.results.target import INDUCTOR, TargetName
 from dtfuzz.store.findings import Finding
@@ -12,7 +12,7 @@ from dtfuzz.store.versions import Column, version_of
 def is_on_own_backend(finding: Finding) -> bool:
     """Whether it was found on a back end that a --setup file brings."""
     backend = TargetName.parse(finding.case.target).real.backend
-    is_torchs = backend.startswith((INDUCTOR, AOTI, "eager", "aot_eager", *FOREIGN_BACKENDS))
+    is_torchs = backend.startswith((INDUCTOR, AOTI, "eager", "aot_eager", "helion", "metal-lint"))
     return bool(finding.environment.setup) and not is_torchs
 
 

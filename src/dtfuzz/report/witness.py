@@ -87,6 +87,22 @@ def legal_range(evidence: Evidence) -> str:
     return (low if low == high else f"{low} to {high}") + (", or nan" if evidence.nan_legal else "")
 
 
+def extent(evidence: Evidence) -> str:
+    return f"({evidence.dtype}, shape {list(evidence.shape)}; {evidence.differing:,} wrong)"
+
+
+def numbers(evidence: Evidence) -> list[tuple[str, str]]:
+    """What is known of the wrong element, by name."""
+    rows = {
+        "eager": repr(evidence.eager),
+        "compiled": repr(evidence.compiled),
+        "fp64": evidence.fp64 is not None and repr(evidence.fp64),
+        "legal": (evidence.low is not None or evidence.nan_legal) and legal_range(evidence),
+        "distance": evidence.ulps and f"{evidence.ulps:g} ulp",
+    }
+    return [(name, str(value)) for name, value in rows.items() if value]
+
+
 def decision(case: Case) -> tuple[list[str], str, str]:
     """Statements on `eager` and `compiled`, what holds once the bug is gone, and a message.
 

@@ -9,14 +9,10 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from dtfuzz.errors import UserError
 from dtfuzz.store import schema
 from dtfuzz.store.records import Damaged
-
-if TYPE_CHECKING:
-    from sqlite_utils import Database
 
 BUSY_SECONDS = 20.0  # far longer than any transaction of ours
 MAX_WAL_BYTES = 2**24  # what the log is cut back to, after a slow reader has let it grow
@@ -65,8 +61,6 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
         if version == 1:  # reading changes no store, which may be read-only or in use by 0.2
             connection.execute("PRAGMA temp_store = MEMORY")
             connection.execute(f"CREATE TEMP TABLE {schema.CELLS}")
-        elif version < len(schema.MIGRATIONS):
-            open_for_writing(path).close()
         connection.execute("PRAGMA query_only = ON")
         connection.execute("BEGIN")
         _check_tables(connection)
@@ -74,7 +68,7 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
 
 
 @contextmanager
-def editing(path: Path) -> Iterator[Database]:
+def editing(path: Path) -> Iterator[sqlite3.Connection]:
     """One transaction on an existing store. It needs no campaign lock."""
     require_store(path)
     with closing(open_for_writing(path)) as db, transaction(db, path):
@@ -82,40 +76,36 @@ def editing(path: Path) -> Iterator[Database]:
 
 
 @contextmanager
-def transaction(db: Database, path: Path) -> Iterator[None]:
+def transaction(db: sqlite3.Connection, path: Path) -> Iterator[None]:
     """All or nothing. Inside another transaction, it is part of that one."""
     with explained(path):
-        if db.conn.in_transaction:
+        if db.in_transaction:
             yield
             return
         # A deferred transaction that reads first fails at once, without waiting, if a mark lands.
-        db.conn.execute("BEGIN IMMEDIATE")
+        db.execute("BEGIN IMMEDIATE")
         try:
             yield
-            db.conn.commit()
+            db.commit()
         except BaseException:
-            db.conn.rollback()
+            db.rollback()
             raise
 
 
-def open_for_writing(path: Path) -> Database:
+def open_for_writing(path: Path) -> sqlite3.Connection:
     """Creates or migrates the store. A file that is not ours is refused untouched."""
-    # sqlite-utils imports numpy and pandas, which commands that only read should not wait for.
-    from sqlite_utils import Database
-
     with explained(path):
         connection = _connect(path, "mode=rwc")
         try:
             version = _version(connection, path)
             _choose_journal(connection, path)
-            db = Database(connection, execute_plugins=False)
             if version < len(schema.MIGRATIONS):
-                _migrate(db, path)
+                _migrate(connection, path)
             _check_tables(connection)
         except BaseException:
             connection.close()
             raise
-    return db
+    return connection
 
 
 def temporary() -> sqlite3.Connection:
@@ -268,10 +258,11 @@ def _choose_journal(connection: sqlite3.Connection, path: Path) -> None:
     connection.execute(f"PRAGMA journal_size_limit = {MAX_WAL_BYTES}")
 
 
-def _migrate(db: Database, path: Path) -> None:
+def _migrate(db: sqlite3.Connection, path: Path) -> None:
     with transaction(db, path):
         # Asked again under the write lock, since another process may have got there first.
-        for migration in schema.MIGRATIONS[_version(db.conn, path) :]:
-            migration(db)
-        db.conn.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
-        db.conn.execute(f"PRAGMA user_version = {len(schema.MIGRATIONS)}")
+        for migration in schema.MIGRATIONS[_version(db, path) :]:
+            for statement in migration.split(";"):  # `executescript` would commit first
+                db.execute(statement)
+        db.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
+        db.execute(f"PRAGMA user_version = {len(schema.MIGRATIONS)}")

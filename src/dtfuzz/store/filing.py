@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from sqlite3 import Connection
 
 from dtfuzz.dtypes import DType
 from dtfuzz.program import codec
@@ -15,9 +15,6 @@ from dtfuzz.results.verdict import Blame, Kind
 from dtfuzz.store import records
 from dtfuzz.store.findings import CASE_COLUMNS, CASE_ORDER, DIAGNOSIS, Status
 
-if TYPE_CHECKING:
-    from sqlite_utils import Database
-
 MAX_VARIANTS = 16  # enough to show which dtypes and targets a cause reaches
 MAX_KERNEL_CHARACTERS = 2**17  # a reduced case's kernel is a few thousand
 
@@ -26,7 +23,7 @@ def id_of(signature: str) -> str:
     return hashlib.sha256(signature.encode()).hexdigest()[: records.ID_DIGITS]
 
 
-def owner(db: Database, signatures: Iterable[str]) -> str | None:
+def owner(db: Connection, signatures: Iterable[str]) -> str | None:
     """The finding that the first known one of these signatures belongs to."""
     for signature in signatures:
         row = db.execute("SELECT finding FROM signatures WHERE signature = ?", [signature])
@@ -35,7 +32,7 @@ def owner(db: Database, signatures: Iterable[str]) -> str | None:
     return None
 
 
-def holder(db: Database, case: Case, programs: Iterable[Program]) -> str | None:
+def holder(db: Connection, case: Case, programs: Iterable[Program]) -> str | None:
     """The finding under which a release of schema 1 filed one of these very programs.
 
     Those releases signed some cases otherwise, and are known by recording no method of judging.
@@ -53,7 +50,7 @@ def holder(db: Database, case: Case, programs: Iterable[Program]) -> str | None:
     return None
 
 
-def original(db: Database, finding: str) -> str:
+def original(db: Connection, finding: str) -> str:
     """Follows a `dup` link. Links are kept flat, so one step is enough."""
     query = "SELECT coalesce(duplicate_of, id) FROM findings WHERE id = ?"
     if row := db.execute(query, [finding]).fetchone():
@@ -61,7 +58,7 @@ def original(db: Database, finding: str) -> str:
     raise records.Damaged(f"finding {finding} is missing")
 
 
-def found(db: Database, signature: str, now: float) -> str:
+def found(db: Connection, signature: str, now: float) -> str:
     """Start a finding. It is whole once it has a case."""
     finding = id_of(signature)
     db.execute(
@@ -72,12 +69,12 @@ def found(db: Database, signature: str, now: float) -> str:
     return finding
 
 
-def add_signatures(db: Database, finding: str, signatures: Iterable[str]) -> None:
+def add_signatures(db: Connection, finding: str, signatures: Iterable[str]) -> None:
     rows = ((signature, finding) for signature in signatures)
-    db.conn.executemany("INSERT OR IGNORE INTO signatures VALUES (?, ?)", rows)
+    db.executemany("INSERT OR IGNORE INTO signatures VALUES (?, ?)", rows)
 
 
-def add_case(db: Database, finding: str, case: Case, campaign: str, now: float) -> None:
+def add_case(db: Connection, finding: str, case: Case, campaign: str, now: float) -> None:
     digest = _key(db, finding, case)
     if case.upstream:
         link_report(db, finding, case.upstream)
@@ -107,19 +104,20 @@ def add_case(db: Database, finding: str, case: Case, campaign: str, now: float) 
         "program": codec.dumps(case.program),
         "kernel": records.storable(case.kernel[:MAX_KERNEL_CHARACTERS]),
     }
-    db.table("cases").insert(row, replace=True)
+    slots = ", ".join(f":{column}" for column in row)
+    db.execute(f"INSERT OR REPLACE INTO cases ({', '.join(row)}) VALUES ({slots})", row)
     _evict(db, finding)
     summarise(db, finding)
 
 
-def link_report(db: Database, finding: str, report: str) -> None:
+def link_report(db: Connection, finding: str, report: str) -> None:
     db.execute(
         "UPDATE findings SET upstream = coalesce(upstream, ?) WHERE id = ?",
         [records.storable(report), finding],
     )
 
 
-def add_hit(db: Database, finding: str, campaign: str, now: float) -> bool:
+def add_hit(db: Connection, finding: str, campaign: str, now: float) -> bool:
     """Count a hit of a finding. Returns whether this reopened a fixed one."""
     db.execute(
         "INSERT INTO hits VALUES (?, ?, ?, 1) ON CONFLICT (campaign, filed_as)"
@@ -130,7 +128,7 @@ def add_hit(db: Database, finding: str, campaign: str, now: float) -> bool:
     return reopen(db, finding, now)
 
 
-def reopen(db: Database, finding: str, now: float) -> bool:
+def reopen(db: Connection, finding: str, now: float) -> bool:
     changed = db.execute(
         "UPDATE findings SET status = ?, regressed = 1, marked = ? WHERE id = ? AND status = ?",
         [Status.OPEN, now, finding, Status.FIXED],
@@ -138,7 +136,7 @@ def reopen(db: Database, finding: str, now: float) -> bool:
     return changed.rowcount > 0
 
 
-def add_replay(db: Database, finding: str, version: str, result: Replay, now: float) -> None:
+def add_replay(db: Connection, finding: str, version: str, result: Replay, now: float) -> None:
     """Record a replay. The latest on each version stands, unless it could not run."""
     db.execute(
         "INSERT INTO replays VALUES (?, ?, ?, ?) ON CONFLICT (finding, version) DO UPDATE"
@@ -148,7 +146,7 @@ def add_replay(db: Database, finding: str, version: str, result: Replay, now: fl
     )
 
 
-def _key(db: Database, finding: str, case: Case) -> str:
+def _key(db: Connection, finding: str, case: Case) -> str:
     """The program's digest, as computed by the release that first stored it."""
     digest = codec.digest(case.program)
     query = "SELECT digest, program FROM cases WHERE finding = ? AND target = ? AND size = ?"
@@ -171,7 +169,7 @@ def _dtypes(program: Program) -> list[DType]:
     return list(dict.fromkeys(item for item in used if isinstance(item, DType)))
 
 
-def _evict(db: Database, finding: str) -> None:
+def _evict(db: Connection, finding: str) -> None:
     """Keep the best case, the best with a diagnosis or an ablation, and then a spread."""
     db.execute(
         f"""
@@ -197,7 +195,7 @@ def _evict(db: Database, finding: str) -> None:
     )
 
 
-def summarise(db: Database, finding: str) -> None:
+def summarise(db: Connection, finding: str) -> None:
     db.execute(
         f"""
         UPDATE findings SET

@@ -11,8 +11,8 @@ from typing import Annotated, Any
 from dtfuzz.dtypes import DType
 from dtfuzz.errors import UserError
 from dtfuzz.program import names
-from dtfuzz.results import harm
 from dtfuzz.results.finding import Case, Diagnosis, Environment, Replay
+from dtfuzz.results.harm import harm_at
 from dtfuzz.results.target import TargetName
 from dtfuzz.results.verdict import Blame, Culprit, Kind
 from dtfuzz.store import records, sweeps, versions
@@ -56,7 +56,7 @@ class Filter:
     dtypes: tuple[DType, ...] = ()
     since: float | None = None  # first seen, or reopened, at or after this Unix time
     culprits: tuple[Culprit | None, ...] = ()
-    classes: tuple[str | None, ...] = ()  # each a `harm.low_class`
+    classes: tuple[str | None, ...] = ()  # each a `Harm.low_class`
     new: bool = False  # only those that are not known upstream
     ids: tuple[str, ...] = ()
     run: str | None = None  # first seen, or reopened, by the campaign with this id
@@ -100,14 +100,18 @@ class Summary:
         return self.diagnosis.culprit if self.diagnosis else None
 
     @property
+    def standing(self) -> str:
+        return "regressed" if self.regressed and self.status is Status.OPEN else self.status
+
+    @property
     def why(self) -> str:
         """Why it ranks where it does."""
         gone = f"gone in torch {self.passes_on}; " if self.passes_on else ""
-        return gone + _why(self.severity)
+        return gone + harm_at(self.severity).why
 
     @property
     def low_class(self) -> str | None:
-        return _low_class(self.severity)
+        return harm_at(self.severity).low_class
 
     @property
     def is_confirmed_on_device(self) -> bool:
@@ -172,7 +176,6 @@ class Finding:
         return tuple((found | tried | found).items())
 
 
-_why, _low_class = cache(harm.why), cache(harm.low_class)
 _BEST_DIAGNOSIS = f"""(
     SELECT {DIAGNOSIS} FROM cases WHERE finding = f.id AND {DIAGNOSIS} IS NOT NULL
     ORDER BY {CASE_ORDER} LIMIT 1
@@ -229,7 +232,7 @@ def first_screen(
     query = f"SELECT severity, count(*) FROM findings f WHERE {condition} GROUP BY 1 ORDER BY 1"
     counts: Counter[str | None] = Counter()
     for severity, count in db.execute(query, values):
-        counts[_low_class(records.whole(severity))] += count
+        counts[harm_at(records.whole(severity)).low_class] += count
     folded = {name: n for name, n in counts.items() if name and n > 1 and wanted.is_broad}
     if folded:
         wanted = replace(wanted, classes=(None, *(counts.keys() - folded)))
@@ -276,7 +279,7 @@ def _condition(db: sqlite3.Connection, wanted: Filter) -> tuple[str, list[object
     if wanted.new:
         tests.append(f"upstream IS NULL AND status != '{Status.REPORTED}'")
     if wanted.classes:
-        db.create_function("is_in_class", 1, lambda n: _low_class(n) in wanted.classes)
+        db.create_function("is_in_class", 1, lambda n: harm_at(n).low_class in wanted.classes)
         tests.append("is_in_class(severity)")
     if wanted.culprits:
         chosen = cache(lambda stored: (stored and records.load(Culprit, stored)) in wanted.culprits)

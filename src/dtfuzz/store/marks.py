@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+from sqlite3 import Connection
 
 from dtfuzz.errors import UserError
 from dtfuzz.store import filing, records
 from dtfuzz.store.findings import Status
-
-if TYPE_CHECKING:
-    from sqlite_utils import Database
 
 MAX_NOTE = 10_000
 MAX_URL = 2_000
@@ -18,7 +15,7 @@ _URL = re.compile(r"https?://[^\s/]\S*")
 
 
 def mark(
-    db: Database, finding: str, status: Status, url: str | None, note: str | None, now: float
+    db: Connection, finding: str, status: Status, url: str | None, note: str | None, now: float
 ) -> None:
     """A URL or note of None stays as it is; an empty one is erased. It undoes a `dup`."""
     if status is Status.DUPLICATE:
@@ -37,7 +34,7 @@ def mark(
     )
 
 
-def reopen(db: Database, finding: str, now: float) -> None:
+def reopen(db: Connection, finding: str, now: float) -> None:
     """It has regressed, so it fails every gate until it is marked again."""
     db.execute(
         "UPDATE findings SET status = ?, regressed = 1, marked = ?"
@@ -46,7 +43,7 @@ def reopen(db: Database, finding: str, now: float) -> None:
     )
 
 
-def accept(db: Database, now: float) -> list[str]:
+def accept(db: Connection, now: float) -> list[str]:
     """Mark every open finding confirmed, or reported if it has a URL. Returns their ids."""
     rows = db.execute("SELECT id, url FROM findings WHERE status = ? ORDER BY id", [Status.OPEN])
     links = {records.finding_id(finding): url for finding, url in rows}
@@ -55,7 +52,7 @@ def accept(db: Database, now: float) -> list[str]:
     return list(links)
 
 
-def mark_duplicate(db: Database, finding: str, of: str, now: float) -> str | None:
+def mark_duplicate(db: Connection, finding: str, of: str, now: float) -> str | None:
     """Returns the original that it now counts towards; None if that would be itself."""
     root = filing.original(db, of)
     if root == finding:

@@ -5,9 +5,9 @@ Rows pass through the same checks as on any read: the other store is never attac
 
 from __future__ import annotations
 
-import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from sqlite3 import Connection
 
 from dtfuzz.results.finding import Case, Replay, Trigger
 from dtfuzz.results.verdict import Verdict
@@ -18,9 +18,6 @@ from dtfuzz.store.progress import Topic
 from dtfuzz.store.records import amount, text, timestamp, whole
 from dtfuzz.store.writer import build_of
 
-if TYPE_CHECKING:
-    from sqlite_utils import Database
-
 _OWNED = (  # a table, its column, and the table whose ids that holds
     ("cases", "finding", "findings"),
     ("cases", "campaign", "campaigns"),
@@ -28,7 +25,7 @@ _OWNED = (  # a table, its column, and the table whose ids that holds
 )
 
 
-def merge(db: Database, other: sqlite3.Connection) -> None:
+def merge(db: Connection, other: Connection) -> None:
     """Call inside a transaction on `db`."""
     _require_whole(other)
     has_news = _campaigns(db, other)
@@ -45,7 +42,7 @@ def merge(db: Database, other: sqlite3.Connection) -> None:
         _backlog(db, other)
 
 
-def take_edits(db: Database, store: sqlite3.Connection, marked: Sequence[str]) -> None:
+def take_edits(db: Connection, store: Connection, marked: Sequence[str]) -> None:
     """Bring a copy of a store up to date with its replays, and with these findings' marks."""
     homes = {finding: finding for (finding,) in store.execute("SELECT id FROM findings")}
     if marked:
@@ -53,7 +50,7 @@ def take_edits(db: Database, store: sqlite3.Connection, marked: Sequence[str]) -
     _replays(db, store, homes)
 
 
-def _require_whole(other: sqlite3.Connection) -> None:
+def _require_whole(other: Connection) -> None:
     """Other readers pass over a row that has lost its index entry or its owner. A merge may not."""
     (verdict,) = other.execute("PRAGMA main.integrity_check(1)").fetchone()
     if verdict != "ok":
@@ -64,17 +61,25 @@ def _require_whole(other: sqlite3.Connection) -> None:
             raise records.Damaged(f"{column} {missing[0]!r:.40} is missing")
 
 
-def _require_all(other: sqlite3.Connection, table: str, read: Iterable[object]) -> None:
+def _require_all(other: Connection, table: str, read: Iterable[object]) -> None:
     if unread := {key for (key,) in other.execute(f"SELECT id FROM {table}")}.difference(read):
         first = min(map(repr, unread))
         raise records.Damaged(f"entry {first:.40} of its {table} cannot be read by this release")
 
 
-def _rows(
-    other: sqlite3.Connection, table: str, **checks: Callable[[object], object]
-) -> Iterator[list[object]]:
-    for row in other.execute(f"SELECT {', '.join(checks)} FROM {table} ORDER BY rowid"):
-        yield [check(value) for check, value in zip(checks.values(), row, strict=True)]
+def _copy(
+    db: Connection,
+    other: Connection,
+    table: str,
+    **checks: Callable[[object], object],
+) -> None:
+    """`checks` has one for each column. A row that is here stays, with the larger `amount`."""
+    rows = other.execute(f"SELECT {', '.join(checks)} FROM {table} ORDER BY rowid")
+    clash = "UPDATE SET amount = max(amount, excluded.amount)" if "amount" in checks else "NOTHING"
+    db.executemany(
+        f"INSERT INTO {table} VALUES ({', '.join('?' * len(checks))}) ON CONFLICT DO {clash}",
+        ([check(value) for check, value in zip(checks.values(), row, strict=True)] for row in rows),
+    )
 
 
 def _home(homes: Mapping[str, str], stored: object) -> str:
@@ -83,7 +88,7 @@ def _home(homes: Mapping[str, str], stored: object) -> str:
     return homes[text(stored)]
 
 
-def _campaigns(db: Database, other: sqlite3.Connection) -> bool:
+def _campaigns(db: Connection, other: Connection) -> bool:
     """Returns whether the other store knew of any campaign, or more of one, that this did not."""
     rows = [
         (
@@ -92,7 +97,7 @@ def _campaigns(db: Database, other: sqlite3.Connection) -> bool:
         )
         for c in progress.campaigns(other)
     ]
-    changed = db.conn.executemany(
+    changed = db.executemany(
         "INSERT INTO campaigns VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE"
         " SET next_index = max(next_index, excluded.next_index),"
         " updated = max(updated, excluded.updated), ended = coalesce(ended, excluded.ended)"
@@ -102,23 +107,19 @@ def _campaigns(db: Database, other: sqlite3.Connection) -> bool:
     return bool(changed.rowcount > 0)
 
 
-def _counts(db: Database, other: sqlite3.Connection) -> None:
+def _counts(db: Connection, other: Connection) -> None:
     for name in progress.tallies(other, Topic.GRAPHS):
         target, _, verdict = name.partition("|")
         records.target(target)
         records.build(Verdict, verdict)
-    db.conn.executemany(
-        "INSERT INTO tallies VALUES (?, ?, ?, ?) ON CONFLICT (topic, name, campaign)"
-        " DO UPDATE SET amount = max(amount, excluded.amount)",
-        _rows(other, "tallies", topic=text, name=text, campaign=text, amount=amount),
-    )
-    db.conn.executemany(
+    _copy(db, other, "tallies", topic=text, name=text, campaign=text, amount=amount)
+    db.executemany(
         "INSERT OR IGNORE INTO timeline VALUES (?, ?, ?, ?, ?, ?, ?)",
         (tuple(vars(sample).values()) for sample in progress.timeline(other)),
     )
 
 
-def _finding(db: Database, other: sqlite3.Connection, finding: Finding) -> str:
+def _finding(db: Connection, other: Connection, finding: Finding) -> str:
     """Returns its id here: another, if one of its signatures is already known."""
     summary = finding.summary
     signatures = (summary.signature, *finding.signatures)
@@ -137,14 +138,14 @@ def _finding(db: Database, other: sqlite3.Connection, finding: Finding) -> str:
     return home
 
 
-def _replays(db: Database, other: sqlite3.Connection, homes: Mapping[str, str]) -> None:
+def _replays(db: Connection, other: Connection, homes: Mapping[str, str]) -> None:
     query = "SELECT finding, version, result, replayed FROM replays"
     for finding, version, stored, at in other.execute(query):
         result = records.build(Replay, stored)
         filing.add_replay(db, _home(homes, finding), text(version), result, timestamp(at))
 
 
-def _place(db: Database, finding: Finding, case: Case) -> str | None:
+def _place(db: Connection, finding: Finding, case: Case) -> str | None:
     """The finding here that the case's own signature founded, as after `triage split`."""
     query = "SELECT id FROM findings WHERE id = ?"
     for own in set(case.signatures[:1]).intersection(finding.signatures):
@@ -153,35 +154,23 @@ def _place(db: Database, finding: Finding, case: Case) -> str | None:
     return None
 
 
-def _hits(db: Database, other: sqlite3.Connection, homes: Mapping[str, str]) -> None:
-    db.conn.executemany(
-        "INSERT INTO hits VALUES (?, ?, ?, ?) ON CONFLICT (campaign, filed_as)"
-        " DO UPDATE SET amount = max(amount, excluded.amount)",
-        _rows(
-            other,
-            "hits",
-            campaign=text,
-            filed_as=text,
-            finding=lambda stored: _home(homes, stored),
-            amount=whole,
-        ),
-    )
+def _hits(db: Connection, other: Connection, homes: Mapping[str, str]) -> None:
+    home = partial(_home, homes)
+    _copy(db, other, "hits", campaign=text, filed_as=text, finding=home, amount=whole)
     db.execute(
         "UPDATE findings SET hits = (SELECT total(amount) FROM hits WHERE finding = findings.id)"
     )
 
 
 def _marks(
-    db: Database, other: sqlite3.Connection, summaries: Iterable[Summary], homes: Mapping[str, str]
+    db: Connection, other: Connection, summaries: Iterable[Summary], homes: Mapping[str, str]
 ) -> None:
     # Originals first, so that a link never has to be followed through a stale mark.
     for summary in sorted(summaries, key=lambda summary: summary.duplicate_of is not None):
         _mark(db, other, summary, homes)
 
 
-def _mark(
-    db: Database, other: sqlite3.Connection, summary: Summary, homes: Mapping[str, str]
-) -> None:
+def _mark(db: Connection, other: Connection, summary: Summary, homes: Mapping[str, str]) -> None:
     """The later mark wins. A URL or a note from the earlier one fills a gap."""
     home, query = homes[summary.id], "SELECT marked FROM findings WHERE id = ?"
     marked = timestamp(other.execute(query, [summary.id]).fetchone()[0])
@@ -202,7 +191,7 @@ def _mark(
         )
 
 
-def _regressions(db: Database) -> None:
+def _regressions(db: Connection) -> None:
     """Reopen what one machine marked fixed and another met afterwards."""
     returned = db.execute(
         "SELECT f.id, max(seen.last_seen) FROM findings f"
@@ -214,34 +203,25 @@ def _regressions(db: Database) -> None:
         filing.reopen(db, finding, last_seen)
 
 
-def _guidance(db: Database, other: sqlite3.Connection, homes: Mapping[str, str]) -> None:
-    db.conn.executemany(
-        "INSERT OR IGNORE INTO features VALUES (?, ?, ?)",
-        _rows(other, "features", build=text, signal=text, name=text),
-    )
-    db.conn.executemany(
-        "INSERT OR IGNORE INTO triggers VALUES (?, ?, ?)",
-        _rows(
-            other,
-            "triggers",
-            build=text,
-            pattern=lambda stored: records.dump(records.load(Trigger, stored)),
-            finding=lambda stored: _home(homes, stored),
-        ),
-    )
+def _guidance(db: Connection, other: Connection, homes: Mapping[str, str]) -> None:
+    def pattern(stored: object) -> str:
+        return records.dump(records.load(Trigger, stored))
+
+    _copy(db, other, "features", build=text, signal=text, name=text)
+    _copy(db, other, "triggers", build=text, pattern=pattern, finding=partial(_home, homes))
     added = dict(other.execute("SELECT id, added FROM corpus"))
-    corpus, entries = Corpus(db.conn), list_corpus(other)
+    corpus, entries = Corpus(db), list_corpus(other)
     _require_all(other, "corpus", (entry.id for entry in entries))
     for entry in entries:
         corpus.add(entry, timestamp(added[entry.id]))
 
 
-def _cells(db: Database, other: sqlite3.Connection, homes: Mapping[str, str]) -> None:
+def _cells(db: Connection, other: Connection, homes: Mapping[str, str]) -> None:
     """A cell that is here keeps its verdict, and gains its group's finding if it has none."""
     sweeps.list_sweeps(other)  # these two check the columns that they read
     for _ in cells.rows(other):
         pass
-    db.conn.executemany(
+    db.executemany(
         f"INSERT INTO cells VALUES ({', '.join('?' * 13)}) ON CONFLICT DO UPDATE"
         " SET finding = excluded.finding WHERE finding IS NULL AND signature = excluded.signature",
         (
@@ -253,20 +233,20 @@ def _cells(db: Database, other: sqlite3.Connection, homes: Mapping[str, str]) ->
         "SELECT build, signature, max(finding) FROM cells WHERE signature IS NOT NULL"
         " GROUP BY 1, 2 HAVING count(finding) BETWEEN 1 AND count(*) - 1"
     )
-    db.conn.executemany(
+    db.executemany(
         "UPDATE cells SET finding = ?3 WHERE build = ?1 AND signature = ?2 AND finding IS NULL",
         settled.fetchall(),
     )
 
 
-def _backlog(db: Database, other: sqlite3.Connection) -> None:
+def _backlog(db: Connection, other: Connection) -> None:
     read = []
     for (stored,) in other.execute("SELECT DISTINCT build FROM backlog").fetchall():
         build = text(stored)
         for hit_id, hit in backlog.waiting(other, build):
             read.append(hit_id)
-            backlog.push(db.conn, build, hit, backlog.last_id(db.conn) + 1)
-        if dropped := backlog.trim(db.conn, build):
+            backlog.push(db, build, hit, backlog.last_id(db) + 1)
+        if dropped := backlog.trim(db, build):
             db.execute(
                 "INSERT INTO tallies SELECT ?, ?, id, ? FROM campaigns WHERE true"
                 " ORDER BY started DESC LIMIT 1 ON CONFLICT (topic, name, campaign)"

@@ -14,14 +14,15 @@ from dtfuzz import spelling
 from dtfuzz.errors import UserError
 from dtfuzz.ops import FAMILIES, is_known, op_of
 from dtfuzz.program import names
-from dtfuzz.results import harm, switch
+from dtfuzz.results import switch
+from dtfuzz.results.harm import Harm
 from dtfuzz.results.target import TargetName
 from dtfuzz.results.verdict import Culprit, Kind
 from dtfuzz.store import findings, progress, sweeps
 from dtfuzz.store.findings import UNRESOLVED, Filter, Status
 
 ALL, LAST, NONE = "all", "last", "none"
-CLASSES = {name.replace(" ", "-"): name for name in map(harm.low_class, harm.Harm) if name}
+CLASSES = {name.replace(" ", "-"): name for harm in Harm if (name := harm.low_class)}
 # A store may well have no culprit in one of these, and asking is no mistake.
 _STAGES = {
     *(switch.PRE_GRAD, switch.JOINT, switch.POST_GRAD),

@@ -6,14 +6,11 @@ later hits follow it, whatever else they share with the finding that they left.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from sqlite3 import Connection
 
 from dtfuzz.errors import UserError
 from dtfuzz.store import filing
 from dtfuzz.store.findings import CASE_ORDER, Finding, Variant
-
-if TYPE_CHECKING:
-    from sqlite_utils import Database
 
 
 def separable(finding: Finding) -> list[int]:
@@ -24,7 +21,7 @@ def separable(finding: Finding) -> list[int]:
     return [n for n, s in enumerate(own, 1) if s != finding.summary.signature and s]
 
 
-def split(db: Database, finding: Finding, number: int) -> str:
+def split(db: Connection, finding: Finding, number: int) -> str:
     """Returns the id of the finding that now has this variant and all with its signature."""
     old = finding.summary.id
     if number not in (choices := separable(finding)):
@@ -51,7 +48,7 @@ def split(db: Database, finding: Finding, number: int) -> str:
 
     shared = {finding.summary.signature, *(s for case in kept for s in case.signatures)}
     theirs = {signature} | ({s for v in moved for s in v.case.signatures} - shared)
-    db.conn.executemany(
+    db.executemany(
         "UPDATE signatures SET finding = ? WHERE finding = ? AND signature = ?",
         ((new, old, one) for one in theirs),
     )
@@ -69,7 +66,7 @@ def _own(variant: Variant) -> str:
     return next(iter(variant.case.signatures), "")
 
 
-def _take_hit(db: Database, finding: str, campaign: str) -> None:
+def _take_hit(db: Connection, finding: str, campaign: str) -> None:
     """Take one hit from a finding, for a case that has moved. Hits that were only counted stay."""
     taken = db.execute(
         "UPDATE hits SET amount = amount - 1 WHERE rowid ="

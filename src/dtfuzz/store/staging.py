@@ -10,14 +10,10 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from dtfuzz.errors import UserError
 from dtfuzz.store import connection, lock, merge, progress, schema
 from dtfuzz.store.progress import Totals
-
-if TYPE_CHECKING:
-    from sqlite_utils import Database
 
 _OWNERS = "SELECT signature, finding FROM signatures"
 _MARKS = "SELECT id, marked FROM findings"
@@ -28,7 +24,7 @@ def merge_into(path: Path, sources: Sequence[Path]) -> tuple[Totals, Totals]:
     with lock.exclusive(path), closing(connection.open_for_writing(path)) as store:
         while True:
             with connection.explained(path):
-                if totals := _attempt(store.conn, path, sources):
+                if totals := _attempt(store, path, sources):
                     return totals
 
 
@@ -36,31 +32,25 @@ def _attempt(
     store: sqlite3.Connection, path: Path, sources: Sequence[Path]
 ) -> tuple[Totals, Totals] | None:
     """None if `triage split` changed the store meanwhile, which calls for a fresh copy."""
-    from sqlite_utils import Database
-
     with closing(connection.temporary()) as copy:
         with _needing_room():
             store.backup(copy)
-        db, before = Database(copy, execute_plugins=False), progress.totals(copy)
+        before = progress.totals(copy)
         owners, marks = set(copy.execute(_OWNERS)), set(copy.execute(_MARKS))
-        with connection.transaction(db, path):
+        with connection.transaction(copy, path):
             for source in sources:
                 with connection.reading(source) as other, _needing_room():
-                    merge.merge(db, other)
+                    merge.merge(copy, other)
         copy.execute("ATTACH ? AS store", [f"{path.resolve().as_uri()}?mode=rw"])
-        with connection.transaction(db, path):  # it takes the attached store's write lock too
+        with connection.transaction(copy, path):  # it takes the attached store's write lock too
             if set(store.execute(_OWNERS)) != owners:
                 return None
             marked = [finding for finding, _ in set(store.execute(_MARKS)) - marks]
-            merge.take_edits(db, store, marked)
-            _write_back(db)
+            merge.take_edits(copy, store, marked)
+            for table in schema.TABLES:
+                copy.execute(f"DELETE FROM store.{table}")
+                copy.execute(f"INSERT INTO store.{table} SELECT * FROM main.{table}")
         return before, progress.totals(copy)
-
-
-def _write_back(db: Database) -> None:
-    for table in schema.TABLES:
-        db.execute(f"DELETE FROM store.{table}")
-        db.execute(f"INSERT INTO store.{table} SELECT * FROM main.{table}")
 
 
 @contextmanager

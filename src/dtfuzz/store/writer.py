@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import astuple, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from dtfuzz.program import codec
 from dtfuzz.program.graph import Program
@@ -50,12 +50,16 @@ def build_of(environment: Environment) -> str:
 
 
 class CampaignWriter:
-    """Holds the store's lock. Each call is atomic; `transaction` makes several calls so."""
+    """Holds the store's lock. Each call is atomic; `transaction` makes several calls so.
+
+    A read that fails is explained to the user as it leaves the `with` block.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         with ExitStack() as stack:
             stack.enter_context(lock.exclusive(path))
+            stack.enter_context(connection.explained(path))
             self._db = stack.enter_context(closing(connection.open_for_writing(path)))
             self._resources = stack.pop_all()
         self._campaign = secrets.token_hex(8)
@@ -68,12 +72,11 @@ class CampaignWriter:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, *exception: Any) -> None:
+        self._resources.__exit__(*exception)
 
     def close(self) -> None:
-        with connection.explained(self.path):
-            self._resources.close()
+        self._resources.close()
 
     def transaction(self) -> AbstractContextManager[None]:
         return connection.transaction(self._db, self.path)
@@ -85,19 +88,13 @@ class CampaignWriter:
         self._build = build_of(environment)
         now = time.time()
         with self.transaction():
-            earlier = progress.campaigns(self._db.conn)
-            self._last_hit = backlog.last_id(self._db.conn)
-            row = {
-                "id": self._campaign,
-                "build": self._build,
-                "seed": str(seed),
-                "next_index": 0,
-                "started": now,
-                "updated": now,
-                "arguments": json.dumps(arguments, default=str),
-                "environment": records.dump(environment),
-            }
-            self._db.table("campaigns").insert(row)
+            earlier = progress.campaigns(self._db)
+            self._last_hit = backlog.last_id(self._db)
+            given, machine = json.dumps(arguments, default=str), records.dump(environment)
+            self._db.execute(
+                "INSERT INTO campaigns VALUES (?, ?, ?, 0, ?, ?, NULL, ?, ?)",
+                [self._campaign, self._build, str(seed), now, now, given, machine],
+            )
             self._db.execute("DELETE FROM workers")
             self._sample(now)
         return _torch_change(earlier[-1].environment, environment) if earlier else None
@@ -148,23 +145,21 @@ class CampaignWriter:
 
     def features(self) -> dict[str, set[str]]:
         query = "SELECT name FROM features WHERE build = ? AND signal = ?"
-        with connection.explained(self.path):
-            return {
-                signal: {records.text(n) for (n,) in self._db.execute(query, [self._build, signal])}
-                for signal in SIGNALS
-            }
+        return {
+            signal: {records.text(n) for (n,) in self._db.execute(query, [self._build, signal])}
+            for signal in SIGNALS
+        }
 
     def add_features(self, signal: str, names: Iterable[str]) -> None:
         rows = ((self._build, signal, records.storable(name)) for name in names)
         self._write("INSERT OR IGNORE INTO features VALUES (?, ?, ?)", rows)
 
     def corpus(self) -> list[CorpusEntry]:
-        with connection.explained(self.path):
-            return list_corpus(self._db.conn)
+        return list_corpus(self._db)
 
     @cached_property
     def _corpus(self) -> Corpus:
-        return Corpus(self._db.conn)
+        return Corpus(self._db)
 
     def add_to_corpus(self, program: Program, features: frozenset[str], origin: str) -> str:
         """Returns the entry's id, which is an older entry's if that holds the same program."""
@@ -190,24 +185,22 @@ class CampaignWriter:
         # SQLite would reuse the id of a hit that was dropped while a worker still has it.
         self._last_hit += 1
         with self.transaction():
-            return backlog.push(self._db.conn, self._build, hit, self._last_hit)
+            return backlog.push(self._db, self._build, hit, self._last_hit)
 
     def trim_backlog(self) -> set[int]:
         """Returns the ids of the hits that had to go."""
         with self.transaction():
-            if dropped := backlog.trim(self._db.conn, self._build):
+            if dropped := backlog.trim(self._db, self._build):
                 self.count(f"{DROPPED}the backlog is full", len(dropped))
         return dropped
 
     def backlog(self, ids: Iterable[int] | None = None) -> Iterator[tuple[int, Hit]]:
         """By default, all of this build's hits."""
-        with connection.explained(self.path):
-            db = self._db.conn
-            yield from backlog.waiting(db, self._build) if ids is None else backlog.load(db, ids)
+        db = self._db
+        return backlog.waiting(db, self._build) if ids is None else backlog.load(db, ids)
 
     def backlog_size(self) -> int:
-        with connection.explained(self.path):
-            return backlog.size(self._db.conn)
+        return backlog.size(self._db)
 
     def drop_hit(self, hit_id: int) -> None:
         self._write("DELETE FROM backlog WHERE id = ?", [(hit_id,)])
@@ -236,17 +229,15 @@ class CampaignWriter:
 
     def swept(self, bitwise: bool, targets: Iterable[str]) -> set[str]:
         """The names of the cells that this build has a verdict for, on all these targets."""
-        with connection.explained(self.path):
-            return cells.done(self._db.conn, self._build, bitwise, targets)
+        return cells.done(self._db, self._build, bitwise, targets)
 
     def cells(self, bitwise: bool) -> list[CellRow]:
-        with connection.explained(self.path):
-            return list(cells.rows(self._db.conn, self._build, bitwise=bitwise))
+        return list(cells.rows(self._db, self._build, bitwise=bitwise))
 
     def record_cell(self, target: str, bitwise: bool, result: CellResult) -> bool:
         """Returns whether it is the first of its group to fail, so that its hit must be reduced."""
         with self.transaction():
-            db, signature = self._db.conn, result.hit and result.hit.group
+            db, signature = self._db, result.hit and result.hit.group
             is_known, finding = (
                 cells.group(db, self._build, signature) if signature else (True, None)
             )
@@ -259,10 +250,10 @@ class CampaignWriter:
         """Tell a group of failing cells what came of its hit, which is counted already."""
         with self.transaction():
             if finding:
-                count = cells.settle(self._db.conn, self._build, signature, finding)
+                count = cells.settle(self._db, self._build, signature, finding)
                 self._count_hits(finding, count - 1)
             else:
-                cells.retract(self._db.conn, self._build, signature, why_not)
+                cells.retract(self._db, self._build, signature, why_not)
 
     def _count_hits(self, finding: str, count: int) -> str:
         finding = filing.original(self._db, finding)
@@ -272,19 +263,18 @@ class CampaignWriter:
 
     def knowledge(self) -> tuple[frozenset[str], tuple[tuple[Trigger, str], ...]]:
         """A fixed finding's triggers are left out: a regression must be shown, not presumed."""
-        with connection.explained(self.path):
-            signatures = self._db.execute("SELECT signature FROM signatures").fetchall()
-            triggers = self._db.execute(
-                "SELECT DISTINCT pattern, root.signature FROM triggers"
-                " JOIN findings f ON f.id = finding"
-                " JOIN findings root ON root.id = coalesce(f.duplicate_of, f.id)"
-                " WHERE build = ? AND root.status != ? ORDER BY 1, 2",
-                [self._build, Status.FIXED],
-            )
-            return (
-                frozenset(records.text(signature) for (signature,) in signatures),
-                tuple((records.load(Trigger, t), records.text(first)) for t, first in triggers),
-            )
+        signatures = self._db.execute("SELECT signature FROM signatures").fetchall()
+        triggers = self._db.execute(
+            "SELECT DISTINCT pattern, root.signature FROM triggers"
+            " JOIN findings f ON f.id = finding"
+            " JOIN findings root ON root.id = coalesce(f.duplicate_of, f.id)"
+            " WHERE build = ? AND root.status != ? ORDER BY 1, 2",
+            [self._build, Status.FIXED],
+        )
+        return (
+            frozenset(records.text(signature) for (signature,) in signatures),
+            tuple((records.load(Trigger, t), records.text(first)) for t, first in triggers),
+        )
 
     def link_report(self, finding_id: str, report: str) -> None:
         """The finding has the same cause as a seed, which was reported there."""
@@ -294,23 +284,20 @@ class CampaignWriter:
     def link_reports(self, report_of: Callable[[Sequence[str]], str | None]) -> None:
         """A later release knows of more reports than the one that filed a finding."""
         with self.transaction():
-            for summary in list_findings(self._db.conn, Filter(new=True)):
+            for summary in list_findings(self._db, Filter(new=True)):
                 with suppress(records.Damaged):
-                    variants = load_finding(self._db.conn, summary.id).variants
+                    variants = load_finding(self._db, summary.id).variants
                     plain = (v.case.signatures for v in variants if not v.environment.setup_digest)
                     if report := next(filter(None, map(report_of, plain)), None):
                         filing.link_report(self._db, summary.id, report)
 
     def upstream(self, finding_id: str) -> str | None:
-        with connection.explained(self.path):
-            return load_summary(self._db.conn, finding_id).upstream
+        return load_summary(self._db, finding_id).upstream
 
     def ranked(self, finding_ids: Iterable[str]) -> list[Summary]:
         """As they stand now, most serious first."""
-        if not (ids := tuple(finding_ids)):
-            return []
-        with connection.explained(self.path):
-            return list_findings(self._db.conn, Filter(statuses=(), ids=ids))
+        ids = tuple(finding_ids)
+        return list_findings(self._db, Filter(statuses=(), ids=ids)) if ids else []
 
     def finding_count(self) -> int:
         return self._number("SELECT count(*) FROM findings WHERE duplicate_of IS NULL")
@@ -356,11 +343,10 @@ class CampaignWriter:
 
     def _write(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
         with self.transaction():
-            self._db.conn.executemany(statement, rows)
+            self._db.executemany(statement, rows)
 
     def _number(self, query: str, *values: object) -> int:
-        with connection.explained(self.path):
-            return records.whole(self._db.conn.execute(query, values).fetchone()[0] or 0)
+        return records.whole(self._db.execute(query, values).fetchone()[0] or 0)
 
 
 def _torch_change(before: Environment, now: Environment) -> str | None:
