@@ -76,7 +76,7 @@ def test_programs_keep_to_the_narrowing_flags(flags):
 def test_a_case_file_with_regions_computes_what_its_statements_do(tmp_path):
     scope = make_scope(modes=["backward", "autocast"], programs=["blocks"])
     drawn = (programs.generate(Seeded(seed), scope) for seed in range(500))
-    program = next(p for p in drawn if any(node.checkpoint and node.autocast for node in p.nodes))
+    program = next(p for p in drawn if any(node.context and node.autocast for node in p.nodes))
     assert Mode.AUTOCAST in program.modes
     (path := tmp_path / "case.py").write_text(source.case_file(program))
     case = runpy.run_path(str(path))

@@ -13,6 +13,7 @@ import torch
 from torch import fx
 
 from dtfuzz.capture.loading import current_line, is_library
+from dtfuzz.targets.private.isolation import leaving_transforms
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 # Dynamo spells a module's path as code: L['self']._modules['layers'][0].norm
@@ -56,7 +57,8 @@ def current_place() -> Place:
 
 def interpret(graph: fx.GraphModule, *inputs: Any) -> Any:
     """Call `graph`, so that `current_place` follows its nodes."""
-    return _Interpreter(graph).run(*inputs, enable_io_processing=False)
+    with leaving_transforms():
+        return _Interpreter(graph).run(*inputs, enable_io_processing=False)
 
 
 def call_node(node: fx.Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -10,9 +10,9 @@
 A listener sees what the dispatcher sees below autograd and autocast, views and in-place ops as
 they are. What it returns is the call's result, and its own torch calls are not recorded.
 
-`cond` and `while_loop` run as the plain `if` and `while` that they stand for, so the listener sees
-the read of each predicate and the ops of each body, and autograd differentiates those. Any other
-higher-order op, such as `flex_attention`, arrives as one call.
+`cond`, `while_loop` and `scan` run as the plain `if` and loops that they stand for, so the listener
+sees the read of each predicate and the ops of each body, and autograd differentiates those. Any
+other higher-order op, such as `flex_attention`, arrives as one call.
 """
 
 from __future__ import annotations
@@ -118,9 +118,19 @@ def _while_loop(condition: Any, body: Any, carried: Any, fixed: Any) -> Any:
     return carried
 
 
+def _scan(step: Any, carried: Any, sequences: Any, fixed: Any, **_: Any) -> Any:
+    count, rows = len(carried), []
+    for items in zip(*sequences, strict=True):
+        results = step(*carried, *items, *fixed)
+        carried = results[:count]
+        rows.append(results[count:])
+    return [*carried, *map(torch.stack, zip(*rows, strict=True))]
+
+
 _CONTROL_FLOW: dict[Any, Callable[..., Any]] = {
     torch.ops.higher_order.cond: _cond,
     torch.ops.higher_order.while_loop: _while_loop,
+    torch.ops.higher_order.scan: _scan,
 }
 
 

@@ -120,6 +120,7 @@ def _title(failure: Failure) -> str:
     is_gradient = evidence.part is Part.GRADIENT if evidence else program.backward
     words = [_calls(program), *(["backward"] if is_gradient else [])]
     modes += [program.grad_mode] * (program.grad_mode is not GradMode.ENABLED)
+    modes += program.contexts
     modes += ["fullgraph"] * program.fullgraph
     if needs := [*modes, *dict(program.settings), *(["second call"] if program.earlier else [])]:
         words.append(f"[{','.join(needs)}]")

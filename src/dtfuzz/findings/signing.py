@@ -70,7 +70,7 @@ def signatures(target: str, failure: Failure, setup_digest: str | None) -> tuple
     dtypes = sorted({str(tensor.dtype) for tensor in failure.tensors.values()})
     code: object = _kernel(failure) or (_names(failure), dtypes, *_needs(program))
     if _lies_between_ops(program):
-        code = (code, program.ops, program.settings, len(program.earlier))
+        code = (code, program.ops, program.settings, len(program.earlier), *program.contexts)
     own = digest(target, judgement.kind.family, judgement.blame, code)
     if _has_switches(target, judgement):
         return (own,)
@@ -170,7 +170,7 @@ def front_end_signature(case: Case, setup_digest: str | None) -> str:
 
 def _circumstances(program: Program) -> list[str]:
     found = {"aliased" if tensor.alias_of else tensor.layout for tensor in program.tensors}
-    found |= {*program.modes, *dict(program.settings), program.grad_mode}
+    found |= {*program.modes, *program.contexts, *dict(program.settings), program.grad_mode}
     found |= {"second call"} if program.earlier else set()
     return sorted(map(str, found - {Layout.CONTIGUOUS, Mode.FORWARD, GradMode.ENABLED}))
 

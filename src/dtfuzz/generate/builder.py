@@ -102,6 +102,7 @@ class Builder:
         self.choices, self.scope, self.header = choices, scope, header
         self.nodes: list[Node] = []
         self.values: list[Value] = []  # every tensor that a statement may use, oldest first
+        self.focus: Value | None = None  # what the next move is to be made on
         self._inputs: list[list[Input]] = [[] for _ in range(calls)]
         self._live: list[dict[str, Any]] = [{} for _ in range(calls)]  # eager's values, by name
         self._room, self._max_rank, self._guard = room, max_rank, guard
@@ -210,6 +211,12 @@ class Builder:
             live.update(zip(parts, result or (), strict=True))
         self.nodes[-1] = replace(self.nodes[-1], parts=parts)
         return [self._value(part) for part in parts]
+
+    def repeat(self, node: Node) -> list[Value]:
+        """Add another program's statement, which reads this one's values. Gives its results."""
+        name, *parts = (f"t{next(self._serial)}" for _ in (node, *(node.parts or ())))
+        self._add(replace(node, name=name, parts=None if node.parts is None else tuple(parts)))
+        return [self._value(result) for result in self.nodes[-1].results]
 
     def _add(self, node: Node) -> None:
         if not self.scope.allows(node.op):

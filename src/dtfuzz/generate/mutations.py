@@ -285,5 +285,5 @@ def _through(program: Program, name: str, op: str, *args: Operand) -> Program:
     regions = program.nodes[at]
     added = Node(new, op, (Ref(name), *args), autocast=regions.autocast, no_grad=regions.no_grad)
     program = edit.substitute(program, {name: Ref(new)})
-    added = replace(added, checkpoint=regions.checkpoint)
+    added = replace(added, context=regions.context)
     return replace(program, nodes=(*program.nodes[: at + 1], added, *program.nodes[at + 1 :]))

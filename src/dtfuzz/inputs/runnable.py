@@ -43,7 +43,10 @@ Values = Mapping[str, torch.Tensor]  # contiguous CPU tensors, by input name
 _serial = itertools.count()
 _SOURCES_KEPT = 4096
 _MANY_VALUES = 256  # so many were computed, not written, and fit their type
-_GLOBALS = {"torch": torch, "F": F, "checkpoint": checkpoint, "__name__": "program"}
+_GLOBALS = {"torch": torch, "F": F, "checkpoint": checkpoint, "scan": dispatch.scan}
+# To trace into a function, Dynamo imports the module that defines it. This one stands for them all.
+_MODULE = sys.modules["dtfuzz_program"] = ModuleType("dtfuzz_program")
+vars(_MODULE).update(_GLOBALS)
 
 
 @cache
@@ -239,18 +242,15 @@ def _without_constants(program: Program, inputs: tuple[Input, ...]) -> list[Inpu
 
 
 def _namespace(preludes: list[str]) -> dict[str, Any]:
-    return {name: value for text in preludes for name, value in _defined(text).items()} | _GLOBALS
+    for prelude in preludes:
+        _define(prelude)
+    return dict(vars(_MODULE))
 
 
 @cache
-def _defined(prelude: str) -> dict[str, Any]:
+def _define(prelude: str) -> None:
     """Once in a process: defining a custom op again would break what was compiled with it."""
-    name = f"prelude_{next(_serial)}"
-    # To trace into a function, Dynamo imports the module that defines it.
-    module = sys.modules[name] = ModuleType(name)
-    vars(module).update(_GLOBALS, __name__=name)
-    _execute(source.imports(prelude) + prelude, f"{name}.py", vars(module))
-    return {key: value for key, value in vars(module).items() if not key.startswith("__")}
+    _execute(source.imports(prelude) + prelude, f"prelude_{next(_serial)}.py", vars(_MODULE))
 
 
 def _execute(text: str, file: str, namespace: dict[str, Any]) -> None:

@@ -25,6 +25,24 @@ shifted.register_autograd(lambda ctx, grad: grad.roll(-1))
 # Its elements are read after others are written, so it shows whether `x` and `out` share memory.
 _REVERSE_INTO = """out.zero_()
     out.add_(x.flip(-1))"""
+# Its rules are not those of its forward pass, so it shows whether they are the ones used.
+_FUNCTION = """\
+class {name}(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x):
+        return x.clone()
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        ctx.save_for_backward(*inputs)
+        ctx.save_for_forward(*inputs)
+
+    @staticmethod
+    def {rule}(ctx, incoming):
+        return incoming * ctx.saved_tensors[0]
+"""
 _TRITON = """\
 @triton.jit
 def add_kernel(x, y, out, n, BLOCK: tl.constexpr):
@@ -107,6 +125,14 @@ OPS = (
             signature="x: torch.Tensor, y: torch.Tensor) -> None",
             body="x.add_(1)\n    y.sub_(2)",
         ),
+    ),
+    *(
+        statement(
+            f"custom_{rule}",
+            f"{name}.apply({{0}})",
+            prelude=_FUNCTION.format(name=name, rule=rule),
+        )
+        for name, rule in (("OwnGradient", "backward"), ("OwnTangent", "jvp"))
     ),
     statement(
         "triton_add",

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from dtfuzz.capture.copies import tensors_in
 from dtfuzz.capture.observe import Subject, observe
-from dtfuzz.capture.recorder import AtenCall, recording, written_by
+from dtfuzz.capture.recorder import AtenCall, recording
 from dtfuzz.dtypes import DType
 from dtfuzz.errors import first_line
 from dtfuzz.inputs import runnable
@@ -65,16 +65,16 @@ class Unjudgeable(Inexact):
 
 
 @contextlib.contextmanager
-def watching() -> Iterator[None]:
-    """Raises Inexact at the first call that has no single right answer."""
-    with recording(_Watch()):
+def watching(may_round: bool = False) -> Iterator[None]:
+    """Raises Inexact at the first call with no single right answer, beyond what it `may_round`."""
+    with recording(_defined if may_round else _Watch()):
         yield
 
 
-def objection(program: Program) -> str | None:
+def objection(program: Program, may_round: bool = False) -> str | None:
     """Why the program is not exact, in any of its calls, forward or backward; None if it is."""
     try:
-        _certify(program)
+        _certify(program, may_round)
     except Inexact as error:
         return str(error)
     return None
@@ -122,13 +122,20 @@ def _has_exact_inputs(program: Program) -> bool:
     return True
 
 
-def _certify(program: Program) -> None:
+def _certify(program: Program, may_round: bool = False) -> None:
     """Run each call of the program in eager. Raises Inexact."""
     try:
         for call in scaled_down(program).calls:
+            if program.contexts:  # its statements alone compute something else
+                whole = replace(program, inputs=call, earlier=())
+                fn = runnable.caller(whole, runnable.load(whole, "cpu"))
+                arguments = runnable.arguments(whole, "cpu")
+                with watching(may_round):
+                    observe(fn, arguments, False)
+                continue
             live = runnable.make(call, "cpu")
             learning = [v for v in live.values() if isinstance(v, Tensor) and v.requires_grad]
-            with watching():
+            with watching(may_round):
                 for node in program.nodes:
                     runnable.step(program, node, live)
                 roots = [live[name] for name in program.outputs if live[name].requires_grad]
@@ -165,30 +172,23 @@ class _Watch:
         self._bit_cast: dict[int, Tensor] = {}
 
     def __call__(self, call: AtenCall) -> Any:
-        packet = call.func.overloadpacket.__name__
-        name, named = packet.removeprefix("_foreach_").removesuffix("_"), call.named
-        if name.startswith("as_strided") and not call.backward:
-            _check_window(name, named)
-        if call.func.is_view or torch.Tag.inplace_view in call.func.tags:
-            result = call.run()
+        _require(not call.is_higher_order, f"{call.func} may round")
+        name, named = _name_of(call), call.named
+        if _is_view(call):
+            result = _run_if_defined(call)
             if call.func is torch.ops.aten.view.dtype:
                 self._note_bit_cast(named["self"], result)
             return result
         is_custom = call.func.namespace != "aten"  # both sides run the same code for it
         _require(is_custom or name in _MOVES | _ARITHMETIC | _SUMS, f"{name} may round")
-        written = tensors_in([named.get(argument) for argument in written_by(call.func)])
-        _check_writes(call, name, written)
+        written = call.written
         _check_operands(name, named)
         _check_room(call, name)
         is_sum = name in _SUMS or bool(named.get("accumulate"))
         is_plain_move = name in _MOVES and not is_sum and not _converts(named)
         wide = None if is_custom or is_plain_move else _in_fp64(call, written, lambda t: t)
         most = _in_fp64(call, written, torch.abs) if is_sum else None
-        shapes = [tensor.shape for tensor in written]
-        result = call.run()
-        _require_defined(
-            shapes == [tensor.shape for tensor in written], f"{name} resizes its `out`"
-        )
+        result = _run_if_defined(call)
         for n, made in enumerate(written or tensors_in(result)):
             if wide is not None:
                 _require(bool((made == wide[n]).all()), f"{name} rounds or overflows")
@@ -209,6 +209,39 @@ class _Watch:
             is_signed = base.untyped_storage().data_ptr() in self._hold_zeros
             _require_defined(not is_signed, "it reads the bits of a zero")
             _check_values("view", view)
+
+
+def _defined(call: AtenCall) -> Any:
+    if call.is_higher_order:
+        return call.run()
+    _check_room(call, _name_of(call))
+    result = _run_if_defined(call)
+    if call.func is torch.ops.aten.view.dtype:
+        is_float = result.is_floating_point() or call.tensors[0].is_floating_point()
+        _require_defined(not is_float, "it reads the bits of a value that may be rounded")
+    return result
+
+
+def _run_if_defined(call: AtenCall) -> Any:
+    name = _name_of(call)
+    if name.startswith("as_strided") and not call.backward:
+        _check_window(name, call.named)
+    written = [] if _is_view(call) else call.written
+    _check_writes(call, name, written)
+    if (counts := _stores_per_element(name, call.named)) is not None and counts.numel():
+        _require_defined(bool(counts.max() <= 1), "it stores to one place twice")
+    shapes = [tensor.shape for tensor in written]
+    result = call.run()
+    _require_defined(shapes == [tensor.shape for tensor in written], f"{name} resizes its `out`")
+    return result
+
+
+def _name_of(call: AtenCall) -> str:
+    return str(call.func.overloadpacket.__name__).removeprefix("_foreach_").removesuffix("_")
+
+
+def _is_view(call: AtenCall) -> bool:
+    return call.func.is_view or torch.Tag.inplace_view in call.func.tags
 
 
 def _require(condition: bool, problem: str) -> None:
@@ -314,8 +347,6 @@ def _check_operands(name: str, named: dict[str, Any]) -> None:
         )
     elif name == "scatter_reduce":
         _require(named["reduce"] in ("sum", "amax", "amin"), "scatter_reduce may round")
-    elif (counts := _stores_per_element(name, named)) is not None and counts.numel():
-        _require_defined(bool(counts.max() <= 1), "it stores to one place twice")
 
 
 def _stores_per_element(name: str, named: dict[str, Any]) -> Tensor | None:

@@ -36,7 +36,7 @@ def dumps(program: Program) -> str:
 
 def loads(text: str) -> Program:
     try:
-        program = _CONVERTER.structure(_with_calls(json.loads(text)), Program)
+        program = _CONVERTER.structure(_upgraded(json.loads(text)), Program)
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise InvalidProgram(f"invalid program: {error!r:.200}") from error
     return validate(program)
@@ -85,8 +85,11 @@ def _setting(data: Any, _: object) -> Setting:
     return _typed(key, str), value if is_plain else decode_number(value)
 
 
-def _with_calls(data: dict[str, Any]) -> dict[str, Any]:
-    """Stores of schema 1 hold one earlier call, as a field of each input that differs in it."""
+def _upgraded(data: dict[str, Any]) -> dict[str, Any]:
+    """Stores of schema 1 flag checkpoints, and may hold an earlier call in its inputs' fields."""
+    for node in data["nodes"]:
+        if node.get("checkpoint"):
+            node["context"] = "checkpoint"
     changed = [
         item | {field: item[f"earlier_{field}"]}
         for item in data["inputs"]

@@ -64,8 +64,8 @@ def substitute(program: Program, operands: Mapping[str, Operand]) -> Program:
 
 
 def without_regions(program: Program) -> Program:
-    """With no autocast region and no checkpoint."""
-    nodes = tuple(replace(node, autocast=None, checkpoint=False) for node in program.nodes)
+    """With no autocast region and no context."""
+    nodes = tuple(replace(node, autocast=None, context=None) for node in program.nodes)
     return replace(program, nodes=nodes)
 
 

@@ -15,6 +15,7 @@ from typing import Any
 
 from dtfuzz.dtypes import Domain, DType, Number, Shape
 from dtfuzz.ops import CATALOGUE, cast, op_of, shape
+from dtfuzz.program.contexts import Context
 
 Setting = tuple[str, Number | str | None]  # of Inductor, unless its key starts with one of:
 SWITCHBOARDS = {"dynamo": "torch._dynamo.config", "functorch": "torch._functorch.config"}
@@ -178,7 +179,7 @@ class Node:
     no_grad: bool = False
     source: str | None = None  # the user's file:line that it was captured from
     autocast: DType | None = None  # it runs in a region with this dtype; fp32 turns autocast off
-    checkpoint: bool = False  # a run of such nodes is computed again in the backward pass
+    context: Context | None = None  # each run of nodes that share one is its body
 
     @property
     def refs(self) -> tuple[str, ...]:
@@ -239,7 +240,7 @@ class Program:
         return (
             0 < len(self.nodes) <= MAX_CHAIN
             and bool(self.outputs)
-            and all(node.op in CATALOGUE and not node.no_grad for node in self.nodes)
+            and all(n.op in CATALOGUE and not (n.no_grad or n.context) for n in self.nodes)
             and all(not t.recipe and t.role is not Role.STORAGE for t in self.tensors)
             and all(t.numel <= MAX_CHAIN_ELEMENTS for t in self.tensors)
             and not any(t.requires_grad for t in self.captured)
@@ -332,6 +333,10 @@ class Program:
     @property
     def ops(self) -> tuple[str, ...]:
         return tuple(node.op for node in self.nodes)
+
+    @property
+    def contexts(self) -> tuple[Context, ...]:
+        return tuple(dict.fromkeys(node.context for node in self.nodes if node.context))
 
     @property
     def modes(self) -> tuple[Mode, ...]:

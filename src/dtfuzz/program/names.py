@@ -26,6 +26,7 @@ _DTYPES = {name: DType(short) for name, short in _C_NAMES.items()} | {
 _DTYPES |= {f"torch.{name}": dtype for name, dtype in _DTYPES.items()}
 _MODULES = {"torch", "nn", "functional", "f", "tensor", "special", "linalg", "ops"}
 _MODULES |= {"fft", "masked"}
+_DEFINED = {"@triton": "triton_kernel", ".Function": "autograd.Function", "": "custom_op"}
 _AFFIXES = re.compile("^_*(?:special_|linalg_|native_)?|_+$")  # that ATen adds to a public name
 
 
@@ -84,7 +85,7 @@ def called(op: str) -> str:
     """The name of what a program's text calls: unlike `plain`, it tells `view` from `reshape`."""
     entry = op_of(op)
     if entry.prelude:
-        return "triton_kernel" if "@triton" in entry.prelude else "custom_op"
+        return next(name for mark, name in _DEFINED.items() if mark in entry.prelude)
     if entry.is_overload:
         return op.removeprefix("aten.").rpartition(".")[0]
     calls = [name for name in re.findall(r"\.(\w+)\(", entry.template) if name != "__setitem__"]

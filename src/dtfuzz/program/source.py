@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from dtfuzz.dtypes import DType, Number
 from dtfuzz.ops import op_of
+from dtfuzz.program.contexts import CALLS, Context
 from dtfuzz.program.graph import (
     DEVICE,
     ELLIPSIS,
@@ -60,6 +61,7 @@ _IMPORTS |= {" tl.": "import triton.language as tl\n"}
 _IMPORTS |= {f"{m}.": f"import {m}\n" for m in (*SWITCHBOARDS.values(), "torch._inductor.config")}
 _IMPORTS |= {".quantized_decomposed.": "import torch.ao.quantization.fx._decomposed\n"}
 _IMPORTS |= {" checkpoint(": "from torch.utils.checkpoint import checkpoint\n"}
+_IMPORTS |= {" scan(": "from torch._higher_order_ops.scan import scan\n"}
 
 
 def literal(value: object) -> str:
@@ -127,10 +129,10 @@ def function(program: Program) -> str:
     captured = frozenset(tensor.name for tensor in program.captured)
     program = program if _ASSIGNMENTS.keys().isdisjoint(program.ops) else _assigning(program)
     body = []
-    for is_recomputed, run in itertools.groupby(program.nodes, key=lambda node: node.checkpoint):
+    for context, run in itertools.groupby(program.nodes, key=lambda node: node.context):
         nodes = list(run)
         lines = _in_regions(nodes, captured, _device(program, captured))
-        body += _checkpointed(program, nodes, lines) if is_recomputed else lines
+        body += _in_context(context, program, nodes, lines) if context else lines
     body = _autocasting(body, program.autocast, _device(program, captured))
     if any(DEVICE in (*node.args, *dict(node.keywords).values()) for node in program.nodes):
         body.insert(0, f"device = {_device(program, captured)}")
@@ -172,18 +174,21 @@ def _autocasting(lines: list[str], dtype: DType | None, device: str) -> list[str
     return [f"with torch.autocast({device}.type, {how}):", *_indented(lines)]
 
 
-def _checkpointed(program: Program, nodes: list[Node], lines: list[str]) -> list[str]:
+def _in_context(
+    context: Context, program: Program, nodes: list[Node], lines: list[str]
+) -> list[str]:
     made = [name for node in nodes for name in node.results]
     at_hand = {*made, *(tensor.name for tensor in program.captured)}
-    taken = dict.fromkeys(name for node in nodes for name in node.refs if name not in at_hand)
+    taken = list(dict.fromkeys(name for node in nodes for name in node.refs if name not in at_hand))
     needed = {name for node in program.nodes if node not in nodes for name in node.refs}
     returned = ", ".join(name for name in made if name in needed or name in program.outputs)
-    if not returned:
+    takes_one = "{x}" in CALLS[context]
+    if not returned or (takes_one and not taken):
         return lines
-    name = f"segment_{nodes[0].name}"
-    definition = _definition(f"{name}({', '.join(taken)})", [*lines, f"return {returned}"])
-    call = f"{returned} = checkpoint({', '.join([name, *taken])}, use_reentrant=False)"
-    return [*definition.splitlines(), call]
+    name, operands = f"body_{nodes[0].name}", ", ".join(taken[:1] if takes_one else taken)
+    definition = _definition(f"{name}({operands})", [*lines, f"return {returned}"])
+    call = CALLS[context].format(f=name, x=operands, all=operands).replace(", , ", ", ")
+    return [*definition.splitlines(), f"{returned} = {call}"]
 
 
 def case_body(program: Program) -> str:

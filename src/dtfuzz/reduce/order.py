@@ -45,7 +45,7 @@ def is_plain_chain(program: Program) -> bool:
     """
     return (
         program.is_chain
-        and not any(n.parts is not None or n.autocast or n.checkpoint for n in program.nodes)
+        and not any(n.parts is not None or n.autocast for n in program.nodes)
         and not any(t.stride is not None or t.dynamic_dims for t in program.tensors)
     )
 
@@ -67,7 +67,7 @@ def sort_key(program: Program) -> tuple[float, ...]:
         len(program.outputs),
         len(program.earlier),
         len(program.settings) + _modes(program) + sum(map(len, program.earlier)),
-        sum(bool(node.autocast) + node.checkpoint + len(node.keywords) for node in nodes),
+        sum(bool(node.autocast) + bool(node.context) + len(node.keywords) for node in nodes),
         sum(_OP_RANKS.get(node.op, _OTHER_OPS) for node in nodes),
         sum(map(_oddities, tensors)) + program.random_incoming_grad,
         sum(bool(op_of(n.op).same_as) + (n.form is not Form.PLAIN) for n in nodes),

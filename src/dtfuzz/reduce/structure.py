@@ -212,7 +212,8 @@ def memory_stand_ins(failure: Failure) -> Iterator[Edit]:
 
 
 def _replaced(new: Node, program: Program) -> Program:
-    return replace(program, nodes=tuple(new if n.name == new.name else n for n in program.nodes))
+    nodes = (replace(new, context=n.context) if n.name == new.name else n for n in program.nodes)
+    return replace(program, nodes=tuple(nodes))
 
 
 def _from_new_input(tensor: Tensor, new: Node, program: Program) -> Program:

@@ -31,6 +31,7 @@ from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.memory import compute
 from dtfuzz.generate.mutate import mutate
 from dtfuzz.generate.settings import FREEZING, named_in
+from dtfuzz.program.contexts import Context
 from dtfuzz.program.graph import GradMode, Mode, Program, Role
 from dtfuzz.program.scope import Scope
 from dtfuzz.targets.patterns import Example, Pattern, patterns
@@ -277,7 +278,7 @@ class _Stack:
             raise Refused
         with contextlib.ExitStack() as regions:
             if n.trains and n.chance(_CHECKPOINT_CHANCE):
-                regions.enter_context(n.region(checkpoint=True))
+                regions.enter_context(n.region(context=Context.CHECKPOINT))
             if n.style.autocast and n.chance(0.85):
                 regions.enter_context(n.region(autocast=n.style.autocast))
             elif n.header.autocast and n.chance(0.1):

@@ -167,7 +167,7 @@ class Tracer(Builder):
 
     def _add(self, node: Node) -> None:
         writes = edit.written(node) or (node.op == "F.batch_norm" and node.keywords)
-        if self._region.get("checkpoint") and (writes or node.op == "graph_break"):
+        if self._region.get("context") and (writes or node.op == "graph_break"):
             raise Refused  # it would happen again in the backward pass
         super()._add(replace(node, **self._region))
 

@@ -17,7 +17,7 @@ from dtfuzz.generate.memory.operands import (
     span,
 )
 from dtfuzz.ops import CATALOGUE, spec
-from dtfuzz.program.graph import Draw, Recipe, Symbol, Tensor
+from dtfuzz.program.graph import Draw, Form, Recipe, Symbol, Tensor
 
 BINARY = ("add", "add", "sub", "mul", "maximum", "minimum")
 # Catalogue ops that are exact on small whole numbers, and have no move of their own.
@@ -108,12 +108,16 @@ def exact_op(b: Builder) -> None:
     catalogue(b, b.choices.pick(_EXACT.split()))
 
 
-def catalogue(b: Builder, name: str) -> Value:
+def catalogue(b: Builder, name: str, form: Form = Form.PLAIN) -> Value:
     """Add a call of any catalogue op, with its slots filled from the values at hand."""
     op = CATALOGUE[name]
     lead = op.slots[op.lead]
     assert isinstance(lead, spec.Lead)
-    x = b.choices.pick([v for v in b.values if lead.min_rank <= v.rank <= lead.max_rank])
+    leads = [b.focus] if b.focus else b.values
+    x, b.focus = (
+        b.choices.pick([v for v in leads if lead.min_rank <= v.rank <= lead.max_rank]),
+        None,
+    )
     dim, free = b.choices.below(x.rank or 1), b.choices.between(1, 4)
 
     def fill(slot: spec.Slot) -> object:
@@ -138,4 +142,4 @@ def catalogue(b: Builder, name: str) -> Value:
                 return x
         return operands.draw_option(b.choices, b.scope.dtypes, slot, x.shape, dim)
 
-    return b.call(name, *map(fill, op.slots))
+    return b.call(name, *map(fill, op.slots), form=form)

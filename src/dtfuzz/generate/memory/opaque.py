@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dtfuzz.dtypes import Domain, DType
 from dtfuzz.generate.builder import Builder, Refused
 from dtfuzz.generate.memory.moves import move
 from dtfuzz.generate.memory.operands import (
@@ -12,7 +13,7 @@ from dtfuzz.generate.memory.operands import (
     source,
     target,
 )
-from dtfuzz.program.graph import Symbol
+from dtfuzz.program.graph import Symbol, Tensor
 
 
 @move(1.5)
@@ -25,6 +26,21 @@ def custom_op(b: Builder) -> None:
             b.do("custom_reverse_into", x, source(b, x, typed=True))
         case _:
             b.do("custom_bump_both", x, target(b))
+
+
+@move(0.3)
+def custom_function(b: Builder) -> None:
+    b.call(b.choices.pick(("custom_backward", "custom_backward", "custom_jvp")), some(b))
+
+
+@move(0.2)
+def size_from_tensor(b: Builder) -> None:
+    """The whole of a value, cut to a length that the compiler does not know."""
+    x = some(b, 1)
+    lengths = [
+        Tensor("", DType.INT64, (), (n,), domain=Domain.INDEX, limit=n + 1) for n in x.sizes(0)
+    ]
+    b.call("subscript", x, [slice(None, b.call("item", b.declare(lengths, usable=False)))])
 
 
 @move(1.5)

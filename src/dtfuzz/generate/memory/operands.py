@@ -41,6 +41,9 @@ def fresh(b: Builder, dtype: DType, shapes: Sequence[Shape], usable: bool = True
 
 def some(b: Builder, min_rank: int = 0) -> Value:
     """Any value at hand with enough dimensions, the newest more often than the rest."""
+    if (focus := b.focus) and focus.rank >= min_rank:
+        b.focus = None
+        return focus
     fitting = [value for value in b.values if value.rank >= min_rank]
     return fitting[-1] if b.choices.chance(_NEWEST_CHANCE) else b.choices.pick(fitting)
 
@@ -49,7 +52,8 @@ def target(b: Builder, min_rank: int = 0) -> Value:
     """Something to write to: half the time, what a recent statement has read."""
     read = {name for node in b.nodes[-4:] for name in node.refs}
     recent = [value for value in b.values if value.name in read and value.rank >= min_rank]
-    return b.choices.pick(recent) if recent and b.choices.chance(0.5) else some(b, min_rank)
+    is_free = recent and not b.focus
+    return b.choices.pick(recent) if is_free and b.choices.chance(0.5) else some(b, min_rank)
 
 
 def dim_of(b: Builder, value: Value) -> int:

@@ -382,7 +382,7 @@ class Shadow(dispatch.EagerDispatchMode):
 
 def generator_states(devices: Iterable[torch.device | str]) -> list[Tensor]:
     """They change when, and only when, something draws."""
-    others = sorted({str(device) for device in devices if torch.device(device).type != "cpu"})
+    others = sorted({str(device) for device in devices if str(device) not in ("cpu", "meta")})
     modules: list[Any] = [torch.get_device_module(torch.device(name).type) for name in others]
     states = [module.get_rng_state(name) for module, name in zip(modules, others, strict=True)]
     return [torch.get_rng_state(), *states]

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
+from torch._higher_order_ops.scan import scan
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._python_dispatch import _disable_current_modes as disable_current_modes
@@ -29,6 +30,7 @@ __all__ = [
     "parameters_of",
     "preserve_dispatch_keys",
     "runs_on_cpu",
+    "scan",
     "schema_of",
 ]
 

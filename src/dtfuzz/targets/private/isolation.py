@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import _disable_current_modes
 
 
@@ -42,6 +44,28 @@ def without_function_modes() -> Iterator[None]:
             mode = torch._C._pop_torch_function_stack()
             stack.callback(torch._C._push_on_torch_function_stack, mode)
         yield
+
+
+@contextlib.contextmanager
+def leaving_transforms() -> Iterator[None]:
+    """A graph enters and leaves `torch.func`'s transforms by nodes, which an error would skip."""
+    functorch = torch._C._functorch
+    autograd: Any = torch._C._autograd
+    depth, level = functorch.get_dynamic_layer_stack_depth(), forward_ad._current_level
+    had_hooks, had_tangents = (
+        autograd._saved_tensors_hooks_is_enabled(),
+        torch._C._is_fwd_grad_enabled(),
+    )
+    try:
+        yield
+    except BaseException:
+        functorch.pop_dynamic_layer_stack_and_undo_to_depth(depth)
+        with contextlib.suppress(RuntimeError):  # it had not entered one
+            torch._C._exit_dual_level(level=level + 1)
+        torch._C._set_fwd_grad_enabled(had_tangents)
+        if had_hooks:
+            autograd._saved_tensors_hooks_enable()
+        raise
 
 
 def is_tracing() -> bool:
