@@ -1,4 +1,4 @@
-"""A long campaign in which workers and the coordinator are killed. It must come to no harm.
+"""A long campaign, sweep included, whose processes are killed. It must come to no harm.
 
 The coordinator's kills all fall in the first half, so that the second half is one unbroken
 process in which a leak would show. Whenever the campaign is seen over its memory cap, its largest
@@ -7,6 +7,7 @@ process is killed, as the system would do. Arguments after `--` go to `dtfuzz ru
 
 import argparse
 import contextlib
+import json
 import os
 import random
 import re
@@ -23,9 +24,10 @@ import psutil
 
 from dtfuzz import spelling
 from dtfuzz.errors import UserError
-from dtfuzz.store import progress
+from dtfuzz.store import backlog, progress
 from dtfuzz.store.connection import reading
 from dtfuzz.workers.allotment import WORKER_MEMORY
+from dtfuzz.workers.sweeping import LOST
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from benchmarks.figures import report
@@ -34,10 +36,18 @@ MB = 2**20
 # Memory and caches are saw-toothed, since sandboxes are recycled; this much is not a trend.
 FLAT_GROWTH, FLAT_SLACK = 1.1, 32 * MB
 MIN_TREND_SECONDS = 10 * 60  # a quarter of a shorter run holds too few jobs to compare
+MIN_RATE_SECONDS = 400  # of CPU: a dozen jobs, whose costs differ by a sixth from one to the next
 STOP_SECONDS = 10
 STALL_SECONDS = 15 * 60
 SAMPLE_SECONDS = 2
 KILL_WORDS = re.compile(r'(?:SIGKILL|\b[Kk]illed\b|\bterminated\b|exit 255)[^"]*')
+# What a store may never lose, once it has had it.
+KEPT = {
+    "findings": "SELECT id FROM findings",
+    "corpus entries": "SELECT id FROM corpus",
+    "cells": "SELECT target || ' ' || name FROM cells",
+    "findings of cells": "SELECT name || ' ' || finding FROM cells WHERE finding IS NOT NULL",
+}
 
 
 @dataclass(frozen=True)
@@ -46,7 +56,10 @@ class Sample:
     memory: int = 0
     disk: int = 0
     graphs: int = 0
+    drawn: int = 0  # the graphs that are not seeds
+    cells: int = 0
     fuzzing: float = 0  # CPU-seconds
+    sweeping: float = 0
     working: float = 0  # CPU-seconds of every kind of job
 
 
@@ -85,7 +98,7 @@ class Soak:
         self.args, self.db, self.scratch = args, db, scratch
         self.random = random.Random(args.seed)
         self.samples = [Sample(time.monotonic())]
-        self.findings, self.corpus = set(), set()
+        self.kept = {name: set() for name in KEPT}
         self.victims, self.misses = [], []
         self.over_cap = 0
         self.next_kill = time.monotonic() + args.kill_every
@@ -107,8 +120,11 @@ class Soak:
     def leg(self, until, ending):
         args = self.args
         flags = ["--db", self.db, "--scratch", self.scratch, "--seed", args.seed]
-        command = [args.python, "-m", "dtfuzz", "run", *flags, "--workers", args.workers]
-        coordinator = subprocess.Popen([*map(str, command), *args.extra], start_new_session=True)
+        command = [args.python, "-m", "dtfuzz", "run", *flags, "--workers", args.workers, "--json"]
+        cells_before = self.read_store()["cells"] if self.samples[-1].working else 0
+        coordinator = subprocess.Popen(
+            [*map(str, command), *args.extra], stdout=subprocess.PIPE, start_new_session=True
+        )
         try:
             self.torment(coordinator, until, must_recover=ending is signal.SIGTERM)
             if coordinator.poll() is not None:
@@ -119,6 +135,8 @@ class Soak:
             status = coordinator.wait(STOP_SECONDS)
             if ending is signal.SIGTERM and status != 0:
                 self.miss(f"the campaign ended with status {status} on SIGTERM")
+            elif ending is signal.SIGTERM:
+                self.check_sweep(json.loads(coordinator.stdout.readline()), cells_before)
         except subprocess.TimeoutExpired:
             self.miss(f"the campaign outlived {ending.name} by {STOP_SECONDS} s")
         finally:
@@ -174,34 +192,59 @@ class Soak:
         disk = total(lambda path: path.lstat().st_size, [*files, self.db, Path(f"{self.db}-wal")])
         memory = total(proportional_memory, session(leader))
         try:
-            graphs, cpu = self.read_store()
+            counts = self.read_store()
         except UserError:
             if self.samples[-1].working:
                 raise
-            graphs, cpu = 0, {}  # it is still being made
-        sample = Sample(
-            time.monotonic(), memory, disk, graphs, cpu.get("cpu.fuzz", 0), sum(cpu.values())
-        )
-        if graphs < self.samples[-1].graphs:
+            counts = {}  # it is still being made
+        sample = Sample(time.monotonic(), memory, disk, **counts)
+        if sample.graphs < self.samples[-1].graphs:
             self.miss("the count of graphs went down")
         self.samples.append(sample)
         return sample
 
     def read_store(self):
+        """Check that nothing has been lost, and return the counts of a sample."""
         with reading(self.db) as db:
-            for table, seen in (("findings", self.findings), ("corpus", self.corpus)):
-                ids = {key for (key,) in db.execute(f"SELECT id FROM {table}")}
-                if lost := seen - ids:
-                    self.miss(f"lost from {table}: {' '.join(sorted(lost))}")
-                seen |= ids
+            for name, seen in self.kept.items():
+                now = {key for (key,) in db.execute(KEPT[name])}
+                if lost := seen - now:
+                    self.miss(f"lost {name}: {', '.join(sorted(lost)):.500}")
+                seen |= now
             for (text,) in db.execute(
                 "SELECT title || details FROM cases UNION ALL SELECT hit FROM backlog"
+                " UNION ALL SELECT note FROM cells WHERE note IS NOT NULL"
             ):
                 if match := KILL_WORDS.search(text):
-                    self.miss(f"a kill was filed as a bug: {match[0]}")
-            graphs = sum(progress.tallies(db, progress.Topic.GRAPHS).values())
-            counters = progress.tallies(db, progress.Topic.COUNTER)
-        return int(graphs), {name: n for name, n in counters.items() if name.startswith("cpu.")}
+                    self.miss(f"a kill was filed as a result: {match[0]}")
+            totals, counters = progress.totals(db), progress.tallies(db, progress.Topic.COUNTER)
+            (seeds,) = db.execute(
+                "SELECT count(*) FROM corpus WHERE origin != 'campaign' AND features != '[]'"
+            ).fetchone()
+        return {
+            "graphs": totals.graphs,
+            "drawn": totals.graphs - seeds * len(totals.verdicts),
+            "cells": totals.cells,
+            "fuzzing": counters.get("cpu.fuzz", 0),
+            "sweeping": counters.get("cpu.sweep", 0),
+            "working": sum(n for name, n in counters.items() if name.startswith("cpu.")),
+        }
+
+    def check_sweep(self, summary, cells_before):
+        """Every cell that the last campaign judged is new, and no kill has cost one its verdict."""
+        cells = self.read_store()["cells"]
+        if summary["cells"] != (new := cells - cells_before):
+            self.miss(f"the last campaign judged {summary['cells']} cells, and stored {new}")
+        if summary["remaining"] != 0 and not new and self.args.time >= MIN_TREND_SECONDS:
+            self.miss("the sweep did not go on")
+        with reading(self.db) as db:
+            for (name,) in db.execute("SELECT name FROM cells WHERE note = ?", [LOST]):
+                self.miss(f"a kill left {name} unjudged")
+            waiting = {hit.group for _, hit in backlog.load(db, range(backlog.last_id(db) + 1))}
+            query = "SELECT name, signature FROM cells WHERE verdict = 'bug' AND finding IS NULL"
+            for name, group in db.execute(query):
+                if group not in waiting:
+                    self.miss(f"{name} fails, and has neither a finding nor a hit to reduce")
 
     def check_store(self):
         self.read_store()
@@ -230,18 +273,18 @@ class Soak:
         print(f"{len(campaigns)} campaigns, {len(self.victims)} worker processes killed")
         print(f"{self.over_cap} more killed for passing the memory cap")
         print(f"{self.samples[-1].graphs} graphs on {handed_out} indices")
-        print(f"{len(self.findings)} findings, {len(self.corpus)} in the corpus")
+        print(", ".join(f"{len(seen)} {name}" for name, seen in self.kept.items()))
         print(f"store {self.db.stat().st_size / MB:.1f} MB, integrity check: {integrity}")
 
     def check_trends(self):
-        """Check that memory and disk are flat, and return the figure of the rate."""
+        """Check that memory and disk are flat, and return the figures of the rates."""
         first, span = self.samples[0].at, self.samples[-1].at - self.samples[0].at
         if self.args.time < MIN_TREND_SECONDS:
             print("too short to judge memory, disk and rate")
             return {}
-        early, _, third, late = (
+        third, late = (
             [s for s in self.samples if n / 4 <= (s.at - first) / span <= (n + 1) / 4]
-            for n in range(4)
+            for n in (2, 3)
         )
         for name in ("memory", "disk"):
             before, after = (statistics.mean(getattr(s, name) for s in q) for q in (third, late))
@@ -252,22 +295,28 @@ class Soak:
             )
             if after > before * FLAT_GROWTH + FLAT_SLACK:
                 self.miss(f"{name} is not flat")
-        for clock, unit in (("at", "second"), ("fuzzing", "CPU-second of fuzzing")):
-            before, after = rate(early, clock), rate(late, clock)
-            print(f"graphs per {unit}: {before:.3f} in the first quarter, {after:.3f} in the last")
-        fuzzing, working = (
-            getattr(late[-1], clock) - getattr(late[0], clock) for clock in ("fuzzing", "working")
-        )
-        print(
-            f"reducing and confirming: {1 - fuzzing / (working or 1):.0%} of the last quarter's CPU"
-        )
-        # Other load on the machine and the share spent on reducing both move the wall rate.
-        return {"late rate over early rate": after / before if before else 0}
+        figures = {
+            "late rate over early rate": slowing(self.samples, "drawn", "fuzzing"),
+            "late sweep over early sweep": slowing(self.samples, "cells", "sweeping"),
+        }
+        return {name: ratio for name, ratio in figures.items() if ratio is not None}
 
 
-def rate(samples, clock):
-    spent = getattr(samples[-1], clock) - getattr(samples[0], clock)
-    return (samples[-1].graphs - samples[0].graphs) / spent if spent else 0
+def slowing(samples, count, clock):
+    """The rate in the second half of one phase's CPU time, over that in the first.
+
+    The wall rate would move with other load, and with the share spent on reducing. Seeds are not
+    counted: they are a fifth of a new store's graphs, and cost a fraction of the others.
+    """
+    points = [(getattr(sample, clock), getattr(sample, count)) for sample in samples]
+    seconds, done = points[-1]
+    if seconds < MIN_RATE_SECONDS:
+        print(f"{seconds:.0f} CPU-seconds of {clock} are too few to judge its rate")
+        return None
+    half, early = min(points, key=lambda point: abs(point[0] - seconds / 2))
+    before, after = early / half, (done - early) / (seconds - half)
+    print(f"{clock}: {before:.2f} a CPU-second over {early}, then {after:.2f} over {done - early}")
+    return after / before if before else 0
 
 
 def main():

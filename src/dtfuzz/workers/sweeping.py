@@ -27,7 +27,7 @@ from dtfuzz.workers.jobs import SweepJob, Swept
 
 Ask = Callable[[Sequence[ProgramRequest], Want], list[Outcome]]
 ALONE_EVERY = 100  # cells
-_LOST = "its process died, through no fault of the compiled code"
+LOST = "its process died, through no fault of the compiled code"
 
 
 def sweep(job: SweepJob, target: str, ask: Ask) -> Swept:
@@ -71,7 +71,7 @@ def _verbatim(program: Program) -> ProgramRequest:
 
 
 def _lost(cell: Cell) -> CellResult:
-    return CellResult(cell, Verdict.UNJUDGED, reason=_LOST)
+    return CellResult(cell, Verdict.UNJUDGED, reason=LOST)
 
 
 def _is_sampled(result: CellResult) -> bool:
