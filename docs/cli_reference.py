@@ -7,44 +7,34 @@ import typer
 from dtfuzz.cli import app
 
 PAGE = Path(__file__).with_name("cli.md")
-WIDTH = 100
 HEADING = """\
-# Command reference
+# Commands
 
-Generated from `--help` by `python docs/cli_reference.py`. A flag is described where it first
-appears, and every command takes `--help`.
+`dtfuzz COMMAND --help` describes each flag. `--db` (or `DTFUZZ_DB`) names the store, and `--json`
+prints one JSON document on stdout.
 
 | Exit code | Meaning |
 |---|---|
 | 0 | Done |
-| 1 | A bug: from `check`, and from `run` and `recheck` with `--fail-on-new` |
+| 1 | A bug: from `check`, `sweep --expect` or a [gate](regressions.md#gates) |
 | 2 | Bad usage or input |
 | 3 | No bug, but something that was asked for went unchecked |
 """
 
 
-def sections(command, name, described, parent=None):
-    settings = {"terminal_width": WIDTH, "max_content_width": WIDTH, **command.context_settings}
-    context = command.context_class(command, info_name=name, parent=parent, **settings)
-    text = context.make_formatter()
-    command.format_usage(context, text)
-    command.format_help_text(context, text)
-    records = list(filter(None, (param.get_help_record(context) for param in command.params)))
-    if new := [record for record in records if record not in described]:
-        text.write_paragraph()
-        text.write_dl(new)
-    if old := [record[0].split()[0].strip(",") for record in records if record in described]:
-        text.write_paragraph()
-        text.write_text(f"As above: {' '.join(old)}")
-    described.update(records)
-    yield f"## {context.command_path}\n\n```text\n{text.getvalue()}```\n"
-    for child_name, child in getattr(command, "commands", {}).items():
-        if not child.hidden:
-            yield from sections(child, child_name, described, context)
+def entries(command, name=""):
+    children = getattr(command, "commands", {})
+    if name and (not children or command.invoke_without_command):
+        flags = [p for p in command.params if p.param_type_name == "option" and not p.hidden]
+        arguments = [p.metavar for p in command.params if p.param_type_name == "argument"]
+        yield f"- **`{' '.join([name, *arguments])}`**: {command.help.splitlines()[0]}\n"
+        yield f"  `{' '.join((p.secondary_opts or p.opts)[0] for p in flags)}`\n"
+    for child_name, child in children.items():
+        yield from entries(child, f"{name} {child_name}".strip())
 
 
 def render():
-    return "\n".join([HEADING, *sections(typer.main.get_command(app), "dtfuzz", set())])
+    return "".join([HEADING, "\n", *entries(typer.main.get_command(app))])
 
 
 if __name__ == "__main__":
