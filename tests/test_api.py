@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import dtfuzz
+from dtfuzz.oracle import method
 from tests.checking.planted import BACKENDS
 
 exec(BACKENDS, {})
@@ -61,6 +62,22 @@ def test_the_first_wrong_op_is_found_in_a_long_function():
 
     result = dtfuzz.check(long, [torch.zeros(2)], target="wrong_sin:cpu")
     assert (result.op, result.evidence.operands) == ("sin", (9.0,))
+
+
+def test_a_bug_is_reported_where_an_input_is_fp8():
+    x = torch.ones(4).to(torch.float8_e4m3fn)
+    result = dtfuzz.check(lambda x: x.float().sin(), x, "wrong_sin:cpu")
+    assert (result.verdict, result.op) == ("bug", "sin"), result
+
+
+@pytest.mark.parametrize(("fault", "verdict"), [("rounded", "rounding"), ("wrong", "bug")])
+def test_forward_mode_with_a_constant_operand_is_judged_at_depth(monkeypatch, fault, verdict):
+    def pushed(x):
+        return torch.func.jvp(lambda y: y.sin() * x, (x + 1,), (x + 2,))
+
+    monkeypatch.setattr(method, "SHORT_CALLS", -1)
+    result = dtfuzz.check(pushed, torch.linspace(0, 1, 24), f"{fault}_sin:cpu")
+    assert result.verdict == verdict, result
 
 
 def test_tensors_inside_a_returned_object_are_compared():

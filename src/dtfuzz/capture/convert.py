@@ -58,7 +58,7 @@ def from_case(case: CaseFile, keep_arguments: bool = False) -> Program:
     with contextlib.suppress(Exception):  # not every way to make a tensor works without data
         elsewhere = tree_leaves(case.inputs("meta"))
     args = case.inputs("cpu")
-    with torch.set_grad_enabled(case.grad_mode == GradMode.ENABLED):
+    with torch.set_grad_enabled(case.grad_mode is GradMode.ENABLED):
         program = capture(case.fn, args, keep_arguments=True)
     leaves = [leaf for leaf in elsewhere if isinstance(leaf, torch.Tensor | int | float)]
     for item, leaf in zip(program.arguments, leaves, strict=False):
@@ -68,7 +68,7 @@ def from_case(case: CaseFile, keep_arguments: bool = False) -> Program:
         compiled_as(program, case.dynamic, case.options),
         random_incoming_grad=case.random_incoming_grad,
         fullgraph=case.fullgraph,
-        grad_mode=GradMode(case.grad_mode),
+        grad_mode=case.grad_mode,
     )
     program = with_earlier_calls(program, case.fn, case.earlier_calls("cpu"))
     return program if keep_arguments else edit.tidy(program, keep_order=True)
@@ -126,7 +126,7 @@ def _programs(source: UserFile) -> list[Program]:
         if not collector.found:
             raise
     if not collector.found:
-        raise BadFile("it neither defines fn and make_inputs nor calls a compiled function")
+        raise BadFile(files.COMPILES_NOTHING)
     return list(collector.found.values())
 
 

@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Collection
 
-from dtfuzz.capture.loading import is_library
+from dtfuzz.capture.loading import SETUP_MODULE, is_library
 from dtfuzz.ops import op_of
 
 _REGISTRARS = re.compile(r"library|custom_op|triton_op|Library")
@@ -24,7 +24,7 @@ def of_ops(ops: Collection[str]) -> str:
     found = {}
     for name, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
-        if not isinstance(file, str) or is_library(file) or name == "dtfuzz_setup":
+        if not isinstance(file, str) or is_library(file) or name == SETUP_MODULE:
             continue
         text = "".join(linecache.getlines(file)) if file.endswith(".py") else ""
         if named.search(text) and _REGISTRARS.search(text):

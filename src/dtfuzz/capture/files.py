@@ -14,6 +14,7 @@ from dtfuzz.errors import UserError
 
 MAX_FILE_BYTES = 2**23  # parsing takes hundreds of bytes of memory for each byte of source
 MAX_FILES = 10_000
+COMPILES_NOTHING = "it neither defines fn and make_inputs nor calls a compiled function"
 _CASE_NAMES = frozenset({"fn", "make_inputs"})
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 

@@ -46,14 +46,8 @@ def lifted(program: Program, calls: Mapping[str, tuple[AtenCall, Any]]) -> Progr
             blank = edit.fresh_name(program, "b")
             found = _Lifter(program, node, *calls[node.name], blank).entry(*wanted)
         if found and blank in found.refs:  # a constructor takes a tensor for its shape
-            made = calls[node.name][1]
-            program = replace(
-                program,
-                inputs=(
-                    *program.inputs,
-                    Tensor(blank, DType.FP32, tuple(made.shape)),
-                ),
-            )
+            like = Tensor(blank, DType.FP32, tuple(calls[node.name][1].shape))
+            program = replace(program, inputs=(*program.inputs, like))
         nodes.append(found or node)
     return replace(program, nodes=tuple(nodes))
 
@@ -64,7 +58,7 @@ class _Lifter:
     def __init__(
         self, program: Program, node: Node, call: AtenCall, result: Any, blank: str
     ) -> None:
-        self._node, self._func = node, call.func
+        self._node = node
         stand_ins: dict[int, torch.Tensor] = {}
 
         def stand_in(t: torch.Tensor) -> torch.Tensor:
@@ -93,7 +87,7 @@ class _Lifter:
         literals = list(dict.fromkeys(_literals([*named.values(), *made])))
         out = [Ref(node.refs[-1])] if "out" in named else []
         tensors = [tensor for tensor in self._tensors if tensor not in out] or self._tensors
-        for op in _entries(self._func):
+        for op in _entries(self._call):
             is_in_place = node.form is Form.IN_PLACE and not op.assigns
             form = Form.OUT if out else Form.IN_PLACE if is_in_place else Form.PLAIN
             if {Form.OUT: op.out, Form.IN_PLACE: op.in_place}.get(form, op.template) is None:
@@ -156,12 +150,12 @@ class _Lifter:
         return f"{call.func.overloadpacket}{leaves}"  # overloads differ in what they are given
 
 
-def _entries(func: Any) -> list[Op]:
+def _entries(call: AtenCall) -> list[Op]:
     """Those named like the op or like a word of its name, the best likeness first."""
-    name = func.overloadpacket.__name__.strip("_")
+    func, name = call.func, call.name.strip("_")
     words = [name, name.partition("_")[2], *name.split("_")]
     found = [op for word in words for op in _by_name().get(word, ())]
-    if func.overloadpacket.__name__.startswith("__"):
+    if call.name.startswith("__"):
         found += [op for op in CATALOGUE.values() if op.infix]
     if func.is_view:
         found += [CATALOGUE[name] for name in FAMILIES[shape.FAMILY]]

@@ -16,6 +16,7 @@ import torch
 
 from dtfuzz.capture.files import BadFile, UserFile
 from dtfuzz.errors import UserError, first_line
+from dtfuzz.program.graph import GradMode
 from dtfuzz.results.finding import Setup
 
 _LIBRARIES = (
@@ -24,8 +25,7 @@ _LIBRARIES = (
     os.path.dirname(multiprocess.__file__) + os.sep,
     "<",  # generated and frozen code
 )
-_GRAD_MODES = ("enabled", "no_grad", "inference_mode")
-_SETUP_MODULE = "dtfuzz_setup"
+SETUP_MODULE = "dtfuzz_setup"
 _CASE_MODULE = "dtfuzz_case"  # not "__main__", so that a reproducer's main block stays idle
 
 
@@ -37,7 +37,7 @@ class CaseFile:
     make_earlier_calls: Callable[[str], Any] | None
     dynamic: bool | None
     fullgraph: bool
-    grad_mode: str
+    grad_mode: GradMode
     options: Mapping[str, Any]
     random_incoming_grad: bool
 
@@ -50,8 +50,8 @@ class CaseFile:
             raise BadFile("OPTIONS is not a dictionary of Inductor settings")
         if names.get("INCOMING_GRAD", "ones") not in ("ones", "random"):
             raise BadFile('INCOMING_GRAD is neither "ones" nor "random"')
-        if names.get("GRAD_MODE", "enabled") not in _GRAD_MODES:
-            raise BadFile(f"GRAD_MODE is none of {', '.join(map(repr, _GRAD_MODES))}")
+        if (grad_mode := names.get("GRAD_MODE", GradMode.ENABLED)) not in list(GradMode):
+            raise BadFile(f"GRAD_MODE is none of {', '.join(repr(m.value) for m in GradMode)}")
         dynamic = names.get("DYNAMIC", False)
         return cls(
             fn=names["fn"],
@@ -60,7 +60,7 @@ class CaseFile:
             make_earlier_calls=names.get("make_earlier_calls"),
             dynamic=None if dynamic is None else bool(dynamic),
             fullgraph=bool(names.get("FULLGRAPH")),
-            grad_mode=names.get("GRAD_MODE", "enabled"),
+            grad_mode=GradMode(grad_mode),
             options=options,
             random_incoming_grad=names.get("INCOMING_GRAD") == "random",
         )
@@ -91,7 +91,7 @@ def execute(source: UserFile, *, as_main: bool) -> dict[str, Any]:
 
 
 def apply_setup(setup: Setup) -> None:
-    module = sys.modules[_SETUP_MODULE] = ModuleType(_SETUP_MODULE)
+    module = sys.modules[SETUP_MODULE] = ModuleType(SETUP_MODULE)
     module.__file__ = setup.name
     try:
         exec(compile(setup.source, setup.name, "exec", dont_inherit=True), vars(module))

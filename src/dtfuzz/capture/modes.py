@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -35,3 +37,13 @@ class Modes:
                 stack.enter_context(torch.inference_mode(self.inference))
             stack.enter_context(torch.set_grad_enabled(self.grad))
             yield
+
+
+@contextlib.contextmanager
+def holding(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    """One of dtfuzz's own modes is set to `value` inside it."""
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from dtfuzz.capture.modes import Modes
+from dtfuzz.capture.modes import Modes, holding
 from dtfuzz.inputs.autocast import autocast_contained
 from dtfuzz.results.verdict import Part
 from dtfuzz.targets.private.pytree import tree_leaves
@@ -30,14 +30,9 @@ class Subject:
     random_incoming_grad: bool = False
 
 
-@contextlib.contextmanager
-def backward_under(modes: Modes) -> Iterator[None]:
+def backward_under(modes: Modes) -> contextlib.AbstractContextManager[None]:
     """Inside it, `observe` runs backward passes under the autocast of these modes."""
-    token = _backward_modes.set(Modes(autocasts=modes.autocasts))
-    try:
-        yield
-    finally:
-        _backward_modes.reset(token)
+    return holding(_backward_modes, Modes(autocasts=modes.autocasts))
 
 
 def observe(fn: Callable[..., Any], args: tuple[Any, ...], random_incoming_grad: bool) -> Results:

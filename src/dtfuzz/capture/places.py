@@ -7,12 +7,14 @@ import re
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import fx
 
 from dtfuzz.capture.loading import current_line, is_library
+from dtfuzz.capture.modes import holding
 from dtfuzz.targets.private.isolation import leaving_transforms
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
@@ -62,11 +64,8 @@ def interpret(graph: fx.GraphModule, *inputs: Any) -> Any:
 
 
 def call_node(node: fx.Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    token = _running.set(node)
-    try:
+    with holding(_running, node):
         return _call(node.target, args, kwargs)
-    finally:
-        _running.reset(token)
 
 
 def _call(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -81,11 +80,8 @@ class _Interpreter(fx.Interpreter):
         return _call(target, args, kwargs)
 
     def run_node(self, n: fx.Node) -> Any:
-        token = _running.set(n)
-        try:
+        with holding(_running, n):
             return super().run_node(n)
-        finally:
-            _running.reset(token)
 
 
 def _current_module() -> str | None:
@@ -97,6 +93,6 @@ def _current_module() -> str | None:
         frame = frame.f_back
     modules = [owner for owner in owners if isinstance(owner, torch.nn.Module)]
     names = []
-    for outer, inner in zip(modules[:0:-1], modules[-2::-1], strict=False):
+    for outer, inner in pairwise(reversed(modules)):
         names += [next((name for name, m in outer.named_modules() if m is inner), "")]
     return ".".join(filter(None, names)) or None

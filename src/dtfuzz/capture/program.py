@@ -73,7 +73,7 @@ def capture(
     def on_read(tensor: torch.Tensor) -> None:
         trace.storages.before_write([tensor])  # what `numpy()` returns can be written to
 
-    with recording(listener, on_read), _WrittenOut():
+    with _WrittenOut(), recording(listener, on_read):
         try:
             on_return(result := fn(*args, **(kwargs or {})))
         except Exception as error:
@@ -125,24 +125,12 @@ def _listed(returned: Any) -> list[Any]:
     return list(returned) if isinstance(returned, tuple | list) else [returned]
 
 
-def _scan(step: Any, carried: Any, sequences: Any, additional_inputs: Any) -> list[Any]:
-    made = []
-    for items in zip(*(sequence.unbind() for sequence in sequences), strict=True):
-        results = tree_leaves(step(*carried, *items, *additional_inputs))
-        carried = results[: len(carried)]
-        made.append(results[len(carried) :])
-    return [*carried, *map(torch.stack, zip(*made, strict=True))]
-
-
 class _WrittenOut(TorchFunctionMode):
-    """A program holds no functions, so `flex_attention` and `scan` run as their plain ops."""
+    """A program holds no functions, so `flex_attention` runs as its plain ops."""
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if isinstance(func, dispatch.HigherOrderOperator) and func.name() == "scan":
-            with self:
-                return _scan(*args, **(kwargs or {}))
         if func is torch.ops.higher_order.flex_attention:
             func = func.py_kernels[torch.DispatchKey.CompositeExplicitAutograd]
         return func(*args, **(kwargs or {}))

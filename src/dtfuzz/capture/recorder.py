@@ -33,6 +33,8 @@ from dtfuzz.targets.private import dispatch
 # `item()` and `bool()` reach the dispatcher, as `_local_scalar_dense`. These read memory directly.
 _UNDISPATCHED_READS = {torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__}
 STATISTICS = ("running_mean", "running_var")  # batch norm writes them, whatever its schema says
+# What an op raises for arguments that it has no kernel for.
+OP_ERRORS = (RuntimeError, IndexError, TypeError, ValueError, AssertionError)
 
 
 @dataclass(frozen=True)
@@ -40,14 +42,18 @@ class AtenCall:
     func: Any  # an OpOverload, of ATen or a custom op; or a HigherOrderOperator
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    source: str | None  # the user's file:line; for a backward op, that of its forward op
-    backward: bool
+    source: str | None = None  # the user's file:line; for a backward op, that of its forward op
+    backward: bool = False
 
     @property
     def is_higher_order(self) -> bool:
         return isinstance(self.func, dispatch.HigherOrderOperator)
 
-    @property
+    @cached_property
+    def name(self) -> str:
+        return op_name(self.func)
+
+    @cached_property
     def named(self) -> dict[str, Any]:
         """The arguments that were given, by their names in the op's schema."""
         return by_name(self.func, self.args, self.kwargs)
@@ -63,8 +69,33 @@ class AtenCall:
         names = written_by(self.func)
         return tensors_in([self.named.get(name) for name in names]) if names else []
 
+    @property
+    def devices(self) -> set[torch.device]:
+        """Those of its tensors, and the one that it is told to make a tensor on."""
+        made_on = torch.device(self.kwargs.get("device") or "cpu")
+        return {made_on, *(tensor.device for tensor in self.tensors)}
+
+    @property
+    def is_view(self) -> bool:
+        """Whether it only looks at memory in another way, as `t` and `t_` do."""
+        return self.func.is_view or torch.Tag.inplace_view in self.func.tags
+
+    @property
+    def is_on_meta(self) -> bool:
+        """Ops on autograd's symbolic zeros work out their result's shape on meta tensors."""
+        return torch.device("meta") in self.devices
+
     def run(self) -> Any:
         return self.func(*self.args, **self.kwargs)
+
+
+def op_name(func: Any) -> str:
+    """Without its namespace and overload: "add_" for `aten.add_.Tensor`."""
+    return str(getattr(getattr(func, "overloadpacket", func), "__name__", func))
+
+
+def is_pointwise(func: Any) -> bool:
+    return torch.Tag.pointwise in getattr(func, "tags", ())
 
 
 def by_name(func: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -15,6 +15,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from dtfuzz.capture.generators import RandomState
+
 MAX_OBJECTS = 200_000  # a large model has a tenth of that; the nearest objects come first
 _LONGEST = 10_000  # items; a longer container is a data set or a vocabulary, and is left alone
 _OURS = ("dtfuzz.", "torch._", "torch.fx", "torch.utils.data", "torch.distributed")
@@ -45,12 +47,11 @@ class SavedState:
         accelerator = torch.accelerator.current_accelerator(check_available=True)
         device: Any = accelerator and torch.get_device_module(accelerator)
         in_use = device and getattr(device, "is_initialized", lambda: True)()
-        self._torch = [(m, m.get_rng_state()) for m in (torch, device)[: 2 if in_use else 1]]
+        self._torch = RandomState([accelerator] if accelerator and in_use else [])
         self._python, self._numpy = random.getstate(), np.random.get_state()
 
     def has_drawn(self) -> bool:
-        drew = any(not torch.equal(m.get_rng_state(), state) for m, state in self._torch)
-        return drew or random.getstate() != self._python
+        return self._torch.has_moved() or random.getstate() != self._python
 
     def restore(self) -> None:
         for container, items in self._contents:
@@ -68,19 +69,10 @@ class SavedState:
             cell.cell_contents = value
         for put_back, state in self._generators:
             put_back(state)
-        for module, state in self._torch:
-            module.set_rng_state(state)
+        self._torch.restore()
         random.setstate(self._python)
         np.random.set_state(self._numpy)
         forget_casts()
-
-
-def default_generator(device: torch.device) -> Any:
-    """Something with a `manual_seed`, that seeds this device only."""
-    module = torch.get_device_module(device)
-    if device.type == "cpu" or not hasattr(module, "default_generators"):
-        return torch.default_generator if device.type == "cpu" else module
-    return module.default_generators[device.index]
 
 
 def forget_casts() -> None:

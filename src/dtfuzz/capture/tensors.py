@@ -162,8 +162,7 @@ def _holding(tensor: Tensor, value: torch.Tensor) -> Tensor:
     described = describe(tensor.name, value)
     if described.recipe:
         return replace(tensor, recipe=described.recipe)
-    comparable = value.double() if value.is_floating_point() else value  # as fp8 is not
-    return replace(tensor, values=described.values[: _period(comparable.flatten())])
+    return replace(tensor, values=described.values[: _period(value.flatten())])
 
 
 def _period(flat: torch.Tensor) -> int:

@@ -57,8 +57,7 @@ class TracedOp:
 
     @property
     def name(self) -> str:
-        name: str = getattr(self.func, "overloadpacket", self.func).__name__
-        return name if name.endswith("__") else name.removesuffix("_")
+        return self.call.name if self.call.name.endswith("__") else self.call.name.removesuffix("_")
 
     @property
     def source(self) -> str | None:
@@ -136,10 +135,8 @@ class Trace:
                 at, distance = edge.pop(0)
                 for n in set(neighbours(at)) - found:
                     further = distance + (not self.steps[n].is_view)
-                    if (
-                        further <= radius
-                        and self.steps[n].is_backward == self.steps[at].is_backward
-                    ):
+                    is_same_pass = self.steps[n].is_backward == self.steps[at].is_backward
+                    if further <= radius and is_same_pass:
                         found.add(n)
                         edge.append((n, further))
         return sorted(found)
@@ -158,7 +155,7 @@ class Trace:
             results = slots_in(step.results)
             used = [s for s in results if s in wanted or not chosen.issuperset(self.readers[s])]
             if apart:
-                outputs += [builder.nodes[slot] for slot in results or slots_in(step.arguments)]
+                outputs += [builder.nodes[slot] for slot in results]
             elif n == max(chosen):
                 outputs[:0] = [builder.nodes[slot] for slot in results]
             elif "empty" not in step.name:
@@ -301,7 +298,8 @@ class Tracer:
         results = tree_map_only(Tensor, self.slot if op.is_idle else self._new_slot, returned)
         op = replace(op, returned=returned, results=results)
         self.trace.calls.append(op)
-        if (made or returned is None) and not op.is_idle and not may_draw(call.func, named):
+        is_left_out = op.is_idle or call.is_on_meta or may_draw(call.func, named)
+        if (made or returned is None) and not is_left_out:
             op.values.update(self._values(results, made))
             self.trace.steps.append(op)
         return returned

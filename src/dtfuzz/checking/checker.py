@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from dtfuzz.capture.intercept import Function
 from dtfuzz.capture.modes import Modes
 from dtfuzz.capture.observe import Results, backward_under
 from dtfuzz.capture.recording import Recording
@@ -19,13 +20,12 @@ from dtfuzz.checking.comparison import (
     ONLY_SET,
     CallPair,
     CompiledCall,
-    Function,
     outputs_of,
     prepare,
     repeats,
     returned_tensors,
 )
-from dtfuzz.checking.compilers import Compiler, as_users
+from dtfuzz.checking.compilers import Compiler, as_users, failure_of
 from dtfuzz.checking.leads import leads_for
 from dtfuzz.checking.locate import Prober
 from dtfuzz.checking.result import Activity, CheckResult, Leads, Phase, Suspect
@@ -56,6 +56,10 @@ _OUTSIDE_AUTOCAST = (
 _NOT_REFUSALS = (AssertionError, ImportError, OSError, MemoryError, torch.OutOfMemoryError)
 
 
+class EndOfScript(BaseException):
+    """Ends the script, past any `except Exception` of its own."""
+
+
 @dataclass(frozen=True)
 class _Passed:
     """A repeat of a call that was judged to be right, and that the real call should equal."""
@@ -68,9 +72,14 @@ class _Passed:
 class Checker:
     """Judges calls one after another, and tells `send` at every turn whose code is running."""
 
-    def __init__(self, send: Callable[[Message], None], reduces: bool = False) -> None:
-        """If the caller `reduces` bugs, each that is located is followed by its `Leads`."""
-        self.send, self._reduces = send, reduces
+    def __init__(
+        self, send: Callable[[Message], None], reduces: bool, crashed: Activity | None = None
+    ) -> None:
+        """If the caller `reduces` bugs, each that is located is followed by its `Leads`.
+
+        Given the call in which an earlier process `crashed` or hung, it only seeks that one's op.
+        """
+        self.send, self._reduces, self._crashed = send, reduces, crashed
         self._settings = watch.compiler_settings()
         self.progress = Activity(Phase.FILE)
         self.watch = watch.Watch(self._on_compile)
@@ -132,16 +141,21 @@ class Checker:
         self, fn: Function, arguments: Arguments, compiler: Compiler, incoming: tuple[bool, ...]
     ) -> CheckResult:
         """Judge repeats of a call. `incoming` says whether each backward pass is random."""
+        if self._crashed and self._crashed.call == self.progress.call:
+            self._locate_crash(fn, arguments, compiler)
+            raise EndOfScript
+        if self._crashed:
+            return self.progress.result(unjudged("an earlier process has judged it"))
         result = self._passed = self._outside_autocast = None
         try:
             with self._prepared(fn, arguments, compiler, incoming) as (pair, eager):
                 return (result := self._judge(pair, eager, compiler, incoming))
         except MachineFault as fault:
-            return self.announce(unjudged(f"this machine could not compile it: {fault}"))
+            return self.announce(failure_of(fault))
         except Exception as error:
             if result and result.is_bug:
                 return result  # nothing can be put back on a device that the bug has poisoned
-            return self.announce(unjudged(f"dtfuzz cannot follow this call: {first_line(error)}"))
+            return self.announce(cannot_follow(error))
         finally:
             self.enter(Phase.FILE)
 
@@ -184,12 +198,12 @@ class Checker:
             real = pair.observed(returned, arguments)
             passed.compiler.earlier_outputs[:] = outputs_of(real)
             expected = {key: passed.results.get(key) for key in real}
-            if not repeats(Runs({ONLY_SET: real}, {}), Runs({ONLY_SET: expected}, {})):
+            if not repeats(real, expected):
                 with pair.repeatable.open():
                     self._judge_real(pair, real, recording, passed.compiler)
         return returned
 
-    def locate_crash(self, fn: Function, arguments: Arguments, compiler: Compiler) -> None:
+    def _locate_crash(self, fn: Function, arguments: Arguments, compiler: Compiler) -> None:
         """Run prefixes of a call that crashed an earlier process, naming each one's last op."""
         with self._prepared(fn, arguments, compiler, (False,)) as (pair, _):
             line = pair.trace()
@@ -241,7 +255,7 @@ class Checker:
         is_odd = decision.judgement.is_bug and decision.judgement.kind not in _STRUCTURAL
         if is_open or (is_odd and not decision.is_inside):
             self.enter(Phase.EAGER)
-            if not repeats(call.eager, call.pair.eager()):
+            if not repeats(call.eager.results, call.pair.eager().results):
                 return self.announce(unjudged("eager itself gives another result each time"))
         if decision.judgement.is_bug:
             return self.conclude(decision, compiler, call)
@@ -329,14 +343,16 @@ class Checker:
         eager = pair.eager()
         forward = {key: value for key, value in eager.results[ONLY_SET].items() if key in real}
         gradients = {k: v for k, v in eager.results[ONLY_SET].items() if k[0] is Part.GRADIENT}
-        if forward.keys() == real.keys():
-            call = CompiledCall(
-                pair, eager, Runs({ONLY_SET: gradients | real}, {}), recording, None, False
-            )
-            decision = call.decide(watch.emulates_casts(compiler.options), self._report)
-            if decision.judgement.is_bug and (decision.is_inside or repeats(eager, pair.eager())):
-                remarks = (_NOT_REPEATED, *decision.remarks)
-                self.conclude(replace(decision, remarks=remarks), compiler, call)
+        if forward.keys() != real.keys():
+            return
+        compiled = Runs({ONLY_SET: gradients | real}, {})
+        call = CompiledCall(pair, eager, compiled, recording, None, keeps_layouts=False)
+        decision = call.decide(watch.emulates_casts(compiler.options), self._report)
+        if not decision.judgement.is_bug:
+            return
+        if decision.is_inside or repeats(eager.results, pair.eager().results):
+            remarks = (_NOT_REPEATED, *decision.remarks)
+            self.conclude(replace(decision, remarks=remarks), compiler, call)
 
     def _send_leads(self, pair: CallPair | None, fault: Fault | None, compiler: Compiler) -> None:
         if self._reduces:
@@ -351,6 +367,10 @@ class Checker:
     def _on_compile(self, compiling: bool) -> None:
         if self.progress.stage in (Phase.COMPILING, Phase.RUNNING):
             self.enter(Phase.COMPILING if compiling else Phase.RUNNING)
+
+
+def cannot_follow(error: Exception) -> Judgement:
+    return unjudged(f"dtfuzz cannot follow this call: {first_line(error)}")
 
 
 def _explained(call: CompiledCall, decision: Decision) -> Decision:

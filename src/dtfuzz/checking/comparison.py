@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,6 +11,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from dtfuzz.capture.copies import is_plain, tensors_in
+from dtfuzz.capture.intercept import Function
 from dtfuzz.capture.modes import Modes
 from dtfuzz.capture.observe import Results, Subject
 from dtfuzz.capture.places import input_name, interpret
@@ -19,9 +19,10 @@ from dtfuzz.capture.recording import Recording
 from dtfuzz.capture.repeatable import Arguments, RepeatableCall
 from dtfuzz.capture.trace import Trace, trace
 from dtfuzz.inputs.dtypes import identical
+from dtfuzz.oracle.compare import GROSS
 from dtfuzz.oracle.decide import decide, wrong_layout
 from dtfuzz.oracle.depth.judge import Call, Decision, Progress
-from dtfuzz.oracle.evidence import dtype_name
+from dtfuzz.oracle.evidence import about
 from dtfuzz.oracle.method import FEW_CALLS, Size
 from dtfuzz.oracle.runs import Runs, rule, run_sets
 from dtfuzz.results.verdict import Evidence, Judgement, Kind, Part, bug, unjudged
@@ -30,11 +31,9 @@ from dtfuzz.targets.dynamo import explain
 from dtfuzz.targets.private.pytree import keystr, tree_flatten_with_path, tree_leaves, tree_map_only
 from dtfuzz.targets.private.subclasses import is_wrapper, plain_parts
 
-Function = Callable[..., Any]
 ONLY_SET = 0
 _NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64}
 _INT64_LIMIT = 2**63
-_GROSS = 0.1  # of a tangent; no rounding comes near it
 _MAX_DEPTH = 4  # of objects inside objects that are searched for returned tensors
 
 
@@ -131,7 +130,7 @@ class CallPair:
         """What the call returned, its forward-mode tangents, and the gradients that it set."""
         given = self.repeatable.given_gradients
         gradients = [torch.zeros_like(t) if t.grad is None else t.grad.detach() for t in given]
-        outputs = _opened(returned, _MAX_DEPTH)
+        outputs = _opened(returned)
         tangents = map(_tangent, tree_leaves(outputs)) if self.has_tangents else ()
         return [outputs, list(tangents), gradients]
 
@@ -199,9 +198,8 @@ class CompiledCall:
             if eager is None or not eager.any():
                 continue
             if compiled is None or (call.recording.has_taps and _is_far(compiled, eager)):
-                evidence = Evidence(Part.OUTPUT, n, dtype_name(eager.dtype), tuple(eager.shape))
                 reason = "compiled code drops a forward-mode tangent"
-                return replace(bug(Kind.VALUE, reason), evidence=evidence)
+                return replace(bug(Kind.VALUE, reason), evidence=about((Part.OUTPUT, n), eager))
         return None
 
     def _matters(self, layout: Judgement) -> bool:
@@ -259,12 +257,12 @@ def outputs_of(results: Results) -> list[Tensor]:
 
 
 def returned_tensors(returned: Any) -> list[Tensor]:
-    return tensors_in(_opened(returned, _MAX_DEPTH))
+    return tensors_in(_opened(returned))
 
 
-def repeats(first: Runs, second: Runs) -> bool:
-    """Whether two runs gave the same bits."""
-    a, b = tree_leaves(first.results), tree_leaves(second.results)
+def repeats(first: Any, second: Any) -> bool:
+    """Whether two runs' results have the same bits."""
+    a, b = tree_leaves(first), tree_leaves(second)
     return len(a) == len(b) and all(map(_same, a, b))
 
 
@@ -274,14 +272,14 @@ def _tangent(value: Any) -> Tensor | None:
 
 
 def _is_far(claim: Tensor, eager: Tensor) -> bool:
-    return claim.shape != eager.shape or bool((claim - eager).norm() > _GROSS * eager.norm())
+    return claim.shape != eager.shape or bool((claim - eager).norm() > GROSS * eager.norm())
 
 
 def _differs_in_a_subclass(call: Call) -> bool:
     """The judge reads plain tensors only."""
     keys = [key for key, value in call.eager.items() if is_wrapper(value)]
     parts = ([plain_parts(side[key]) for key in keys] for side in (call.eager, call.compiled))
-    return not repeats(*(Runs({ONLY_SET: {(Part.OUTPUT, 0): p}}, {}) for p in parts))
+    return not repeats(*parts)
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -299,7 +297,7 @@ def _kept(tensor: Tensor) -> Tensor:
     return tensor if is_plain(tensor) or tensor.layout == torch.strided else tensor.to_dense()
 
 
-def _opened(output: Any, depth: int) -> Any:
+def _opened(output: Any, depth: int = _MAX_DEPTH) -> Any:
     """An output with its numbers and arrays as tensors, and its objects as their fields."""
 
     def open_one(leaf: Any) -> Any:

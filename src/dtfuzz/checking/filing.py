@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -109,6 +110,7 @@ class Filer:
         self, worker: Worker, environment: Environment, result: CheckResult, leads: Leads
     ) -> tuple[tuple[Filed, ...], str | None]:
         kind, failure = str(leads.target.kind), None
+        deadline = time.monotonic() + self.timeout
         timer = threading.Timer(self.timeout, worker.stop)
         timer.start()
         try:
@@ -125,9 +127,9 @@ class Filer:
             case = naming.make_case(kind, failure, environment.setup_digest)
             return ((case, ()),), f"only partly reduced: {late}"
         finally:
-            if timer.finished.is_set():
-                self.close()  # a worker that was stopped stays so
             timer.cancel()
+            if time.monotonic() >= deadline:
+                self.close()  # a worker that was stopped stays so
 
     def _stored(
         self, result: CheckResult, case: Case, filed: tuple[Filed, ...], environment: Environment

@@ -28,10 +28,9 @@ from dtfuzz.capture.recording import GraphRun, KernelRun
 from dtfuzz.capture.repeatable import Arguments, fits
 from dtfuzz.capture.state import SavedState
 from dtfuzz.checking import compilers
-from dtfuzz.checking.checker import Checker
+from dtfuzz.checking.checker import Checker, cannot_follow
 from dtfuzz.checking.compilers import Compiler, failure_of
 from dtfuzz.checking.result import Activity, CheckResult, Phase
-from dtfuzz.errors import first_line
 from dtfuzz.oracle.depth.judge import judge_part
 from dtfuzz.results.verdict import Verdict, unjudged
 from dtfuzz.targets import taps, watch
@@ -52,10 +51,6 @@ _STRAY = "it runs code of Inductor's that did not come through torch.compile in 
 _TOO_LARGE = "it is too large to repeat, and this back end has no taps"
 
 
-class EndOfScript(BaseException):
-    """Ends the script, past any `except Exception` of its own."""
-
-
 @dataclass
 class _History:
     """What has become of one graph's calls."""
@@ -70,10 +65,10 @@ class _History:
 class GraphListener:
     """Stands in for each call of a compiled graph in this process."""
 
-    def __init__(self, checker: Checker, locate_crash: Activity | None = None) -> None:
+    def __init__(self, checker: Checker) -> None:
         self.calls = 0  # that were given a number, to be judged
         self.last_error: Exception | None = None
-        self._checker, self._locate_crash = checker, locate_crash
+        self._checker = checker
         self._histories: dict[Hashable, _History] = {}
         self._searches = 0
         self._lock = threading.RLock()
@@ -157,29 +152,21 @@ class GraphListener:
         has_wrappers = any(map(subclasses.is_wrapper, inputs))
         if fits(inputs):
             with self._apart(stands_in=True):
-                result = self._judge_repeats(graph, inputs, compiler, has_wrappers)
-            if not (result and _ran_out_of_memory(result)):
+                result = self._judge_repeats(graph, inputs, compiler)
+            if not _ran_out_of_memory(result):
                 is_alike = not (has_wrappers or collectives.communicates(graph.module))
                 return checker.make_real_call(graph.compiled, (inputs, {}), compares=is_alike)
         return _Piecewise(self, graph, compiler).call(inputs)
 
     def _judge_repeats(
-        self, graph: Graph, inputs: tuple[Any, ...], compiler: Compiler, has_wrappers: bool
-    ) -> CheckResult | None:
-        checker = self._checker
+        self, graph: Graph, inputs: tuple[Any, ...], compiler: Compiler
+    ) -> CheckResult:
         try:
             fn, compiled, arguments = repeatable_form(graph, inputs)
         except Exception as error:
-            return checker.announce(
-                unjudged(f"dtfuzz cannot follow this call: {first_line(error)}")
-            )
+            return self._checker.announce(cannot_follow(error))
         compiler = replace(compiler, build=lambda _: compiled, seeks_remarks=False)
-        if self._locate_crash:
-            if self._locate_crash.call == self.calls:
-                checker.locate_crash(fn, (arguments, {}), compiler)
-                raise EndOfScript
-            return None
-        result = checker.judge(fn, (arguments, {}), compiler, INCOMING)
+        result = self._checker.judge(fn, (arguments, {}), compiler, INCOMING)
         self._note(graph, result)
         return result
 

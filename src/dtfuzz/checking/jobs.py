@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -35,21 +35,9 @@ _NOTHING_RAN = "no compiled graph ran in any Python process that it started"
 class _Process:
     """What one process of the job has left."""
 
-    messages: list[object] = field(default_factory=list)
-    crashed: bool = False
-    error: str | None = None  # why it could not be watched
-
-
-@dataclass(frozen=True)
-class _Outcome:
-    processes: list[_Process]
-    failure: str | None  # how the command ended, unless that was with status 0
-
-    @property
-    def problems(self) -> list[str]:
-        errors = dict.fromkeys(process.error for process in self.processes if process.error)
-        unwatched = [f"one of its processes could not be watched: {error}" for error in errors]
-        return [*unwatched, *filter(None, [self.failure])]
+    messages: list[object]
+    crashed: bool
+    error: str | None  # why it could not be watched
 
 
 def check_command(
@@ -62,12 +50,12 @@ def check_command(
     """The verdict on each judged call, then one for each thing that went wrong with the command."""
     if setup:
         survey(Supervisor(), setup, None)
-    outcome = _run(command, JobRequest(setup, reduces=filer is not None), timeout, keeps_stdout)
+    request = JobRequest(setup, reduces=filer is not None)
+    processes, problems = _run(command, request, timeout, keeps_stdout)
     results: list[CheckResult] = []
     leads: dict[int | None, Leads] = {}
     graphs: dict[tuple[int, str], str] = {}
-    stories = [_story(process) for process in outcome.processes]
-    for n, story in enumerate(sorted(stories, key=_first_rank)):
+    for n, story in enumerate(sorted(map(_story, processes), key=_first_rank)):
         # Each process has numbered its own calls and graphs.
         for result in story.results.values():
             if result.graph and (n, result.graph) not in graphs:
@@ -76,7 +64,7 @@ def check_command(
                 leads[len(results) + 1] = story.leads[result.call]
             graph = graphs.get((n, result.graph or ""))
             results.append(replace(result, call=len(results) + 1, graph=graph))
-    problems = outcome.problems or ([] if results else [_NOTHING_RAN])
+    problems = problems or ([] if results else [_NOTHING_RAN])
     results += (CheckResult.of(unjudged(problem), None, None) for problem in problems)
     results = [replace(result, file=shlex.join(command)) for result in results]
     return list(map(_from_here, filed(results, leads, filer) if filer else results))
@@ -86,9 +74,9 @@ def harvest_command(
     command: Sequence[str], timeout: float | None, keeps_stdout: bool
 ) -> tuple[list[Harvest], list[str]]:
     """The pieces of each graph, and what went wrong with the command. Nothing is compiled."""
-    outcome = _run(command, JobRequest(None, harvests=True), timeout, keeps_stdout)
-    found = [m for p in outcome.processes for m in p.messages if isinstance(m, Harvest)]
-    return found, outcome.problems or ([] if found else [_NOTHING_RAN])
+    processes, problems = _run(command, JobRequest(None, harvests=True), timeout, keeps_stdout)
+    found = [m for p in processes for m in p.messages if isinstance(m, Harvest)]
+    return found, problems or ([] if found else [_NOTHING_RAN])
 
 
 def _from_here(result: CheckResult) -> CheckResult:
@@ -119,8 +107,8 @@ def _story(process: _Process) -> Transcript:
 
 def _run(
     command: Sequence[str], request: JobRequest, timeout: float | None, keeps_stdout: bool
-) -> _Outcome:
-    """If dtfuzz `keeps_stdout` for itself, the command's goes to stderr."""
+) -> tuple[list[_Process], list[str]]:
+    """With what went wrong. If dtfuzz `keeps_stdout` for itself, the command's goes to stderr."""
     with tempfile.TemporaryDirectory(prefix="dtfuzz-job-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
         shutil.copy(_STARTER, folder)
@@ -139,7 +127,9 @@ def _run(
         processes = {number: _read(folder / str(number)) for number in numbers}
     if job.pid in processes:
         processes[job.pid].crashed |= is_fault(job.returncode)
-    return _Outcome(list(processes.values()), failure)
+    errors = dict.fromkeys(process.error for process in processes.values() if process.error)
+    unwatched = [f"one of its processes could not be watched: {error}" for error in errors]
+    return list(processes.values()), [*unwatched, *filter(None, [failure])]
 
 
 def _wait(job: subprocess.Popen[bytes], timeout: float | None) -> str | None:

@@ -18,11 +18,13 @@ import torch
 from torch import Tensor
 
 from dtfuzz.capture.copies import Copier, tensors_in
+from dtfuzz.capture.intercept import Function
 from dtfuzz.capture.modes import Modes
+from dtfuzz.capture.recorder import is_pointwise
 from dtfuzz.capture.recording import Recording
 from dtfuzz.capture.repeatable import RepeatableCall
 from dtfuzz.capture.trace import Piece, Slot, Trace, TracedOp, slots_in
-from dtfuzz.checking.comparison import CallPair, CompiledCall, Function, prepare
+from dtfuzz.checking.comparison import CallPair, CompiledCall, prepare
 from dtfuzz.checking.compilers import Compiler
 from dtfuzz.checking.result import Phase, Suspect, is_like
 from dtfuzz.oracle.bounds import BOUNDS
@@ -31,8 +33,9 @@ from dtfuzz.oracle.depth.judge import Decision
 from dtfuzz.oracle.depth.noisy import judge_by_noise
 from dtfuzz.oracle.depth.shadow import Shadow
 from dtfuzz.oracle.depth.spread import is_same
+from dtfuzz.oracle.evidence import dtype_name
 from dtfuzz.oracle.tape import kernel_of
-from dtfuzz.results.verdict import Culprit, Evidence, Judgement, Kind, Method, Part, Verdict, bug
+from dtfuzz.results.verdict import Culprit, Evidence, Judgement, Kind, Method, Part, Verdict
 from dtfuzz.targets import watch
 from dtfuzz.targets.base import CompileFailure, Unit, Unsupported
 from dtfuzz.targets.dynamo import explain
@@ -124,11 +127,10 @@ def isolated(fault: Fault, prober: Prober) -> Fault | None:
 def suspects(line: Trace, prober: Prober) -> Iterator[Suspect]:
     """Yield each op just before running the prefix that it ends, to see which one crashes."""
     ends = _ends(line)
-    if len(ends) == 1:
-        yield _suspect(line, ends[0])
-        return
     for end in ends[:MAX_FATAL_STEPS]:
-        yield _suspect(line, end)
+        yield Suspect(line.steps[end - 1].name, line.steps[end - 1].source)
+        if len(ends) == 1:
+            return
         prober.judge(line.piece(range(end)))
     yield Suspect(None, _only_source(line))
 
@@ -144,7 +146,7 @@ def rounded_scalars(line: Trace, prober: Prober) -> Iterator[str]:
     compiled = prober.run(line.piece([n for n, _ in found.values()], apart=True))
     for ((op, source), (_, wide)), result in zip(found.items(), compiled, strict=True):
         if is_same(result, wide):
-            dtype = str(wide.dtype).removeprefix("torch.")
+            dtype = dtype_name(wide.dtype)
             yield f"{op} at {source}: eager rounds a Python number to {dtype}, compiled does not"
 
 
@@ -176,9 +178,8 @@ def _wrong_alone(piece: Piece, claims: dict[int, Tensor]) -> Judgement | None:
         outlier = judge_by_noise(run, differing, eager, []) if differing else None
         if outlier is None or run()[0].met_tie:
             return None
-    kind, evidence = outlier.spread.evidence(outlier.excess, Part.INTERMEDIATE, outlier.key)
-    wrong = bug(kind, f"compiled alone, {outlier.reason}")
-    return replace(wrong, evidence=evidence, method=Method.DEPTH)
+    wrong = outlier.as_bug(Part.INTERMEDIATE, outlier.key, f"compiled alone, {outlier.reason}")
+    return replace(wrong, method=Method.DEPTH)
 
 
 def _blamed(fault: Fault, position: int, judgement: Judgement) -> Fault:
@@ -189,7 +190,7 @@ def _blamed(fault: Fault, position: int, judgement: Judgement) -> Fault:
     culprit = fault.judgement.culprit
     if culprit is None and fault.position is not None:
         culprit = Culprit("lowering" if fault.in_kernels else "decomposition", name)
-    if torch.Tag.pointwise in step.func.tags:
+    if is_pointwise(step.func):
         evidence = replace(evidence, operands=step.operands_at(evidence.index))
     judgement = replace(
         judgement, op=step.name, source=step.source, culprit=culprit, evidence=evidence
@@ -226,17 +227,13 @@ def _kernel_name(step: TracedOp) -> str:
 
 def _is_pointwise(step: TracedOp) -> bool:
     bound = BOUNDS.get(step.name)
-    return bound.pointwise if bound else torch.Tag.pointwise in getattr(step.func, "tags", ())
+    return bound.pointwise if bound else is_pointwise(step.func)
 
 
 def _is_constant(line: Trace, evidence: Evidence | None) -> bool:
     """Whether the wrong result is one that no op made, such as a Python number."""
     slot = evidence and line.outputs.get((evidence.part, evidence.position))
     return evidence is not None and evidence.part is Part.OUTPUT and slot not in line.makers
-
-
-def _suspect(line: Trace, end: int) -> Suspect:
-    return Suspect(line.steps[end - 1].name, line.steps[end - 1].source)
 
 
 def _ends(line: Trace) -> list[int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from typing import Any
 
@@ -12,12 +13,12 @@ from dtfuzz.capture.files import BadFile, UserFile
 from dtfuzz.capture.loading import CaseFile
 from dtfuzz.capture.modes import Modes
 from dtfuzz.checking import compilers, scripts
-from dtfuzz.checking.checker import Checker
+from dtfuzz.checking.checker import Checker, EndOfScript
 from dtfuzz.checking.result import Activity, CheckRequest, Phase
 from dtfuzz.errors import UserError
 from dtfuzz.ops import CATALOGUE
 from dtfuzz.oracle.tape import simulating
-from dtfuzz.program.graph import Program
+from dtfuzz.program.graph import GradMode, Program
 from dtfuzz.results.finding import Setup
 from dtfuzz.results.target import TargetName
 from dtfuzz.results.verdict import unjudged
@@ -50,17 +51,18 @@ def check(connection: Any, source: UserFile, request: CheckRequest, scratch: str
         if os.getpid() == process:  # one that the file forks shares the connection
             connection.send(message)
 
-    checker = Checker(send, request.reduces)
+    checker = Checker(send, request.reduces, request.locate_crash)
     with (
         allowing_retained_graphs(),
         tapping(scratch),
         watching(checker.watch),
         settings.remembering_vector_extensions(),
+        contextlib.suppress(EndOfScript),
     ):
         if request.target is None:
-            scripts.run(source, checker, request.locate_crash)
+            scripts.run(source, checker)
         else:
-            _check_case(source, request, TargetName.parse(request.target), checker)
+            _check_case(source, TargetName.parse(request.target), checker)
     connection.send(None)
 
 
@@ -72,27 +74,22 @@ def _start(setup: Setup | None) -> None:
         loading.apply_setup(setup)
 
 
-def _check_case(
-    source: UserFile, request: CheckRequest, name: TargetName, checker: Checker
-) -> None:
+def _check_case(source: UserFile, name: TargetName, checker: Checker) -> None:
     checker.begin(Activity(Phase.FILE, str(name)))
     try:
         target = registry.resolve(name, patches_compiler=False)
         case = CaseFile.of(loading.execute(source, as_main=False))
         _check_options(case)
-        program = _program(case, source) if name.real.backend in _TAKE_PROGRAMS else None
+        program = _program(case) if name.real.backend in _TAKE_PROGRAMS else None
         args, earlier = case.inputs(target.device), case.earlier_calls(target.device)
     except (Exception, SystemExit) as error:
         checker.announce(unjudged(loading.cause(error, source.path)))
         return
     unit = Unit(case.fn, earlier, bool(case.dynamic), case.options, program)
     compiler = compilers.for_target(target, unit, case.dynamic, case.fullgraph)
-    modes = Modes(case.grad_mode == "enabled", case.grad_mode == "inference_mode")
+    modes = Modes(case.grad_mode is GradMode.ENABLED, case.grad_mode is GradMode.INFERENCE)
     with modes.entered(), simulating(name.is_simulated):
-        if request.locate_crash:
-            checker.locate_crash(case.fn, (args, {}), compiler)
-        else:
-            checker.judge(case.fn, (args, {}), compiler, (case.random_incoming_grad,))
+        checker.judge(case.fn, (args, {}), compiler, (case.random_incoming_grad,))
 
 
 def _check_options(case: CaseFile) -> None:
@@ -102,7 +99,7 @@ def _check_options(case: CaseFile) -> None:
         raise BadFile(str(error).replace("--inductor", "OPTIONS", 1)) from error
 
 
-def _program(case: CaseFile, source: UserFile) -> Program:
+def _program(case: CaseFile) -> Program:
     program = convert.from_case(case, keep_arguments=True)
     if skipped := [op for op in program.ops if op not in CATALOGUE]:
         raise BadFile(f"the target takes only ops of the catalogue, not {', '.join(skipped)}")

@@ -12,31 +12,28 @@ import torch
 
 from dtfuzz.capture import loading
 from dtfuzz.capture.copies import Archive
-from dtfuzz.capture.files import UserFile
+from dtfuzz.capture.files import COMPILES_NOTHING, UserFile
 from dtfuzz.capture.intercept import Compilation, Function, intercepting
 from dtfuzz.capture.repeatable import Arguments, is_repeatable
 from dtfuzz.checking import compilers
 from dtfuzz.checking.checker import FELL_BACK, Checker
 from dtfuzz.checking.compilers import Compiler, failure_of
-from dtfuzz.checking.graphs import INCOMING, EndOfScript, GraphListener
+from dtfuzz.checking.graphs import INCOMING, GraphListener
 from dtfuzz.checking.result import Activity, Phase
 from dtfuzz.errors import first_line
 from dtfuzz.results.verdict import unjudged
 from dtfuzz.targets.private.pytree import tree_leaves
 
 MAX_CALLS = 100  # of one script, that are judged whole; later ones are sampled as a job's are
-_COMPILES_NOTHING = "it neither defines fn and make_inputs nor calls a compiled function"
 _EARLIER_CALLS = 3  # of one function, kept for a reproducer: the first ones shape what is compiled
 
 
-def run(source: UserFile, checker: Checker, locate_crash: Activity | None) -> None:
-    listener = ScriptListener(checker, locate_crash, MAX_CALLS)
+def run(source: UserFile, checker: Checker) -> None:
+    listener = ScriptListener(checker, MAX_CALLS)
     problem = None
     try:
         with intercepting(listener):
             loading.execute(source, as_main=True)
-    except EndOfScript:
-        return
     except SystemExit as stop:
         if stop.code and not (checker.saw_difference and _is_failed_comparison(stop)):
             when = "with an error" if listener.calls else "before any compiled call"
@@ -47,7 +44,7 @@ def run(source: UserFile, checker: Checker, locate_crash: Activity | None) -> No
         if not (is_reported or (error is listener.last_error and listener.calls)):
             problem = f"the script stops at {loading.cause(error, source.path)}"
     if not (problem or listener.calls):
-        problem = FELL_BACK if listener.asked else _COMPILES_NOTHING
+        problem = FELL_BACK if listener.asked else COMPILES_NOTHING
     if problem:
         checker.begin(Activity(Phase.FILE))
         checker.announce(unjudged(problem))
@@ -59,11 +56,9 @@ class ScriptListener(GraphListener):
     Only a whole call shows whether Dynamo traced the Python rightly.
     """
 
-    def __init__(
-        self, checker: Checker, locate_crash: Activity | None = None, whole_calls: int = 0
-    ) -> None:
+    def __init__(self, checker: Checker, whole_calls: int = 0) -> None:
         """After its `whole_calls` it judges a sample of each graph's calls, and each package's."""
-        super().__init__(checker, locate_crash)
+        super().__init__(checker)
         self.asked = 0
         self._whole_calls = whole_calls
         self._compilers: dict[Hashable, Compiler] = {}
@@ -106,11 +101,6 @@ class ScriptListener(GraphListener):
         if (compilation, name) not in self._compilers:
             self._compilers[compilation, name] = compilers.for_script(compilation, compiled, name)
         compiler = self._compilers[compilation, name]
-        if self._locate_crash:
-            if self._locate_crash.call == self.calls:
-                self._checker.locate_crash(compilation.fn, arguments, compiler)
-                raise EndOfScript
-            return
         self._checker.enter(Phase.JUDGING)
         if refusal := _export_refuses(compilation, arguments):
             self._checker.announce(unjudged(refusal))

@@ -10,11 +10,7 @@ from dtfuzz.dtypes import ARITHMETIC, DType, Number
 from dtfuzz.program.graph import Literal, Program, Scalar
 
 _FLOATS = tuple(dtype for dtype in ARITHMETIC if dtype.is_float)
-
-
 _INTEGERS = tuple(dtype for dtype in ARITHMETIC if dtype.category == "int")
-
-
 # The first integer that each float type cannot hold, and each integer type's ends.
 INTEGER_EDGES: tuple[int, ...] = (
     *(sign * (2**dtype.precision + 1) for dtype in _FLOATS for sign in (1, -1)),

@@ -212,22 +212,21 @@ def step(program: Program, node: Node, live: dict[str, Any], device: str = "cpu"
         exec(_compiled(text), names | {"device": device}, live)
 
 
-def intermediates(program: Program, device: str = "cpu") -> dict[str, Tensor]:
+def intermediates(program: Program) -> dict[str, Tensor]:
     """What eager computes at each node, as an input that could stand in for it.
 
     The nodes after one that eager rejects are left out.
     """
     seen: dict[str, Tensor] = {}
     most = MAX_VALUES if program.is_chain else LARGE
-    live = make(program.inputs, device)
+    live = make(program.inputs, "cpu")
     for node in program.nodes:
         try:
-            step(program, node, live, device)
+            step(program, node, live)
         except Exception:
             break
         for name in (name for name in node.results if is_describable(live[name])):
-            on_cpu = live[name].device.type != torch.device(device).type
-            seen[name] = replace(describe(name, live[name], most), on_cpu=on_cpu)
+            seen[name] = describe(name, live[name], most)
     return seen
 
 

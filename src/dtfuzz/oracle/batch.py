@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dtfuzz.oracle.tape import Args, map_items
+from dtfuzz.oracle.tape import Args, items_in, map_args
 from dtfuzz.targets.private import dispatch
 
 
@@ -22,12 +22,11 @@ class Stacked:
 
 
 def map_stacked(args: Args, change: Callable[[Tensor], Tensor]) -> Args:
-    return {k: map_items(v, Stacked, lambda s: Stacked(change(s.rows))) for k, v in args.items()}
+    return map_args(args, Stacked, lambda s: Stacked(change(s.rows)))
 
 
 def stacked_in(args: Args) -> list[Tensor]:
-    items = (i for v in args.values() for i in (v if isinstance(v, list) else [v]))
-    return [item.rows for item in items if isinstance(item, Stacked)]
+    return [item.rows for item in items_in(args.values(), Stacked)]
 
 
 def apply(
@@ -38,7 +37,7 @@ def apply(
 
     def on(*values: Tensor) -> list[Tensor]:
         supply = iter(values)
-        return fn({k: map_items(v, Stacked, lambda _: next(supply)) for k, v in args.items()})
+        return fn(map_args(args, Stacked, lambda _: next(supply)))
 
     if not tensors:
         return [result.expand(rows, *result.shape) for result in on()]
@@ -55,7 +54,7 @@ def apply(
 
 def by_rows(fn: Callable[[Args], list[Tensor]], args: Args, rows: int) -> list[Tensor]:
     def row(n: int) -> Args:
-        return {k: map_items(v, Stacked, lambda s: s.rows[n]) for k, v in args.items()}
+        return map_args(args, Stacked, lambda s: s.rows[n])
 
     return [torch.stack(column) for column in zip(*(fn(row(n)) for n in range(rows)), strict=True)]
 

@@ -7,12 +7,12 @@ may assume a dtype, a device or a layout, so each operand is handed over just as
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from dtfuzz.capture.generators import RandomState
 from dtfuzz.capture.recorder import AtenCall
 from dtfuzz.capture.storages import StorageView
 from dtfuzz.targets.private.pytree import tree_flatten, tree_leaves, tree_unflatten
@@ -35,43 +35,6 @@ def laid_out(values: Tensor, window: StorageView) -> Tensor:
     distinct = tuple(slice(None if stride else 1) for stride in window.stride)  # not the expanded
     copy[distinct] = values[distinct]
     return copy
-
-
-class RandomState:
-    """Where the generators that a call could draw from stand."""
-
-    def __init__(self, call: AtenCall) -> None:
-        leaves = tree_leaves((call.args, call.kwargs))
-        devices = {leaf.device for leaf in leaves if isinstance(leaf, Tensor)}
-        devices |= {torch.device(call.kwargs.get("device") or "cpu"), torch.device("cpu")}
-        self._generators = [leaf for leaf in leaves if isinstance(leaf, torch.Generator)]
-        self._generators += map(_default_generator, devices)
-        self._states = [generator.get_state() for generator in self._generators]
-
-    def has_moved(self) -> bool:
-        pairs = zip(self._generators, self._states, strict=True)
-        return not all(torch.equal(generator.get_state(), state) for generator, state in pairs)
-
-    @contextlib.contextmanager
-    def restored(self, seed: int | None) -> Iterator[None]:
-        """Draw the same numbers again or, given a seed, others, without using up the user's."""
-        now = [generator.get_state() for generator in self._generators]
-        try:
-            for generator, state in zip(self._generators, self._states, strict=True):
-                generator.set_state(state) if seed is None else generator.manual_seed(seed)
-            yield
-        finally:
-            for generator, state in zip(self._generators, now, strict=True):
-                generator.set_state(state)
-
-
-def _default_generator(device: torch.device) -> torch.Generator:
-    if device.type == "cpu":
-        return torch.default_generator
-    torch.empty(0, device=device)  # a device has no generators until it has started
-    index = torch.accelerator.current_device_index() if device.index is None else device.index
-    generator: torch.Generator = torch.get_device_module(device).default_generators[index]
-    return generator
 
 
 class BlackBox:

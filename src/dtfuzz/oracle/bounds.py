@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 
+from dtfuzz.capture.recorder import is_pointwise
 from dtfuzz.oracle import library, terms
 from dtfuzz.oracle.black_box import BlackBox
 from dtfuzz.oracle.tape import Step
@@ -268,7 +269,7 @@ def bound_of(step: Step) -> Bound:
         formula = library.Attention.of(step.name)
         return replace(BOUNDS["attention"], terms=formula.terms, reference=formula)
     is_binary = step.name in ("max", "min") and "other" in step.args
-    unlisted = _SPECIAL if torch.Tag.pointwise in step.op.tags else _UNLISTED
+    unlisted = _SPECIAL if is_pointwise(step.op) else _UNLISTED
     bound = BOUNDS.get("maximum" if is_binary else step.name, unlisted)
     for special in SPECIAL_BOUNDS:
         if special.applies(step, bound):

@@ -13,7 +13,8 @@ _TOLERANCES = {
     torch.float32: (1.3e-6, 1e-5),
     torch.float64: (1e-7, 1e-7),
 }
-GROSS = 0.1
+GROSS = 0.1  # a relative error that no rounding comes near
+BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by the size of an element
 
 
 def is_fp8(dtype: torch.dtype) -> bool:
@@ -27,6 +28,10 @@ def comparable(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.dtype in (torch.uint16, torch.uint32, torch.uint64):
         return tensor.long()
     return tensor.float() if is_fp8(tensor.dtype) else tensor
+
+
+def same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return torch.equal(a.view(BITS[a.itemsize]), b.view(BITS[b.itemsize]))
 
 
 def opposite_zeros(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:

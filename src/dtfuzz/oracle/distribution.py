@@ -18,7 +18,7 @@ from dtfuzz.oracle.envelope import Stacks
 from dtfuzz.oracle.plan import half_eps
 from dtfuzz.oracle.rules import FIXED_SAMPLES, Draws, Rules
 from dtfuzz.oracle.search import Search
-from dtfuzz.results.verdict import Evidence, Judgement, Kind, bug
+from dtfuzz.results.verdict import Judgement, Kind, bug
 
 _FIRST_DRAWS = 48
 # Before a bug is reported. Few elements need the most, since one rare draw can decide a summary.
@@ -51,11 +51,10 @@ def misfit(search: Search, row: int, random: Stacks, rules: Rules) -> Judgement 
     if _odd_summary(drawn[key], search.eager[key][row], random[key][0], slack):
         search.doubt = "the ATen trace does not draw as eager does on these inputs"
         return None
-    result = sampler.tape.results[key]
     wrong = bug(
         Kind.VALUE, f"the {summary} of a random result is unlike that of {most} draws in eager"
     )
-    return replace(wrong, evidence=Evidence(*key, evidence.dtype_name(result.dtype), result.shape))
+    return replace(wrong, evidence=evidence.about(key, sampler.tape.results[key]))
 
 
 def _odd_summary(drawn: Tensor, result: Tensor, where: Tensor, slack: float) -> str | None:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from dtfuzz.capture.observe import Key
+from dtfuzz.capture.storages import StorageView
 from dtfuzz.oracle.compare import special, tolerated
 from dtfuzz.oracle.envelope import Envelope
 from dtfuzz.results.verdict import Evidence, Kind
@@ -25,6 +27,15 @@ def seriousness(eager: Tensor, compiled: Tensor, wrong: Tensor) -> Tensor:
 
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
+
+
+def about(key: Key, result: Tensor | StorageView) -> Evidence:
+    """Names a result, and none of its elements."""
+    return Evidence(*key, dtype_name(result.dtype), tuple(result.shape))
+
+
+def index_of(flat: int, shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(flat, shape)))
 
 
 def describe(
@@ -44,7 +55,6 @@ def describe(
     def at(tensor: Tensor) -> Any:
         return tensor.flatten()[flat].item()
 
-    index = tuple(int(i) for i in torch.unravel_index(torch.tensor(flat), eager.shape[1:] or (1,)))
     low, high = at(envelope.low), at(envelope.high)
     ulps = None
     if math.isfinite(at(eager)) and math.isfinite(at(compiled)):
@@ -53,7 +63,7 @@ def describe(
         *key,
         dtype=dtype_name(dtype),
         shape=tuple(eager.shape[1:]),
-        index=index[: eager.dim() - 1],
+        index=index_of(flat, eager.shape[1:]),
         eager=at(eager),
         compiled=at(compiled),
         fp64=at(fp64),

@@ -13,14 +13,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dtfuzz.capture.observe import Key, Results, Subject
+from dtfuzz.capture.observe import Results, Subject
 from dtfuzz.errors import first_line
 from dtfuzz.inputs.dtypes import identical
 from dtfuzz.inputs.overlap import overlap, same_storage, significant_strides
-from dtfuzz.oracle.evidence import dtype_name
+from dtfuzz.oracle.evidence import about, index_of
 from dtfuzz.oracle.judge import Ruling, structural_mismatch
 from dtfuzz.oracle.runs import Runs, run_sets
-from dtfuzz.results.verdict import Evidence, Judgement, Kind, Part, Verdict, bug, unjudged
+from dtfuzz.results.verdict import Judgement, Kind, Part, Verdict, bug, unjudged
 
 
 def rule(
@@ -73,13 +73,13 @@ def layout_difference(eager: Results, compiled: Results) -> Judgement | None:
             side = "eager" if shares[0] else "compiled"
             other = "an input" if b[0] is Part.INPUT else "another output"
             wrong = bug(Kind.ALIAS, f"an output shares memory with {other} only in {side}")
-            return replace(wrong, evidence=replace(_about(a, eager[a]), partner=b))
+            return replace(wrong, evidence=replace(about(a, eager[a]), partner=b))
     for key in (key for key in keys if key[0] is Part.OUTPUT):
         if not _keeps_strides(eager[key], compiled[key]):
             strides = (
                 f"eager gives strides {eager[key].stride()}, compiled {compiled[key].stride()}"
             )
-            return replace(bug(Kind.STRIDE, strides), evidence=_about(key, eager[key]))
+            return replace(bug(Kind.STRIDE, strides), evidence=about(key, eager[key]))
     return None
 
 
@@ -99,13 +99,12 @@ def value_difference(eager: Results, compiled: Results, bitwise: bool = False) -
             continue
         if not (differs := ~identical(a, compiled[key]) if bitwise else a != compiled[key]).any():
             continue
-        first = differs.flatten().to(torch.uint8).argmax()
-        index = tuple(int(i) for i in torch.unravel_index(first, a.shape or (1,)))[: a.dim()]
+        index = index_of(int(differs.flatten().to(torch.uint8).argmax()), a.shape)
         right, wrong = a[index].item(), compiled[key][index].item()
         is_either_zero = a.is_floating_point() and right == 0 and not bitwise
         low, high = (-0.0, 0.0) if is_either_zero else (right, right)
         evidence = replace(
-            _about(key, a),
+            about(key, a),
             index=index,
             eager=right,
             compiled=wrong,
@@ -117,7 +116,3 @@ def value_difference(eager: Results, compiled: Results, bitwise: bool = False) -
         kind = Kind.ACCURACY if bitwise else Kind.VALUE
         return replace(bug(kind, f"eager gives {right}, compiled {wrong}"), evidence=evidence)
     return None
-
-
-def _about(key: Key, tensor: Tensor) -> Evidence:
-    return Evidence(*key, dtype_name(tensor.dtype), tuple(tensor.shape))

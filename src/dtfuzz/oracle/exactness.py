@@ -174,7 +174,7 @@ class _Watch:
     def __call__(self, call: AtenCall) -> Any:
         _require(not call.is_higher_order, f"{call.func} may round")
         name, named = _name_of(call), call.named
-        if _is_view(call):
+        if call.is_view:
             result = _run_if_defined(call)
             if call.func is torch.ops.aten.view.dtype:
                 self._note_bit_cast(named["self"], result)
@@ -226,7 +226,7 @@ def _run_if_defined(call: AtenCall) -> Any:
     name = _name_of(call)
     if name.startswith("as_strided") and not call.backward:
         _check_window(name, call.named)
-    written = [] if _is_view(call) else call.written
+    written = [] if call.is_view else call.written
     _check_writes(call, name, written)
     if (counts := _stores_per_element(name, call.named)) is not None and counts.numel():
         _require_defined(bool(counts.max() <= 1), "it stores to one place twice")
@@ -237,11 +237,7 @@ def _run_if_defined(call: AtenCall) -> Any:
 
 
 def _name_of(call: AtenCall) -> str:
-    return str(call.func.overloadpacket.__name__).removeprefix("_foreach_").removesuffix("_")
-
-
-def _is_view(call: AtenCall) -> bool:
-    return call.func.is_view or torch.Tag.inplace_view in call.func.tags
+    return call.name.removeprefix("_foreach_").removesuffix("_")
 
 
 def _require(condition: bool, problem: str) -> None:
@@ -276,9 +272,8 @@ def _in_fp64(call: AtenCall, written: list[Tensor], change: Any) -> list[Tensor]
     }
     if named.get("dtype") not in (None, torch.bool):
         named["dtype"] = torch.float64
-    values = list(named.values())
     try:
-        result = call.func(*values[: len(call.args)], **{key: named[key] for key in call.kwargs})
+        result = call.func(**named)
     except NotImplementedError as error:
         raise Inexact(f"{call.func} has no fp64 form") from error
     return [copies[id(tensor)] for tensor in written] or tensors_in(result)
@@ -307,11 +302,10 @@ def _check_sum(name: str, made: Tensor, most: Tensor, named: dict[str, Any]) -> 
 def _check_writes(call: AtenCall, name: str, written: list[Tensor]) -> None:
     """An operand may share memory with the target only by being it, element for element."""
     _require_defined(not any(map(overlaps_itself, written)), "it writes to one place twice")
-    operands = tensors_in((call.args, call.kwargs))
     is_pointwise = name in _ARITHMETIC or name in ("copy", "where", "masked_fill")
     is_foreach = len(written) > 1 and call.func.namespace == "aten"
     for n, target in enumerate(written):
-        others = [(at, t) for at, t in enumerate(operands) if overlap(t, target)]
+        others = [(at, t) for at, t in enumerate(call.tensors) if overlap(t, target)]
         if call.func.namespace != "aten":  # a custom op's own writes happen in its own order
             _require_defined(
                 len(others) == sum(overlap(t, target) for t in written), "it reads its target"
@@ -324,7 +318,7 @@ def _check_writes(call: AtenCall, name: str, written: list[Tensor]) -> None:
 
 def _check_room(call: AtenCall, name: str) -> None:
     """A broadcast or an outer product squares a size, so a result is measured first."""
-    if all(tensor.numel() ** 2 <= _MOST_MADE for tensor in tensors_in((call.args, call.kwargs))):
+    if all(tensor.numel() ** 2 <= _MOST_MADE for tensor in call.tensors):
         return
     args, kwargs = tree_map_only(Tensor, lambda t: t.detach().to("meta"), (call.args, call.kwargs))
     with contextlib.suppress(RuntimeError):  # its shape may depend on values, as of a mask

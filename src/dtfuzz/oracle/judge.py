@@ -19,14 +19,14 @@ from torch import Tensor
 from dtfuzz.capture.observe import Results, Subject
 from dtfuzz.inputs.dtypes import identical
 from dtfuzz.oracle import distribution, eager_faults, evidence
-from dtfuzz.oracle.compare import GROSS, close, comparable, opposite_zeros
+from dtfuzz.oracle.compare import GROSS, close, comparable, opposite_zeros, same_bits
 from dtfuzz.oracle.envelope import Stacks, has_signed_zeros
 from dtfuzz.oracle.filing import as_bug, as_scalar_bug
 from dtfuzz.oracle.masks import Mask
 from dtfuzz.oracle.rules import FIXED_SAMPLES, Draws, Rules
 from dtfuzz.oracle.search import MAX_FILINGS, SCREENING_SAMPLES, Cause, Search, rows_with, take
 from dtfuzz.oracle.tape import Untraceable
-from dtfuzz.results.verdict import Blame, Evidence, Judgement, Kind, Part, Verdict, bug, unjudged
+from dtfuzz.results.verdict import Blame, Judgement, Kind, Part, Verdict, bug, unjudged
 
 FILING_SAMPLES = 512  # drawn before a bug is reported
 SEARCH_SAMPLES = 64  # enough while fuzzing and reducing, as each finding is judged again
@@ -88,7 +88,7 @@ def structural_mismatch(eager: Results, compiled: Results) -> Judgement | None:
             kind = Kind.DTYPE if a.dtype != b.dtype else Kind.SHAPE
             sides = names if kind is Kind.DTYPE else [str(tuple(t.shape)) for t in (a, b)]
             wrong = bug(kind, f"eager gives {sides[0]}, compiled {sides[1]}")
-            return replace(wrong, evidence=Evidence(*key, names[0], tuple(a.shape)))
+            return replace(wrong, evidence=evidence.about(key, a))
     return None
 
 
@@ -113,7 +113,7 @@ def _first_bug(search: Search, rules: Rules) -> Found | None:
     pending: Stacks = {}
     for key, eager in search.eager.items():
         compiled = search.compiled[key]
-        if _same_bits(eager, compiled):
+        if same_bits(eager, compiled):
             continue
         if (differs := ~close(eager, compiled, has_signed_zeros(key))).any():
             pending[key] = differs
@@ -232,7 +232,3 @@ def _resolution(search: Search, rules: Rules) -> float | None:
         reach = reach.masked_fill(envelope.wide, GROSS)[value != 0].nanmedian().nan_to_num()
         worst = max(worst, float(reach))
     return worst
-
-
-def _same_bits(a: Tensor, b: Tensor) -> bool:
-    return torch.equal(a.flatten().view(torch.uint8), b.flatten().view(torch.uint8))

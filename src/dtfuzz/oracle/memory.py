@@ -118,9 +118,5 @@ def _updated(storage: Tensor, view: StorageView, values: Tensor) -> Tensor:
 
 
 def _is_contiguous(view: StorageView) -> bool:
-    expected = 1
-    for size, stride in zip(reversed(view.shape), reversed(view.stride), strict=True):
-        if size != 1 and stride != expected:
-            return False
-        expected *= size
-    return view.offset == 0
+    like = torch.empty_strided(view.shape, view.stride, device="meta")
+    return view.offset == 0 and like.is_contiguous()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from dtfuzz.inputs.dtypes import DTYPES, HALVES, identical
 from dtfuzz.oracle.black_box import BlackBox
 from dtfuzz.oracle.bounds import DIVIDE_ULPS, PARTIAL_GRADIENT, Bound, bound_of
 from dtfuzz.oracle.compare import is_fp8
-from dtfuzz.oracle.tape import Args, Step, Tape, map_items, views_in
+from dtfuzz.oracle.tape import Args, Step, Tape, map_args, map_items, views_in
 from dtfuzz.targets.private import dispatch
 
 # Arguments that select elements, and are never converted to the op's dtype.
@@ -96,7 +97,7 @@ class Plan:
 
     @property
     def operands(self) -> list[StorageView]:
-        return [view for value in self.args.values() for view in views_in(value)]
+        return views_in(*self.args.values())
 
     @property
     def has_narrow_operand(self) -> bool:
@@ -125,7 +126,7 @@ class Plan:
 
 def plans(tape: Tape) -> list[Plan]:
     sums = [step for step in tape.steps if step.backward and step.name == "add"]
-    added = {w.storage for step in sums for value in step.args.values() for w in views_in(value)}
+    added = {view.storage for step in sums for view in views_in(*step.args.values())}
     partial = {step for step in sums if step.outs[0] and step.outs[0].storage in added}
     return [_plan(s, PARTIAL_GRADIENT if s in partial else bound_of(s), tape) for s in tape.steps]
 
@@ -147,7 +148,7 @@ def _plan(step: Step, bound: Bound, tape: Tape) -> Plan:
     scalars, as_eager = _scalar_roundings(step, args, dtype, bound, tape.device)
     if tape.is_simulated and step.kernel_name in _WHOLE_SCALARS:
         as_eager = len(scalars)
-    operands = [w for value in args.values() for w in views_in(value)]
+    operands = views_in(*args.values())
     outs = step.outs[:1] if bound.reference else step.outs[-1:]
     results = max((math.prod(out.shape) for out in outs if out), default=1)
     sizes = [n for w in operands for n in (*w.shape, math.prod(w.shape) // max(results, 1))]
@@ -186,10 +187,7 @@ def _working_dtype(step: Step, args: Args, bound: Bound) -> torch.dtype | None:
         samples = [map_items(value, StorageView, _stand_in) for value in pair]
         return torch.result_type(*samples) if len(samples) == 2 else operands[0].dtype
     if bound.promotes:
-        dtype = operands[0].dtype
-        for operand in operands:
-            dtype = torch.promote_types(dtype, operand.dtype)
-        return dtype
+        return functools.reduce(torch.promote_types, (operand.dtype for operand in operands))
     if bound.pointwise or "dtype" in args:
         return outs[0]
     return next((d for d in (*outs, *(w.dtype for w in operands)) if d.is_floating_point), None)
@@ -241,10 +239,10 @@ def _probe(
         return tensor.float() if tensor.is_floating_point() else tensor
 
     def call(arguments: Args, change: Any) -> torch.Tensor:
-        result = step.op(**{k: map_items(v, torch.Tensor, change) for k, v in arguments.items()})
+        result = step.op(**map_args(arguments, torch.Tensor, change))
         return (result[0] if isinstance(result, tuple) else result).cpu()  # type: ignore[no-any-return]
 
-    probe = {name: map_items(value, StorageView, values) for name, value in args.items()}
+    probe = map_args(args, StorageView, values)
     try:
         eager = call(probe, lambda tensor: tensor.to(device))
         guesses = [call(probe | way, widen).to(eager.dtype) for way in ways]

@@ -16,20 +16,15 @@ import torch
 from torch import Tensor
 
 from dtfuzz.capture.copies import tensors_in
+from dtfuzz.capture.generators import RandomState
 from dtfuzz.capture.observe import Subject, observe
-from dtfuzz.capture.recorder import STATISTICS, AtenCall, may_draw, recording
+from dtfuzz.capture.recorder import STATISTICS, AtenCall, may_draw, op_name, recording
 from dtfuzz.capture.storages import Storages, StorageView, contents
 from dtfuzz.inputs.dtypes import identical
-from dtfuzz.oracle.black_box import BlackBox, RandomState, as_real
+from dtfuzz.oracle.black_box import BlackBox, as_real
 from dtfuzz.oracle.compare import comparable
 from dtfuzz.oracle.library import precision_now
-from dtfuzz.oracle.tape import (
-    Args,
-    Step,
-    Tape,
-    Untraceable,
-    map_items,
-)
+from dtfuzz.oracle.tape import Args, Step, Tape, Untraceable, items_in, map_args
 from dtfuzz.targets.private import dispatch
 from dtfuzz.targets.private.pytree import tree_leaves, tree_map_only
 
@@ -97,9 +92,7 @@ class _TapeBuilder:
         if call.is_higher_order:
             return self._black_box(call, [])
         tensors = call.tensors
-        # Ops on autograd's symbolic zeros work out their result's shape on meta tensors.
-        on_meta = any(t.is_meta for t in tensors) or "meta" in str(call.kwargs.get("device"))
-        if on_meta or func.is_view or torch.Tag.inplace_view in func.tags:
+        if call.is_on_meta or call.is_view:
             return call.run()
         named, written = call.named, call.written
         if not written and not _returns_tensors(func):
@@ -118,7 +111,7 @@ class _TapeBuilder:
             written = []  # out of training, it leaves its noise alone
         if written:
             return self._mutation(call, written)
-        operands, result = self._operands(named), call.run()
+        operands, result = map_args(named, Tensor, self.view), call.run()
         if any(out.is_complex() for out in tensors_in(result)):
             return self._black_box(call, [])
         if not all(map(self._is_known, tensors_in(result))):
@@ -128,31 +121,32 @@ class _TapeBuilder:
     def _mutation(self, call: AtenCall, written: list[Tensor]) -> Any:
         named = call.named
         if call.func is aten.copy_.default:
-            self._add(COPY, self._operands(named), [*written])
+            self._add(COPY, map_args(named, Tensor, self.view), [*written])
             return call.run()
         twin = _functional_twin(call.func, named)
         if twin is None:
             return self._black_box(call, written)
-        operands, expected = self._operands(twin[1]), tensors_in(twin[0](**twin[1]))
+        operands, expected = map_args(twin[1], Tensor, self.view), tensors_in(twin[0](**twin[1]))
         result = self._black_box(call, written)
         if _agree(expected, written):
             self.tape.steps.pop()
             self._add(twin[0], operands, [*expected])
             for out, value in zip(written, expected, strict=True):
-                self._add(COPY, self._operands({"self": out, "src": value}), [out])
+                self._add(COPY, {"self": self.view(out), "src": self.view(value)}, [out])
         return result
 
     def _black_box(self, call: AtenCall, written: list[Tensor]) -> Any:
         box, tensors = BlackBox(call, written), call.tensors
-        operands = self._operands({"operands": tensors})
-        is_aten = call.func.namespace == "aten"
-        state = RandomState(call) if not is_aten or may_draw(call.func, call.named) else None
+        operands = {"operands": list(map(self.view, tensors))}
+        state = None
+        if call.func.namespace != "aten" or may_draw(call.func, call.named):
+            own = items_in((*call.args, *call.kwargs.values()), torch.Generator)
+            state = RandomState([*own, *call.devices])
         result = call.run()
         if state and state.has_moved():
             box.drew_from = state
             self.tape.draws = self.tape.set_specific = True
-        name = call.func.name() if call.is_higher_order else call.func.overloadpacket.__name__
-        self._step(box, f"{call.func.namespace}::{name}", operands, box.outs(tensors, result))
+        self._step(box, f"{call.func.namespace}::{call.name}", operands, box.outs(tensors, result))
         return result
 
     def _batch_norm(self, call: AtenCall, statistics: list[Tensor]) -> Any:
@@ -166,12 +160,9 @@ class _TapeBuilder:
     def _is_known(self, tensor: Tensor) -> bool:
         return dispatch.is_zero_tensor(tensor) or self.storages.number(tensor) is not None
 
-    def _operands(self, named: Args) -> Args:
-        return {name: map_items(value, Tensor, self.view) for name, value in named.items()}
-
     def _add(self, op: Any, args: Args, outs: Outs) -> None:
         for single, its_args, its_outs in list(_one_by_one(op, args, outs)) or [(op, args, outs)]:
-            self._step(single, single.overloadpacket.__name__, its_args, its_outs)
+            self._step(single, op_name(single), its_args, its_outs)
 
     def _step(self, op: Any, name: str, args: Args, outs: Outs) -> None:
         written = tuple(None if out is None else self.view(out, known=True) for out in outs)
@@ -200,7 +191,7 @@ def _overloads(name: str) -> list[Any]:
 
 def _functional_twin(func: Any, named: Args) -> tuple[Any, Args] | None:
     """The overload that returns what `func` writes in place or to `out=`, with its arguments."""
-    name = func.overloadpacket.__name__
+    name = op_name(func)
     name = name.replace("__i", "__", 1) if name.startswith("__i") else name.removesuffix("_")
     wanted = [(a.name, str(a.type)) for a in dispatch.parameters_of(func) if not a.is_out]
     for overload in _overloads(name):
@@ -214,7 +205,7 @@ def _functional_twin(func: Any, named: Args) -> tuple[Any, Args] | None:
 
 def _one_by_one(op: Any, args: Args, outs: Outs) -> Iterator[tuple[Any, Args, Outs]]:
     """A foreach op as the plain op on each of its tensors, if ATen has one that takes the same."""
-    name = op.overloadpacket.__name__
+    name = op_name(op)
     if not name.startswith("_foreach_") or not outs:
         return
     given = [args.get(a.name, a.default_value) for a in dispatch.parameters_of(op)]

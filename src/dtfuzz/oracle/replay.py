@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from itertools import zip_longest
 from typing import Any
@@ -17,6 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dtfuzz.capture.recorder import OP_ERRORS, is_pointwise
 from dtfuzz.capture.storages import StorageView
 from dtfuzz.inputs.dtypes import HALVES
 from dtfuzz.oracle import masks, positions, terms
@@ -38,7 +39,6 @@ Cases = dict[Effect, list[SpecialCase]]
 Masked = tuple[Tensor, Tensor | None]
 _MASKS = {Effect.WIDE: Mask.WIDE, Effect.UNDEFINED: Mask.UNDEFINED}
 _NO_CASES: Cases = {effect: [] for effect in Effect}
-_OP_ERRORS = (RuntimeError, IndexError, TypeError, ValueError, AssertionError)
 _ZERO = torch.zeros((), dtype=torch.float64)
 
 
@@ -79,7 +79,7 @@ class Simulation:
                     if self.memory.is_bit_cast(out):
                         self.unbounded.append("a write through a view of another dtype")
                     self.memory.write(out, values, mask, plan)
-        except _OP_ERRORS:
+        except OP_ERRORS:
             self.unbounded.append(step.kernel_name)
             for out in filter(None, step.outs):
                 blank = widened(torch.zeros((), dtype=out.dtype))
@@ -189,7 +189,7 @@ class Simulation:
 
     def _results(self, plan: Plan, args: Args) -> list[Tensor]:
         if not plan.is_black_box:
-            with contextlib.suppress(*_OP_ERRORS):  # the op may have no kernel for wider operands
+            with contextlib.suppress(*OP_ERRORS):  # the op may have no kernel for wider operands
                 if plan.is_float and not self._rules.exact:
                     return self._each_way(plan, args)
                 return self._evaluate(plan, _in(args, torch.float64))
@@ -202,7 +202,7 @@ class Simulation:
         def call(row: Args) -> list[Tensor]:
             like = iter(plan.operands)
             for name in plan.operand_names:
-                row[name] = map_items(row[name], Tensor, partial(_next_laid_out, like))
+                row[name] = map_items(row[name], Tensor, lambda t: laid_out(t, next(like)))
             seed = {"seed": self._rows.seed()} if is_fresh else {}
             return [widened(result.cpu()) for result in _listed(plan.step.op(**row, **seed))]
 
@@ -237,7 +237,7 @@ class Simulation:
         """Put another legal way to compute a step into the chosen rows, if torch has that way."""
         try:
             others = self._evaluate(plan, args)
-        except _OP_ERRORS:
+        except OP_ERRORS:
             return
         for n, (other, result) in enumerate(zip(others, results, strict=True)):
             if other.shape == result.shape:
@@ -266,7 +266,7 @@ class Simulation:
             finite |= {name: both[name] for name in both if name.startswith("attn_")}
         try:
             found = self._apply(partial(sizes, plan.bound.terms), finite, plan.bound.pointwise)
-        except _OP_ERRORS:
+        except OP_ERRORS:
             found = self._apply(partial(sizes, terms.largest_of_all), finite, pointwise=False)
         return [size.nan_to_num(0, torch.inf) for size in found]
 
@@ -302,10 +302,6 @@ class Simulation:
                 reached = self._evaluate(plan, probes)[0].isnan()
                 return [reached * per_row(worst, reached)]
         return [per_row(worst, result) for result in results]
-
-
-def _next_laid_out(like: Iterator[StorageView], values: Tensor) -> Tensor:
-    return laid_out(values, next(like))
 
 
 def _everywhere(reason: Mask) -> Tensor:
@@ -348,8 +344,7 @@ def _perturb(at: Site, cases: Cases) -> None:
 
 def _is_rounded_when_emulating(writer: Plan) -> bool:
     """emulate_precision_casts promises the roundings of pointwise ops, and no others."""
-    is_pointwise = not writer.is_black_box and torch.Tag.pointwise in writer.step.op.tags
-    return is_pointwise and writer.bound is not PARTIAL_GRADIENT
+    return is_pointwise(writer.step.op) and writer.bound is not PARTIAL_GRADIENT
 
 
 def _in(args: Args, dtype: torch.dtype) -> Args:

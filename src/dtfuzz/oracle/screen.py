@@ -7,7 +7,7 @@ the elements that differ are replayed. A cell that fails here is then judged alo
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
 import torch
@@ -15,10 +15,9 @@ from torch import Tensor
 
 from dtfuzz.capture.observe import Results
 from dtfuzz.inputs.dtypes import identical
-from dtfuzz.oracle.compare import close, comparable
+from dtfuzz.oracle.compare import BITS, close, comparable, same_bits
 
 K = TypeVar("K")
-_BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 _ORDINARY = 2.0**10  # an ordinary value lies within this factor of 1, or is 0
 
 
@@ -27,7 +26,7 @@ def max_ulp(eager: Results, compiled: Results) -> float | None:
 
     The two zeros are 0 steps apart, and a finite value is infinitely far from one that is not.
     """
-    found = (_steps(a, b) for a, b in _pairs(eager, compiled).values() if not _same_bits(a, b))
+    found = (_steps(a, b) for a, b in _differing(eager, compiled))
     return max((steps for steps in found if steps is not None), default=None)
 
 
@@ -39,12 +38,11 @@ def far_apart(
     Those at ordinary operands come first, and those that differ only in a zero's sign last.
     """
     far, unequal = torch.zeros((2, size), dtype=torch.bool)
-    for a, b in _pairs(eager, compiled).values():
-        if not _same_bits(a, b):
-            differs = ~close(a, b)
-            where = slice(None) if a.shape == (size,) else slice(1)  # or it is a constant
-            far[where] |= differs
-            unequal[where] |= differs & (a != b)
+    for a, b in _differing(eager, compiled):
+        differs = ~close(a, b)
+        where = slice(None) if a.shape == (size,) else slice(1)  # or it is a constant
+        far[where] |= differs
+        unequal[where] |= differs & (a != b)
     if not far.any():
         return []
     sizes = torch.stack([operand.double().abs() for operand in operands])
@@ -55,8 +53,8 @@ def far_apart(
 
 def first_difference(eager: Results, compiled: Results, size: int) -> Tensor:
     """A position, in a tensor of one element, where any bit differs."""
-    long = ((a, b) for a, b in _pairs(eager, compiled).values() if a.shape == (size,))
-    found = ((~identical(a, b)).nonzero()[:1, 0] for a, b in long if not _same_bits(a, b))
+    long = ((a, b) for a, b in _differing(eager, compiled) if a.shape == (size,))
+    found = ((~identical(a, b)).nonzero()[:1, 0] for a, b in long)
     return next((position for position in found if len(position)), torch.tensor([0]))
 
 
@@ -65,18 +63,12 @@ def at(tensors: Mapping[K, Tensor], size: int, positions: Tensor) -> dict[K, Ten
     return {k: t.detach()[positions] if t.shape == (size,) else t for k, t in tensors.items()}
 
 
-def _pairs(eager: Results, compiled: Results) -> dict[object, tuple[Tensor, Tensor]]:
-    return {
-        key: (comparable(value.detach().cpu()), comparable(compiled[key].detach().cpu()))
-        for key, value in eager.items()
-        if isinstance(value, Tensor)
-    }
-
-
-def _same_bits(a: Tensor, b: Tensor) -> bool:
-    if a.is_floating_point():
-        a, b = a.view(_BITS[a.itemsize]), b.view(_BITS[b.itemsize])
-    return torch.equal(a, b)
+def _differing(eager: Results, compiled: Results) -> Iterator[tuple[Tensor, Tensor]]:
+    """Both sides' values of each result in which any bit differs."""
+    for key in (key for key, value in eager.items() if isinstance(value, Tensor)):
+        a, b = (comparable(side[key].detach().cpu()) for side in (eager, compiled))
+        if not same_bits(a, b):
+            yield a, b
 
 
 def _steps(a: Tensor, b: Tensor) -> float | None:
@@ -87,6 +79,6 @@ def _steps(a: Tensor, b: Tensor) -> float | None:
     if a.is_floating_point():
         if not (a.isfinite().all() and b.isfinite().all()):
             return math.inf
-        a, b = (t.abs().view(_BITS[t.itemsize]).long() * (1 - 2 * t.signbit()) for t in (a, b))
+        a, b = (t.abs().view(BITS[t.itemsize]).long() * (1 - 2 * t.signbit()) for t in (a, b))
     exact, rough = (a.long() - b.long()).double().abs(), (a.double() - b.double()).abs()
     return float(torch.where(rough < 2.0**62, exact, rough).max())  # the exact one can wrap

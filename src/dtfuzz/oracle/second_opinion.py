@@ -23,7 +23,7 @@ import mpmath
 import torch
 from torch import Tensor
 
-from dtfuzz.capture.recorder import AtenCall, recording
+from dtfuzz.capture.recorder import AtenCall, is_pointwise, recording
 from dtfuzz.oracle.compare import close, comparable, gross
 from dtfuzz.targets.private.pytree import tree_map_only
 
@@ -110,9 +110,8 @@ def opinions(
 
 def _replacing(compute: Callable[[AtenCall], Tensor | None], call: AtenCall) -> Any:
     """Make the call, and overwrite its result with what `compute` makes of a pointwise one."""
-    is_pointwise = not call.is_higher_order and torch.Tag.pointwise in call.func.tags
     other = None
-    if is_pointwise and call.tensors:
+    if is_pointwise(call.func) and call.tensors:
         with suppress(RuntimeError):  # such as an `out=` that is yet to be resized
             other = compute(call)
     result = call.run()
@@ -149,7 +148,7 @@ def _by_reference(wrong: Tensor, call: AtenCall) -> Tensor | None:
 
     Of a large call, only the elements that line up with `wrong` ones are worked out.
     """
-    reference = _REFERENCES.get(call.func.overloadpacket.__name__.removesuffix("_"))
+    reference = _REFERENCES.get(call.name.removesuffix("_"))
     if reference is None:
         return None
     args, kwargs = tree_map_only(Tensor, Tensor.clone, (call.args, call.kwargs))

@@ -7,17 +7,19 @@ change the dtype that an op computes in.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
+from dtfuzz.capture.modes import holding
 from dtfuzz.capture.observe import Key, Results
 from dtfuzz.capture.storages import StorageView
 
+T = TypeVar("T")
 Args = dict[str, Any]  # an op's arguments, by their names in its schema
 _KERNELS: dict[tuple[str, object], str] = {
     ("bucketize", None): "searchsorted",
@@ -88,14 +90,9 @@ class Tape:
         return self.device.type != "cpu" or self.is_simulated
 
 
-@contextmanager
-def simulating(is_simulated: bool) -> Iterator[None]:
+def simulating(is_simulated: bool) -> AbstractContextManager[None]:
     """Inside it, the CPU's eager stands in for that of an accelerator which is simulated."""
-    token = _simulating.set(is_simulated)
-    try:
-        yield
-    finally:
-        _simulating.reset(token)
+    return holding(_simulating, is_simulated)
 
 
 def kernel_of(op: str, args: dict[str, Any]) -> str:
@@ -103,9 +100,14 @@ def kernel_of(op: str, args: dict[str, Any]) -> str:
     return _KERNELS.get((op, args.get("rounding_mode")), op)
 
 
-def views_in(value: Any) -> list[StorageView]:
-    items = value if isinstance(value, list | tuple) else [value]
-    return [item for item in items if isinstance(item, StorageView)]
+def items_in(values: Iterable[Any], kind: type[T]) -> list[T]:
+    """The arguments, and the items of list arguments, of this kind."""
+    items = (i for v in values for i in (v if isinstance(v, list | tuple) else [v]))
+    return [item for item in items if isinstance(item, kind)]
+
+
+def views_in(*values: Any) -> list[StorageView]:
+    return items_in(values, StorageView)
 
 
 def map_items(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
@@ -113,3 +115,7 @@ def map_items(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, list | tuple):
         return [change(item) if isinstance(item, kind) else item for item in value]
     return change(value) if isinstance(value, kind) else value
+
+
+def map_args(args: Args, kind: type, change: Callable[[Any], Any]) -> Args:
+    return {name: map_items(value, kind, change) for name, value in args.items()}

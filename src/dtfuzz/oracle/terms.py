@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dtfuzz.oracle.tape import Args, map_items
+from dtfuzz.oracle.tape import Args, map_args
 
 # From the op, its (finite) arguments and its results, to a size for all results or for each.
 Terms = Callable[[Any, Args, list[Tensor]], Any]
@@ -24,7 +24,7 @@ def _magnitudes(args: Args) -> Args:
             return value.abs() if value.is_floating_point() else value
         return abs(value)
 
-    sized = {name: map_items(value, Tensor, size) for name, value in args.items()}
+    sized = map_args(args, Tensor, size)
     scales = ("alpha", "beta", "value", "other", "start", "end")
     return sized | {name: size(args[name]) for name in scales if args.get(name) is not None}
 

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from dtfuzz.capture.copies import is_plain, tensors_in
+from dtfuzz.capture.generators import RandomState
 from dtfuzz.capture.modes import Modes
 from dtfuzz.capture.observe import Key, Results, Subject, observe
 from dtfuzz.capture.recording import GraphRun, KernelRun, Recording
@@ -26,7 +27,7 @@ from dtfuzz.oracle.depth.rewrites import check_rewrites
 from dtfuzz.oracle.depth.shadow import Shadow
 from dtfuzz.oracle.depth.spread import HASTY_RUNS, MOST_RUNS, is_same
 from dtfuzz.oracle.method import Effort, Size
-from dtfuzz.results.verdict import Culprit, Judgement, Method, Part, Verdict, bug, unjudged
+from dtfuzz.results.verdict import Culprit, Judgement, Method, Part, Verdict, unjudged
 
 Progress = Callable[[str], None]
 
@@ -76,7 +77,8 @@ def judge_at_depth(call: Call, progress: Progress = lambda _: None) -> Decision:
         return Decision(Judgement(Verdict.MATCH))
     tally = Tally(HASTY_RUNS if call.effort is Effort.REDUCE else MOST_RUNS)
     tally.emulates_casts = call.emulates_casts and call.effort is not Effort.SEARCH
-    with Modes(grad=False).entered(), torch.random.fork_rng(_accelerators(call)):
+    generators = RandomState(tensor.device for tensor in tensors_in(call.eager))
+    with Modes(grad=False).entered(), generators.restored():
         fault = _first_fault(call, tally, progress)
     if call.is_random:
         return _concluded(fault, tally, lambda: "the compiled code draws other random numbers")
@@ -197,16 +199,9 @@ def _end_to_end(call: Call, claims: Results, tally: Tally) -> Fault | None:
     except Exception as error:
         tally.doubts.append(f"it could not be run in fp64: {first_line(error)}")
         return None
-    if outlier is None:
-        return None
-    kind, evidence = outlier.spread.evidence(outlier.excess, *outlier.key)
-    return Fault(replace(bug(kind, outlier.reason), evidence=evidence))
+    return Fault(outlier.as_bug(*outlier.key)) if outlier else None
 
 
 def _differing(eager: Results, other: Results) -> dict[Key, Tensor]:
     tensors = {k: v for k, v in other.items() if isinstance(v, Tensor) and is_plain(v)}
     return {key: value for key, value in tensors.items() if not is_same(eager[key], value)}
-
-
-def _accelerators(call: Call) -> list[torch.device]:
-    return list({tensor.device for tensor in tensors_in(call.eager) if not tensor.is_cpu})

@@ -17,9 +17,10 @@ from torch import Tensor, fx
 from torch.fx.node import map_arg
 
 from dtfuzz.capture.copies import is_plain, tensors_in
+from dtfuzz.capture.generators import RandomState
 from dtfuzz.capture.observe import Subject
 from dtfuzz.capture.places import call_node, place_of
-from dtfuzz.capture.recorder import by_name, may_draw
+from dtfuzz.capture.recorder import by_name, is_pointwise, may_draw, op_name
 from dtfuzz.capture.recording import KernelRun
 from dtfuzz.capture.trace import trace
 from dtfuzz.errors import first_line
@@ -27,15 +28,16 @@ from dtfuzz.oracle import second_opinion
 from dtfuzz.oracle.compare import comparable
 from dtfuzz.oracle.depth.faults import Fault, Tally
 from dtfuzz.oracle.depth.noisy import Outlier, judge_by_noise
-from dtfuzz.oracle.depth.precision import is_cast
-from dtfuzz.oracle.depth.shadow import Shadow, generator_states
+from dtfuzz.oracle.depth.precision import CASTS
+from dtfuzz.oracle.depth.shadow import Shadow
 from dtfuzz.oracle.depth.spread import HASTY_RUNS, is_same
-from dtfuzz.oracle.evidence import dtype_name
+from dtfuzz.oracle.judge import structural_mismatch
 from dtfuzz.oracle.second_opinion import Sign
-from dtfuzz.results.verdict import Blame, Evidence, Judgement, Kind, Part, bug
+from dtfuzz.results.verdict import Blame, Judgement, Kind, Part, bug
 from dtfuzz.targets.private import dispatch
 
 Claims = dict[fx.Node, Tensor]
+_INSIDE = Part.INTERMEDIATE, 0
 _PRODUCTS = ("mm", "addmm", "bmm", "convolution")
 _FEWEST_DRAWS = 256  # whose mean and spread are worth comparing
 _DRAW_SIGMAS = 8
@@ -100,11 +102,10 @@ def _is_rounded(node: fx.Node) -> bool:
     Eager rounds the results of its own ops, and not the steps of their decompositions.
     """
     origins = [n.meta.get("original_aten") or n.target for n in (node, *node.users)]
-    name, *readers = map(_op_name, origins)
+    name, *readers = map(op_name, origins)
     if name != _name(node) and set(readers) <= {name}:
         return False
-    is_pointwise = torch.Tag.pointwise in getattr(origins[0], "tags", ())
-    return name in _PRODUCTS or is_cast(name) or is_pointwise
+    return name in _PRODUCTS or name in CASTS or is_pointwise(origins[0])
 
 
 def _is_misread(
@@ -203,23 +204,21 @@ class _Piece:
 
 def _check(piece: _Piece, claims: Claims, tally: Tally) -> Fault | None:
     kept, claims = claims, {node: piece.run.at_home(claim) for node, claim in claims.items()}
-    devices = {tensor.device for tensor in claims.values()}
-    states = generator_states(devices)
+    generators = RandomState(tensor.device for tensor in claims.values())
     eager = piece.evaluate()
     tally.values += len(claims)
-    if not all(map(torch.equal, states, generator_states(devices))):
+    if generators.has_moved():
         return _check_draws(piece, claims, eager)
     differing: Claims = {}
     for node, claim in list(claims.items()):
-        if (claim.dtype, claim.shape) == (eager[node].dtype, eager[node].shape):
-            if not is_same(claim, eager[node]):
-                differing[node] = claim
-            elif claim.is_floating_point() and claim.itemsize > 1 and piece.nodes:
-                tally.resolutions.append(_UNTRIED_ROUNDINGS * torch.finfo(claim.dtype).eps / 2)
-        elif node.name in piece.run.taps:
+        if misshapen := structural_mismatch({_INSIDE: eager[node]}, {_INSIDE: claim}):
+            if node.name not in piece.run.taps:
+                return _fault(piece, node, misshapen)
             del piece.run.taps[node.name], kept[node]  # the buffer holds it in some other form
-        else:
-            return _misshapen(piece, node, claim, eager[node])
+        elif not is_same(claim, eager[node]):
+            differing[node] = claim
+        elif claim.is_floating_point() and claim.itemsize > 1 and piece.nodes:
+            tally.resolutions.append(_UNTRIED_ROUNDINGS * torch.finfo(claim.dtype).eps / 2)
     if not differing:
         return None
     outlier = judge_by_noise(piece.shadowed, differing, eager, tally.resolutions, True, tally.runs)
@@ -235,7 +234,7 @@ def _check(piece: _Piece, claims: Claims, tally: Tally) -> Fault | None:
     if sign is Sign.LOOPS:  # which these inputs do not show to be wrong
         tally.remarks.append(f"some values went unchecked: {sign.value}")
         return None
-    fault = _wrong(piece, outlier)
+    fault = _fault(piece, outlier.key, outlier.as_bug(*_INSIDE))
     if sign is None:
         return fault
     judgement = replace(fault.judgement, blame=Blame.EAGER, reason=sign.value)
@@ -304,21 +303,6 @@ def _check_draws(piece: _Piece, claims: Claims, eager: Claims) -> Fault | None:
     return None
 
 
-def _misshapen(piece: _Piece, node: fx.Node, claim: Tensor, eager: Tensor) -> Fault:
-    names = [dtype_name(tensor.dtype) for tensor in (eager, claim)]
-    kind = Kind.DTYPE if eager.dtype != claim.dtype else Kind.SHAPE
-    sides = names if kind is Kind.DTYPE else [str(tuple(t.shape)) for t in (eager, claim)]
-    evidence = Evidence(Part.INTERMEDIATE, 0, names[0], tuple(eager.shape))
-    wrong = bug(kind, f"eager gives {sides[0]}, compiled {sides[1]}")
-    return _fault(piece, node, replace(wrong, evidence=evidence))
-
-
-def _wrong(piece: _Piece, outlier: Outlier[fx.Node]) -> Fault:
-    kind, evidence = outlier.spread.evidence(outlier.excess, Part.INTERMEDIATE, 0)
-    judgement = replace(bug(kind, outlier.reason), evidence=evidence)
-    return _fault(piece, outlier.key, judgement)
-
-
 def _fault(piece: _Piece, root: fx.Node, judgement: Judgement) -> Fault:
     last = root
     while (_is_view(last) or last.target is operator.getitem) and last.all_input_nodes:
@@ -348,12 +332,7 @@ def _fault(piece: _Piece, root: fx.Node, judgement: Judgement) -> Fault:
 
 def _name(node: fx.Node) -> str:
     wraps = "auto_functionalized" in str(node.target)  # a custom op that writes to its operands
-    return _op_name(node.args[0] if wraps else node.target)
-
-
-def _op_name(target: Any) -> str:
-    target = getattr(target, "overloadpacket", target)
-    return str(getattr(target, "__name__", target))
+    return op_name(node.args[0] if wraps else node.target)
 
 
 def _is_opaque(node: fx.Node) -> bool:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
 
 from dtfuzz.oracle.depth import precision
-from dtfuzz.oracle.depth.shadow import Noise, Shadow
+from dtfuzz.oracle.depth.noise import KernelNoise
+from dtfuzz.oracle.depth.shadow import Shadow
 from dtfuzz.oracle.depth.spread import (
     FIRST_RUNS,
     HASTY_RUNS,
@@ -20,6 +21,7 @@ from dtfuzz.oracle.depth.spread import (
     Spread,
     is_same,
 )
+from dtfuzz.results.verdict import Judgement, Part, bug
 
 K = TypeVar("K", bound=Hashable)
 # Computes under a new `Shadow` with these settings; gives it, and its value for each result.
@@ -36,14 +38,18 @@ class Outlier(Generic[K]):
     key: K
     spread: Spread
     excess: Excess
-    bias: tuple[str, float] | None = None  # an op that may be off, and by how much
+    bias: float | None = None  # by which one op seems to be off
+
+    def as_bug(self, part: Part, position: int, reason: str | None = None) -> Judgement:
+        kind, evidence = self.spread.evidence(self.excess, part, position)
+        return replace(bug(kind, reason or self.reason), evidence=evidence)
 
     @property
     def reason(self) -> str:
         wrong, spread = self.excess.wrong, self.spread
         count = f"{int(wrong.sum()):,} of {wrong.numel():,} elements"
         if self.bias:
-            return f"its error is that of one op being {abs(self.bias[1]):.1%} off, not of rounding"
+            return f"its error is that of one op being {abs(self.bias):.1%} off, not of rounding"
         size = spread.size(wrong) if spread.is_float else torch.inf
         by = f" by about {100 * size:.2g}%" if size < 1 else ""
         return {
@@ -68,14 +74,11 @@ def judge_by_noise(
     pending, excesses = dict(spreads), {}
     for seed in range(runs):
         try:
-            shadow, noisy = run(
-                noise=Noise(seed, is_coherent=seed % _COHERENT_EVERY == HASTY_RUNS - 1)
-            )
+            shadow, noisy = run(noise=KernelNoise(seed, seed % _COHERENT_EVERY == HASTY_RUNS - 1))
         except (RuntimeError, IndexError):
             continue  # noise pushed an index out of range
-        flipped = [
-            a.numel() for a, b in _paired(plain.choices, shadow.choices) if not is_same(a, b)
-        ]
+        choices = zip(plain.choices, shadow.choices, strict=False)
+        flipped = [a.numel() for a, b in choices if not is_same(a, b)]
         is_smooth &= len(plain.choices) == len(shadow.choices)
         is_smooth &= all(n >= claim.numel() for n in flipped for claim in claims.values())
         for key, spread in pending.items():
@@ -94,10 +97,6 @@ def judge_by_noise(
     return next(filter(None, found), None)
 
 
-def _paired(first: list[Tensor], second: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
-    return list(zip(first, second, strict=False))
-
-
 def _bias(run: Run[K], key: K, spread: Spread, plain: Shadow) -> Outlier[K] | None:
     """A small fault in a chain of 16-bit ops is no larger than their roundings, but has a shape.
 
@@ -105,7 +104,7 @@ def _bias(run: Run[K], key: K, spread: Spread, plain: Shadow) -> Outlier[K] | No
     """
     if not spread.is_float or spread.dtype.is_complex or spread.error.numel() < _BIAS_ELEMENTS:
         return None
-    coarse = [dtype for _, dtype in plain.steps if dtype.itemsize == 2]
+    coarse = [dtype for dtype in plain.steps if dtype.itemsize == 2]
     if not coarse or len(plain.steps) > _BIAS_STEPS:
         return None
     # Relative to each element, but no element may count for much more than the rest.
@@ -128,14 +127,14 @@ def _bias(run: Run[K], key: K, spread: Spread, plain: Shadow) -> Outlier[K] | No
         # An op whose value is mostly the rounding of its operands, as the mean of a normalised row
         # is, seems off by at least the share that it explains.
         if least < abs(bias) < _BIAS_SHARE and share > _BIAS_SHARE and breadth > _BIAS_ELEMENTS / 4:
-            fits.append((share, step, bias, effect))
+            fits.append((share, bias, effect))
     if not fits:
         return None
-    _, step, bias, effect = max(fits, key=lambda fit: fit[0])
+    _, bias, effect = max(fits, key=lambda fit: fit[0])
     for seed in range(_BIAS_RUNS):
-        by_chance = change(run(noise=Noise(seed))[1][key]) @ effect / (effect @ effect)
+        by_chance = change(run(noise=KernelNoise(seed))[1][key]) @ effect / (effect @ effect)
         if abs(by_chance) > abs(bias):
             return None
     wrong = (error * effect * bias > 0) & (effect.abs() >= effect.abs().median())
     excess = Excess(Extent.WHOLE, wrong.view(spread.exact.shape))
-    return Outlier(key, spread, excess, (plain.steps[step][0], bias))
+    return Outlier(key, spread, excess, bias)

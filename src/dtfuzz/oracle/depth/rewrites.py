@@ -21,17 +21,19 @@ import torch
 from torch import Tensor, fx
 
 from dtfuzz.capture.copies import Copier, is_plain, tensors_in
+from dtfuzz.capture.generators import RandomState
 from dtfuzz.capture.modes import Modes
 from dtfuzz.capture.observe import Key, Subject, observe
 from dtfuzz.capture.places import input_name, interpret
 from dtfuzz.capture.recording import GraphRun, Rewrite
-from dtfuzz.capture.state import default_generator, forget_casts
+from dtfuzz.capture.state import forget_casts
 from dtfuzz.capture.trace import Trace, slots_in, trace
 from dtfuzz.oracle.depth.faults import GROSS, Fault, Tally, met_by_most
+from dtfuzz.oracle.depth.noise import Noise, RewriteNoise
 from dtfuzz.oracle.depth.noisy import Outlier
-from dtfuzz.oracle.depth.shadow import Noise, RewriteNoise, Shadow
+from dtfuzz.oracle.depth.shadow import Shadow
 from dtfuzz.oracle.depth.spread import FIRST_RUNS, HASTY_RUNS, MOST_RUNS, Spread, is_same
-from dtfuzz.results.verdict import Culprit, Part, bug
+from dtfuzz.results.verdict import Culprit, Part
 from dtfuzz.targets.private.pytree import tree_leaves, tree_map_only
 from dtfuzz.targets.private.swallowed import if_possible
 
@@ -76,9 +78,7 @@ class _Form:
             copy = tensor if id(tensor) in self.shared else copier(tensor)
             copies[id(tensor)] = copy.requires_grad_(tensor.requires_grad)
         arguments = tuple(copies.get(id(value), value) for value in self.inputs)
-        # `torch.manual_seed` would also seed the devices whose generators are not put back.
-        for device in {torch.device("cpu"), *(tensor.device for tensor in copies.values())}:
-            default_generator(device).manual_seed(0)
+        RandomState(tensor.device for tensor in copies.values()).restore(seed=0)
         forget_casts()
         shadow = Shadow(copies.values(), noise, fixes_draws=True)
         with self.context(), torch.enable_grad(), shadow:
@@ -104,9 +104,8 @@ def check_rewrites(run: GraphRun, tally: Tally) -> Fault | None:
     if outlier is None:
         return None
     part, position = outlier.key
-    kind, evidence = outlier.spread.evidence(outlier.excess, Part.INTERMEDIATE, position)
     reason = f"the compiler rewrote the graph so that, even in fp64, {outlier.reason}"
-    judgement = replace(bug(kind, reason.partition(", beyond")[0]), evidence=evidence)
+    judgement = outlier.as_bug(Part.INTERMEDIATE, position, reason.partition(", beyond")[0])
     fault = Fault(judgement, _describe(run.graph, part, position))
     with if_possible():
         culprit = _guilty_pass(run, original) if tally.runs == MOST_RUNS else None
@@ -141,10 +140,9 @@ def _compare(original: _Form, rewritten: _Form, tally: Tally) -> Outlier[Key] | 
         return None
     excesses, differing = {}, _substantial(list(pending.values()), expected)
     for seed in range(tally.runs if pending else 0):
-        noise = RewriteNoise(seed, frozenset(before.sources))
-        _, noisy = rewritten.run(noise)
+        _, noisy = rewritten.run(RewriteNoise(seed, before.sources))
         # The original may cancel to its last bits what a rewrite drops, or not repeat itself.
-        again = original.run(noise)[1] if seed == FIRST_RUNS else {}
+        again = original.run(RewriteNoise(seed, before.sources))[1] if seed == FIRST_RUNS else {}
         for key, spread in pending.items():
             spread.add(noisy[key], around=actual[key])
             if key in again:

@@ -3,17 +3,15 @@
 Each ATen op runs twice: as it is, which settles dtypes, strides and errors, and on the shadows,
 where a cast between floats changes nothing. A shadow belongs to a storage, so views and writes come
 out right by themselves. An op with no fp64 form, such as a custom op, runs on its rounded operands.
-
-With `Noise`, each use of a value that a compiler might have rounded is also moved at random, by a
-few times that rounding. The spread of a few such runs is the room that a correct result has. No op
-needs an entry for that.
+With a `Noise`, it also keeps track of how coarsely each value may have been rounded.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -21,42 +19,30 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from dtfuzz.capture.copies import is_plain, tensors_in
-from dtfuzz.capture.recorder import STATISTICS, by_name, may_draw, written_by
+from dtfuzz.capture.generators import RandomState
+from dtfuzz.capture.recorder import (
+    OP_ERRORS,
+    STATISTICS,
+    AtenCall,
+    is_pointwise,
+    may_draw,
+    written_by,
+)
 from dtfuzz.capture.storages import contents
 from dtfuzz.oracle import masks
 from dtfuzz.oracle.depth import draws, precision
+from dtfuzz.oracle.depth.noise import KernelNoise, Noise, RewriteNoise
 from dtfuzz.oracle.library import is_attention
 from dtfuzz.targets.private import dispatch
 from dtfuzz.targets.private.pytree import tree_leaves, tree_map, tree_map_only
 
 Args = dict[str, Any]
-# Noise is this many times a rounding, so that a few runs cross every threshold that rounding can.
-AMPLITUDE = 4
-_COHERENT_AMPLITUDE = 0.5  # with a result's margin, the mean of errors that are each the largest
-_FIRST_SEED = 1_618_033_988  # with a small one, the noise would repeat the user's own draws
 _FINEST = 2.0**-24  # constants are folded, and formulas rearranged, at least as finely as fp32
 _SIMPLE_BITS = 4  # a constant with no more significant bits is not the result of a rounding
 _CONTROL_FLOW = ("cond", "while_loop", "invoke_subgraph", "scan", "map_impl")
 _ORDERS = ("sort", "argsort", "topk", "kthvalue")  # of equal elements, any may come first
 _INDICES = ("index", "indices")
 _FILLS = {"full": "fill_value", "scalar_tensor": "s"}
-_OP_ERRORS = (RuntimeError, IndexError, TypeError, ValueError, AssertionError)
-
-
-@dataclass(frozen=True)
-class Noise:
-    """What kernels may do: round at every op, each in its own dtype."""
-
-    seed: int
-    # Rounding errors need not average out: adding a bias to 16-bit values rounds them all one way.
-    is_coherent: bool = field(default=False, kw_only=True)
-
-
-@dataclass(frozen=True)
-class RewriteNoise(Noise):
-    """What a rewrite may do: fold constants, and call ops that have no fp64 form."""
-
-    familiar: frozenset[Hashable]  # the `Shadow.sources` that the original has too
 
 
 @dataclass
@@ -83,7 +69,7 @@ class Shadow(dispatch.EagerDispatchMode):
         If it `emulates_casts`, a pointwise op or a cast that gives 16 bits really rounds to them.
         """
         super().__init__()  # type: ignore[no-untyped-call]
-        self.steps: list[tuple[str, torch.dtype]] = []  # the ops that computed floats
+        self.steps: list[torch.dtype] = []  # of each float result that an op computed
         self.choices: list[Tensor] = []  # the integers and booleans that came from floats
         self.sources: set[Hashable] = set()  # constants, and ops without an fp64 form
         self.drew_freely = False  # it holds a random draw that is not a fixed one
@@ -91,7 +77,6 @@ class Shadow(dispatch.EagerDispatchMode):
         self.shifted_too_far = False  # by a count for which the result is undefined
         self._noise, self._fixes_draws, self._scaled = noise, fixes_draws, scaled
         self._made_integers, self.emulates_casts = False, emulates_casts
-        self._generators: dict[torch.device, torch.Generator] = {}
         self._entries: WeakKeyDictionary[UntypedStorage, _Entry] = WeakKeyDictionary()
         for tensor in filter(_has_shadow, given):
             self._entries[tensor.untyped_storage()] = _Entry(tensor.dtype, None, 0.0)
@@ -108,41 +93,37 @@ class Shadow(dispatch.EagerDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        kwargs = kwargs or {}
         if dispatch.has_wrapper(types):
             return NotImplemented  # the subclass goes first, and its plain ops come back here
+        call = AtenCall(func, args, kwargs or {})
         if not dispatch.has_schema(func):
-            return self._higher_order(func, args, kwargs)
-        if func.is_view or torch.Tag.inplace_view in func.tags or "_unsafe_view" in func.name():
-            return func(*args, **kwargs)
-        if not all(map(is_plain, tensors_in((args, kwargs)))):
-            return self._natively(func, args, kwargs)
-        named = by_name(func, args, kwargs)
-        name = func.overloadpacket.__name__
+            return self._higher_order(call)
+        if call.is_view or "_unsafe_view" in call.name:
+            return call.run()
+        if func.namespace not in ("aten", "prims") or not all(map(is_plain, call.tensors)):
+            return self._natively(call)
+        named = call.named
         is_random = may_draw(func, named)
         # A generator of its own gives the same numbers each time, as for an incoming gradient.
-        is_fixed = self._fixes_draws and named.get("generator") is None
-        if func.namespace not in ("aten", "prims") or (is_random and not is_fixed):
-            return self._natively(func, args, kwargs)
+        if is_random and not (self._fixes_draws and named.get("generator") is None):
+            return self._natively(call)
         if self._noise and self._made_integers and not named.keys().isdisjoint(_INDICES):
             # Noise may have pushed an index out of range. The CPU raises where a GPU would die.
             func(**tree_map_only(Tensor, lambda tensor: tensor.to("cpu", copy=True), named))
-        return self._twice(func, name, named, args, kwargs, is_random)
+        return self._twice(call, is_random)
 
-    def _twice(
-        self, func: Any, name: str, named: Args, args: Any, kwargs: Args, is_random: bool
-    ) -> Any:
-        written = list(written_by(func))
+    def _twice(self, call: AtenCall, is_random: bool) -> Any:
+        name, named, written = call.name, call.named, list(written_by(call.func))
         written += [key for key in STATISTICS if key in named and "functional" not in name]
-        floats = list(filter(_has_shadow, tensors_in(list(named.values()))))
-        wide = self._operands(func, name, named, written)
+        floats = list(filter(_has_shadow, call.tensors))
+        wide = self._operands(call, floats, written)
         self.met_tie |= name in _ORDERS and not self._noise and _has_tie(named)
         wide_result = None
         if floats and not is_random and not is_attention(name):
-            wide_result = self._widely(func, name, wide, named)
+            wide_result = self._widely(call, wide)
             if wide_result is None:
-                return self._natively(func, args, kwargs)
-        result = func(*args, **kwargs)
+                return self._natively(call)
+        result = call.run()
         outs = tree_leaves(result)
         if name in masks.SHIFTS:
             count = torch.as_tensor(named["other"])
@@ -153,7 +134,7 @@ class Shadow(dispatch.EagerDispatchMode):
             wide_result = draws.fixed_results(name, wide, outs[0])
             self.drew_freely |= wide_result is None and "seed" not in name
         elif not floats and any(map(_has_shadow, tensors_in(outs))) and "empty" not in name:
-            wide_result = self._widely(func, name, wide, named)
+            wide_result = self._widely(call, wide)
         if wide_result is None:
             return result
         if floats and not tensors_in(outs) and not written:
@@ -166,121 +147,117 @@ class Shadow(dispatch.EagerDispatchMode):
             is_new = isinstance(out, Tensor) and id(out) not in seen
             if is_new and isinstance(value, Tensor) and out.shape == value.shape and out.numel():
                 seen.add(id(out))
-                self._store(func, name, out, value, floats, wide)
+                self._store(call, out, value, floats, wide)
         return result
 
-    def _operands(self, func: Any, name: str, named: Args, written: list[str]) -> Args:
-        moves = precision.only_moves(name)
-        coarsest = min(
-            (t.dtype for t in tensors_in(list(named.values())) if _has_shadow(t) and t.dim()),
-            key=lambda dtype: -torch.finfo(dtype).eps,
-            default=None,
-        )
-        is_pointwise = torch.Tag.pointwise in func.tags
+    def _operands(self, call: AtenCall, floats: list[Tensor], written: list[str]) -> Args:
+        noise = self._noise if isinstance(self._noise, KernelNoise) else None
+        dtypes = (tensor.dtype for tensor in floats if tensor.dim())
+        coarsest = max(dtypes, key=lambda dtype: torch.finfo(dtype).eps, default=None)
 
         def widen(key: str, value: Any) -> Any:
             if isinstance(value, torch.dtype):
                 return torch.float64 if value.is_floating_point else value
-            if type(value) in (int, float) and is_pointwise and coarsest:
-                return self._scalar(value, coarsest)
+            if noise and type(value) in (int, float) and is_pointwise(call.func) and coarsest:
+                return noise.scalar(value, coarsest, self.emulates_casts)
             if not isinstance(value, Tensor):
                 return value
             if _has_shadow(value):
-                rounding = 0.0 if moves else self._entry(value).rounding
-                if type(self._noise) is Noise and not self._noise.is_coherent:
-                    rounding = max(rounding, precision.inner_rounding(func, name, value))
+                rounding = 0.0 if call.name in precision.MOVES else self._entry(value).rounding
+                if noise and not noise.is_coherent:
+                    rounding = max(rounding, precision.inner_rounding(call, value))
                 value = self._use(value, rounding)
             return value.clone() if key in written else value
 
-        return {key: tree_map(lambda v: widen(key, v), value) for key, value in named.items()}  # noqa: B023
+        return {key: tree_map(partial(widen, key), value) for key, value in call.named.items()}
 
-    def _widely(self, func: Any, name: str, wide: Args, named: Args) -> list[Any] | None:
+    def _widely(self, call: AtenCall, wide: Args) -> list[Any] | None:
+        """The call's results in fp64. None if it has no such form."""
+        name = call.name.removesuffix("_")
         if name == "nextafter":
             return None
-        if self._fixes_draws and (chosen := draws.as_chance(name, wide)) is not None:
+        if self._fixes_draws and (chosen := draws.as_chance(call.name, wide)) is not None:
             return [chosen]
-        wide = wide | _dtype_defaults(name, named)
-        if name in _FILLS and isinstance(self._noise, RewriteNoise | None):
-            wide[_FILLS[name]] = self._constant(wide[_FILLS[name]], named.get("dtype"))
+        wide = wide | _dtype_defaults(name, call.named)
+        if name in _FILLS and not isinstance(self._noise, KernelNoise):
+            wide[_FILLS[name]] = self._constant(wide[_FILLS[name]], call.named.get("dtype"))
         try:
-            return tree_leaves(func(**wide))
-        except _OP_ERRORS:
+            return tree_leaves(call.func(**wide))
+        except OP_ERRORS:
             return None
 
-    def _natively(self, func: Any, args: Any, kwargs: Args) -> Any:
-        name = getattr(func, "overloadpacket", func).__name__
+    def _natively(self, call: AtenCall) -> Any:
+        noise, func = self._noise, call.func
         schema = dispatch.schema_of(func) if dispatch.has_schema(func) else None
-        is_new = isinstance(self._noise, RewriteNoise) and func not in self._noise.familiar
+        is_new = isinstance(noise, RewriteNoise) and func not in noise.familiar
+        is_coarse = is_new or isinstance(noise, KernelNoise)
         self.sources |= {func} if schema else set()
 
         def moved(tensor: Tensor) -> Tensor:
-            if not (self._noise and _has_shadow(tensor)) or (schema and schema.is_mutable):
+            if not (noise and _has_shadow(tensor)) or (schema and schema.is_mutable):
                 return tensor
             rounding = self._entry(tensor).rounding
-            if type(self._noise) is Noise or is_new:
-                rounding = max(rounding, precision.inner_rounding(func, name, tensor))
+            if is_coarse:
+                rounding = max(rounding, precision.inner_rounding(call, tensor))
             return _filled_like(tensor, self._use(tensor, rounding))
 
-        operands = tensors_in((args, kwargs))
-        devices = {tensor.device for tensor in operands} | {kwargs.get("device") or "cpu"}
-        states = generator_states(devices)
-        args, kwargs = tree_map_only(Tensor, moved, (args, kwargs))
+        generators = RandomState(call.devices)
+        args, kwargs = tree_map_only(Tensor, moved, (call.args, call.kwargs))
         result = func(*args, **kwargs)
-        self.drew_freely |= not all(map(torch.equal, states, generator_states(devices)))
-        for tensor in filter(_has_shadow, operands):
-            entry = self._entry(tensor)
-            if entry.values is not None and (not schema or schema.is_mutable):
-                values = _window(entry.values, tensor)
-                values = torch.where(values.to(tensor.dtype) == tensor, values, tensor.double())
-                _window(entry.values, tensor).copy_(values) if _is_writable(tensor) else None
+        self.drew_freely |= generators.has_moved()
+        for tensor in filter(_has_shadow, call.tensors):
+            held = self._entry(tensor).values
+            if held is not None and (not schema or schema.is_mutable) and _is_writable(tensor):
+                values = _window(held, tensor)
+                values.copy_(values.where(values.to(tensor.dtype) == tensor, tensor.double()))
         for out in filter(_has_shadow, tensors_in(result)):
-            is_coarse = type(self._noise) is Noise or is_new
             rounding = precision.rounding(out.dtype) if is_coarse else _FINEST
             self._entries.setdefault(out.untyped_storage(), _Entry(out.dtype, None, rounding))
         return result
 
-    def _higher_order(self, func: Any, args: Any, kwargs: Args) -> Any:
-        if not func.name().startswith(_CONTROL_FLOW):
-            return self._natively(func, args, kwargs)
+    def _higher_order(self, call: AtenCall) -> Any:
+        if not call.func.name().startswith(_CONTROL_FLOW):
+            return self._natively(call)
 
         def followed(body: Any) -> Any:
-            def call(*operands: Any) -> Any:
+            def run(*operands: Any) -> Any:
                 with self:
                     return body(*operands)
 
-            return call if callable(body) else body
+            return run if callable(body) else body
 
-        return func(*map(followed, args), **kwargs)
+        return call.func(*map(followed, call.args), **call.kwargs)
 
     def _store(
-        self, func: Any, name: str, out: Tensor, value: Tensor, floats: list[Tensor], wide: Args
+        self, call: AtenCall, out: Tensor, value: Tensor, floats: list[Tensor], wide: Args
     ) -> None:
         if not _is_writable(out):
             return
         if not _has_shadow(out):
             if not out.is_complex() and floats:
-                self._made_integers |= precision.is_cast(name) and not out.is_cpu
+                self._made_integers |= call.name in precision.CASTS and not out.is_cpu
                 self.choices.append(value)
             out.copy_(value)
             return
-        value, moves = value.double(), precision.only_moves(name)
+        noise, value, moves = self._noise, value.double(), call.name in precision.MOVES
         if not moves:
             if self._scaled and self._scaled[0] == len(self.steps):
                 value = value * self._scaled[1]
-            self.steps.append((name, out.dtype))
-        rounding = 0.0
-        if type(self._noise) is Noise:
-            value = self._as_computed(func, name, value, out, wide)
-        if is_rounded := self._must_round(func, name, out):
-            value = self._rounded(value, out.dtype, floats)
+            self.steps.append(out.dtype)
+        if isinstance(noise, KernelNoise):
+            value = noise.result(call.func, call.name, wide, value, out.dtype)
+        if is_rounded := self._must_round(call, out):
+            value = (noise.in_fp32(value) if noise and floats else value).float()
+            value = value.to(out.dtype).double()
         out.copy_(value)
-        if self._noise and not is_rounded:
+        rounding = 0.0
+        if noise and not is_rounded:
             rounding = max((self._entry(t).rounding for t in floats), default=0.0)
             if not moves and (rounding or not torch.equal(out.double(), value)):
-                rounding = precision.rounding(out.dtype) if type(self._noise) is Noise else _FINEST
-                if type(self._noise) is Noise and floats:
-                    inner = precision.inner_rounding(func, name, out)
-                    rounding = max(rounding, inner)
+                rounding = _FINEST
+                if isinstance(noise, KernelNoise):
+                    inner = precision.inner_rounding(call, out) if floats else 0.0
+                    rounding = max(precision.rounding(out.dtype), inner)
         storage = out.untyped_storage()
         entry = self._entries.get(storage)
         if entry is None or entry.values is None or entry.dtype != out.dtype:
@@ -290,30 +267,12 @@ class Shadow(dispatch.EagerDispatchMode):
         _window(entry.values, out).copy_(value)
         entry.rounding = max(entry.rounding, rounding)
 
-    def _must_round(self, func: Any, name: str, out: Tensor) -> bool:
+    def _must_round(self, call: AtenCall, out: Tensor) -> bool:
         """No compiler may leave out a cast to 8 bits, which quantises as one to integers does."""
+        is_cast = call.name in precision.CASTS
         if out.itemsize == 1:
-            return not self._fixes_draws and precision.is_cast(name)
-        is_promised = precision.is_cast(name) or torch.Tag.pointwise in func.tags
-        return self.emulates_casts and out.itemsize == 2 and is_promised
-
-    def _rounded(self, value: Tensor, dtype: torch.dtype, operands: list[Tensor]) -> Tensor:
-        """As it is stored. An inexact value was rounded to fp32 first, which may have tipped it."""
-        if self._noise and operands:
-            moved = value * (1 + precision.rounding(torch.float32) * self._moves(value))
-            value = torch.where(value.float() == value, value, moved)
-        return value.float().to(dtype).double()
-
-    def _as_computed(self, func: Any, name: str, value: Tensor, out: Tensor, wide: Args) -> Tensor:
-        """With the errors that no relative change of an operand stands for."""
-        limits = torch.finfo(out.dtype)
-        if limits.bits < 32 and precision.is_running_sum(name, wide):
-            sizes = tree_map_only(Tensor, lambda t: t.abs() if t.is_floating_point() else t, wide)
-            value = value + (func(**sizes) * limits.eps / 2 * self._moves(value)).nan_to_num(
-                0, 0, 0
-            )
-        is_huge = value.abs() > limits.max * (1 + limits.eps / 4)
-        return torch.where(is_huge, value * torch.inf, value) if limits.bits > 8 else value
+            return not self._fixes_draws and is_cast
+        return self.emulates_casts and out.itemsize == 2 and (is_cast or is_pointwise(call.func))
 
     def _entry(self, tensor: Tensor) -> _Entry:
         """A storage that is neither given nor computed here was rounded elsewhere."""
@@ -321,7 +280,7 @@ class Shadow(dispatch.EagerDispatchMode):
         entry = self._entries.get(storage)
         if entry is None:
             rounding = precision.rounding(tensor.dtype) if tensor.itemsize > 1 else 0.0
-            if type(self._noise) is not Noise:
+            if not isinstance(self._noise, KernelNoise):
                 source = tensor.numel(), float(tensor.double().nan_to_num(0, 0, 0).sum())
                 self.sources.add(source)
                 if isinstance(self._noise, RewriteNoise) and source in self._noise.familiar:
@@ -330,62 +289,20 @@ class Shadow(dispatch.EagerDispatchMode):
         return entry if entry.dtype == tensor.dtype else _Entry(tensor.dtype, None, entry.rounding)
 
     def _use(self, tensor: Tensor, rounding: float) -> Tensor:
-        held = self._entry(tensor).values
+        held, noise = self._entry(tensor).values, self._noise
         values = tensor.double() if held is None else _window(held, tensor)
-        if not (self._noise and rounding):
-            return values
-        limits = torch.finfo(tensor.dtype)
-        size = values.abs()
-        if type(self._noise) is Noise:  # subnormal numbers are coarser, or flushed to zero
-            smallest = limits.tiny if limits.tiny > 1e-30 else limits.tiny / rounding
-            size = torch.where(size == 0, size, size.clamp(min=smallest))
-        if self._noise.is_coherent and limits.bits < 32:
-            rounding *= _COHERENT_AMPLITUDE * (1, -1)[self._pick(2)]
-            return values + (size * rounding).nan_to_num(0, 0, 0)
-        return values + (size * rounding * self._moves(values)).nan_to_num(0, 0, 0)
-
-    def _scalar(self, value: float, dtype: torch.dtype) -> float:
-        """Kernels may or may not round a Python number to their dtype."""
-        if type(self._noise) is not Noise or not abs(value) < torch.finfo(dtype).max:
-            return value
-        error = torch.tensor(value, dtype=torch.float64).to(dtype).item() - value
-        shares = (0, 1) if self.emulates_casts else (0, 1, AMPLITUDE, -1)
-        return value + error * shares[self._pick(len(shares))] if error else value
+        return noise.moved(values, tensor.dtype, rounding) if noise and rounding else values
 
     def _constant(self, value: Any, dtype: torch.dtype | None) -> Any:
-        """A fill that may be what folding left of several ops, each rounded."""
+        """A fill is one of the `sources`, unless no rounding could have made it."""
         if not (isinstance(value, float) and dtype and dtype.is_floating_point):
             return value
         is_simple = not math.isfinite(value) or (math.frexp(value)[0] * 2**_SIMPLE_BITS) % 1 == 0
         if is_simple or abs(value) >= torch.finfo(dtype).max / 2:
             return value
         self.sources.add(value)
-        if not isinstance(self._noise, RewriteNoise) or value in self._noise.familiar:
-            return value
-        return value * (1 + precision.rounding(dtype) * AMPLITUDE * (1, -1)[self._pick(2)])
-
-    def _moves(self, like: Tensor) -> Tensor:
-        moves = torch.empty(like.shape, dtype=torch.float32, device=like.device)
-        return moves.uniform_(-AMPLITUDE, AMPLITUDE, generator=self._generator(like.device))
-
-    def _pick(self, options: int) -> int:
-        generator = self._generator(torch.device("cpu"))
-        return int(torch.randint(options, (), generator=generator, device="cpu"))
-
-    def _generator(self, device: torch.device) -> torch.Generator:
-        assert self._noise
-        if device not in self._generators:
-            seed = _FIRST_SEED + self._noise.seed
-            self._generators[device] = torch.Generator(device).manual_seed(seed)
-        return self._generators[device]
-
-
-def generator_states(devices: Iterable[torch.device | str]) -> list[Tensor]:
-    """They change when, and only when, something draws."""
-    others = sorted({str(device) for device in devices if str(device) not in ("cpu", "meta")})
-    modules: list[Any] = [torch.get_device_module(torch.device(name).type) for name in others]
-    states = [module.get_rng_state(name) for module, name in zip(modules, others, strict=True)]
-    return [torch.get_rng_state(), *states]
+        noise = self._noise
+        return noise.constant(value, dtype) if isinstance(noise, RewriteNoise) else value
 
 
 def _has_shadow(tensor: Tensor) -> bool:

@@ -9,7 +9,7 @@ from enum import StrEnum
 import torch
 from torch import Tensor
 
-from dtfuzz.oracle.evidence import dtype_name
+from dtfuzz.oracle.evidence import dtype_name, index_of
 from dtfuzz.results.verdict import Evidence, Kind, Part
 
 FIRST_RUNS = 2  # noisy runs; more are made only while something is unexplained
@@ -132,13 +132,12 @@ class Spread:
         eager = exact if self.eager is None else at(self.eager)
         is_finite = math.isfinite(claimed) and math.isfinite(exact)
         has_range = excess.extent is Extent.ELEMENTS and self.is_float and math.isfinite(exact)
-        index = torch.unravel_index(torch.tensor(flat), self.exact.shape or (1,))
         return Kind.VALUE if is_finite else Kind.SPECIAL_VALUE, Evidence(
             part,
             position,
             dtype_name(self.dtype),
             tuple(self.exact.shape),
-            tuple(map(int, index))[: self.exact.dim()],
+            index_of(flat, self.exact.shape),
             eager,
             claimed,
             exact,
