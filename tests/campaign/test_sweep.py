@@ -22,7 +22,7 @@ PACKS = [(Cell(Table.VALUES, "add", DType.BF16, Mode.FORWARD, (str(n),)),) for n
 @pytest.fixture
 def listed(monkeypatch):
     def make(done=()):
-        lister = Mock(poll=lambda: (PACKS, 0.0), is_done=True)
+        lister = Mock(poll=lambda on_gpu: (PACKS, 0.0), is_done=True)
         monkeypatch.setattr(module, "Lister", lambda *_: lister)
         filer = Mock(progress=Progress(targets=("cpu",)))
         filer.writer.swept.return_value, filer.writer.record_cell.return_value = set(done), False

@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 
 import pytest
@@ -62,6 +63,13 @@ def test_an_op_that_rounds_is_left_to_other_kinds_of_program():
     assert drawn(1, ops=["erf"])[1] == [None]
     scope = make_scope(["erf"])
     assert all("erf" in blind_case(3, n, scope).ops for n in range(4))
+
+
+@pytest.mark.parametrize(("device", "least", "most"), [("cuda", 30, 55), ("cpu", 0, 3)])
+def test_a_gpu_often_gets_more_blocks_than_it_runs_at_once(device, least, most):
+    scope = replace(make_scope(), devices=(device,))
+    shapes = [programs._draw_shape(Seeded(seed), scope) for seed in range(200)]
+    assert least <= sum(math.prod(shape) > 2**21 for shape in shapes) <= most
 
 
 def test_only_a_gpu_gets_sizes_past_32_bits():

@@ -9,12 +9,13 @@ import pytest
 import torch
 
 from dtfuzz.dtypes import DType
-from dtfuzz.program.graph import TF32, Draw, Node, Program, Recipe, Ref, Tensor
+from dtfuzz.program.graph import TF32, Draw, Mode, Node, Program, Recipe, Ref, Tensor
 from dtfuzz.program.scope import make_scope
 from dtfuzz.program.source import case_file
+from dtfuzz.results.cell import Cell, Table
 from dtfuzz.results.finding import Replay, Setup
 from dtfuzz.sandbox.protocol import WorkerConfig
-from dtfuzz.workers.jobs import ReduceJob
+from dtfuzz.workers.jobs import ReduceJob, SweepJob
 from dtfuzz.workers.worker import Worker
 from tests.cli.invoke import dtfuzz
 from tests.findings.test_planted import chain, fuzz
@@ -52,6 +53,14 @@ def test_check_calls_a_poisoned_context_a_crash(tmp_path):
     (tmp_path / "case.py").write_text(case_file(chain("acos")))
     (result,) = dtfuzz("check", tmp_path, "--target", "cuda", "--setup", TRAPS, "--json").json
     assert (result["verdict"], result["kind"]) == ("bug", "crash"), result
+
+
+@pytest.mark.skipif(not torch.__version__.startswith("2.11"), reason="pytorch#198270 may be mended")
+def test_a_large_cell_shows_a_read_fused_with_a_write_and_the_cpu_leaves_it_out(worker):
+    choices = ("1572", "flip:0", "none", "x", "self", "rows-before", "input")
+    cell = Cell(Table.MEMORY, "add", DType.FP32, Mode.FORWARD, choices)
+    sweeps = worker.run(SweepJob(((cell,),), optimised=False)).sweeps
+    assert {s.target: s.cells[0].verdict for s in sweeps} == {"cuda": "bug", "cpu": "unjudged"}
 
 
 def test_a_product_may_use_tf32_where_its_program_allows_it(worker):

@@ -9,7 +9,10 @@ from torch._inductor.ops_handler import OpsHandler
 
 from dtfuzz.dtypes import DType
 from dtfuzz.errors import UserError
-from dtfuzz.program.graph import Literal, Node, Program, Ref, Tensor
+from dtfuzz.generate.sweep import memory
+from dtfuzz.inputs import runnable
+from dtfuzz.program.graph import Literal, Mode, Node, Program, Ref, Tensor
+from dtfuzz.results.cell import Cell, Table
 from dtfuzz.results.target import TargetName
 from dtfuzz.results.verdict import COMPILER_HANGS, Blame, Kind, Verdict, bug
 from dtfuzz.sandbox.evaluate import Conditions, evaluate, evaluate_death
@@ -197,6 +200,17 @@ def test_triton_runs_the_branches_of_a_condition(target):
     compiled = built(target, fn, draw(9))
     for x in (draw(9), -draw(9)):
         torch.testing.assert_close(compiled(x), fn(x))
+
+
+@pytest.mark.parametrize("target", [TRITON], indirect=True)
+@pytest.mark.parametrize(
+    ("choices", "mark", "kernels"),
+    [(("5200x1024", "1", "across"), "RSPLIT_SIZE", 1), (("3x1750001", "1", "none"), "tl.sum", 2)],
+)
+def test_the_large_sums_are_fused_across_and_split(target, choices, mark, kernels):
+    program = memory.program(Cell(Table.MEMORY, "sum", DType.FP32, Mode.FORWARD, choices))
+    lowered = target.lower(Unit(runnable.load(program, "cpu"), runnable.calls(program, "cpu")))
+    assert sum(mark in kernel for kernel in lowered.kernels) == kernels
 
 
 def test_a_simulator_names_its_device():

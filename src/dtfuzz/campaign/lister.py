@@ -26,12 +26,12 @@ class Lister:
     def is_done(self) -> bool:
         return not self._levels
 
-    def poll(self) -> tuple[list[tuple[Cell, ...]], float] | None:
+    def poll(self, on_gpu: bool) -> tuple[list[tuple[Cell, ...]], float] | None:
         """The next level's packs and the CPU time that listing them took, if they have come."""
         if self.is_done:
             return None
         try:
-            packs, seconds = self._child.receive(0)
+            packs, large, seconds = self._child.receive(0)
         except TimeoutError:
             return None
         except Gone as gone:
@@ -43,7 +43,7 @@ class Lister:
             self._child = self._start()
             return None
         self._levels = self._levels[1:]
-        return packs, seconds
+        return [pack for pack in packs if on_gpu or pack not in large], seconds
 
     def close(self) -> None:
         self._child.close()

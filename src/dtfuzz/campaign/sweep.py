@@ -17,6 +17,7 @@ from dtfuzz.campaign.filing import Filer
 from dtfuzz.campaign.lister import Lister
 from dtfuzz.campaign.progress import RunOptions
 from dtfuzz.results.finding import Hit
+from dtfuzz.results.target import TargetName
 from dtfuzz.results.verdict import Verdict
 from dtfuzz.workers.jobs import Job, JobResult, ReduceJob, SweepJob, Swept
 
@@ -99,7 +100,8 @@ class Sweep:
 
     def poll(self) -> None:
         """Plan the jobs of a level, if its list has come. Cells in the store are left out."""
-        if not (listed := self._lister.poll()):
+        on_gpu = any(not TargetName.parse(t).runs_on_cpu for t in self._filer.progress.targets)
+        if not (listed := self._lister.poll(on_gpu)):
             return
         packs, seconds = listed
         progress, waiting = self._filer.progress, deque(packs)

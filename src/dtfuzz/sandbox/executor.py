@@ -25,12 +25,14 @@ from dtfuzz.generate import motifs
 from dtfuzz.generate.guide import Guide
 from dtfuzz.generate.orders import realise
 from dtfuzz.generate.request import ProgramRequest
+from dtfuzz.generate.sweep.memory import is_large
 from dtfuzz.inputs import runnable
 from dtfuzz.kernels.signature import digest
 from dtfuzz.program import codec
 from dtfuzz.program.graph import Program
 from dtfuzz.program.scope import Scope
 from dtfuzz.program.validate import validate
+from dtfuzz.results.cell import CellResult
 from dtfuzz.results.finding import Environment
 from dtfuzz.results.outcome import GraphResult
 from dtfuzz.results.switch import Use
@@ -59,22 +61,14 @@ MAX_KEPT = 96  # compiled programs, kept so that a change of values needs no new
 # Compiling makes millions of short-lived objects; collecting less often saves a tenth of its time.
 _GC_THRESHOLDS = (200_000, 10, 10)
 DRAWS_FOR_DEVICE = 4  # programs are drawn on the CPU, and a GPU lacks a kernel for one in twelve
+_FOR_GPUS = "only a GPU is tried at this size"
 _REFUSED = 3  # exit status of a forked run that has already said why it stopped
 
 
-def serve(
-    connection: Any,
-    config: WorkerConfig,
-    cells: Any,
-    folder: str,
-    worker_index: int,
-    patches_compiler: bool,
-) -> None:
-    """Answer requests until the pipe closes. `worker_index` spreads workers over GPUs."""
+def serve(connection: Any, *arguments: Any) -> None:
+    """Answer requests until the pipe closes. The arguments are those of `_Executor`."""
     try:
-        executor = _Executor(
-            connection, config, Marker(cells), folder, worker_index, patches_compiler
-        )
+        executor = _Executor(connection, *arguments)
         connection.send(executor.ready())
         while True:
             connection.send(executor.answer(connection.recv()))
@@ -92,15 +86,15 @@ class _Executor:
         self,
         connection: Any,
         config: WorkerConfig,
-        marker: Marker,
+        cells: Any,
         folder: str,
-        worker_index: int,
+        worker_index: int,  # it spreads workers over GPUs
         patches_compiler: bool,
     ) -> None:
-        self._connection, self._config, self._marker = connection, config, marker
+        self._connection, self._config, self._marker = connection, config, Marker(cells)
         self._patches_compiler = patches_compiler
         self._targets: dict[str, Target] = {}
-        self._kept: dict[tuple[object, ...], Lowered | CompileFailure | Unsupported] = {}
+        self._kept: dict[object, Lowered | CompileFailure | Unsupported] = {}
         self._uses: dict[int, list[Use]] = {}  # by trial, in the request at hand
         self._notices: dict[str, None] = {}
         self._new_lines: Callable[[], frozenset[str]] | None = None
@@ -120,30 +114,28 @@ class _Executor:
         for name in names:
             registry.take_card(name, worker_index)
             self._target(str(name))
+        self._lifelong, self._resolved_aim = contextlib.ExitStack(), None
+        if not all(name.runs_on_cpu for name in names):  # a GPU's graphs may hold C++ kernels too
+            self._lifelong.enter_context(settings.remembering_vector_extensions(patches_compiler))
         if names:
             settings.warm_up(self._target(str(names[0])))
             warm_up_oracle()
-        self._resolved_aim = None
-        if patches_compiler and config.aim:
-            self._resolved_aim = probes.install(
-                config.aim, settings.watched_code()[0], config.setup
-            )
-        if patches_compiler and config.coverage:
-            self._new_lines = lines.watch(*settings.watched_code())
-        if patches_compiler:
-            self._lifelong = contextlib.ExitStack()
-            self._lifelong.enter_context(shortcuts.taken())
-            if config.coverage:
-                self._lifelong.enter_context(decisions.watched())
-            gc.freeze()
-            gc.set_threshold(*_GC_THRESHOLDS)
+        if not patches_compiler:
+            return
+        torch_folder, paths = settings.watched_code()
+        if config.aim:
+            self._resolved_aim = probes.install(config.aim, torch_folder, config.setup)
+        self._lifelong.enter_context(shortcuts.taken())
+        if config.coverage:
+            self._new_lines = lines.watch(torch_folder, paths)
+            self._lifelong.enter_context(decisions.watched())
+        gc.freeze()
+        gc.set_threshold(*_GC_THRESHOLDS)
 
     def ready(self) -> Ready:
         setup, names = self._config.setup, self._config.targets or registry.present()
         scope = self._config.scope
-        offered = {}
-        if self._new_lines and not self._config.blind:
-            offered = motifs.offered(scope)
+        offered = motifs.offered(scope) if self._new_lines and not self._config.blind else {}
         environment = Environment(
             str(torch.__version__),
             torch.version.git_version or "",
@@ -208,24 +200,11 @@ class _Executor:
             if trial.order.cells:
                 graphs += self._packed(trial, request, target, scope, guide)
                 continue
-            graph: Trial | None = None
-            started = time.process_time()
+            graph, started = None, time.process_time()
+            rest = target, request, guide, trial.order.verbatim, self._options
             for order in trial.order.redraws(DRAWS_FOR_DEVICE):
                 program = self._realised(order, scope, guide, request)
-                graph = (
-                    None
-                    if program is None
-                    else Trial(
-                        trial.number,
-                        order.seed,
-                        program,
-                        target,
-                        request,
-                        guide,
-                        order.verbatim,
-                        self._options,
-                    )
-                )
+                graph = Trial(trial.number, order.seed, program, *rest) if program else None
                 if not graph or order.verbatim or graph.suits_device():
                     break
             if graph is None:
@@ -244,7 +223,10 @@ class _Executor:
     def _packed(
         self, task: Task, request: Request, target: Target, scope: Scope, guide: Guide
     ) -> list[Trial]:
-        members, settled = pack.sorted_out(task.order.cells, target, scope, self._config.bitwise)
+        left_out = [cell for cell in task.order.cells if target.name.runs_on_cpu and is_large(cell)]
+        cells = [cell for cell in task.order.cells if cell not in left_out]
+        members, settled = pack.sorted_out(cells, target, scope, self._config.bitwise)
+        settled += (CellResult(cell, Verdict.UNJUDGED, reason=_FOR_GPUS) for cell in left_out)
         made = pack.Pack.of(task.number, members, settled, target, request, guide, self._options)
         if members and not task.death:
             return [made]
@@ -278,17 +260,11 @@ class _Executor:
             started = time.process_time()
             program = codec.digest(graph.program.without_values())
             # Fuzzing builds most kernels unoptimised, and nothing may be reduced on those.
-            key: tuple[object, ...] = (
-                request.target,
-                program,
-                request.fuzzing,
-                request.want,
-                request.patience,
-            )
+            key: object = request.target, program, request.fuzzing, request.want, request.patience
             hooks: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
             if (switched := off[graph.number]) is not None:
                 switches.warn_if_unfit()
-                key = (len(self._kept), *key)  # never met again
+                key = len(self._kept), key  # never met again
                 hooks = switches.turned_off(switched, self._uses.setdefault(graph.number, []))
             if key not in self._kept:
                 try:
@@ -301,13 +277,12 @@ class _Executor:
                     self._kept[key] = failure.with_traceback(None)
                 except (RuntimeError, IndexError, TypeError, ValueError) as error:
                     self._kept[key] = Unsupported(f"it cannot be prepared: {first_line(error)}")
-            if poison := _poison(graph):
-                self._connection.send(graph.write_up(Death(self._marker.read(), None, poison)))
+            if self._is_poisoned(graph, is_to_blame=True):
                 return False
-            made = self._kept[key]
-            graph.lowered, graph.failure = (
-                (made, None) if isinstance(made, Lowered) else (None, made)
-            )
+            if isinstance(made := self._kept[key], Lowered):
+                graph.lowered = made
+            else:
+                graph.failure = made
             graph.aimed, graph.decisions = probes.take(), decisions.take()
             graph.seconds += time.process_time() - started
             if self._new_lines and request.fuzzing:
@@ -336,12 +311,17 @@ class _Executor:
                     name, graph.program, Verdict.UNJUDGED, reason, order=graph.number
                 )
                 outcome = Outcome(graph.number, result)
-            if poison := _poison(graph):
-                if request.cautious:
-                    self._connection.send(graph.write_up(Death(self._marker.read(), None, poison)))
+            if self._is_poisoned(graph, is_to_blame=request.cautious):
                 return False
             self._send(outcome)
         return True
+
+    def _is_poisoned(self, graph: Trial, is_to_blame: bool) -> bool:
+        device = graph.target.device
+        poison = None if device == "cpu" else registry.trouble_with(device)
+        if poison and is_to_blame:
+            self._connection.send(graph.write_up(Death(self._marker.read(), None, poison)))
+        return bool(poison)
 
     def _send(self, outcome: Outcome) -> None:
         uses = tuple(self._uses.get(outcome.number, ()))
@@ -406,11 +386,6 @@ def _autograd_survives_fork() -> bool:
         finally:
             os._exit(_REFUSED)
     return os.waitpid(pid, 0)[1] == 0
-
-
-def _poison(graph: Trial) -> str | None:
-    device = graph.target.device
-    return None if device == "cpu" else registry.trouble_with(device)
 
 
 def _cpu_seconds() -> float:

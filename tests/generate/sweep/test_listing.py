@@ -73,6 +73,18 @@ def test_memory_cells_have_one_right_answer(cells):
     assert {c.name: o for c in sample if (o := exactness.objection(listing.program_of(c)))} == {}
 
 
+def test_a_gpu_also_gets_large_cells_in_small_packs_of_their_own():
+    ops = ["copy", "sum"]
+    usual, more = (
+        listing.packs([Table.MEMORY], 1, make_scope(ops=ops), for_gpu=gpu) for gpu in (False, True)
+    )
+    added = [pack for pack in more if pack not in usual]
+    assert [pack for pack in more if pack not in added] == usual
+    assert max(map(len, added)) == listing.LARGE_PACK_SIZE
+    assert {cell.op for pack in added for cell in pack} == set(ops)
+    assert all(listing.program_of(c).tensors[0].numel > 2**21 for pack in added for c in pack)
+
+
 @pytest.mark.parametrize(
     ("name", "statements"),
     [
@@ -81,6 +93,14 @@ def test_memory_cells_have_one_right_answer(cells):
         ("values/exp>to:int64/fp16/forward/x", ["torch.exp(x0)", "t0.to(torch.int64)"]),
         ("values/add/fp32/forward/x/zeros", ["torch.zeros_like(x0)", "torch.add(x0, t0)"]),
         ("arguments/sum/bf16/backward/3x37/x:mT/0/True", ["torch.sum(x0, 0, True)"]),
+        (
+            "memory/cumsum/fp32/forward/5200x1024/1/across",
+            ["torch.cumsum(x0, 1)", "torch.sum(x0, 0, False)"],
+        ),
+        (
+            "memory/add/fp32/forward/1572/flip:0/none/x/self/before/input",
+            ["x0.add_(1)", "torch.flip(x0, (0,))", "x0.add_(t1)"],
+        ),
         (
             "memory/copy/fp32/forward/6/roll:0:1/clone/transpose:0/self/none/sum",
             [

@@ -41,8 +41,10 @@ _MEDIUM: tuple[Shape, ...] = (
     (40000,),
 )
 _LARGE: tuple[Shape, ...] = ((1100, 1030), (2**20 + 3,), (5200, 1024), (8192, 768), (10**7,))
+# More blocks than a GPU runs at once: in fewer, all have read before any writes.
+_ON_GPU: tuple[Shape, ...] = (*[(1572, 1572)] * 3, (2_500_003,), (5200, 1024), (12, 200_003))
 _HUGE: tuple[Shape, ...] = ((2**31 + 17,), (3, 2**30), (2**30 + 1, 2))
-_MEDIUM_CHANCE, _LARGE_CHANCE, _HUGE_CHANCE = 0.08, 0.004, 0.01
+_MEDIUM_CHANCE, _LARGE_CHANCE, _ON_GPU_CHANCE, _HUGE_CHANCE = 0.08, 0.004, 0.2, 0.01
 _ROOM = 2**12  # elements in any result of a small program; four times the input in the others
 _BACKWARD_CHANCE, _CALLS_CHANCE, _DYNAMIC_CHANCE = 0.15, 0.14, 0.05  # each doubles the cost
 _MIXED_CHANCE, _SHARED_CHANCE, _STATE_CHANCE = 0.25, 0.08, 0.1
@@ -63,14 +65,14 @@ def generate(choices: Choices, scope: Scope, most: int = MAX_STATEMENTS) -> Prog
     ):
         return huge
     for _ in range(TRIES):
-        shape, backward = _draw_shape(choices), _is_backward(choices, scope)
+        shape, backward = _draw_shape(choices, scope), _is_backward(choices, scope)
         header, calls = _draw_header(choices, scope, backward, math.prod(shape) <= _ROOM)
-        room = max(_ROOM, (4 if shape not in _LARGE else 1) * math.prod(shape))
+        room = max(_ROOM, (1 if _is_large(shape) else 4) * math.prod(shape))
         b = exact_builder(choices, scope, header, calls, room)
         if not b.attempt(partial(_declare_inputs, b, shape, backward)):
             continue
         longest = choices.pick((_USUAL_STATEMENTS,) * 4 + (MAX_STATEMENTS,))
-        longest = min(most, MIN_STATEMENTS + 2 if shape in _LARGE else longest)
+        longest = min(most, MIN_STATEMENTS + 2 if _is_large(shape) else longest)
         program = grown(b, choices.between(min(MIN_STATEMENTS + 2, longest), longest), most)
         if program and program.backward == backward:
             return program
@@ -128,7 +130,13 @@ def _huge(choices: Choices, scope: Scope) -> Program | None:
     return replace(program, inputs=(whole,), earlier=())
 
 
-def _draw_shape(choices: Choices) -> Shape:
+def _is_large(shape: Shape) -> bool:
+    return shape in _LARGE + _ON_GPU
+
+
+def _draw_shape(choices: Choices, scope: Scope) -> Shape:
+    if "cpu" not in scope.devices and choices.chance(_ON_GPU_CHANCE):
+        return choices.pick(_ON_GPU)
     if choices.chance(_LARGE_CHANCE):
         return choices.pick(_LARGE)
     if choices.chance(_MEDIUM_CHANCE):
@@ -162,7 +170,7 @@ def _draw_header(
 
 def _declare_inputs(b: Builder, shape: Shape, backward: bool) -> None:
     choices, dtypes = b.choices, b.scope.dtypes
-    if shape in _LARGE:
+    if _is_large(shape):
         dtypes = tuple(dtype for dtype in dtypes if dtype.bits <= 32)
     dtype = operands.draw_dtype(choices, dtypes, backward)
     shapes = [_other_sizes(choices, shape) for _ in range(b.calls - 1)] + [shape]

@@ -26,7 +26,7 @@ from dtfuzz.results.cell import FEEDS, Cell, Table
 
 Pack = tuple[Cell, ...]
 # Tracing costs a cell no less in a larger pack, and a pack that does not compile is paid for twice.
-PACK_SIZE = 16
+PACK_SIZE, LARGE_PACK_SIZE = 16, 4
 _ROWS: dict[Table, Callable[[], Iterator[Row]]] = {
     Table.VALUES: values.rows,
     Table.ARGUMENTS: lambda: chain(arguments.rows(), opinfo.rows()),
@@ -42,7 +42,7 @@ def serve(
     at_hand: Any,
     deadly: Collection[str],
 ) -> None:
-    """A child process: send the packs of each level, with the CPU time that they took.
+    """A child process: send each level's packs, those that only a GPU needs, and the CPU time.
 
     `at_hand` is shared memory that names the cell being tried, in case eager crashes on it. The
     next child is told that it is `deadly`.
@@ -55,15 +55,24 @@ def serve(
     torch.set_num_threads(1)
     for level in levels:
         started = time.process_time()
-        connection.send((packs(tables, level, scope, may_try), time.process_time() - started))
+        made = packs(tables, level, scope, may_try, for_gpu=True)
+        large = {pack for pack in made if memory.is_large(pack[0])}
+        connection.send((made, large, time.process_time() - started))
 
 
 def packs(
-    tables: Collection[Table], level: int, scope: Scope, may_try: Callable[[Cell], bool] = bool
+    tables: Collection[Table],
+    level: int,
+    scope: Scope,
+    may_try: Callable[[Cell], bool] = bool,
+    for_gpu: bool = False,
 ) -> list[Pack]:
     """Cells are ordered by a hash of their names, so that any first part is a fair sample."""
     with warnings.catch_warnings(action="ignore"):
-        found = dict(item for table in tables for item in _cells(table, level, scope, may_try))
+        rows = [(table, row) for table in tables for row in _ROWS[table]()]
+        if for_gpu and Table.MEMORY in tables:
+            rows += ((Table.MEMORY, row) for row in memory.large_rows())
+        found = dict(item for row in rows for item in _cells(*row, level, scope, may_try))
     filling: dict[object, list[Cell]] = defaultdict(list)
     made: list[list[Cell]] = []
     for cell, key in sorted(
@@ -72,7 +81,8 @@ def packs(
         if not filling[key]:
             made.append(filling[key])
         filling[key].append(cell)
-        if key is None or len(filling[key]) == PACK_SIZE:
+        size = LARGE_PACK_SIZE if memory.is_large(cell) else PACK_SIZE
+        if key is None or len(filling[key]) == size:
             del filling[key]
     return list(map(tuple, made))
 
@@ -92,7 +102,7 @@ def is_exhaustive(cell: Cell) -> bool:
 
 
 def _cells(
-    table: Table, level: int, scope: Scope, may_try: Callable[[Cell], bool]
+    table: Table, row: Row, level: int, scope: Scope, may_try: Callable[[Cell], bool]
 ) -> Iterator[tuple[Cell, object]]:
     """Each with a key that the cells of one pack share, or None if it must be compiled alone.
 
@@ -103,17 +113,19 @@ def _cells(
     def accepts(picks: Picks) -> bool:
         op, dtype, mode, *choices = picks
         cell = Cell(table, op, DType(dtype), Mode(mode), tuple(choices))
-        program, runs = _tried(cell) if may_try(cell) else (None, False)
+        program, runs = _tried(memory.shrunk(cell)) if may_try(cell) else (None, False)
         if program:
-            key = (table, mode, is_exhaustive(cell) and dtype) if runs else None
+            key = (
+                (table, mode, is_exhaustive(cell) and dtype, memory.is_large(cell))
+                if runs
+                else None
+            )
             is_wanted = _is_asked_for(op, scope) and admits(replace(scope, required=()), program)
             kept[picks] = (cell, key) if is_wanted else None
         return program is not None
 
-    for row in _ROWS[table]():
-        if any(_is_asked_for(op, scope) for op in row.axes[0]):
-            yield from filter(None, (kept[picks] for picks in cover(row, level, accepts)))
-            kept.clear()
+    if any(_is_asked_for(op, scope) for op in row.axes[0]):
+        yield from filter(None, (kept[picks] for picks in cover(row, level, accepts)))
 
 
 def _is_asked_for(op: str, scope: Scope) -> bool:

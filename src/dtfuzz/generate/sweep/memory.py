@@ -11,13 +11,14 @@ stands for
     x.transpose(0, -1).copy_(y)
     return x.sum(0)
 
-Inputs are small whole numbers, so there is one right answer.
+Inputs are small whole numbers, so there is one right answer. A GPU also gets `large_rows`.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from itertools import product
 
@@ -54,6 +55,14 @@ _COPIES = ("clone", "double", "none")  # what becomes of the read before it is w
 _DESTINATIONS = ("self", "other", "clone")
 # A further write to the input, or to part of it, between the read and the write or after both.
 _UPDATES = ("none", "between", "after", "part-between", "part-after")
+# A large cell's update may also come first, or store through an index.
+_LARGE_UPDATES = (*_UPDATES, "before", "part-before", "rows-before", "rows-between", "rows-after")
+# More blocks than a GPU runs at once: in fewer, all have read before any writes.
+_LARGE_SIDE = "1572"
+# Reductions are split along the long side, and two that cross are fused from 5 x 2^20 elements.
+_OBLONGS = ("5200x1024", "8200x650", "3x1750001", "1750001x3")
+_REDUCTIONS = ("sum", "cumsum")
+_BESIDE = ("none", "across", "all")  # a second sum of the same tensor
 _RETURNS = ("written", "input", "read", "sum")
 _FEW_READS = 2  # with so few of one shape, triples of choices cost what pairs do with many
 _CHAIN_LENGTH = 4
@@ -79,17 +88,41 @@ def rows() -> Iterator[Row]:
         yield Row(((CHAIN,), _DTYPES, (mode,), _SIDES, *links, _CHAIN_ENDS), strength)
 
 
+def large_rows() -> Iterator[Row]:
+    """Cells that read and write one buffer across many blocks, and long reductions."""
+    reads, views = _by_shape()
+    for shape, through in views.items():
+        if len(shape) > 1 and len(reads[shape]) > 1:
+            choices = (reads[shape], _COPIES, through, ("self",), _LARGE_UPDATES, _RETURNS)
+            yield Row((_writes(), _DTYPES, (Mode.FORWARD,), (_LARGE_SIDE,), *choices), 2)
+    modes = (Mode.FORWARD, Mode.DYNAMIC)
+    yield Row((_REDUCTIONS, ("fp32", "int64"), modes, _OBLONGS, ("0", "1"), _BESIDE), 3)
+
+
+def is_large(cell: Cell) -> bool:
+    return cell.table is Table.MEMORY and cell.choices[0] not in _SIDES
+
+
+def shrunk(cell: Cell) -> Cell:
+    """Eager takes a large cell if it takes this one."""
+    return replace(cell, choices=(_SIDES[0], *cell.choices[1:])) if is_large(cell) else cell
+
+
 def program(cell: Cell) -> Program | None:
     """None if it would read the memory that it is writing, which has no defined result."""
     draft = Draft(cell)
     if cell.op == CHAIN:
         return _chain(draft, cell)
+    if cell.op in _REDUCTIONS:
+        return _reduction(draft, cell)
     side, read, copy, view, destination, update, returned = cell.choices
     x = _square(draft, cell, side, 0)
     source = draft.call("clone", x) if destination == "clone" else x
     written = _square(draft, cell, side, 1) if destination == "other" else source
     if copy == "none" and destination != "other" and _is_view(read):
         return None
+    if update.endswith("before"):
+        _update(draft, x, update)
     y = _copied(draft, _through(draft, source, read), copy)
     if update.endswith("between"):
         _update(draft, x, update)
@@ -114,6 +147,17 @@ def _chain(draft: Draft, cell: Cell) -> Program:
     return draft.program(_copied(draft, value, end))
 
 
+def _reduction(draft: Draft, cell: Cell) -> Program:
+    sizes, dim, beside = cell.choices
+    shape = tuple(map(int, (sizes.split("x") * 2)[:2]))
+    x = draft.declare(Tensor("", cell.dtype, shape, recipe=Recipe(Draw.WHOLE, -1, 1, 0)))
+    rest = [Literal(False)] if cell.op == "sum" else []
+    results = [draft.call(cell.op, x, Literal(int(dim)), *rest)]
+    if beside == "across":
+        results.append(draft.call("sum", x, Literal(1 - int(dim)), Literal(False)))
+    return draft.program(*results, *[draft.call("sum_all", x)] if beside == "all" else [])
+
+
 def _square(draft: Draft, cell: Cell, side: str, seed: int) -> Ref:
     learns, drawn = cell.mode is Mode.BACKWARD, Recipe(Draw.WHOLE, -_SPREAD, _SPREAD, seed)
     shape = (int(side),) * 2
@@ -127,6 +171,9 @@ def _copied(draft: Draft, value: Ref, how: str) -> Ref:
 
 
 def _update(draft: Draft, value: Ref, how: str) -> None:
+    if how.startswith("rows"):
+        _write(draft, CATALOGUE["index_put"], value, _copied(draft, value, "double"))
+        return
     target = _through(draft, value, "[1:]") if how.startswith("part") else value
     draft.call("add", target, Literal(1), form=Form.IN_PLACE)
 
