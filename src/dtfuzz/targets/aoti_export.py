@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
+from dtfuzz.errors import first_line
 from dtfuzz.targets.base import Function, MachineFault, Unit, Unsupported
 
 Arguments = tuple[Any, ...]
@@ -66,8 +67,7 @@ def _export(unit: Unit, args: Arguments) -> torch.export.ExportedProgram:
     except (MemoryError, OSError) as error:
         raise MachineFault(f"export failed: {error!r}") from error
     except Exception as error:
-        first_line = str(error).strip().partition("\n")[0]
-        raise Unsupported(f"export refused it: {type(error).__name__}: {first_line}") from error
+        raise Unsupported(f"export refused it: {first_line(error)}") from error
 
 
 def _admits(export: Export, args: Arguments) -> bool:

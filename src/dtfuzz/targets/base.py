@@ -30,6 +30,9 @@ class Unsupported(Exception):
     """The target declines the function, as it may: counted, never filed."""
 
 
+Problem = CompileFailure | Unsupported
+
+
 class MachineFault(Exception):
     """Out of memory, a full disk, a killed or broken C++ compiler: never a torch bug."""
 

@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch._dynamo.output_graph import OutputGraph
@@ -23,8 +22,9 @@ from torch._inductor import cpp_builder
 from torch._inductor.codecache import CppPythonBindingsCodeCache
 
 from dtfuzz.results.switch import UNOPTIMISED
-from dtfuzz.targets.base import CompileFailure, MachineFault, Unsupported
+from dtfuzz.targets.base import CompileFailure, Function, MachineFault, Unsupported
 from dtfuzz.targets.dynamo import NotBuilt, failure_from
+from dtfuzz.targets.hooks import around
 
 _ENTRY = re.compile(r'extern "C"\s+(?:__declspec\(dllexport\)\s+)?void\s+kernel\(')
 _INCLUDE = re.compile(r"^\s*#include .*$", re.MULTILINE)
@@ -68,29 +68,23 @@ class Kernel:
         self._entry, self._number = entry, number
 
 
-@contextlib.contextmanager
-def standing_in() -> Iterator[None]:
+def standing_in() -> contextlib.AbstractContextManager[None]:
     """A graph compiled inside this context runs in eager for as long as its kernels are not built.
 
     The code after a graph break is then reached, with the right values, and joins the same batch.
     """
-    call_backend = OutputGraph.call_user_compiler
 
-    def hook(output: OutputGraph, module: torch.fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
-        compiled = call_backend(output, module, *args, **kwargs)
-        if not output.compile_subgraph_reason.graph_break:
-            return compiled
+    def hook(backend: Function, output: OutputGraph, module: Any, *args: Any, **kwargs: Any) -> Any:
+        compiled = backend(output, module, *args, **kwargs)
 
         def call(*inputs: Any) -> Any:
-            try:
+            with contextlib.suppress(NotBuilt):
                 return compiled(*inputs)
-            except NotBuilt:
-                return module(*inputs)
+            return module(*inputs)
 
-        return call
+        return call if output.compile_subgraph_reason.graph_break else compiled
 
-    with patch.object(OutputGraph, "call_user_compiler", hook):
-        yield
+    return around((OutputGraph, "call_user_compiler", hook))
 
 
 def can_batch(argtypes: Sequence[str], source: str) -> bool:
@@ -127,12 +121,11 @@ def compiler_takes(flags: str) -> bool:
 
 def _linking_quickly() -> contextlib.AbstractContextManager[object]:
     """Reading libtorch_cpu's symbols is a quarter of a small build. libtorch, a stub, loads it."""
-    run = cpp_builder.run_compile_cmd
 
-    def run_without(command: str, cwd: str) -> None:
+    def run_without(run: Function, command: str, cwd: str) -> None:
         run(_LIBRARIES.sub(f" {_extra_flags.get()} -Wl,--no-as-needed -ltorch", command), cwd)
 
-    return patch.object(cpp_builder, "run_compile_cmd", run_without)
+    return around((cpp_builder, "run_compile_cmd", run_without))
 
 
 def _build(groups: list[list[Kernel]], optimised: bool) -> None:

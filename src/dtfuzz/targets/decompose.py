@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch._inductor.decomposition import select_decomp_table
 from torch.fx.experimental.proxy_tensor import make_fx
 
-Function = Callable[..., Any]
+from dtfuzz.targets.base import Function
+
 Call = tuple[str, tuple[Any, ...], dict[str, Any]]  # an op's name and its arguments' eager values
 
 

@@ -76,10 +76,7 @@ class DynamoTarget(Target):
         )
 
     def lower(self, unit: Unit) -> Lowered:
-        compiled = torch.compile(
-            unit.fn, backend=self.name.backend, dynamic=unit.dynamic, fullgraph=unit.fullgraph
-        )
-        prime(compiled, unit)
+        compiled = primed(unit, backend=self.name.backend)
         return Lowered((), lambda: compiled)
 
     def reset(self) -> None:
@@ -95,6 +92,11 @@ def narrow_to_device(scope: Scope, device_type: str) -> Scope:
 
 class NotBuilt(BaseException):
     """A kernel was called before its batch was built. No `except Exception` may swallow it."""
+
+
+def primed(unit: Unit, **how: Any) -> Function:
+    prime(fn := torch.compile(unit.fn, dynamic=unit.dynamic, fullgraph=unit.fullgraph, **how), unit)
+    return fn
 
 
 def prime(compiled: Function, unit: Unit) -> None:

@@ -6,9 +6,8 @@ import contextlib
 import os
 import shutil
 import warnings
-from collections.abc import Iterator
+from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import torch
 import torch._functorch.config
@@ -21,15 +20,19 @@ from dtfuzz.program.scope import Scope
 from dtfuzz.results.target import TargetName
 from dtfuzz.targets import cpp_batch, libdevice, taps, triton_launch
 from dtfuzz.targets.base import Function, Lowered, Target, Unit
-from dtfuzz.targets.dynamo import narrow_to_device, prime
+from dtfuzz.targets.dynamo import narrow_to_device, primed
+from dtfuzz.targets.hooks import around
 
 CPU_BATCH = 32  # the compiler's start-up is then under a tenth of a batch's cost
 OPTIMISED_EVERY = 4  # batches; some bugs come from the C++ optimiser, which is a third of a build
 DEVICE_BATCH = 4  # nothing is shared; this only spreads the cost of handing over a job
 # Triton's cost is by the kernel, and these let cells that share no input share one.
 _ONE_KERNEL = {"aggressive_fusion": True, "score_fusion_memory_threshold": 0}
-# The methods through which generated wrappers hand over source, with the position of the source.
-_SOURCE_HOOKS = {"cpp_pybinding": 1, "triton": 1, "metal": 1}
+# Named after all its ops, it would pass the 150 characters of Triton's files. Inductor then misses
+# its binary, and has gcc build a launcher.
+_SHORT_NAMES = {"triton.descriptive_names": False}
+# The methods through which generated wrappers hand over source, as their second argument.
+_BUILDERS = [name for name in ("cpp_pybinding", "triton", "metal") if hasattr(AsyncCompile, name)]
 
 
 class InductorTarget(Target):
@@ -40,8 +43,9 @@ class InductorTarget(Target):
             require_cpp_compiler()
         elif patches_compiler:
             os.environ.setdefault("TRITON_STORE_BINARY_ONLY", "1")  # and not each stage's IR
+            os.environ.setdefault("TRITON_DISABLE_LINE_INFO", "1")  # a tenth of a kernel's cost
         self._defers = self.shares_builds = patches_compiler and on_cpu and _can_defer()
-        self.pack_options = {} if on_cpu else _ONE_KERNEL
+        self.pack_options = {} if on_cpu else _ONE_KERNEL | _SHORT_NAMES
         self._waiting: list[cpp_batch.Kernel] = []
         self._explored = 0
         self.batch_size = CPU_BATCH if on_cpu else DEVICE_BATCH
@@ -50,24 +54,34 @@ class InductorTarget(Target):
         return narrow_to_device(scope, self.name.device_type)
 
     def lower(self, unit: Unit) -> Lowered:
-        options = dict(unit.options) or None
-        compiled = torch.compile(
-            unit.fn, dynamic=unit.dynamic, fullgraph=unit.fullgraph, options=options
-        )
         sources: list[str] = []
         deferred: list[cpp_batch.Kernel] = []
         launches: list[Setting] = []
-        # AOTAutograd's cache is no Inductor setting, but holds Inductor's graphs.
-        cached = bool(unit.options.get("fx_graph_cache"))
-        caching = (
-            torch._functorch.config.patch(enable_autograd_cache=True)
-            if cached
-            else contextlib.nullcontext()
-        )
-        is_tapped = self.patches_compiler and isinstance(unit, taps.TappedUnit)
-        tapping = taps.hooked() if is_tapped else contextlib.nullcontext()
-        with self._intercepting(sources, deferred, launches), caching, tapping:
-            prime(compiled, unit)
+
+        def intercept(name: str, build: Function, compiler: Any, *args: Any, **kwargs: Any) -> Any:
+            sources.append(args[1])
+            if self._defers and name == "cpp_pybinding" and cpp_batch.can_batch(*args):
+                deferred.append(cpp_batch.Kernel(*args))
+                return deferred[-1]
+            return build(compiler, *args, **kwargs)
+
+        # A wrapper that is loaded from the cache would hand over no source.
+        torch._inductor.codecache.PyCodeCache.cache_clear()
+        with contextlib.ExitStack() as stack:
+            enter, autograd = stack.enter_context, torch._functorch.config
+            enter(around(*((AsyncCompile, name, partial(intercept, name)) for name in _BUILDERS)))
+            if self._defers:
+                enter(autograd.patch(force_non_lazy_backward_lowering=True))
+                enter(cpp_batch.standing_in())
+            elif self.patches_compiler and self.device != "cpu":
+                enter(triton_launch.untuned(launches))
+                if self.name.device_type == "cuda":
+                    enter(libdevice.linked_in_part())
+            # AOTAutograd's cache is no Inductor setting, but holds Inductor's graphs.
+            if unit.options.get("fx_graph_cache"):
+                enter(autograd.patch(enable_autograd_cache=True))
+            enter(taps.hooked_for(unit, self))
+            compiled = primed(unit, options=dict(unit.options) or None)
         self._waiting += deferred
 
         def load() -> Function:
@@ -88,40 +102,6 @@ class InductorTarget(Target):
         torch.compiler.reset()
         taps.forget()
         torch._inductor.codecache.PyCodeCache.cache_clear()
-
-    @contextlib.contextmanager
-    def _intercepting(
-        self, sources: list[str], deferred: list[cpp_batch.Kernel], launches: list[Setting]
-    ) -> Iterator[None]:
-        def hook(name: str) -> Any:
-            original = getattr(AsyncCompile, name)
-
-            def intercept(compiler: Any, *args: Any, **kwargs: Any) -> Any:
-                sources.append(args[_SOURCE_HOOKS[name]])
-                if self._defers and name == "cpp_pybinding" and cpp_batch.can_batch(*args):
-                    deferred.append(cpp_batch.Kernel(*args))
-                    return deferred[-1]
-                return original(compiler, *args, **kwargs)
-
-            return patch.object(AsyncCompile, name, intercept)
-
-        # A wrapper that is loaded from the cache would hand over no source.
-        torch._inductor.codecache.PyCodeCache.cache_clear()
-        with contextlib.ExitStack() as stack:
-            for name in _SOURCE_HOOKS:
-                if hasattr(AsyncCompile, name):
-                    stack.enter_context(hook(name))
-            if self._defers:
-                eager_backward = torch._functorch.config.patch(
-                    force_non_lazy_backward_lowering=True
-                )
-                stack.enter_context(eager_backward)
-                stack.enter_context(cpp_batch.standing_in())
-            elif self.patches_compiler and self.device != "cpu":
-                stack.enter_context(triton_launch.untuned(launches))
-                if self.name.device_type == "cuda":
-                    stack.enter_context(libdevice.linked_in_part())
-            yield
 
 
 def require_cpp_compiler() -> str:

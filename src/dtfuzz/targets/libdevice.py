@@ -9,11 +9,12 @@ import contextlib
 import inspect
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Iterable, Sequence
+from functools import cache
 from importlib import import_module
 from typing import Any
-from unittest.mock import patch
+
+from dtfuzz.targets.hooks import around
 
 # In LLVM's text form: a function, global, type, attribute group or metadata node.
 _SYMBOL = re.compile(r'(?:[@#!]|%(?=struct\.))[\w.$]+|@"[^"]*"')
@@ -22,16 +23,11 @@ _ENTRY = re.compile(
 )
 
 
-@contextlib.contextmanager
-def linked_in_part() -> Iterator[None]:
-    try:
-        llvm = import_module("triton._C.libtriton").llvm
-        link = partial(_link, llvm.link_extern_libs)
-    except (ImportError, AttributeError):
-        yield
-        return
-    with patch.object(llvm, "link_extern_libs", link):
-        yield
+def linked_in_part() -> contextlib.AbstractContextManager[None]:
+    with contextlib.suppress(ImportError, AttributeError):
+        if hasattr(llvm := import_module("triton._C.libtriton").llvm, "link_extern_libs"):
+            return around((llvm, "link_extern_libs", _link))
+    return contextlib.nullcontext()
 
 
 def _link(link: Any, module: Any, paths: Sequence[str]) -> None:

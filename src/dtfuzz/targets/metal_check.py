@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from dtfuzz.targets.base import CompileFailure, MachineFault, Unsupported
+from dtfuzz.targets.base import CompileFailure, MachineFault, Problem, Unsupported
 
 LABEL = "Metal type check, not confirmed on a Mac"
 _FRAME = "_inductor/codegen/mps.py"
@@ -59,8 +59,6 @@ _INCIDENTAL = re.compile(
     rf"\b{_LOCAL}\b|-?\b(?:\d[\d.]*(?:e[-+]?\d+)?|HUGE_VALF|NAN|true|false)\b"
     r"|\b(?:bool|u?char|u?short|u?int|u?long|float|half|bfloat)\b"
 )
-
-Problem = CompileFailure | Unsupported
 
 
 def type_check(

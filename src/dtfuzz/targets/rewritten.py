@@ -16,7 +16,7 @@ from torch._inductor import compile_fx
 from torch._inductor.virtualized import V
 
 from dtfuzz.targets.base import Function, Lowered, Target, Unit
-from dtfuzz.targets.dynamo import prime
+from dtfuzz.targets.dynamo import primed
 
 
 class RewrittenGraph(Target):
@@ -24,11 +24,8 @@ class RewrittenGraph(Target):
         def backend(module: fx.GraphModule, inputs: Sequence[Any]) -> Any:
             return compile_fx.compile_fx(module, inputs, _rewritten, dict(unit.options))
 
-        compiled = torch.compile(
-            unit.fn, backend=backend, dynamic=unit.dynamic, fullgraph=unit.fullgraph
-        )
         with torch._functorch.config.patch(force_non_lazy_backward_lowering=True):
-            prime(compiled, unit)
+            compiled = primed(unit, backend=backend)
         return Lowered((), lambda: compiled)
 
 

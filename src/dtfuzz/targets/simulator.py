@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import os
 import re
@@ -24,17 +23,24 @@ from dtfuzz.program.graph import Mode
 from dtfuzz.program.scope import Scope
 from dtfuzz.results.target import TargetName
 from dtfuzz.targets import cpp_batch, fake_device, taps
-from dtfuzz.targets.base import CompileFailure, Function, Lowered, MachineFault, Unit, Unsupported
+from dtfuzz.targets.base import (
+    CompileFailure,
+    Function,
+    Lowered,
+    MachineFault,
+    Problem,
+    Unit,
+    Unsupported,
+)
 from dtfuzz.targets.dynamo import (
     DynamoTarget,
     NotBuilt,
     _chain,
     failure_from,
     narrow_to_device,
-    prime,
+    primed,
 )
 
-Problem = CompileFailure | Unsupported
 # Under these Inductor times kernels, launches them by other means, or packs weights for a device.
 _NEED_HARDWARE = (
     *("max_autotune", "max_autotune_gemm", "benchmark_fusion", "triton.multi_kernel"),
@@ -140,19 +146,14 @@ class Simulator(DynamoTarget):
         )
 
     def lower(self, unit: Unit) -> Lowered:
-        backend = partial(self._compile, options=unit.options)
-        compiled = torch.compile(
-            unit.fn, backend=backend, dynamic=unit.dynamic, fullgraph=unit.fullgraph
-        )
         before, self._is_lowering = len(self._waiting), True
-        is_tapped = self.patches_compiler and isinstance(unit, taps.TappedUnit)
         try:
             with (
                 torch._functorch.config.patch(force_non_lazy_backward_lowering=True),
                 cpp_batch.standing_in(),
-                taps.hooked() if is_tapped else contextlib.nullcontext(),
+                taps.hooked_for(unit, self),
             ):
-                prime(compiled, unit)
+                compiled = primed(unit, backend=partial(self._compile, options=unit.options))
         finally:
             self._is_lowering = False
         kernels = self._waiting[before:]

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
-from unittest.mock import patch
 from weakref import WeakKeyDictionary
 
 import torch
@@ -19,6 +18,8 @@ from torch.utils._pytree import tree_leaves
 
 from dtfuzz.capture.places import interpret
 from dtfuzz.capture.recording import Rewrite
+from dtfuzz.targets.base import Function
+from dtfuzz.targets.hooks import around
 
 _STAGES = {
     "_recursive_pre_grad_passes": "pre-grad",
@@ -29,7 +30,7 @@ _STAGES = {
 _FIRST_MUTATING_PASS = "reinplace_inplaceable_ops"
 _UNNAMED = "an unnamed pass"
 # A pattern may replace nodes with a call that only Inductor can run. These run the nodes instead.
-_stand_ins: WeakKeyDictionary[Any, Callable[..., Any]] = WeakKeyDictionary()
+_stand_ins: WeakKeyDictionary[Any, Function] = WeakKeyDictionary()
 
 
 def _random(size: list[int], seed: torch.Tensor, mode: str, **_: Any) -> Any:
@@ -40,7 +41,7 @@ def _randint(low: int, high: int, size: list[int], seed: torch.Tensor) -> torch.
     return torch.randint(low, high, size, device=seed.device)
 
 
-_IN_ATEN: dict[str, Callable[..., Any]] = {
+_IN_ATEN: dict[str, Function] = {
     "aten::view": torch.ops.aten.reshape.default,  # Inductor chooses strides of its own
     "prims::inductor_random": _random,
     "prims::inductor_randint": _randint,
@@ -74,19 +75,14 @@ def snapshot(module: fx.GraphModule) -> fx.GraphModule:
     return _LazyGraphModule(module, graph)
 
 
-@contextlib.contextmanager
-def keeping(history: History) -> Iterator[None]:
+def keeping(history: History) -> AbstractContextManager[None]:
     follower = _Follower(history)
-    with contextlib.ExitStack() as stack:
-        for name, stage in _STAGES.items():
-            hook = follower.stage_hook(stage, getattr(compile_fx, name))
-            stack.enter_context(patch.object(compile_fx, name, hook))
-        for name in ("apply_gm_pass", "apply_graph_pass"):
-            hook = follower.pass_hook(getattr(GraphTransformObserver, name))
-            stack.enter_context(patch.object(GraphTransformObserver, name, hook))
-        hook = _with_stand_in(LoweringPatternEntry.apply)
-        stack.enter_context(patch.object(LoweringPatternEntry, "apply", hook))
-        yield
+    return around(
+        *((compile_fx, name, partial(follower.stage_hook, s)) for name, s in _STAGES.items()),
+        (GraphTransformObserver, "apply_gm_pass", follower.pass_hook),
+        (GraphTransformObserver, "apply_graph_pass", follower.pass_hook),
+        (LoweringPatternEntry, "apply", _with_stand_in),
+    )
 
 
 class _Follower:
@@ -97,35 +93,33 @@ class _Follower:
         self._last: fx.GraphModule | None = None
         self._parts: list[object] = []
 
-    def stage_hook(self, stage: str, run: Callable[..., Any]) -> Callable[..., Any]:
-        def hook(module: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
-            if self._stage is not None:  # the body of a loop or a branch
-                return run(module, *args, **kwargs)
-            self._stage, self._module, self._last = stage, module, None
-            try:
-                self._note(module, _UNNAMED)
-                result = run(module, *args, **kwargs)
-                if self._module is not None:
-                    self._finish(result or module)
-                return result
-            finally:
-                self._stage = self._module = self._last = None
-                self._parts = []
-
-        return hook
-
-    def pass_hook(self, apply: Callable[..., Any]) -> Callable[..., Any]:
-        def hook(observer: GraphTransformObserver, *args: Any, **kwargs: Any) -> Any:
-            if observer.gm is self._module and observer.passname == _FIRST_MUTATING_PASS:
-                self._finish(observer.gm)
-            if observer.gm is not self._module:
-                return apply(observer, *args, **kwargs)
-            self._note(observer.gm, _UNNAMED)
-            result = apply(observer, *args, **kwargs)
-            self._note(observer.gm, observer.passname)
+    def stage_hook(
+        self, stage: str, run: Function, module: fx.GraphModule, *args: Any, **kwargs: Any
+    ) -> Any:
+        if self._stage is not None:  # the body of a loop or a branch
+            return run(module, *args, **kwargs)
+        self._stage, self._module, self._last = stage, module, None
+        try:
+            self._note(module, _UNNAMED)
+            result = run(module, *args, **kwargs)
+            if self._module is not None:
+                self._finish(result or module)
             return result
+        finally:
+            self._stage = self._module = self._last = None
+            self._parts = []
 
-        return hook
+    def pass_hook(
+        self, apply: Function, observer: GraphTransformObserver, *args: Any, **kwargs: Any
+    ) -> Any:
+        if observer.gm is self._module and observer.passname == _FIRST_MUTATING_PASS:
+            self._finish(observer.gm)
+        if observer.gm is not self._module:
+            return apply(observer, *args, **kwargs)
+        self._note(observer.gm, _UNNAMED)
+        result = apply(observer, *args, **kwargs)
+        self._note(observer.gm, observer.passname)
+        return result
 
     def _finish(self, module: fx.GraphModule) -> None:
         self._note(module, _UNNAMED)
@@ -142,17 +136,16 @@ class _Follower:
             self._history.rewrites.append(Rewrite(self._stage, name, before, self._last))
 
 
-def _with_stand_in(apply: Callable[..., None]) -> Callable[..., None]:
-    def hook(entry: LoweringPatternEntry, match: Match, graph: fx.Graph, node: fx.Node) -> None:
-        stand_in, following = _matched_nodes(match, node), node.next
-        apply(entry, match, graph, node)
-        if stand_in is not None:
-            _stand_ins[following.prev.target] = stand_in
+def _with_stand_in(
+    apply: Function, entry: LoweringPatternEntry, match: Match, graph: fx.Graph, node: fx.Node
+) -> None:
+    stand_in, following = _matched_nodes(match, node), node.next
+    apply(entry, match, graph, node)
+    if stand_in is not None:
+        _stand_ins[following.prev.target] = stand_in
 
-    return hook
 
-
-def _matched_nodes(match: Match, last: fx.Node) -> Callable[..., Any] | None:
+def _matched_nodes(match: Match, last: fx.Node) -> Function | None:
     """Make a function of the matched nodes. None if they read more than the pattern passes on."""
     graph = fx.Graph()
     copies: dict[fx.Node, fx.Node] = {}

@@ -43,7 +43,9 @@ from dtfuzz.results.switch import (
     Use,
 )
 from dtfuzz.targets import optimisations
+from dtfuzz.targets.base import Function
 from dtfuzz.targets.dynamo import failure_from
+from dtfuzz.targets.hooks import around
 from dtfuzz.targets.optimisations import find
 from dtfuzz.targets.uses import (
     altered,
@@ -75,7 +77,6 @@ _FALLBACK = (  # the caches' keys do not cover it, so they would serve the wrong
     "lowering.make_fallback(torch.ops.{}, override_decomp=True)"
 )
 _CHANGES = ("takes", "makes", "alters")
-Function = Callable[..., Any]
 
 
 @contextlib.contextmanager
@@ -85,28 +86,31 @@ def turned_off(switches: Collection[Switch], uses: list[Use]) -> Iterator[None]:
     The parts are listed in the order that they began, so a step comes after the pass that holds it.
     """
     hooks = _Hooks(switches)
-    with contextlib.ExitStack() as stack:
-
-        def hook(owner: Any, name: str, replacement: Function, *args: Any) -> None:
-            original = getattr(owner, name)
-            call = functools.wraps(original)(lambda *a, **k: replacement(*args, original, *a, **k))
-            stack.enter_context(patch.object(owner, name, call))
-
-        stack.enter_context(config.patch(force_disable_caches=True))
-        stack.enter_context(optimisations.left_out(switches))
-        stack.enter_context(_before_autograd(hooks))
-        stack.enter_context(_in_eager(s for s in switches if s.stage in (DECOMPOSITION, LOWERING)))
-        for name in ("apply_gm_pass", "apply_graph_pass"):
-            hook(GraphTransformObserver, name, hooks.apply_pass)
-        for module, name, tables in _STEPS:
-            if hasattr(module, name):
-                hook(module, name, hooks.apply_step, [getattr(module, t, {}) for t in tables])
-        for kind in _PATTERN_KINDS:
-            hook(getattr(pattern_matcher, kind), "apply", hooks.apply_pattern)
-        hook(proxy_tensor, "maybe_handle_decomp", hooks.decompose)
-        hook(GraphLowering, "call_function", hooks.lower)
-        hook(FunctionalTensorMode, "__torch_dispatch__", hooks.functionalise)
-        hook(runtime_wrappers, "merge_view_inputs", hooks.merge_inputs)
+    steps = (
+        (
+            module,
+            name,
+            functools.partial(hooks.apply_step, [getattr(module, t, {}) for t in tables]),
+        )
+        for module, name, tables in _STEPS
+        if hasattr(module, name)
+    )
+    with (
+        config.patch(force_disable_caches=True),
+        optimisations.left_out(switches),
+        _before_autograd(hooks),
+        _in_eager(s for s in switches if s.stage in (DECOMPOSITION, LOWERING)),
+        around(
+            (GraphTransformObserver, "apply_gm_pass", hooks.apply_pass),
+            (GraphTransformObserver, "apply_graph_pass", hooks.apply_pass),
+            *steps,
+            *((getattr(pattern_matcher, k), "apply", hooks.apply_pattern) for k in _PATTERN_KINDS),
+            (proxy_tensor, "maybe_handle_decomp", hooks.decompose),
+            (GraphLowering, "call_function", hooks.lower),
+            (FunctionalTensorMode, "__torch_dispatch__", hooks.functionalise),
+            (runtime_wrappers, "merge_view_inputs", hooks.merge_inputs),
+        ),
+    ):
         try:
             yield
         finally:

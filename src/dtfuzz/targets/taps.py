@@ -33,9 +33,9 @@ from dtfuzz.capture.modes import Modes
 from dtfuzz.capture.places import interpret
 from dtfuzz.capture.recording import GraphRun, KernelRun, Recording, Rewrite
 from dtfuzz.targets import stages
-from dtfuzz.targets.base import Unit
+from dtfuzz.targets.base import Function, Target, Unit
+from dtfuzz.targets.hooks import around
 
-Function = Callable[..., Any]
 Follower = Callable[[KernelRun], None]
 _DRAWS = ("prims::inductor_random", "prims::inductor_randint")
 _numbers = itertools.count()
@@ -104,7 +104,7 @@ def forget() -> None:
 @contextlib.contextmanager
 def hooked() -> Iterator[None]:
     """The taps alone. What is compiled in one such context can be recorded in a later one."""
-    hooks: list[tuple[object, str, Callable[[Function], Function]]] = [
+    hooks = around(
         (OutputGraph, "call_user_compiler", _compile_graph),
         (compile_fx, "fx_codegen_and_compile", _generate_code),
         (compile_fx, "cudagraphify", _as_cuda_graph),
@@ -113,12 +113,14 @@ def hooked() -> Iterator[None]:
         (BaseSchedulerNode, "mark_run", _mark_run),
         (Scheduler, "free_buffers", _free_buffers),
         (CompiledFxGraph, "__call__", _run_kernels),
-    ]
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(stages.keeping(_state.history))
-        for owner, name, hook in hooks:
-            stack.enter_context(patch.object(owner, name, hook(getattr(owner, name))))
+    )
+    with stages.keeping(_state.history), hooks:
         yield
+
+
+def hooked_for(unit: Unit, target: Target) -> contextlib.AbstractContextManager[None]:
+    is_tapped = target.patches_compiler and isinstance(unit, TappedUnit)
+    return hooked() if is_tapped else contextlib.nullcontext()
 
 
 @contextlib.contextmanager
@@ -186,13 +188,12 @@ def _moved(tensor: Tensor, run: KernelRun, to_cpu: bool) -> Tensor:
     return copy
 
 
-def _compile_graph(call_backend: Function) -> Function:
-    def hook(output: OutputGraph, module: fx.GraphModule, *args: Any, **kwargs: Any) -> Function:
-        traced = stages.snapshot(module)
-        _state.history.rewrites.clear()
-        return tapped(traced, call_backend(output, module, *args, **kwargs))
-
-    return hook
+def _compile_graph(
+    call_backend: Function, output: OutputGraph, module: fx.GraphModule, *args: Any, **kwargs: Any
+) -> Function:
+    traced = stages.snapshot(module)
+    _state.history.rewrites.clear()
+    return tapped(traced, call_backend(output, module, *args, **kwargs))
 
 
 def without_kernels() -> contextlib.AbstractContextManager[Any]:
@@ -200,38 +201,30 @@ def without_kernels() -> contextlib.AbstractContextManager[Any]:
     return patch.multiple(_state, skips_kernels=True)
 
 
-def _generate_code(generate: Function) -> Function:
-    def hook(module: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
-        if _state.module is not None:  # a candidate that autotuning tries
-            return generate(module, *args, **kwargs)
-        history = _state.history
-        history.functional = None
-        with patch.multiple(_state, module=module, unreported=[], draws=set()):
-            try:
-                code = generate(module, *args, **kwargs)
-            except Exception:
-                if _state.draws and _state.recording:
-                    _state.recording.failed_with_draws = True
-                raise
-        if isinstance(code, CompiledFxGraph) and history.functional is not None:
-            number = next(_numbers)
-            replays = bool(config.triton.cudagraphs) and "cuda" in code.device_types
-            _state.sources[number] = _GraphOrigin(
-                history.functional, tuple(history.rewrites), replays
-            )
-            code.dtfuzz_source = number  # the caches keep it too
-        history.rewrites.clear()
-        return code
-
-    return hook
+def _generate_code(generate: Function, module: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+    if _state.module is not None:  # a candidate that autotuning tries
+        return generate(module, *args, **kwargs)
+    history = _state.history
+    history.functional = None
+    with patch.multiple(_state, module=module, unreported=[], draws=set()):
+        try:
+            code = generate(module, *args, **kwargs)
+        except Exception:
+            if _state.draws and _state.recording:
+                _state.recording.failed_with_draws = True
+            raise
+    if isinstance(code, CompiledFxGraph) and history.functional is not None:
+        number = next(_numbers)
+        replays = bool(config.triton.cudagraphs) and "cuda" in code.device_types
+        _state.sources[number] = _GraphOrigin(history.functional, tuple(history.rewrites), replays)
+        code.dtfuzz_source = number  # the caches keep it too
+    history.rewrites.clear()
+    return code
 
 
-def _as_cuda_graph(cudagraphify: Function) -> Function:
-    def hook(launch: Function, *args: Any, **kwargs: Any) -> Function:
-        replay = cudagraphify(launch, *args, **kwargs)
-        return lambda inputs: (launch if _state.skips_replay else replay)(inputs)
-
-    return hook
+def _as_cuda_graph(cudagraphify: Function, launch: Function, *args: Any, **kwargs: Any) -> Function:
+    replay = cudagraphify(launch, *args, **kwargs)
+    return lambda inputs: (launch if _state.skips_replay else replay)(inputs)
 
 
 def _is_tapped() -> bool:
@@ -240,48 +233,35 @@ def _is_tapped() -> bool:
     return in_python and graph.module is _state.module
 
 
-def _lower_node(run_node: Function) -> Function:
-    def hook(graph: GraphLowering, node: fx.Node) -> Any:
-        result = run_node(graph, node)
-        is_op = _state.stores_draws and isinstance(node.target, torch._ops.OpOverload)
-        if is_op and node.target.name() in _DRAWS and _is_tapped():  # type: ignore[union-attr]
-            result.realize()
-            _state.draws.add(result.get_name())
-            graph.never_reuse_buffers.add(result.get_name())
-        return result
-
-    return hook
+def _lower_node(run_node: Function, graph: GraphLowering, node: fx.Node) -> Any:
+    result = run_node(graph, node)
+    is_op = _state.stores_draws and isinstance(node.target, torch._ops.OpOverload)
+    if is_op and node.target.name() in _DRAWS and _is_tapped():  # type: ignore[union-attr]
+        result.realize()
+        _state.draws.add(result.get_name())
+        graph.never_reuse_buffers.add(result.get_name())
+    return result
 
 
-def _can_remove(can_remove: Function) -> Function:
-    def hook(scheduler: Scheduler, name: str, *args: Any) -> Any:
-        return name not in _state.draws and can_remove(scheduler, name, *args)
-
-    return hook
+def _can_remove(can_remove: Function, scheduler: Scheduler, name: str, *args: Any) -> Any:
+    return name not in _state.draws and can_remove(scheduler, name, *args)
 
 
-def _mark_run(mark_run: Function) -> Function:
-    def hook(node: BaseSchedulerNode) -> None:
-        mark_run(node)
-        if _is_tapped():
-            _state.unreported += node.get_outputs()
-
-    return hook
+def _mark_run(mark_run: Function, node: BaseSchedulerNode) -> None:
+    mark_run(node)
+    if _is_tapped():
+        _state.unreported += node.get_outputs()
 
 
-def _free_buffers(free_buffers: Function) -> Function:
+def _free_buffers(free_buffers: Function, scheduler: Scheduler) -> None:
     """Inductor frees buffers just after it has written the call of a kernel."""
-
-    def hook(scheduler: Scheduler) -> None:
-        if _is_tapped():
-            written, _state.unreported = _state.unreported, []
-            names = {b.node.get_origin_node(): b.get_name() for b in written if _holds_its_node(b)}
-            if buffers := {node.name: name for node, name in names.items() if node is not None}:
-                V.graph.wrapper_code.add_import_once(f"from {__name__} import tap as dtfuzz_tap")
-                V.graph.wrapper_code.writeline(f"dtfuzz_tap({buffers!r}, locals())")
-        free_buffers(scheduler)
-
-    return hook
+    if _is_tapped():
+        written, _state.unreported = _state.unreported, []
+        names = {b.node.get_origin_node(): b.get_name() for b in written if _holds_its_node(b)}
+        if buffers := {node.name: name for node, name in names.items() if node is not None}:
+            V.graph.wrapper_code.add_import_once(f"from {__name__} import tap as dtfuzz_tap")
+            V.graph.wrapper_code.writeline(f"dtfuzz_tap({buffers!r}, locals())")
+    free_buffers(scheduler)
 
 
 def _holds_its_node(buffer: Any) -> bool:
@@ -293,38 +273,33 @@ def _holds_its_node(buffer: Any) -> bool:
     return is_plain and not buffer.get_mutations() and not any(name in names for names in gone)
 
 
-def _run_kernels(run_kernels: Function) -> Function:
-    def hook(code: CompiledFxGraph, inputs: list[Any]) -> Any:
-        source = _state.sources.get(getattr(code, "dtfuzz_source", -1))
-        if source and _state.skips_kernels:
-            return list(interpret(source.graph, *inputs))
-        if source is None or _state.kernel_run is not None:
-            return run_kernels(code, inputs)
-        graph_id, is_backward = code.fx_kwargs.get("graph_id"), code.fx_kwargs.get("is_backward")
-        owner = _forward_run(graph_id) if is_backward else _state.graph_run
-        follower = None if owner else _follower_of(graph_id, bool(is_backward))
-        if source.replays and _state.skips_replay:  # a replay would have seen to it
-            copy_misaligned_inputs(inputs, code.inputs_to_check)
-        if not (owner or follower):
-            return run_kernels(code, inputs)
-        run = KernelRun(source.graph, [], graph_id, bool(is_backward), source.rewrites)
-        keep = partial(_offloaded, run) if follower else _state.archive.keep
-        arguments = list(inputs)  # the call empties the list
-        run.inputs = keep(arguments)
-        with patch.multiple(
-            _state, kernel_run=run, replays=source.replays, offloads=bool(follower)
-        ):
-            outputs = run_kernels(code, inputs)
-        kept = keep([*outputs, *arguments])
-        run.outputs, run.inputs_after = kept[: len(outputs)], kept[len(outputs) :]
-        del arguments
-        if owner:
-            owner.kernel_runs.append(run)
-        elif follower:
-            follower(run)
-        return outputs
-
-    return hook
+def _run_kernels(run_kernels: Function, code: CompiledFxGraph, inputs: list[Any]) -> Any:
+    source = _state.sources.get(getattr(code, "dtfuzz_source", -1))
+    if source and _state.skips_kernels:
+        return list(interpret(source.graph, *inputs))
+    if source is None or _state.kernel_run is not None:
+        return run_kernels(code, inputs)
+    graph_id, is_backward = code.fx_kwargs.get("graph_id"), code.fx_kwargs.get("is_backward")
+    owner = _forward_run(graph_id) if is_backward else _state.graph_run
+    follower = None if owner else _follower_of(graph_id, bool(is_backward))
+    if source.replays and _state.skips_replay:  # a replay would have seen to it
+        copy_misaligned_inputs(inputs, code.inputs_to_check)
+    if not (owner or follower):
+        return run_kernels(code, inputs)
+    run = KernelRun(source.graph, [], graph_id, bool(is_backward), source.rewrites)
+    keep = partial(_offloaded, run) if follower else _state.archive.keep
+    arguments = list(inputs)  # the call empties the list
+    run.inputs = keep(arguments)
+    with patch.multiple(_state, kernel_run=run, replays=source.replays, offloads=bool(follower)):
+        outputs = run_kernels(code, inputs)
+    kept = keep([*outputs, *arguments])
+    run.outputs, run.inputs_after = kept[: len(outputs)], kept[len(outputs) :]
+    del arguments
+    if owner:
+        owner.kernel_runs.append(run)
+    elif follower:
+        follower(run)
+    return outputs
 
 
 def _follower_of(graph_id: int | None, is_backward: bool) -> Follower | None:

@@ -7,32 +7,29 @@ import math
 import os
 import warnings
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
-from unittest.mock import patch
 
 import torch._inductor.config
 from torch._inductor.runtime import triton_heuristics
 
 from dtfuzz.program.graph import LAUNCHES, Setting
+from dtfuzz.targets.hooks import around
 
 ANY_CANDIDATE_EVERY = 4  # kernels; wide blocks are slower to compile, and have bugs of their own
 
 
-@contextlib.contextmanager
-def untuned(launches: list[Setting]) -> Iterator[None]:
+def untuned(launches: list[Setting]) -> contextlib.AbstractContextManager[None]:
     """Add to `launches` the settings under which any process makes the same choices.
 
     It leaves alone a campaign that asks for autotuning, and a kernel's only configuration.
     """
-    tune = getattr(triton_heuristics, "cached_autotune", None)
-    if tune is None:
+    if not hasattr(triton_heuristics, "cached_autotune"):
         message = "this torch has no cached_autotune, so Triton kernels are tuned, more slowly"
         warnings.warn(message, stacklevel=1)
-        yield
-        return
+        return contextlib.nullcontext()
 
-    def with_one(size_hints: Any, configs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+    def with_one(tune: Any, size_hints: Any, configs: Any, *args: Any, **kwargs: Any) -> Any:
         config = torch._inductor.config
         if len(configs) < 2 or config.max_autotune or config.max_autotune_pointwise:
             return tune(size_hints, configs, *args, **kwargs)
@@ -53,8 +50,7 @@ def untuned(launches: list[Setting]) -> Iterator[None]:
 
         return noting
 
-    with patch.object(triton_heuristics, "cached_autotune", with_one):
-        yield
+    return around((triton_heuristics, "cached_autotune", with_one))
 
 
 def choose(candidates: Sequence[Any], kernel: str) -> Any:
