@@ -24,7 +24,7 @@ LAUNCHES = "autotune_lookup_table"  # Triton's launch configurations, by a hash 
 TABLES = ("fusion_options", LAUNCHES)  # how the names of settings that are dictionaries end
 TF32 = "backends.cuda.matmul.allow_tf32"
 # A chain is run on 64 input sets at once, which must fit in a worker's memory.
-MAX_CHAIN, MAX_CHAIN_ELEMENTS = 64, 2**22
+MAX_CHAIN, MAX_CHAIN_ELEMENTS = 64, 2**18
 LARGE = 4096  # elements; from here on a tensor costs more to run and judge than to compile
 _MAY_ALIAS = (shape.FAMILY, cast.FAMILY)  # their ops may return a view of their first operand
 
