@@ -72,10 +72,13 @@ def plain_loop(files, device):
 
 def programs(count, seed, device, **narrowing):
     """Those of a blind campaign. Their sizes and settings depend on the device."""
-    from dtfuzz.generate.orders import blind_case  # it imports torch
+    import torch
 
+    from dtfuzz.generate.orders import blind_case
+
+    torch.set_num_threads(1)
     scope = replace(make_scope(**narrowing), devices=(device,))
-    yield from filter(None, (blind_case(seed, index, scope) for index in range(count)))
+    return list(filter(None, (blind_case(seed, index, scope) for index in range(count))))
 
 
 def cells(count, device):
@@ -85,7 +88,7 @@ def cells(count, device):
 
     packs = listing.packs(tuple(Table), 1, make_scope(), for_gpu=device != "cpu")
     every = [cell for pack in packs for cell in pack]
-    yield from (Member.of(every[n * len(every) // count], False).program for n in range(count))
+    return [Member.of(every[n * len(every) // count], False).program for n in range(count)]
 
 
 def plain_seconds(some, device, folder):
@@ -100,7 +103,7 @@ def plain_seconds(some, device, folder):
     words = [sys.executable, __file__, "plain", device, *files]
     done = subprocess.run(words, env=os.environ | environ, capture_output=True, check=True)
     count, seconds = map(float, done.stdout.splitlines()[-2:])
-    print(f"the loop took {count:.0f} of {len(files)} {folder.name}", flush=True)
+    print(f"the loop took {count:.0f} of {len(files)} in {seconds:.1f} CPU-s", flush=True)
     return seconds / count
 
 
@@ -139,20 +142,20 @@ def campaign(args, folder):
     Cells and programs are each charged for their own judging. The last figure is what the loops
     would take for all of both, against all the campaign's CPU time, start-up and filing included.
     """
-    samples = {
-        "cells": cells(4 * args.count, args.device),
-        "graphs": programs(args.count, args.seed, args.device),
-    }
     flags = ["--target", args.device, "--seed", args.seed, "--db", args.db or folder / "store.db"]
+    flags += ["--time", args.time, "--workers", args.workers]
     with ThreadPoolExecutor() as threads:
+        running = threads.submit(dtfuzz, "run", "--no-seeds", *flags)
+        samples = {
+            "cells": cells(4 * args.count, args.device),
+            "graphs": programs(args.count, args.seed, args.device),
+        }
         loops = {
             name: threads.submit(plain_seconds, some, args.device, folder / name)
             for name, some in samples.items()
         }
-        run = dtfuzz("run", "--no-seeds", "--time", args.time, "--workers", args.workers, *flags)
+        print("the campaign:", run := running.result(), flush=True)
     plain, spent = {name: loop.result() for name, loop in loops.items()}, run["cpu_seconds"]
-    print("a plain loop's CPU-seconds:", plain, "\nthe campaign's:", spent)
-    print({name: run[name] for name in (*plain, "findings", "backlog", "known")})
     whole = sum(plain[name] * run[name] for name in plain)
     return {
         "times a plain loop, cells": plain["cells"] * run["cells"] / spent["sweep"],

@@ -161,6 +161,8 @@ def _reduction(draft: Draft, cell: Cell) -> Program:
 def _square(draft: Draft, cell: Cell, side: str, seed: int) -> Ref:
     learns, drawn = cell.mode is Mode.BACKWARD, Recipe(Draw.WHOLE, -_SPREAD, _SPREAD, seed)
     shape = (int(side),) * 2
+    if side == _LARGE_SIDE:  # drawing so many would take as long as compiling the cell
+        return draft.declare(Tensor("", cell.dtype, shape, tuple(range(-_SPREAD, _SPREAD + 1))))
     return draft.declare(Tensor("", cell.dtype, shape, requires_grad=learns, recipe=drawn))
 
 
