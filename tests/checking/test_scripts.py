@@ -259,6 +259,42 @@ def test_compiled_code_that_dies_or_hangs_is_a_bug(check, backend, kind):
     assert gist(check(text, timeout=12 if kind == "timeout" else 120)) == [("bug", kind, "sin")]
 
 
+def test_a_crash_in_a_later_call_of_one_op_is_located(check):
+    results = check("""
+        torch.compile(lambda x: x.cos(), backend="aot_eager")(torch.ones(2))
+        torch.compile(lambda x: x.sin(), backend="fatal_sin")(torch.ones(2))  # here
+    """)
+    assert gist(results) == [("match", None, None), ("bug", "crash", "sin")]
+
+
+def test_the_scripts_own_call_is_judged_where_only_its_repeat_was_right(check):
+    (result,) = check("""
+        calls = iter(range(100))
+
+        def decaying(graph, examples):
+            return lambda *args: [out + min(next(calls), 1) for out in graph(*args)]
+
+        torch.compile(lambda x: x.sin(), backend=decaying)(torch.ones(2))  # here
+    """)
+    assert (result.verdict, result.evidence.ulps > 1000) == ("bug", True)
+    assert "made just before" in result.remarks[0]
+
+
+def test_generators_that_a_call_reaches_are_put_back(check):
+    results = check("""
+        import random
+
+        def drawn(wrap):
+            ours, pythons = torch.Generator().manual_seed(1), random.Random(1)
+            fn = wrap(lambda x: (x + torch.rand(2, generator=ours)).sin() * pythons.random())
+            return fn(torch.ones(2)).tolist()
+
+        if drawn(torch.compile(backend="aot_eager")) != drawn(lambda fn: fn):
+            raise RuntimeError("the check used up draws")
+    """)
+    assert gist(results) == [("match", None, None)]
+
+
 @pytest.mark.parametrize(
     ("text", "reason"),
     [

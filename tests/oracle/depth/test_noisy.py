@@ -75,3 +75,20 @@ def test_fp8_is_a_quantisation_that_hides_no_later_fault(scale, is_bug):
     torch.manual_seed(0)
     x = torch.randn(512)
     assert bool(outlier(fn, x, fn(x) * scale)) == is_bug
+
+
+@pytest.mark.parametrize(("scale", "seen"), [(1.0001, None), (1.02, "one op being 2.0% off")])
+def test_a_fault_no_larger_than_a_chains_roundings_shows_by_its_shape(scale, seen):
+    def fn(x, fault=lambda value: value):
+        return (fault(x.tanh()) * x + x).sigmoid() * x
+
+    def run(**settings):
+        with Shadow([x], **settings) as shadow:
+            result = fn(x)
+        return shadow, {0: shadow.value(result)}
+
+    torch.manual_seed(0)
+    x = torch.randn(2048).bfloat16()
+    claims = {0: fn(x.float(), lambda value: value * scale).bfloat16()}
+    found = judge_by_noise(run, claims, {0: fn(x)}, [], seeks_bias=True)
+    assert seen in found.reason if seen else found is None
