@@ -25,10 +25,10 @@ from dtfuzz.checking.comparison import (
     repeats,
     returned_tensors,
 )
-from dtfuzz.checking.compilers import Compiler, as_users, failure_of
+from dtfuzz.checking.compilers import Compiler, as_users, cannot_follow, explained, failure_of
 from dtfuzz.checking.leads import leads_for
 from dtfuzz.checking.locate import Prober
-from dtfuzz.checking.result import Activity, CheckResult, Leads, Phase, Suspect
+from dtfuzz.checking.result import Activity, CheckResult, EndOfScript, Leads, Phase, Suspect
 from dtfuzz.errors import first_line
 from dtfuzz.oracle.depth.faults import Fault
 from dtfuzz.oracle.depth.judge import Decision
@@ -54,10 +54,6 @@ _OUTSIDE_AUTOCAST = (
     'set torch._functorch.config.backward_pass_autocast = "off"'
 )
 _NOT_REFUSALS = (AssertionError, ImportError, OSError, MemoryError, torch.OutOfMemoryError)
-
-
-class EndOfScript(BaseException):
-    """Ends the script, past any `except Exception` of its own."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +117,7 @@ class Checker:
 
         There is no `call` for a part of one that is too large to repeat.
         """
-        decision = _explained(call, decision) if call else decision
+        decision = explained(call, decision) if call else decision
         fault, remarks, where = decision.fault, decision.remarks, _where(call, decision)
         module = fault.module if fault and decision.is_inside else None
         result = self.announce(decision.judgement, where, module=module, remarks=remarks)
@@ -367,21 +363,6 @@ class Checker:
     def _on_compile(self, compiling: bool) -> None:
         if self.progress.stage in (Phase.COMPILING, Phase.RUNNING):
             self.enter(Phase.COMPILING if compiling else Phase.RUNNING)
-
-
-def cannot_follow(error: Exception) -> Judgement:
-    return unjudged(f"dtfuzz cannot follow this call: {first_line(error)}")
-
-
-def _explained(call: CompiledCall, decision: Decision) -> Decision:
-    """With the op and the line of an error that only one side raised."""
-    judgement, refusal = decision.judgement, call.pair.repeatable.refusal
-    if (error := call.compiled.errors.get(ONLY_SET)) is not None:
-        judgement = as_users(judgement, error)
-    elif judgement.kind is Kind.MISSING_ERROR and refusal:
-        reason = f"compiled returns where eager raises {judgement.reason}"
-        judgement = replace(judgement, op=refusal.op, source=refusal.source, reason=reason)
-    return replace(decision, judgement=judgement)
 
 
 def _where(call: CompiledCall | None, decision: Decision) -> str | None:

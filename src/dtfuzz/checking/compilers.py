@@ -13,9 +13,11 @@ from dtfuzz.capture.copies import Archive, tensors_in
 from dtfuzz.capture.intercept import AOTI, Compilation, Function
 from dtfuzz.capture.observe import observe
 from dtfuzz.capture.repeatable import Arguments
-from dtfuzz.checking.comparison import outputs_of
+from dtfuzz.checking.comparison import ONLY_SET, CompiledCall, outputs_of
+from dtfuzz.errors import first_line
+from dtfuzz.oracle.depth.judge import Decision
 from dtfuzz.results.target import INDUCTOR, TargetName
-from dtfuzz.results.verdict import Judgement, unjudged
+from dtfuzz.results.verdict import Judgement, Kind, unjudged
 from dtfuzz.targets import registry, watch
 from dtfuzz.targets.base import Lowered, MachineFault, Target, Unit
 from dtfuzz.targets.dynamo import DynamoTarget, compiler_errors, explain, prime
@@ -116,6 +118,21 @@ def failure_of(error: Exception) -> Judgement:
         return as_users(explain(error, while_compiling=True), error)
     except MachineFault as fault:
         return unjudged(f"this machine could not compile it: {fault}")
+
+
+def cannot_follow(error: Exception) -> Judgement:
+    return unjudged(f"dtfuzz cannot follow this call: {first_line(error)}")
+
+
+def explained(call: CompiledCall, decision: Decision) -> Decision:
+    """With the op and the line of an error that only one side raised."""
+    judgement, refusal = decision.judgement, call.pair.repeatable.refusal
+    if (error := call.compiled.errors.get(ONLY_SET)) is not None:
+        judgement = as_users(judgement, error)
+    elif judgement.kind is Kind.MISSING_ERROR and refusal:
+        reason = f"compiled returns where eager raises {judgement.reason}"
+        judgement = replace(judgement, op=refusal.op, source=refusal.source, reason=reason)
+    return replace(decision, judgement=judgement)
 
 
 class _ScriptBackend(Target):

@@ -28,8 +28,8 @@ from dtfuzz.capture.recording import GraphRun, KernelRun
 from dtfuzz.capture.repeatable import Arguments, fits
 from dtfuzz.capture.state import SavedState
 from dtfuzz.checking import compilers
-from dtfuzz.checking.checker import Checker, cannot_follow
-from dtfuzz.checking.compilers import Compiler, failure_of
+from dtfuzz.checking.checker import Checker
+from dtfuzz.checking.compilers import Compiler, cannot_follow, failure_of
 from dtfuzz.checking.result import Activity, CheckResult, Phase
 from dtfuzz.oracle.depth.judge import judge_part
 from dtfuzz.results.verdict import Verdict, unjudged

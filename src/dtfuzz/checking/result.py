@@ -107,6 +107,10 @@ class Suspect:
     source: str | None = None
 
 
+class EndOfScript(BaseException):
+    """Ends the script, past any `except Exception` of its own."""
+
+
 @dataclass(frozen=True)
 class CheckRequest:
     setup: Setup | None

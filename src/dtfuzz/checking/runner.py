@@ -13,8 +13,8 @@ from dtfuzz.capture.files import BadFile, UserFile
 from dtfuzz.capture.loading import CaseFile
 from dtfuzz.capture.modes import Modes
 from dtfuzz.checking import compilers, scripts
-from dtfuzz.checking.checker import Checker, EndOfScript
-from dtfuzz.checking.result import Activity, CheckRequest, Phase
+from dtfuzz.checking.checker import Checker
+from dtfuzz.checking.result import Activity, CheckRequest, EndOfScript, Phase
 from dtfuzz.errors import UserError
 from dtfuzz.ops import CATALOGUE
 from dtfuzz.oracle.tape import simulating
