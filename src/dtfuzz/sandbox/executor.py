@@ -178,6 +178,8 @@ class _Executor:
                 for group in groups
             )
         self._marker.move(0, Stage.IDLE)
+        if sound and request.fuzzing:
+            registry.release_memory(target.device)
         notices, self._notices = tuple(self._notices), {}
         return Done(_cpu_seconds(), notices, spoilt=not sound)
 

@@ -63,6 +63,12 @@ def trouble_with(device: str) -> str | None:
     return None
 
 
+def release_memory(device: str) -> None:
+    """Workers share a card, and one would keep all that its largest program has needed."""
+    if release := getattr(torch.get_device_module(device), "empty_cache", None):
+        release()
+
+
 def require_device(device: str) -> None:
     if trouble := trouble_with(device):
         raise UserError(f"device {device} is not available: {trouble}")
