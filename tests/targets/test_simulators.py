@@ -133,6 +133,11 @@ def test_triton_saturates_a_cast_as_a_gpu_does(target):
     assert built(target, lambda x: x.int(), x)(x).tolist() == [2**31 - 1, -(2**31), -7]
 
 
+def test_an_unsigned_byte_is_inverted(target):
+    x = torch.tensor([0, 5, 255], dtype=torch.uint8)
+    assert built(target, lambda x: ~x, x)(x).tolist() == [255, 250, 0]
+
+
 def test_triton_divides_as_a_gpu_may(target):
     if str(target.name) != TRITON:
         pytest.skip("Metal's division is exact")
@@ -211,6 +216,15 @@ def test_the_large_sums_are_fused_across_and_split(target, choices, mark, kernel
     program = memory.program(Cell(Table.MEMORY, "sum", DType.FP32, Mode.FORWARD, choices))
     lowered = target.lower(Unit(runnable.load(program, "cpu"), runnable.calls(program, "cpu")))
     assert sum(mark in kernel for kernel in lowered.kernels) == kernels
+
+
+@pytest.mark.skipif(torch.__version__ >= "2.14", reason="later releases may have mended them")
+@pytest.mark.parametrize("target", [METAL], indirect=True)
+def test_metal_gives_the_wrong_results_that_upstream_saw_on_a_mac(target):
+    """pytorch#191104 and pytorch#189291."""
+    args = torch.arange(1, 101), torch.full((4,), 5.0)
+    least, tail = built(target, lambda n, x: (n.amin(), x.erfc()), *args)(*args)
+    assert least == 0 and not tail.any()
 
 
 def test_a_simulator_names_its_device():

@@ -185,6 +185,9 @@ class _Builder(interpreter.InterpreterBuilder):  # type: ignore[misc]
     def get_bf16(self, value: float) -> Any:
         return _handle([value], tl.bfloat16)
 
+    def get_all_ones_value(self, dtype: Any) -> Any:
+        return _handle([-1], dtype)  # NumPy 2 refuses to fill an unsigned array with it
+
     def cast_impl(self, source: Any, dtype: Any, *_: Any) -> Any:
         return _handle(_values(source), dtype)
 
