@@ -7,11 +7,11 @@ import re
 import tempfile
 import warnings
 import zipfile
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import torch
 import torch._inductor
@@ -26,7 +26,6 @@ from dtfuzz.targets.dynamo import failure_from, narrow_to_device
 from dtfuzz.targets.inductor import require_cpp_compiler
 from dtfuzz.targets.registry import require_device
 
-T = TypeVar("T")
 _STDERR = 2
 # Timing candidate launch configurations compiles each Triton kernel several times over.
 _FAST_OPTIONS = {"triton.autotune_pointwise": False}
@@ -99,7 +98,8 @@ class AotiTarget(Target):
     def _load(self, model: aoti_library.Model, export: Export) -> Function | None:
         library = self._built[model]
         if isinstance(library, aoti_library.Library):
-            return _compiler_step(lambda: aoti_library.load(model, library, self._device))
+            with _compiler_step():
+                return aoti_library.load(model, library, self._device)
         if self._proven:
             raise failure_from(library, may_decline=False) from library
         function = self._package(export, model.options).load()
@@ -107,17 +107,13 @@ class AotiTarget(Target):
         return function
 
     def _package(self, export: Export, options: Mapping[str, Any]) -> Lowered:
-        with tempfile.TemporaryDirectory() as folder, torch.no_grad():
+        with tempfile.TemporaryDirectory() as folder, torch.no_grad(), _compiler_step():
             path = str(Path(folder, "model.pt2"))
-            _compiler_step(
-                lambda: torch._inductor.aoti_compile_and_package(
-                    export.program, package_path=path, inductor_configs=dict(options)
-                )
+            torch._inductor.aoti_compile_and_package(
+                export.program, package_path=path, inductor_configs=dict(options)
             )
             index = -1 if self._device.index is None else self._device.index
-            model = _compiler_step(
-                lambda: torch._inductor.aoti_load_package(path, device_index=index)
-            )
+            model = torch._inductor.aoti_load_package(path, device_index=index)
             return Lowered(_packaged_kernels(path), lambda: model)
 
     def _stop_sharing(self, reason: str) -> None:
@@ -126,9 +122,10 @@ class AotiTarget(Target):
         self.patches_compiler, self.batch_size = False, 1
 
 
-def _compiler_step(step: Callable[[], T]) -> T:
+@contextmanager
+def _compiler_step() -> Iterator[None]:
     try:
-        return step()
+        yield
     except Exception as error:
         raise failure_from(error) from error
 

@@ -207,12 +207,9 @@ def _is_machine_fault(error: BaseException) -> bool:
     if isinstance(error, OSError) and error.errno in _MACHINE_ERRNOS:
         return True
     # A compiler driver that was killed prints nothing at all.
-    silent = type(error).__name__ == "CppCompileError" and "error" not in _output(error)
+    printed = str(getattr(error, "output", "")).lower()
+    silent = type(error).__name__ == "CppCompileError" and "error" not in printed
     return silent or isinstance(error, MemoryError) or bool(_MACHINE_FAULT.search(str(error)))
-
-
-def _output(error: BaseException) -> str:
-    return str(getattr(error, "output", "")).lower()
 
 
 def _chain(error: BaseException) -> list[BaseException]:

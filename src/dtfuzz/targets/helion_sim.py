@@ -37,10 +37,9 @@ class HelionSimulator(HelionTarget):
             """The kernels are also compiled, as often as `triton-sim` does that."""
             other_turn = zlib.crc32(repr(lowered.kernels).encode()) % triton_sim.COMPILED_EVERY
             is_skipped = self.unoptimised or (self.exploring and other_turn)
-            for failure in filter(
-                None, map(triton_sim.compile_failure, () if is_skipped else made)
-            ):
-                raise failure
+            for tuned in () if is_skipped else made:
+                if failure := triton_sim.compile_failure(tuned):
+                    raise failure
             return lowered.load()
 
         return replace(lowered, load=load)

@@ -84,9 +84,6 @@ class TritonSimulator(Simulator):
             made.append(_TritonKernel(source, tuned=tuned))
             return made[-1]
 
-        def capability(*_: Any) -> tuple[int, int]:
-            return _H100.major, _H100.minor
-
         return (
             (AsyncCompile, "triton", define),
             # The newest torch's wrapper would hold the kernels as code, and hand none over.
@@ -96,7 +93,7 @@ class TritonSimulator(Simulator):
             (scheduler, "has_triton", lambda: True),
             (torch.utils._triton, "triton_hash_with_backend", lambda: "simulated"),
             (torch.cuda, "get_device_properties", lambda *_: _H100),
-            (torch.cuda, "get_device_capability", capability),
+            (torch.cuda, "get_device_capability", lambda *_: (_H100.major, _H100.minor)),
             (CudaInterface, "is_bf16_supported", lambda *_, **__: True),
             (DeviceProperties, "create", lambda device: _PROPERTIES),
         )

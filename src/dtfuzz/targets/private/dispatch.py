@@ -7,32 +7,14 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
-from torch._higher_order_ops.scan import scan
-from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._python_dispatch import _disable_current_modes as disable_current_modes
+from torch._higher_order_ops.scan import scan as scan
+from torch._ops import HigherOrderOperator as HigherOrderOperator
+from torch._ops import OpOverload as OpOverload
+from torch._ops import OpOverloadPacket as OpOverloadPacket
+from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
+from torch.utils._python_dispatch import _disable_current_modes
 
-__all__ = [
-    "EagerDispatchMode",
-    "HigherOrderOperator",
-    "OpOverload",
-    "OpOverloadPacket",
-    "TorchDispatchMode",
-    "backward_node_number",
-    "disable_current_modes",
-    "has_schema",
-    "has_wrapper",
-    "is_functorch_wrapped",
-    "is_zero_tensor",
-    "mark_dynamic",
-    "next_node_number",
-    "no_vmap_fallback_warnings",
-    "parameters_of",
-    "preserve_dispatch_keys",
-    "runs_on_cpu",
-    "scan",
-    "schema_of",
-]
+disable_current_modes = _disable_current_modes
 
 
 class EagerDispatchMode(TorchDispatchMode):

@@ -18,7 +18,6 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from dtfuzz.targets.private.isolation import Unrepeatable
 
-__all__ = ["beneath", "is_wrapper", "plain_parts"]
 Function = Callable[..., Any]
 
 
