@@ -9,6 +9,7 @@ from dtfuzz.errors import UserError
 from dtfuzz.program.scope import Scope
 from dtfuzz.results.cell import Cell, Table
 from dtfuzz.sandbox.child import CONTEXT, Child, Gone, is_fault
+from dtfuzz.sandbox.handle import MAX_SETBACKS
 
 _NAME_BYTES = 512
 _MOST_DEADLY = 32  # cells that crash eager while they are listed, and so are left out
@@ -20,6 +21,7 @@ class Lister:
         self._levels = range(1, level + 1)  # those still to come
         self._at_hand: Any = CONTEXT.RawArray("c", _NAME_BYTES)
         self._deadly: set[str] = set()
+        self._setbacks = 0
         self._child = self._start()
 
     @property
@@ -36,10 +38,15 @@ class Lister:
             return None
         except Gone as gone:
             self.close()
-            name = self._at_hand.value.decode()
-            if not is_fault(gone.code) or name in self._deadly or len(self._deadly) == _MOST_DEADLY:
+            if is_fault(gone.code):
+                name = self._at_hand.value.decode()
+                is_hopeless = name in self._deadly or len(self._deadly) == _MOST_DEADLY
+                self._deadly.add(name)
+            else:  # it was killed from outside, through no fault of a cell
+                self._setbacks += 1
+                is_hopeless = self._setbacks == MAX_SETBACKS
+            if is_hopeless:
                 raise UserError(f"the process that lists the cells ended: {gone}") from gone
-            self._deadly.add(name)
             self._child = self._start()
             return None
         self._levels = self._levels[1:]
