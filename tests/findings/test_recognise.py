@@ -75,3 +75,16 @@ def test_a_wrong_graph_is_not_taken_for_a_known_bug_in_the_code(graph_is_right):
     search = recognise(hit, {known}, None)
     (found,) = run_together([search], lambda batch: list(map(answer, batch)), lambda a: a)
     assert found == (known if graph_is_right else None)
+
+
+def test_wrong_code_is_not_taken_for_a_known_bug_in_the_pass_that_led_to_it():
+    uses = (Use(Switch("post-grad", "reinplace")), Use(Switch(LOWERING, "aten.copy_")))
+    hit = Hit("cpu", program("flip"), bug(Kind.VALUE, "off"))
+
+    def answer(attempt):
+        is_right = attempt.backend == REWRITTEN or attempt.off
+        return Answer(Replay.PASSES if is_right else Replay.FAILS, uses)
+
+    known = signing.cure_signature("cpu", hit.judgement, culprit.presumed(uses[0]), None)
+    search = recognise(hit, {known}, None)
+    assert run_together([search], lambda batch: list(map(answer, batch)), lambda a: a) == [None]

@@ -68,9 +68,10 @@ def _is_cured_by(switch: Switch, seen: Answer, backend: str) -> Experiments[bool
     """Cheap experiments come first. The last is on the whole compiler, for its other bugs."""
     own, switches = frozenset({switch}), [use.switch for use in seen.uses]
     experiments = {Attempt(backend, own): True}
-    if switch.stage in _IN_CODE:
-        experiments[Attempt(off=frozenset(s for s in switches if s.stage == LOWERING))] = True
-    else:
+    if backend == INDUCTOR or switch.stage in _IN_CODE:  # eager's kernels cure only wrong code
+        lowerings = frozenset(s for s in switches if s.stage == LOWERING)
+        experiments[Attempt(off=lowerings)] = switch.stage in _IN_CODE
+    if switch.stage not in _IN_CODE:
         after = switches[switches.index(switch) + 1 :]
         if later := frozenset(s for s in after if s.stage in _PASSES and s.name != switch.name):
             experiments[Attempt(backend, later)] = False
