@@ -34,5 +34,13 @@ OPS = (
         FLAG,
         weight=0.5,
     ),
+    op(
+        "interpolate_by_factor",
+        "F.interpolate({0}, scale_factor={1}, mode={2})",
+        Lead(min_rank=3),
+        one_of(2, 0.5, 1.5, 1.1),
+        one_of("nearest", "area", "nearest-exact"),
+        weight=0.5,
+    ),
     call("F.unfold", _BATCH, one_of(2, 1), name="im2col", weight=0.3),
 )
