@@ -22,12 +22,12 @@ os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # no pool survives a fork
 import torch
 
 from dtfuzz.recheck.drafts import tried
-from dtfuzz.recheck.replay import Replayer
 from dtfuzz.report import reproducer, suites, witness
 from dtfuzz.report.draft import draft
 from dtfuzz.report.harness import needs
 from dtfuzz.report.runner import PRESENT, TIMEOUT
 from dtfuzz.results.verdict import Kind
+from dtfuzz.sandbox.replay import Replayer
 from dtfuzz.store import findings
 from dtfuzz.store.connection import reading
 

@@ -137,7 +137,10 @@ def planted_cases(folder, healthy, args, *flags):
 
 def aim_flags(name, folder):
     (diff := folder / "patch.diff").write_text(patch_torch(folder, [name]))
-    return "--aim", diff
+    # Under another name, this interpreter is not given the module path that holds the patch.
+    (healthy := folder / "python").write_text(f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
+    healthy.chmod(0o755)
+    return "--aim", diff, "--baseline", healthy, "--no-seeds"
 
 
 def like_flags(name, folder):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from dtfuzz.campaign.corpus import BUG_SHARE, MUTANT_SHARE
 from dtfuzz.campaign.schedule import Schedule, stored_sources
 from dtfuzz.campaign.sources import BlindSource
 from dtfuzz.generate.request import graph_seed
@@ -14,7 +15,7 @@ SEEDS = [program(scalar=n + 0.5) for n in range(4)]
 
 
 def planned(*entries, index=0, allows_seeds=lambda: True, **scope):
-    stored = [CorpusEntry("", *entry) for entry in entries]
+    stored = [CorpusEntry("id", *entry) for entry in entries]
     sources = stored_sources(stored, make_scope(**scope), allows_seeds)
     return Schedule(1, index, [*sources, BlindSource()])
 
@@ -47,8 +48,8 @@ def test_what_lacks_the_ops_asked_for_is_neither_run_nor_mutated():
     assert {r.parent for r in planned(*entries, ops=["add"]).requests(300)} == {None, wanted}
 
 
-def test_a_twelfth_are_mutants_and_a_third_of_those_are_of_files():
+def test_mutants_have_their_share_and_so_do_bugs_among_parents():
     plan = planned((SEEDS[0], SOME, "seed:x"), (program("add"), SOME, CAMPAIGN))
     counts = Counter(request.parent for request in plan.requests(4000))
-    assert 270 < 4000 - counts[None] < 370
-    assert 0.2 < counts[SEEDS[0]] / (4000 - counts[None]) < 0.4
+    assert abs(1 - counts[None] / 4000 - MUTANT_SHARE) < 0.04
+    assert abs(counts[SEEDS[0]] / (4000 - counts[None]) - BUG_SHARE) < 0.04

@@ -3,12 +3,11 @@
 from collections import Counter
 from dataclasses import replace
 
-from dtfuzz.campaign import sources
-from dtfuzz.campaign.sources import MOST_TRIES, CorpusSource, RandomSource
+from dtfuzz.campaign.sources import MOST_TRIES, RandomSource
 from dtfuzz.generate.request import Motif, MotifKind, ProgramRequest
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.outcome import fired
-from tests.store.samples import hit, program, result
+from tests.store.samples import hit, result
 
 
 def drawn(source, count, kind):
@@ -33,11 +32,3 @@ def test_a_pattern_is_tried_until_it_fires_breaks_or_seems_unable_to():
     source = RandomSource(make_scope(), {met: 1, broken: 1, unable: 1}, {fired("met")}, 0)
     source.note(ProgramRequest(0, motif=broken), replace(result(), hits=(hit(),)))
     assert Counter(drawn(source, 300, MotifKind.UNMET_PATTERN)) == {unable: MOST_TRIES}
-
-
-def test_the_corpus_takes_no_buggy_program_and_is_bounded(monkeypatch):
-    monkeypatch.setattr(sources, "MAX_CORPUS", 1)
-    corpus = CorpusSource(make_scope())
-    assert corpus.wants(result()) and not corpus.wants(replace(result(), hits=(hit(),)))
-    corpus.add(program())
-    assert not corpus.wants(result())

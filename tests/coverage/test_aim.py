@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 
 from dtfuzz.campaign.aim import AimSource
+from dtfuzz.campaign.corpus import CorpusSource
 from dtfuzz.campaign.sources import BlindSource
 from dtfuzz.coverage import probes
 from dtfuzz.coverage.aim import ResolvedAim, name_similarity, read_aim
@@ -21,6 +22,7 @@ from dtfuzz.program.graph import Program
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.outcome import Features, GraphResult
 from dtfuzz.results.verdict import Verdict
+from tests.store.samples import program
 
 BEFORE = """\
 def lower(n):
@@ -94,6 +96,13 @@ def test_an_aim_that_names_nothing_is_refused(what, cause):
         probes.install(read_aim(what), "", None)
 
 
+def corpus(*bugs):
+    made = CorpusSource(make_scope())
+    for bug in bugs:
+        made.add_bug(bug)
+    return made
+
+
 def reaching(*lines):
     features = Features(aimed=frozenset(lines))
     return GraphResult("cpu", Program((), (), ()), Verdict.MATCH, features=features)
@@ -101,7 +110,7 @@ def reaching(*lines):
 
 def test_the_program_that_reached_a_rare_statement_is_varied_most():
     source, rare = (
-        AimSource(ResolvedAim(("f:2", "f:3")), 1, {}, BlindSource()),
+        AimSource(ResolvedAim(("f:2", "f:3")), 1, {}, BlindSource(), corpus()),
         reaching("f:1", "f:2"),
     )
     source.note(ProgramRequest(0, tweaks=()), rare)
@@ -115,7 +124,9 @@ def test_the_program_that_reached_a_rare_statement_is_varied_most():
 
 
 def test_a_lead_that_never_enters_the_code_gives_way_to_one_that_does():
-    source = AimSource(ResolvedAim(("f:2",), {"erf": 1, "erfc": 0.1}), 1, {}, BlindSource())
+    source = AimSource(
+        ResolvedAim(("f:2",), {"erf": 1, "erfc": 0.1}), 1, {}, BlindSource(), corpus()
+    )
     for seed in range(200):
         if order := source.request(seed):
             result = reaching("f:2") if order.focus == "erfc" else reaching()
@@ -164,10 +175,21 @@ def test_a_removed_line_is_aimed_at_through_its_own_block(tmp_path, gone, aimed)
 
 
 def test_neither_a_buggy_program_nor_one_family_takes_all_the_variants():
-    source = AimSource(ResolvedAim(("f:2",)), 1, {}, BlindSource())
+    source = AimSource(ResolvedAim(("f:2",)), 1, {}, BlindSource(), corpus())
     source.note(ProgramRequest(1, tweaks=()), reaching("f:2"))
     for tweak in range(20):
         source.note(ProgramRequest(2, tweaks=(tweak,)), reaching("f:2"))
     source.note(ProgramRequest(3, tweaks=()), replace(reaching("f:2"), hits=("a hit",)))
     seeds = Counter(order.seed for order in map(source.request, range(10, 400)) if order)
     assert seeds[1] > seeds[2] / 2 > seeds[3] == 0
+
+
+def test_the_stores_findings_are_tried_nearest_first_and_one_that_reaches_is_mutated():
+    near, far = program("erf"), program("add")
+    aim = ResolvedAim(("f:2",), words=frozenset({"erf"}))
+    source = AimSource(aim, 1, {}, BlindSource(), corpus(near, far))
+    tried = [order for order in map(source.request, range(50)) if order.verbatim]
+    assert [order.parent for order in tried] == [near, far]
+    source.note(tried[1], replace(reaching("f:2"), program=far))
+    later = [order for order in map(source.request, range(100)) if order.parent is far]
+    assert len(later) > 40 and not any(order.verbatim for order in later)

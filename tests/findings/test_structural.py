@@ -9,9 +9,9 @@ from dtfuzz.dtypes import DType
 from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.program.graph import Form, Group, Literal, Node, Program, Ref, Span, Tensor
 from dtfuzz.program.scope import make_scope
-from dtfuzz.recheck.replay import Replayer
 from dtfuzz.results.finding import Replay, Setup
 from dtfuzz.sandbox.protocol import WorkerConfig
+from dtfuzz.sandbox.replay import Replayer
 from dtfuzz.workers.jobs import FuzzJob, ReduceJob
 from dtfuzz.workers.worker import Worker
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from hypothesis import HealthCheck, Phase, assume, find, given, settings
@@ -12,7 +14,7 @@ from dtfuzz.generate.mutate import mutate
 from dtfuzz.inputs import runnable, values
 from dtfuzz.ops import CATALOGUE
 from dtfuzz.program.graph import Form, Layout, Literal, Mode, Node, Program, Ref, Role, Tensor
-from dtfuzz.program.scope import admits
+from dtfuzz.program.scope import ProgramKind, admits
 from dtfuzz.program.validate import validate
 from dtfuzz.results.finding import Trigger
 from dtfuzz.results.outcome import KnownFindings
@@ -68,8 +70,8 @@ def test_every_kind_of_operand_dtype_layout_and_mode_is_drawn():
 def test_graphs_and_their_mutants_keep_to_the_scope(narrowing):
     scope = ops_scope(**narrowing)
     assert all(admits(scope, validate(program)) for program in programs(25, **narrowing))
-    parents, guide = programs(25), Guide(scope, KnownFindings())
-    mutants = [mutate(Seeded(n), scope, guide, p, parents[n - 1]) for n, p in enumerate(parents)]
+    parents, scope = programs(25, **narrowing), replace(scope, kinds=tuple(ProgramKind))
+    mutants = [mutate(Seeded(n), scope, p, parents[n - 1]) for n, p in enumerate(parents)]
     assert sum(mutant is not None for mutant in mutants) > 15
     assert all(admits(scope, validate(mutant)) for mutant in mutants if mutant)
 

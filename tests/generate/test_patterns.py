@@ -60,7 +60,7 @@ def test_a_traced_pattern_a_split_cat_one_and_a_batch_fusion_fire(fires, name):
 def test_near_misses_differ_and_can_be_stored():
     scope = make_scope(programs=["blocks"])
     parent = programs.from_pattern(Seeded(0), SCOPE, pattern("_sfdp_pattern_1"))
-    made = [mutate(Seeded(seed), scope, None, parent) for seed in range(30)]
+    made = [mutate(Seeded(seed), scope, parent, is_near=True) for seed in range(30)]
     assert parent not in made and len(set(made)) > 20
     assert all(codec.loads(codec.dumps(program)) == program for program in made)
 
@@ -71,7 +71,7 @@ def test_a_mutant_can_keep_its_parents_dtypes_shapes_and_layouts():
 
     scope = replace(make_scope(), draws_settings=False)
     parent = programs.from_pattern(Seeded(0), SCOPE, pattern("_sfdp_pattern_1"))
-    made = (mutate(Seeded(seed), scope, None, parent, keeps_types=True) for seed in range(20))
+    made = (mutate(Seeded(seed), scope, parent, keeps_types=True) for seed in range(20))
     assert all(types(program) <= types(parent) for program in made)
 
 

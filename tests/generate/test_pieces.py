@@ -39,8 +39,8 @@ def test_pieces_can_be_stored_and_some_are_long(cut):
 
 
 def test_a_custom_op_is_defined_for_the_workers_without_the_rest_of_the_script(cut):
-    pieces, setup = cut
-    assert alone(pieces, "shop.squash")
+    pieces, short, setup = cut
+    assert alone(pieces, "shop.squash") and not short
     assert "register_fake" in setup.source and "torch.compile" not in setup.source
 
 
@@ -64,6 +64,25 @@ def test_pieces_that_hold_a_failing_op_mostly_wait(cut):
     assert 0 < sum(root.ops[0] in piece.ops for piece in later) < 30
 
 
+def test_a_short_file_gets_siblings_of_its_whole_program(tmp_path):
+    (case := tmp_path / "case.py").write_text(
+        "import torch\n"
+        "def fn(x, at, mask):\n"
+        "    y = x.scatter_add(0, at, x)\n"
+        "    y[mask] = 1.5\n"
+        "    return y\n"
+        "def make_inputs(device):\n"
+        "    return torch.randn(6, 4), torch.randint(6, (6, 4)), torch.rand(6, 4) > 0.5\n"
+    )
+    pieces, (whole,), _ = pieces_of(case, None, pytest.fail)
+    source, scope = LikeSource(pieces, [whole]), make_scope()
+    made = filter(None, (realise(source.request(n), scope, Guide(scope, None)) for n in range(160)))
+    writes = {
+        op for p in made if "index_put" in p.ops and "scatter_add" not in p.ops for op in p.ops
+    }
+    assert len(writes & {"assign", "index_add", "index_copy", "scatter", "add_assign", "copy"}) > 1
+
+
 def test_a_script_that_compiles_nothing_is_refused(tmp_path):
     (script := tmp_path / "idle.py").write_text("x = 1\n")
     with pytest.raises(UserError, match="nor calls a compiled function"):
@@ -74,6 +93,6 @@ def test_a_piece_with_huge_inputs_is_left_out(tmp_path, monkeypatch):
     monkeypatch.setattr("dtfuzz.campaign.importing.MAX_ELEMENTS", 99)
     script, notices = tmp_path / "large.py", []
     script.write_text("import torch\ntorch.compile(lambda x: x.sum(0).sin())(torch.randn(50, 2))")
-    pieces, _ = pieces_of(script, None, notices.append)
+    pieces, _, _ = pieces_of(script, None, notices.append)
     assert [piece.ops for piece in pieces] == [("sin",)]
     assert notices[0].endswith("left out: over 99 elements")

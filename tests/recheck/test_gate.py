@@ -4,7 +4,7 @@ import pytest
 
 from dtfuzz.errors import UserError
 from dtfuzz.program.scope import make_scope
-from dtfuzz.recheck.gate import Baseline, still_open
+from dtfuzz.recheck.gate import Gate, still_open
 from dtfuzz.results.verdict import Blame
 from dtfuzz.sandbox.protocol import WorkerConfig
 from dtfuzz.store.filing import id_of
@@ -41,7 +41,7 @@ def test_a_back_end_as_the_baseline_tells_whose_findings_they_are(tmp_path):
         dtfuzz("triage", "mark", id_of(name), "confirmed", "--db", db)
     own = replace(cases["accepted"], program=program(scalar=3.0))
     fresh = {id_of("accepted"): [own], id_of("widened"): [own]}
-    new, *others = Baseline("eager", CONFIG, True).compare(db, still_open(db, ()), fresh)
+    new, *others = Gate("eager", CONFIG, True).compare(db, still_open(db, ()), fresh)
     assert set(new) == {id_of("earlier"), id_of("widened")}
     assert others == [[id_of("inherited")], [id_of("elsewhere")]]
     assert finding(db, id_of("widened")).summary.status == "open"
@@ -49,4 +49,4 @@ def test_a_back_end_as_the_baseline_tells_whose_findings_they_are(tmp_path):
 
 def test_a_baseline_that_is_nothing_is_refused():
     with pytest.raises(UserError, match="not a Python interpreter, nor a back end"):
-        Baseline("no/such", CONFIG, True)
+        Gate("no/such", CONFIG, True)

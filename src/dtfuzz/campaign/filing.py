@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 
 from dtfuzz.campaign.progress import Observer, Progress
+from dtfuzz.program.graph import Program
 from dtfuzz.results.finding import Case, Hit
 from dtfuzz.results.outcome import KnownFindings, Resolution
 from dtfuzz.store.progress import DROPPED
@@ -18,6 +20,7 @@ class Filer:
         self.writer, self.progress, self._observer = writer, progress, observer
         self._known: KnownFindings | None = None
         self._said: set[str] = set()
+        self.on_finding: Callable[[Program], None] = lambda _: None  # gets each new one's program
 
     def known(self) -> KnownFindings:
         self._known = self._known or KnownFindings(*self.writer.knowledge())
@@ -63,6 +66,8 @@ class Filer:
         progress, finding, self._known = self.progress, recorded.finding_id, None
         progress.findings += recorded.new
         progress.hit.add(finding)
+        if recorded.new:
+            self.on_finding(case.program)
         if is_news := recorded.new or recorded.reopened:
             progress.new.append(finding)
             progress.last_new = time.monotonic()

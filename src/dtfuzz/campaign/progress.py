@@ -34,6 +34,7 @@ class RunOptions:
     attribute: bool = True  # False reduces every hit, so that each can be replayed elsewhere
     arguments: dict[str, object] = field(default_factory=dict)  # recorded, never read back
     like: tuple[Program, ...] = ()  # pieces of a user's model, to try in place of all else
+    reproducers: tuple[Program, ...] = ()  # those of them that are a short file's whole program
     sweep: SweepOptions | None = None
 
     @property

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
+from dtfuzz.campaign.corpus import CorpusSource
 from dtfuzz.campaign.seed_budget import SEED_SHARE
-from dtfuzz.campaign.sources import CorpusSource, FileSource, Source
+from dtfuzz.campaign.sources import FileSource, Source
 from dtfuzz.generate.request import ProgramRequest, graph_seed
 from dtfuzz.program.graph import Program
 from dtfuzz.program.scope import Scope, admits
@@ -32,11 +33,14 @@ class Schedule:
 def stored_sources(
     entries: Iterable[CorpusEntry], scope: Scope, allows_seeds: Callable[[], bool]
 ) -> tuple[FileSource, FileSource, CorpusSource]:
-    """The user's untried files, the untried seeds, and mutants of all the entries."""
+    """The user's untried files, the untried seeds, and mutants of all the entries.
+
+    An entry with no id is not in the store, and is only mutated.
+    """
     users, seeds, corpus = list[Program](), list[Program](), CorpusSource(scope)
     for entry in entries:
         is_file = entry.origin != CAMPAIGN
-        corpus.add(entry.program, is_file)
-        if is_file and not entry.features and admits(scope, entry.program):
+        corpus.add_bug(entry.program) if is_file else corpus.offer(entry.program, entry.features)
+        if is_file and entry.id and not entry.features and admits(scope, entry.program):
             (seeds if entry.origin.startswith(SEED) else users).append(entry.program)
     return FileSource(users), FileSource(seeds, round(1 / SEED_SHARE), allows_seeds), corpus

@@ -10,6 +10,7 @@ from dataclasses import replace
 from dtfuzz.campaign import backlog
 from dtfuzz.campaign.aim import AIMED_BATCH, AimSource
 from dtfuzz.campaign.backlog import Backlog, Queue
+from dtfuzz.campaign.corpus import shipped
 from dtfuzz.campaign.filing import Filer
 from dtfuzz.campaign.like import LikeSource
 from dtfuzz.campaign.pace import SMALL_BATCH, Pace
@@ -99,19 +100,28 @@ class Search:
 
     def _sources(self, greeting: Greeting, index: int) -> list[Source]:
         plan = self._plan
-        entries = (e for e in self._writer.corpus() if plan.use_seeds or e.origin == CAMPAIGN)
+        entries = (
+            e
+            for e in (*shipped(), *self._writer.corpus())
+            if plan.use_seeds or e.origin == CAMPAIGN
+        )
         files, seeds, self._corpus = stored_sources(
             entries, plan.scope, lambda: self._seed_budget.allows_more
         )
+        self._filer.on_finding = self._corpus.add_bug
+        for program in self._writer.reproducers():
+            self._corpus.add_bug(program)
         if plan.like:
-            return [LikeSource(plan.like)]
+            return [LikeSource(plan.like, plan.reproducers)]
         if plan.blind:
             return [files, seeds, BlindSource()]
         decisions, seed = self._coverage.known["decisions"], graph_seed(plan.seed, -1 - index)
         fresh = RandomSource(plan.scope, greeting.motifs, decisions, seed)
         if not greeting.resolved_aim:
             return [files, seeds, self._corpus, fresh]
-        self._progress.aim = AimSource(greeting.resolved_aim, plan.seed, greeting.leads, fresh)
+        self._progress.aim = AimSource(
+            greeting.resolved_aim, plan.seed, greeting.leads, fresh, self._corpus
+        )
         self._backlog.is_urgent, self._batch_size = True, min(self._batch_size, AIMED_BATCH)
         return [files, self._progress.aim]
 
@@ -185,26 +195,24 @@ class Search:
         if graph.verdict is not Verdict.UNJUDGED:
             progress.judged[graph.target] += 1
             progress.ops.update(graph.program.ops)
-        new = self._coverage.add(graph.features)
-        for signal, names in new.items():
+        for signal, names in self._coverage.add(graph.features).items():
             if names:
                 writer.add_features(signal, names)
         self._schedule.note(request, graph)
         if not self._plan.like:  # the user's model stays out of the corpus
-            self._keep(request, graph, frozenset(name for names in new.values() for name in names))
+            self._keep(request, graph)
         for hit in graph.hits:
             hit_id = writer.push_hit(hit)
             if not progress.aim or progress.aim.is_met(graph):
                 self.add_hit(hit_id, hit)
 
-    def _keep(self, request: ProgramRequest, graph: GraphResult, added: frozenset[str]) -> None:
-        if request.verbatim and request.parent:
+    def _keep(self, request: ProgramRequest, graph: GraphResult) -> None:
+        if request.verbatim and request.parent and request.tweaks is None:  # and so a file
             # Only chains have cells, and a file with no feature would count as untried.
             features = graph.features.cells or frozenset({TRIED})
             self._writer.add_to_corpus(request.parent, features, CAMPAIGN)
-        elif added and not self._plan.blind and self._corpus.wants(graph):
-            self._writer.add_to_corpus(graph.program, added, CAMPAIGN)
-            self._corpus.add(graph.program)
+        elif not self._plan.blind and (won := self._corpus.offer_result(graph)):
+            self._writer.add_to_corpus(graph.program, won, CAMPAIGN)
 
     def _count_coverage(self) -> None:
         known = self._coverage.known

@@ -1,7 +1,7 @@
 """Where a campaign's programs come from.
 
-A source turns a seed into a request for one program, which a worker then builds. The three here
-serve every default run; `like.py` and `aim.py` hold their siblings.
+A source turns a seed into a request for one program, which a worker then builds. Those here and
+`corpus.py` serve every default run; `like.py` and `aim.py` hold their siblings.
 """
 
 from __future__ import annotations
@@ -18,16 +18,13 @@ from dtfuzz.results.outcome import GraphResult, fired
 
 SHARES = {
     MotifKind.OPS: 0.34,
-    MotifKind.MEMORY: 0.2,
-    MotifKind.MODEL: 0.2,
-    MotifKind.UNMET_PATTERN: 0.2,
-    MotifKind.PATTERN: 0.04,
+    MotifKind.MEMORY: 0.22,
+    MotifKind.MODEL: 0.12,
+    MotifKind.UNMET_PATTERN: 0.16,
+    MotifKind.PATTERN: 0.12,
     MotifKind.SAMPLE: 0.08,
 }
 MOST_TRIES = 6  # for a pattern to fire: some cannot on this device
-MUTANT_SHARE = 0.08  # of the programs
-FILE_PARENT_SHARE = 0.3  # of the mutants: bugs keep company
-MAX_CORPUS = 20_000
 
 
 class Source(ABC):
@@ -58,33 +55,6 @@ class FileSource(Source):
             return None
         self._turns = 0
         return ProgramRequest(seed, self._untried.popleft(), verbatim=True)
-
-
-class CorpusSource(Source):
-    """Mutants of case files, and of the programs that reached something new."""
-
-    def __init__(self, scope: Scope) -> None:
-        self._required = frozenset(scope.required)
-        self._files: list[Program] = []
-        self._found: list[Program] = []
-
-    def wants(self, result: GraphResult) -> bool:
-        """Mutants of a buggy program would show the same bug, and those of a large one are dear."""
-        return not result.hits and not result.program.is_large and len(self._found) < MAX_CORPUS
-
-    def add(self, program: Program, is_file: bool = False) -> None:
-        if not self._required or not self._required.isdisjoint(program.ops):
-            (self._files if is_file else self._found).append(program)
-
-    def request(self, seed: int) -> ProgramRequest | None:
-        rng = random.Random(seed)
-        if not (self._files or self._found) or rng.random() >= MUTANT_SHARE:
-            return None
-        return ProgramRequest(seed, self._parent(rng), self._parent(rng))
-
-    def _parent(self, rng: random.Random) -> Program:
-        takes_file = not self._found or rng.random() < FILE_PARENT_SHARE
-        return rng.choice(self._files if self._files and takes_file else self._found)
 
 
 class BlindSource(Source):

@@ -21,7 +21,6 @@ from dtfuzz.cli.options import (
     print_json,
     read_setup,
 )
-from dtfuzz.recheck.replay import Replayer
 from dtfuzz.recheck.rows import Row, mark_if_fixed, replay_all
 from dtfuzz.recheck.trend import Trend
 from dtfuzz.report import runner
@@ -30,6 +29,7 @@ from dtfuzz.report.harness import as_options
 from dtfuzz.report.table import clipped, table
 from dtfuzz.report.text import one_line
 from dtfuzz.results.finding import Replay
+from dtfuzz.sandbox.replay import Replayer
 from dtfuzz.store import findings
 from dtfuzz.store.connection import reading
 from dtfuzz.store.findings import UNRESOLVED, Filter, Status

@@ -42,7 +42,9 @@ def run(
     like: Annotated[
         Path | None,
         typer.Option(
-            "--like", metavar="PATH", help="Fuzz the pieces of this script's or case file's model."
+            "--like",
+            metavar="PATH",
+            help="Fuzz the pieces of this file's model, or the siblings of its bug.",
         ),
     ] = None,
     inductor: options.InductorSettings = None,
@@ -87,7 +89,7 @@ def run(
     from dtfuzz.campaign.seeds import load_seeds
     from dtfuzz.cli.screen import Screen
     from dtfuzz.coverage.aim import read_aim
-    from dtfuzz.recheck.gate import Baseline, still_open
+    from dtfuzz.recheck.gate import Gate, still_open
     from dtfuzz.store.writer import CampaignWriter
 
     if baseline and no_reduce:
@@ -107,6 +109,7 @@ def run(
         settings,
         blind=blind,
         aim=read_aim(aim) if aim else None,
+        baseline=baseline if aim else None,
         bitwise=campaign.promises_bits(settings),
     )
     sweeps = not (no_sweep or blind or programs or like or aim) and graphs is None
@@ -124,7 +127,7 @@ def run(
     )
     if like:
         config, plan = _like(like, config, plan)
-    base = Baseline(baseline, config, has_setup=bool(setup)) if baseline else None
+    base = Gate(baseline, config, has_setup=bool(setup)) if baseline else None
     with CampaignWriter(db) as writer, Screen(plan) as screen:
         pool = campaign.pool(config, workers, ray)
         progress = campaign.run_until_stopped(Coordinator(plan, writer, pool, screen, load_seeds))
@@ -134,6 +137,8 @@ def run(
         unchecked.append(f"{counted(progress.dropped, 'hit')} given up")
     if progress.aim and not progress.aim.reached:
         unchecked.append(f"--aim {aim}")
+    elif progress.aim and config.aim and config.aim.hunks and (fail_on_new or baseline):
+        unchecked += progress.aim.unreached
     screen.summarise(progress, ranked)
     failing = still_open(db, progress.targets)
     inherited: list[str] = []
@@ -157,7 +162,7 @@ def _like(path: Path, config: WorkerConfig, plan: RunOptions) -> tuple[WorkerCon
     def notice(message: str) -> None:
         print(one_line(message), file=sys.stderr)
 
-    pieces, setup = pieces_of(path, config.setup, notice)
+    pieces, short, setup = pieces_of(path, config.setup, notice)
     scope = replace(plan.scope, kinds=tuple(ProgramKind))
     admitted = tuple(piece for piece in pieces if admits(scope, piece))
     if not admitted or ProgramKind.BLOCKS not in plan.scope.kinds:
@@ -167,7 +172,10 @@ def _like(path: Path, config: WorkerConfig, plan: RunOptions) -> tuple[WorkerCon
         )
     ops = {op for piece in admitted for op in piece.ops}
     notice(f"{path}: {counted(len(admitted), 'piece')}, with {counted(len(ops), 'distinct op')}")
-    return replace(config, setup=setup), replace(plan, like=admitted)
+    reproducers = tuple(program for program in short if program in admitted)
+    attribute = plan.attribute and not reproducers  # each sibling is to be listed
+    plan = replace(plan, like=admitted, reproducers=reproducers, attribute=attribute)
+    return replace(config, setup=setup), plan
 
 
 def _unchecked(plan: RunOptions, progress: Progress) -> list[str]:

@@ -128,6 +128,11 @@ class Screen(Observer):
                 self._console.print(f"  {finding.id}  {tagged_title(finding)}", soft_wrap=True)
             if len(findings) > _LISTED:
                 self.notice("`dtfuzz triage --since last` lists them all")
+        if self._plan.reproducers:
+            titles = dict.fromkeys(case.title for own in self.cases.values() for case in own)
+            self.notice(f"{counted(len(titles), 'failing sibling')}{':' * bool(titles)}")
+            for title in titles:
+                self._console.print(f"  {one_line(title)}", soft_wrap=True)
         if missed := progress.aim and progress.aim.unreached:
             rest = f" and {len(missed) - _LISTED} more" if len(missed) > _LISTED else ""
             self.notice(f"never reached: {' '.join(missed[:_LISTED])}{rest}")

@@ -14,11 +14,11 @@ from dtfuzz.cli.filters import Classes, Culprits, DTypes, FoundOn, Kinds, New, O
 from dtfuzz.cli.options import DEFAULT_DB, Db, Json, SetupFile, answer, print_json, read_setup
 from dtfuzz.errors import UserError
 from dtfuzz.recheck.drafts import collect_env, tried
-from dtfuzz.recheck.replay import Replayer, find_python
 from dtfuzz.report import detail, draft
 from dtfuzz.report.table import table
 from dtfuzz.report.text import counted, one_line
 from dtfuzz.results.verdict import Verdict
+from dtfuzz.sandbox.replay import Replayer, find_python
 from dtfuzz.store import cells, findings, marks, progress, query, splitting, sweeps
 from dtfuzz.store.connection import editing, reading
 from dtfuzz.store.findings import FirstScreen, Status

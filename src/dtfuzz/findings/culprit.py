@@ -45,7 +45,8 @@ _MOST_STAND_INS = 4  # rounds of patterns that take another's place
 AOT_AUTOGRAD, DECOMPOSED = "aot_eager", "aot_eager_decomp_partition"
 EMULATED, SCALAR = "emulate_precision_casts", "cpp.simdlen=1"
 _BACKENDS = {DYNAMO: "eager", AOT_AUTOGRAD: AOT_AUTOGRAD, DECOMPOSED: DECOMPOSED}
-_FLAGS: dict[str, Setting] = {EMULATED: (EMULATED, True), SCALAR: ("cpp.simdlen", 1)}
+NO_VECTORS: Setting = ("cpp.simdlen", 1)
+_FLAGS: dict[str, Setting] = {EMULATED: (EMULATED, True), SCALAR: NO_VECTORS}
 _NO_PATTERNS: Setting = ("pattern_matcher", False)
 # Every other op's code passes through these and views, so they are the last to be blamed.
 _CONSTANT = "aten.full"
@@ -108,9 +109,7 @@ def examine(
         cure = yield from _in_front(uses, TRACER, DECOMPOSITION)
         cure = cure or _needed(uses, MERGED_INPUTS, FUNCTIONALISED) or _broad(TRACER, "tracing")
     elif UNOPTIMISED[0] in settings and (cure := (yield from _in_settings(UNOPTIMISED[:1]))):
-        # Only undefined behaviour lets the C++ optimiser change a result, whatever ops lead to it.
-        found = replace(cure.diagnosis, culprit=Culprit(CODEGEN, "undefined behaviour in C++"))
-        cure = FixingSwitch(found, (found.culprit, SCALAR in cured))
+        cure = undefined(SCALAR in cured, cure.diagnosis.workaround)
     elif INDUCTOR in cured:  # the hooks turn the graph caches off
         cure = yield from _in_settings(settings)
     else:
@@ -265,6 +264,12 @@ def _in_code(
 def presumed(use: Use) -> FixingSwitch:
     """What `examine` would find, were this part the only one to cure a case."""
     return _narrow(use, None, *([[use.switch.name]] if use.switch.stage == LOWERING else []))
+
+
+def undefined(by_vectors: bool, workaround: str | None = None) -> FixingSwitch:
+    """Only undefined behaviour lets the C++ optimiser change a result, whatever ops lead to it."""
+    found = Diagnosis(Culprit(CODEGEN, "undefined behaviour in C++"), workaround=workaround)
+    return FixingSwitch(found, (found.culprit, by_vectors))
 
 
 def _computes(use: Use) -> bool:

@@ -203,7 +203,9 @@ def with_plain_values(program: Program) -> Program:
     return edit.map_inputs(program, operands.plain_argument)
 
 
-def eager_accepts(program: Program, device: str = "cpu", as_it_is: bool = False) -> bool:
+def eager_accepts(
+    program: Program, device: str = "cpu", as_it_is: bool = False, allows_nan: bool = True
+) -> bool:
     """Whether eager runs every call: on plain values, or on the program's own if `as_it_is`."""
     safe = program if as_it_is else with_plain_values(program)
     fn = runnable.load(safe, device)
@@ -211,7 +213,11 @@ def eager_accepts(program: Program, device: str = "cpu", as_it_is: bool = False)
     versions = list(map(version_of, constants))
     try:
         for args in runnable.calls(safe, device):
-            observe(runnable.caller(safe, fn), args, safe.random_incoming_grad)
+            results = observe(runnable.caller(safe, fn), args, safe.random_incoming_grad).values()
+            if not allows_nan and any(
+                r.float().isnan().any() for r in results if torch.is_tensor(r)
+            ):
+                return False
     except Exception:
         return False
     # A constant that the program writes to would carry one input set's values into the next.

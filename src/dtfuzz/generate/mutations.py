@@ -1,22 +1,20 @@
 """The small changes that the mutator makes to a program, each one function under `@mutation`.
 
-A chain of catalogue ops is built again afterwards, so its mutations may break any statement. Any
-other program is kept only if it still runs, so its mutations are near misses: they try the guards
-of the compiler's rewrites. A mutation that finds nothing to choose from raises `ValueError`.
+These are near misses, which try the guards of the compiler's rewrites. A mutation need not know
+when it is valid, and one that finds nothing to choose from raises `ValueError`.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from dtfuzz.dtypes import Domain, DType
 from dtfuzz.generate import operands
 from dtfuzz.generate.choices import Choices
 from dtfuzz.inputs import runnable
-from dtfuzz.ops import CATALOGUE, FAMILIES
 from dtfuzz.program import edit
 from dtfuzz.program.graph import (
     Draw,
@@ -28,6 +26,7 @@ from dtfuzz.program.graph import (
     Program,
     Ref,
     Role,
+    Scalar,
     Tensor,
 )
 from dtfuzz.program.scope import Scope
@@ -35,27 +34,23 @@ from dtfuzz.program.scope import Scope
 _FLOATS = (DType.BF16, DType.FP16, DType.FP32)
 _LAYOUTS = (Layout.CONTIGUOUS, Layout.TRANSPOSED, Layout.SLICED, Layout.CHANNELS_LAST)
 _BETWEEN = ("torch.relu", "torch.tanh", "torch.neg", "F.silu", "F.gelu", "Tensor.contiguous")
-_SEEDS = 10_000
+_SEEDS, _LARGE, _ROOM = 10_000, 1536, 2**14
 
 
 @dataclass
 class Draft:
-    """A program that is being mutated. The last three fields wait for a chain to be built again."""
+    """A program that is being mutated."""
 
     choices: Choices
     scope: Scope
     program: Program
-    is_chain: bool
-    redraw: dict[str, str] = field(default_factory=dict)  # node -> the op to draw in its place
-    follow: set[str] = field(default_factory=set)  # values that get a new op after them
-    splice: bool = False  # another chain is to be joined on
+    donor: Program | None = None
 
 
 class Traits(NamedTuple):
-    chain: float  # how often it is drawn for a chain
-    other: float  # and for any other program
+    weight: float  # how often it is drawn
     retypes: bool  # it changes dtypes, shapes or layouts
-    rewires: bool  # it could make a write overlap what it reads
+    restructures: bool  # what it leaves is no longer a near miss
 
 
 Mutation = Callable[[Draft], None]
@@ -63,10 +58,10 @@ MUTATIONS: dict[Mutation, Traits] = {}
 
 
 def mutation(
-    chain: float = 0, other: float = 0, retypes: bool = False, rewires: bool = False
+    weight: float, retypes: bool = False, restructures: bool = False
 ) -> Callable[[Mutation], Mutation]:
     def register(function: Mutation) -> Mutation:
-        MUTATIONS[function] = Traits(chain, other, retypes, rewires)
+        MUTATIONS[function] = Traits(weight, retypes, restructures)
         return function
 
     return register
@@ -75,42 +70,57 @@ def mutation(
 # Of inputs
 
 
-@mutation(chain=4, other=1.5, retypes=True)
+@mutation(1.5, retypes=True)
+def other_float(d: Draft) -> None:
+    _retype(d, d.choices.pick(_free_inputs(d)), d.choices.pick(_FLOATS))
+
+
+@mutation(3, restructures=True)
 def other_dtype(d: Draft) -> None:
+    one = d.choices.pick([t for t in d.program.tensors if t.domain is not Domain.INDEX])
+    _retype(d, one, d.choices.pick(d.scope.dtypes))
+
+
+def _retype(d: Draft, one: Tensor, new: DType) -> None:
     """Change the dtype of one input, or of all the inputs that have its dtype."""
-    one, alone = d.choices.pick(_free_inputs(d)), d.choices.chance(0.4)
-    new = operands.draw_dtype(d.choices, d.scope.dtypes) if d.is_chain else d.choices.pick(_FLOATS)
+    alone = d.choices.chance(0.3)
 
     def change(t: Tensor) -> Tensor:
         if t.dtype is not one.dtype or t.domain is Domain.INDEX or (alone and t.name != one.name):
             return t
-        return replace(t, dtype=new, values=tuple(map(new.fit, t.values)))
+        learns = t.requires_grad and new.is_float
+        return replace(t, dtype=new, values=tuple(map(new.fit, t.values)), requires_grad=learns)
 
     d.program = edit.map_tensors(d.program, change)
 
 
-@mutation(chain=0.5, other=1.5, retypes=True)
+@mutation(1.5, retypes=True)
 def other_layout(d: Draft) -> None:
     one = d.choices.pick([t for t in _free_inputs(d) if t.numel])
-    layouts = [each for each in (Layout if d.is_chain else _LAYOUTS) if each is not one.layout]
-    layout = d.choices.pick([each for each in layouts if len(one.shape) >= each.min_rank])
-    d.program = edit.with_input(d.program, replace(one, layout=layout))
+    layouts = [each for each in _LAYOUTS if len(one.shape) >= each.min_rank]
+    d.program = edit.with_input(d.program, replace(one, layout=d.choices.pick(layouts)))
 
 
-@mutation(chain=1.5, retypes=True)
+@mutation(3, restructures=True)
 def other_size(d: Draft) -> None:
-    """Change one size, wherever an input has it."""
+    """Change one size, wherever an input has it. On a GPU, some bugs need many blocks."""
     old = d.choices.pick([n for t in d.program.tensors for n in t.shape])
-    new = operands.draw_size(d.choices)
+    is_large = "cpu" not in d.scope.devices and d.choices.chance(0.5)
+    d.program = resized(d.program, {old: _LARGE if is_large else operands.draw_size(d.choices)})
+    if any(tensor.numel > (_LARGE**2 if is_large else _ROOM) for tensor in d.program.tensors):
+        raise ValueError("it is too large")
 
+
+def resized(program: Program, sizes: Mapping[int, int]) -> Program:
     def change(t: Tensor) -> Tensor:
-        shape = tuple(new if size == old else size for size in t.shape)
-        return replace(t, shape=shape, limit=new if t.limit == old else t.limit)
+        shape = tuple(sizes.get(size, size) for size in t.shape)
+        t = replace(t, shape=shape, limit=sizes.get(t.limit, t.limit))
+        return operands.plain(t) if t.domain is Domain.INDEX and t.shape else t
 
-    d.program = edit.map_tensors(d.program, change)
+    return edit.map_tensors(program, change)
 
 
-@mutation(other=1.5, retypes=True, rewires=True)
+@mutation(1.5, retypes=True)
 def broadcast_input(d: Draft) -> None:
     """Make one dimension of an input 1, or widen one that is 1."""
     one = d.choices.pick([] if d.program.earlier else [t for t in _free_inputs(d) if t.recipe])
@@ -120,23 +130,23 @@ def broadcast_input(d: Draft) -> None:
     d.program = edit.with_input(d.program, replace(one, shape=shape))
 
 
-@mutation(other=3)
+@mutation(1.5)
 def other_values(d: Draft) -> None:
     """Draw the inputs' values again, and scale one input: trained models have outliers."""
-    scaled = d.choices.pick([tensor.name for tensor in d.program.tensors if tensor.recipe])
-    factor = d.choices.pick((1, 4, 16, 0.05, 0.001))
+    real = [t.name for t in d.program.tensors if t.recipe and t.recipe.draw is not Draw.WHOLE]
+    scaled, factor = d.choices.pick(real), d.choices.pick((1, 4, 16, 0.05, 0.001))
 
     def drawn(tensor: Tensor) -> Tensor:
         if not (recipe := tensor.recipe):
             return tensor
-        if tensor.name == scaled and recipe.draw is not Draw.WHOLE:
+        if tensor.name == scaled:
             recipe = replace(recipe, a=recipe.a * factor, b=recipe.b * factor)
         return replace(tensor, recipe=replace(recipe, seed=d.choices.below(_SEEDS)))
 
     d.program = edit.map_tensors(d.program, drawn)
 
 
-@mutation(other=1, rewires=True)
+@mutation(1)
 def shared_input(d: Draft) -> None:
     """Use one input in place of another that has its shape and dtype."""
     first = d.choices.pick(free := _free_inputs(d))
@@ -144,52 +154,50 @@ def shared_input(d: Draft) -> None:
     d.program = edit.substitute(d.program, {d.choices.pick(twins).name: Ref(first.name)})
 
 
+@mutation(1, restructures=True)
+def constant_input(d: Draft) -> None:
+    """Make an input in the graph, where the compiler can fold it."""
+    one = d.choices.pick([t for t in d.program.tensors if t.role is Role.ARGUMENT])
+    fill = Literal(one.dtype.fit(d.choices.pick((1, 0, 2, -1))))
+    made = Node(edit.fresh_name(d.program, "t"), "full_like", (Ref(one.name), fill))
+    program = edit.substitute(d.program, {one.name: Ref(made.name)})
+    d.program = replace(program, nodes=(made, *program.nodes))
+
+
 # Of statements
 
 
-@mutation(chain=2)
-def other_operands(d: Draft) -> None:
-    node = d.choices.pick(d.program.nodes)
-    d.redraw[node.name] = node.op
-
-
-@mutation(chain=2)
-def other_op(d: Draft) -> None:
-    """Replace an op with one of its family."""
-    node = d.choices.pick(d.program.nodes)
-    d.redraw[node.name] = d.choices.pick(FAMILIES[CATALOGUE[node.op].family])
-
-
-@mutation(chain=4, other=1.5, rewires=True)
+@mutation(1.5)
 def insert_op(d: Draft) -> None:
     """Pass a value through one more op before its later uses."""
-    if d.is_chain:
-        names = [n.name for n in d.program.nodes] + [t.name for t in d.program.tensors]
-        d.follow.add(d.choices.pick(names))
-    else:
-        name = d.choices.pick(_computed(d.program))
-        d.program = _through(d.program, name, d.choices.pick(_BETWEEN))
+    name = d.choices.pick(_computed(d.program))
+    d.program = _through(d.program, name, d.choices.pick(_BETWEEN))
 
 
-@mutation(other=1.5, retypes=True, rewires=True)
+@mutation(1.5, retypes=True)
 def insert_cast(d: Draft) -> None:
     name = d.choices.pick(_computed(d.program))
     d.program = _through(d.program, name, "to", Literal(d.choices.pick(_FLOATS)))
 
 
-@mutation(chain=2)
-def splice(d: Draft) -> None:
-    d.splice = True
-
-
-@mutation(other=2)
+@mutation(2)
 def other_number(d: Draft) -> None:
     node, key, value = d.choices.pick(list(_literals(d.program, float)))
     new = d.choices.pick((2 * value, value / 2, -value, 1.0, value + 0.25))
     d.program = _with_operand(d.program, node, key, Literal(new))
 
 
-@mutation(other=2, rewires=True)
+@mutation(0.7, restructures=True)
+def changing_number(d: Draft) -> None:
+    """Pass a number in, and another in each call, as a schedule does."""
+    node, key, value = d.choices.pick([] if d.program.earlier else [*_literals(d.program, float)])
+    given = Scalar(edit.fresh_name(d.program, "s"), value)
+    program = _with_operand(d.program, node, key, Ref(given.name))
+    calls = [(*program.inputs, replace(given, value=value * factor)) for factor in (2, 0.5, 1)]
+    d.program = replace(edit.with_calls(program, calls), dynamic=None)
+
+
+@mutation(2)
 def other_axis(d: Draft) -> None:
     """Change an axis, a flag or an order of axes. Only public ops are sure to check these."""
     found = (each for kind in (int, bool, tuple) for each in _literals(d.program, kind))
@@ -206,7 +214,7 @@ def other_axis(d: Draft) -> None:
     d.program = _with_operand(d.program, node, key, Literal(new))
 
 
-@mutation(other=1.5, rewires=True)
+@mutation(1.5)
 def swapped_operands(d: Draft) -> None:
     pairs = (node for node in d.program.nodes if len(node.refs) == 2)
     node = d.choices.pick([n for n in pairs if n.args[:2] == tuple(map(Ref, n.refs))])
@@ -214,17 +222,17 @@ def swapped_operands(d: Draft) -> None:
     d.program = edit.with_operand(swapped, node.name, 1, node.args[0])
 
 
-# Of outputs and modes. A chain's are drawn again as it is built.
+# Of outputs and modes
 
 
-@mutation(other=2)
+@mutation(2)
 def extra_output(d: Draft) -> None:
     """Return an intermediate value too, which a rewrite must then keep."""
     name = d.choices.pick([name for name in _computed(d.program) if name not in d.program.outputs])
     d.program = replace(d.program, outputs=(*d.program.outputs, name))
 
 
-@mutation(other=1)
+@mutation(1.5)
 def other_grad_mode(d: Draft) -> None:
     """Take the backward pass away, or add one."""
     if d.program.backward:
@@ -237,19 +245,13 @@ def other_grad_mode(d: Draft) -> None:
         d.program = replace(learning, grad_mode=GradMode.ENABLED, random_incoming_grad=True)
 
 
-@mutation(other=0.4)
+@mutation(0.7)
 def symbolic_sizes(d: Draft) -> None:
     d.program = replace(d.program, dynamic=True)
 
 
 def _free_inputs(d: Draft) -> list[Tensor]:
-    """The inputs that a mutation may change.
-
-    In a chain these are all but indices. Elsewhere they are the floats that share no memory and may
-    hold any values.
-    """
-    if d.is_chain:
-        return [t for t in d.program.tensors if t.domain is not Domain.INDEX]
+    """The floats that share no memory, and may hold any values."""
     views = (t for call in d.program.calls for t in call if isinstance(t, Tensor) and t.alias_of)
     shared = {name for t in views for name in (t.name, t.alias_of)}
     own = (t for t in d.program.tensors if t.name not in shared and t.domain is Domain.ANY)

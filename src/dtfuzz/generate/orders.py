@@ -10,8 +10,8 @@ from dtfuzz.generate.blocks import programs as blocks
 from dtfuzz.generate.choices import Choices, Seeded, Tweaked
 from dtfuzz.generate.guide import Guide
 from dtfuzz.generate.memory import programs as memory
-from dtfuzz.generate.mutate import mutate
-from dtfuzz.generate.request import PLAIN_MOTIFS, ProgramRequest, graph_seed
+from dtfuzz.generate.mutate import in_context, mutate
+from dtfuzz.generate.request import PLAIN_MOTIFS, MotifKind, ProgramRequest, graph_seed
 from dtfuzz.generate.settings import settled
 from dtfuzz.inputs import runnable, values
 from dtfuzz.program import edit
@@ -20,6 +20,7 @@ from dtfuzz.program.scope import ProgramKind, Scope, admits
 
 # Of the programs drawn. The other two kinds each cost about twice what an `ops` program does.
 SHARES = {ProgramKind.OPS: 0.42, ProgramKind.MEMORY: 0.25, ProgramKind.BLOCKS: 0.33}
+_CONTEXT_CHANCE = 0.12
 
 
 def realise(
@@ -39,9 +40,9 @@ def realise(
         scope, guide = replace(scope, required=(order.focus,)), guide.focused(order.focus)
     with warnings.catch_warnings(action="ignore"):
         if order.is_users and order.parent:
-            return mutate(choices, scope, guide, order.parent, keeps_types=True)
-        program = _mutant(choices, scope, guide, order) or _asked(choices, scope, guide, order)
-        program = program or draw(choices, scope, guide)
+            return mutate(choices, scope, order.parent, keeps_types=True)
+        program = order.parent and mutate(choices, scope, order.parent, order.donor)
+        program = program or _new(choices, scope, guide, order)
     if program and program.is_chain:
         program = graphs.sometimes_rejected(choices, program)
     if program and scope.is_exported and not program.is_chain:
@@ -62,9 +63,12 @@ def _exportable(program: Program) -> Program | None:
     )
 
 
-def _mutant(choices: Choices, scope: Scope, guide: Guide, order: ProgramRequest) -> Program | None:
-    mutant = order.parent and mutate(choices, scope, guide, order.parent, order.donor)
-    return mutant if mutant and ProgramKind.of(mutant) in scope.kinds else None
+def _new(choices: Choices, scope: Scope, guide: Guide, order: ProgramRequest) -> Program | None:
+    program = _asked(choices, scope, guide, order) or draw(choices, scope, guide)
+    is_exactly = order.motif and order.motif.kind is MotifKind.UNMET_PATTERN
+    if program and not (program.is_chain or is_exactly) and choices.chance(_CONTEXT_CHANCE):
+        return in_context(choices, scope, program)
+    return program
 
 
 def _asked(choices: Choices, scope: Scope, guide: Guide, order: ProgramRequest) -> Program | None:

@@ -11,6 +11,8 @@ from dtfuzz.program.graph import Program
 from dtfuzz.program.scope import ProgramKind
 from dtfuzz.results.cell import Cell
 
+MAX_SPLICED = 24  # statements; a longer program's mutants are only near misses
+
 
 def graph_seed(seed: int, index: int) -> int:
     """Each graph has its own seed, so it does not depend on which worker makes it."""

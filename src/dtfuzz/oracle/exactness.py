@@ -8,7 +8,7 @@ undefined. The generator of views and writes keeps a statement only if it passes
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -74,7 +74,7 @@ def watching(may_round: bool = False) -> Iterator[None]:
 def objection(program: Program, may_round: bool = False) -> str | None:
     """Why the program is not exact, in any of its calls, forward or backward; None if it is."""
     try:
-        _certify(program, may_round)
+        _certify(program, _defined if may_round else None)
     except Inexact as error:
         return str(error)
     return None
@@ -96,6 +96,22 @@ def is_exact(program: Program) -> bool:
             raise Unjudgeable(f"{error}, and only equality can judge so large a program") from error
         return False
     return True
+
+
+def require_defined_writes(program: Program) -> None:
+    """Raises Unjudgeable if a write overlaps itself or what it reads, as a reduced one may."""
+
+    def listener(call: AtenCall) -> Any:
+        if not (call.is_higher_order or call.is_view):
+            _check_writes(call, _name_of(call), call.written)
+        return call.run()
+
+    try:
+        _certify(program, listener)
+    except Unjudgeable:
+        raise
+    except Inexact:
+        return  # eager refuses it, which its run will say
 
 
 def is_exact_call(subject: Subject) -> bool:
@@ -122,20 +138,20 @@ def _has_exact_inputs(program: Program) -> bool:
     return True
 
 
-def _certify(program: Program, may_round: bool = False) -> None:
-    """Run each call of the program in eager. Raises Inexact."""
+def _certify(program: Program, listener: Callable[[AtenCall], Any] | None = None) -> None:
+    """Run each call of the program in eager, under this check or the whole one. Raises Inexact."""
     try:
         for call in scaled_down(program).calls:
             if program.contexts:  # its statements alone compute something else
                 whole = replace(program, inputs=call, earlier=())
                 fn = runnable.caller(whole, runnable.load(whole, "cpu"))
                 arguments = runnable.arguments(whole, "cpu")
-                with watching(may_round):
+                with recording(listener or _Watch()):
                     observe(fn, arguments, False)
                 continue
             live = runnable.make(call, "cpu")
             learning = [v for v in live.values() if isinstance(v, Tensor) and v.requires_grad]
-            with watching(may_round):
+            with recording(listener or _Watch()):
                 for node in program.nodes:
                     runnable.step(program, node, live)
                 roots = [live[name] for name in program.outputs if live[name].requires_grad]

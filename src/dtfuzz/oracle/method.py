@@ -70,4 +70,6 @@ def choose_method(program: Program, on_many_values: bool = False) -> Method:
     writes = any(node.form is not Form.PLAIN for node in program.nodes)
     if (writes or not program.is_chain) and exactness.is_exact(program):
         return Method.EQUALITY
+    if not program.is_chain and any(node.written for node in program.nodes):
+        exactness.require_defined_writes(program)
     return Method.RANGE if program.is_chain or Size.of(program).is_short else Method.DEPTH

@@ -7,25 +7,21 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from contextlib import closing
 from pathlib import Path
 
 from dtfuzz.errors import UserError
 from dtfuzz.program import codec
-from dtfuzz.recheck.replay import Replayer, find_python
-from dtfuzz.report import witness
-from dtfuzz.report.harness import AOTI
 from dtfuzz.results.finding import Case, Replay
-from dtfuzz.results.target import TargetName
 from dtfuzz.sandbox.protocol import WorkerConfig
+from dtfuzz.sandbox.replay import Replayer
 from dtfuzz.store import findings, marks
 from dtfuzz.store.connection import editing, reading
 from dtfuzz.store.findings import Filter, Finding, Status
+from dtfuzz.workers.baseline import NO_SETUP, Baseline
 
-NO_SETUP = "no-setup"
 MAX_CASES = 12  # per finding; a new fault in a buggy op may be only one variant among many
 _ATTEMPTS = 3  # before a stored case counts as gone from the build under test
-_HAS_BACKEND = "import torch\nassert {!r} in torch.compiler.list_backends(exclude_tags=())\n"
 
 
 def still_open(db: Path, targets: Sequence[str]) -> list[str]:
@@ -35,27 +31,14 @@ def still_open(db: Path, targets: Sequence[str]) -> list[str]:
         return [summary.id for summary in findings.list_findings(store, wanted)]
 
 
-class Baseline:
-    """Another interpreter, another Dynamo back end, or this torch without the --setup file."""
-
+class Gate:
     def __init__(self, name: str, config: WorkerConfig, has_setup: bool) -> None:
-        """Fails now, not after the campaign, if the baseline is unusable."""
-        self._config, self._started, self._backend = config, time.time(), ""
-        if name == NO_SETUP:
-            if not has_setup:
-                raise UserError("--baseline no-setup compares with --setup, so it needs one")
-            self._replayer = Replayer()
-            return
-        try:
-            python = find_python(name)
-        except UserError:
-            python, self._backend = None, name
-        self._replayer = Replayer(python, config.setup)
-        self._replayer.torch_version()
-        is_dynamos = self._backend not in ("", AOTI)
-        if is_dynamos and self._replayer.run(_HAS_BACKEND.format(name))[0] is not Replay.PASSES:
-            self._replayer.close()
-            raise UserError(f"--baseline {name!r:.80} is not a Python interpreter, nor a back end")
+        """Fails now, not after the campaign, if the baseline of this name is unusable."""
+        if name == NO_SETUP and not has_setup:
+            raise UserError("--baseline no-setup compares with --setup, so it needs one")
+        self._config, self._started = config, time.time()
+        self._baseline = Baseline(name, config)
+        self._baseline.require_usable()
 
     def compare(
         self, db: Path, unaccepted: Iterable[str], fresh: Mapping[str, Sequence[Case]]
@@ -68,7 +51,7 @@ class Baseline:
         with reading(db) as store:
             ids = dict.fromkeys([*fresh, *unaccepted])
             found = [findings.load_finding(store, finding) for finding in ids]
-        with self._replayer, Replayer(setup=self._config.setup) as here:
+        with closing(self._baseline), Replayer(setup=self._config.setup) as here:
             results = {
                 f.summary.id: self._result(f, fresh.get(f.summary.id, ()), here) for f in found
             }
@@ -86,27 +69,18 @@ class Baseline:
         """On the baseline. None if it is accepted, or the build under test has it no more."""
         variants = sorted(finding.variants, key=lambda variant: -variant.found)
         stored = _distinct(variant.case for variant in variants if variant.found < self._started)
-        results = {self._replay(case) for case in _distinct(fresh)}
+        results = {self._baseline.replay(case) for case in _distinct(fresh)}
         if finding.summary.status is not Status.OPEN:
-            if Replay.PASSES in results and Replay.PASSES in map(self._replay, stored):
+            if Replay.PASSES in results and Replay.PASSES in map(self._baseline.replay, stored):
                 return None
         elif Replay.PASSES not in results:
             for case in stored:
-                result, settings = self._replay(case), self._config.settings
+                result, settings = self._baseline.replay(case), self._config.settings
                 if result is not Replay.PASSES or here.replay(case, settings, _ATTEMPTS) != result:
                     results.add(result)
         return next(
             (r for r in (Replay.PASSES, Replay.FAILS, Replay.SKIPPED) if r in results), None
         )
-
-    def _replay(self, case: Case) -> Replay:
-        if self._backend:
-            device = TargetName.parse(case.target).device_type
-            case = replace(case, target=str(TargetName(self._backend, device)))
-        result = self._replayer.replay(case, self._config.settings)
-        # An error there is another bug than a wrong result here.
-        is_other = witness.witness(case) and "Traceback (most recent" in self._replayer.output
-        return Replay.SKIPPED if is_other and result is Replay.FAILS else result
 
 
 def _distinct(cases: Iterable[Case]) -> list[Case]:

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from dtfuzz.errors import last_line
 from dtfuzz.program.graph import Setting
-from dtfuzz.recheck.replay import Replayer
 from dtfuzz.recheck.trend import Trend, speaks_for, trend
 from dtfuzz.report import history
 from dtfuzz.report.harness import needs, portable
 from dtfuzz.report.text import one_line
 from dtfuzz.results.finding import Environment, Replay
+from dtfuzz.sandbox.replay import Replayer
 from dtfuzz.store import filing, findings, marks
 from dtfuzz.store.connection import editing
 from dtfuzz.store.findings import UNRESOLVED, Finding, Status

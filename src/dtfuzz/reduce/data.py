@@ -24,6 +24,7 @@ from dtfuzz.program.graph import (
     Node,
     Operand,
     Program,
+    Recipe,
     Role,
     Scalar,
     Span,
@@ -258,6 +259,20 @@ def _without_dim(rank: int, dim: int, program: Program) -> Program:
         return replace(t, shape=(*t.shape[:dim], *t.shape[dim + 1 :]), dynamic_dims=())
 
     return edit.map_tensors(program, tensor)
+
+
+def whole_numbers(failure: Failure) -> Iterator[Edit]:
+    """On small whole numbers a program may be exact, and any wrong value then shows."""
+
+    def whole(tensor: Tensor) -> Tensor:
+        if not tensor.recipe or tensor.recipe.draw is not Draw.NORMAL:
+            return tensor
+        return replace(
+            tensor, recipe=Recipe(Draw.WHOLE, -FEW_VALUES, FEW_VALUES, tensor.recipe.seed)
+        )
+
+    if any(node.written for node in failure.program.nodes):
+        yield partial(edit.map_tensors, change=whole)
 
 
 def listed_values(failure: Failure) -> Iterator[Edit]:

@@ -11,6 +11,7 @@ import math
 from dtfuzz.dtypes import DType, Number
 from dtfuzz.ops import op_of, spec
 from dtfuzz.program.graph import (
+    Draw,
     Form,
     GradMode,
     Layout,
@@ -78,6 +79,7 @@ def sort_key(program: Program) -> tuple[float, ...]:
         sum(isinstance(slot, spec.Choice) and v != slot.values[0] for slot, v in args),
         sum(_DTYPE_ORDER.index(dtype) for dtype in dtypes),
         sum(map(_size, tensors)),
+        sum(t.recipe is not None and t.recipe.draw is Draw.NORMAL for t in tensors),
         sum(t.recipe is not None or len(t.values) > FEW_VALUES for t in tensors),
         sum(_strangeness(v, DType.FP64) for v in numbers if isinstance(v, int | float)),
         sum(_strangeness(v, t.dtype) for t in tensors for v in t.values[:_VALUES_READ]),

@@ -90,6 +90,7 @@ _GUESSES = (
     *(Pass(partial(structure.around, radius), cost=Cost.GUESS) for radius in (0, 2, 5)),
     Pass(structure.beginnings, cost=Cost.GUESS, repeats=_UNTIL_DONE),
     Pass(simplify.savings, _is_no_chain, Cost.GUESS),
+    Pass(data.whole_numbers, _is_no_chain, Cost.GUESS),
 )
 _SHORTEN = (
     Pass(structure.statements, repeats=_UNTIL_DONE, remembers=True),

@@ -121,4 +121,5 @@ class WorkerConfig:
     coverage: bool = True
     blind: bool = False  # the generator ignores what the campaign has learnt
     aim: Aim | None = None
+    baseline: str | None = None  # hits that it has too are not reduced
     bitwise: bool = False  # the sweep holds its cells to every bit

@@ -43,6 +43,17 @@ def list_corpus(db: sqlite3.Connection) -> list[CorpusEntry]:
     return entries
 
 
+def reproducers(db: sqlite3.Connection) -> list[Program]:
+    """The shortest program of each finding, oldest first."""
+    programs = []
+    for text, _ in db.execute(
+        "SELECT program, min(size) FROM cases GROUP BY finding ORDER BY found"
+    ):
+        with suppress(records.Damaged):
+            programs.append(records.program(text))
+    return programs
+
+
 class Corpus:
     """Writes to the corpus. Call it inside a transaction."""
 

@@ -22,7 +22,7 @@ from dtfuzz.results.outcome import GraphResult
 from dtfuzz.results.verdict import Verdict
 from dtfuzz.store import backlog, cells, connection, filing, lock, progress, records
 from dtfuzz.store.cells import CellRow
-from dtfuzz.store.corpus import CAMPAIGN, Corpus, CorpusEntry, list_corpus
+from dtfuzz.store.corpus import CAMPAIGN, Corpus, CorpusEntry, list_corpus, reproducers
 from dtfuzz.store.findings import Filter, Status, Summary, list_findings, load_finding, load_summary
 from dtfuzz.store.progress import DROPPED, SAMPLED_SIGNALS, SIGNALS, Topic, WorkerHealth
 
@@ -156,6 +156,9 @@ class CampaignWriter:
 
     def corpus(self) -> list[CorpusEntry]:
         return list_corpus(self._db)
+
+    def reproducers(self) -> list[Program]:
+        return reproducers(self._db)
 
     @cached_property
     def _corpus(self) -> Corpus:

@@ -11,7 +11,7 @@ import contextlib
 import functools
 import pkgutil
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from unittest.mock import patch
@@ -31,6 +31,7 @@ Afterwards = Callable[[Any], Iterable[str]]
 Watcher = Callable[..., Iterable[str] | Afterwards]
 _WATCHERS: dict[str, Watcher] = {}
 _made: set[str] = set()
+_PAIRED = 4  # earlier uses of a buffer, with each new one
 
 
 @contextlib.contextmanager
@@ -135,6 +136,7 @@ def _name(op: Any) -> str:
 
 @_watches("_inductor.scheduler:Scheduler.codegen")
 def _schedule(scheduler: Any) -> Iterator[str]:
+    yield from _pairs(scheduler)
     for group in scheduler.nodes:
         writers: dict[str, str] = {}
         kinds: set[str] = set()
@@ -152,6 +154,21 @@ def _schedule(scheduler: Any) -> Iterator[str]:
                 writers[write.name] = kind
     for guard in V.graph.sizevars.shape_env.guards:
         yield f"guards {' '.join(sorted(_functions(guard.expr)))}"
+
+
+def _pairs(scheduler: Any) -> Iterator[str]:
+    """Two uses of one buffer, in order, of which one is a write."""
+    uses: defaultdict[str, list[tuple[object, str, bool]]] = defaultdict(list)
+    for group in scheduler.nodes:
+        for node in group.get_nodes():
+            for access in (*node.read_writes.reads, *node.read_writes.writes):
+                is_write = access in node.read_writes.writes
+                use = f"{_kind(node.node)} {'writes' if is_write else 'reads'} at {_form(access)}"
+                earlier = uses[scheduler.mutation_real_name.get(access.name, access.name)]
+                for place, other, wrote in earlier[-_PAIRED:]:
+                    if is_write or wrote:
+                        yield f"{other}, {'and there' if place is group else 'and later'} {use}"
+                earlier.append((group, use, is_write))
 
 
 @_watches("_inductor.scheduler:SchedulerNode.apply_new_loop_order")

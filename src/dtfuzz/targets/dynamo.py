@@ -176,8 +176,10 @@ def failure_from(
         return MachineFault(message)
     # Dynamo also wraps a failed meta kernel in `Unsupported`, on the way to a fatal error.
     declined = any(isinstance(link, torch._dynamo.exc.Unsupported) for link in (error, root))
-    # Under `fullgraph`, this is how it refuses a branch on a tensor's value.
-    declined |= isinstance(error, torch._dynamo.exc.UserError) and "data-dependent" in message
+    # This is how it refuses a branch on a tensor's value, and asks the user for a `torch._check`.
+    declined |= "data-dependent" in message and (
+        isinstance(error, torch._dynamo.exc.UserError) or message.startswith("GuardOnData")
+    )
     declined |= bool(_DECLARED_LIMIT.search(str(root)))
     # A lowering that gives up is a failure: Inductor could have called eager's kernel instead.
     in_lowering = any(type(link).__name__ == "LoweringException" for link in chain)

@@ -7,6 +7,7 @@ import copy
 import re
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -263,7 +264,8 @@ def compiler_settings() -> dict[str, Any]:
 
 def _held_by(config: Any, kinds: tuple[type, ...]) -> dict[str, Any]:
     values = ((name, getattr(config, name)) for name in config._config if name[0] != "_")
-    return {name: copy.copy(value) for name, value in values if isinstance(value, kinds)}
+    with warnings.catch_warnings(action="ignore"):  # reading a deprecated setting warns
+        return {name: copy.copy(value) for name, value in values if isinstance(value, kinds)}
 
 
 def _in_effect(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 from dtfuzz.errors import UserError, first_line
+from dtfuzz.findings import culprit, signing
 from dtfuzz.findings.attempts import carried_out
 from dtfuzz.findings.confirm import Confirmer
 from dtfuzz.findings.outcome import Outcome, Patience
@@ -18,7 +19,7 @@ from dtfuzz.findings.recognise import is_recognisable, recognise
 from dtfuzz.findings.resolve import Candidate, Resolver, Resolving
 from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.program import codec
-from dtfuzz.program.graph import Program
+from dtfuzz.program.graph import Program, Setting
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.search import run_together
 from dtfuzz.results.finding import Hit
@@ -27,10 +28,12 @@ from dtfuzz.results.switch import UNOPTIMISED, Switch
 from dtfuzz.results.target import TargetName
 from dtfuzz.sandbox.handle import Sandbox, Stopped
 from dtfuzz.sandbox.protocol import Request, Task, Want, WorkerConfig
+from dtfuzz.workers.baseline import Baseline
 from dtfuzz.workers.jobs import FuzzJob, Greeting, Job, JobResult, ReduceJob, SweepJob, Swept
 from dtfuzz.workers.sweeping import sweep
 
 _AT_O0 = "it fails only at -O0, and the sanitiser finds nothing"
+_INHERITED = "the baseline has it too"
 
 
 def _contained(hit_id: int, search: Resolving[Resolution]) -> Resolving[Resolution]:
@@ -61,6 +64,7 @@ class Worker:
         self._spent = 0.0
         self._cpu: defaultdict[str, float] = defaultdict(float)
         self._stopped = False
+        self._baseline = Baseline(config.baseline, config) if config.baseline else None
 
     @property
     def tried(self) -> int:
@@ -122,6 +126,8 @@ class Worker:
     def close(self) -> None:
         for sandbox in self._sandboxes.values():
             sandbox.close()
+        if self._baseline:
+            self._baseline.close()
 
     def _sandbox(self, kind: str, patches_compiler: bool = True, is_stock: bool = False) -> Sandbox:
         if (key := (kind, patches_compiler, is_stock)) not in self._sandboxes:
@@ -166,6 +172,9 @@ class Worker:
         resolutions: list[Resolution] = []
         for kind in self._targets:
             own = {hit_id: hit for hit_id, hit in job.hits if hit.target == kind}
+            for n in [n for n, hit in own.items() if self._baseline and self._baseline.has(hit)]:
+                resolutions.append(Resolution(n, excused=_INHERITED))
+                del own[n]
             known = self._recognised({n: own[n] for n in own.keys() - job.thorough}, job)
             resolutions += (Resolution(n, attributed=(known[n],)) for n in known)
             hits = [(hit_id, hit) for hit_id, hit in own.items() if hit_id not in known]
@@ -206,16 +215,23 @@ class Worker:
     def _at_o0(self, hit: Hit, dropped: Resolution, job: ReduceJob) -> Resolution:
         """Settle a hit that fails only at -O0. It is a bug if its code has undefined behaviour."""
 
-        def fails(want: Want) -> bool:
-            result = self.ask(hit.target, [hit.program], want=want)[0].result
+        def under(*settings: Setting) -> Program:
+            return replace(hit.program, settings=(*hit.program.settings, *settings))
+
+        def fails(want: Want, *settings: Setting) -> bool:
+            result = self.ask(hit.target, [under(*settings)], want=want)[0].result
             return bool(result and result.hits)
 
         if fails(Want.VERDICT) or not fails(Want.UNOPTIMISED_VERDICT):
             return dropped
         if not fails(Want.SANITISED_VERDICT):
             return Resolution(dropped.hit_id, excused=_AT_O0)
-        program = replace(hit.program, settings=(*hit.program.settings, UNOPTIMISED))
-        return self._resolved(hit.target, [(dropped.hit_id, replace(hit, program=program))], job)[0]
+        cure = culprit.undefined(not fails(Want.UNOPTIMISED_VERDICT, culprit.NO_VECTORS))
+        signature = signing.cure_signature(hit.target, hit.judgement, cure, self._setup_digest)
+        if signature in job.knowledge.signatures and dropped.hit_id not in job.thorough:
+            return Resolution(dropped.hit_id, attributed=(signature,))
+        at_o0 = replace(hit, program=under(UNOPTIMISED))
+        return self._resolved(hit.target, [(dropped.hit_id, at_o0)], job)[0]
 
     def ask(
         self,

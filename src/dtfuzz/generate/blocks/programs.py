@@ -121,7 +121,7 @@ def from_pattern(
         needed = (*pattern.settings, *named_in(pattern.reads, scope))
         program = replace(program, settings=(*program.settings, *needed))
     is_missed = not exactly and choices.chance(_NEAR_MISS_CHANCE)
-    return (is_missed and mutate(choices, scope, None, program)) or program
+    return (is_missed and mutate(choices, scope, program, is_near=True)) or program
 
 
 def from_samples(choices: Choices, scope: Scope, given: list[OpSample]) -> Program | None:

@@ -11,10 +11,10 @@ from dtfuzz.dtypes import DType
 from dtfuzz.errors import UserError
 from dtfuzz.program.graph import Literal, Node, Program, Ref, Role, Scalar, Tensor
 from dtfuzz.recheck.drafts import tried
-from dtfuzz.recheck.replay import Replayer
 from dtfuzz.report.runner import Runner
 from dtfuzz.results.finding import Replay, Setup
 from dtfuzz.results.verdict import Blame, Kind, Part, bug
+from dtfuzz.sandbox.replay import Replayer
 from tests.report.planted import PLANTED
 from tests.store.samples import campaign, case, finding, judgement, program
 
