@@ -50,27 +50,35 @@ def candidates(db):
     yield from (from_pattern(Seeded(0), scope, pattern, exactly=True) for pattern in patterns())
 
 
-def distilled(db):
+@contextlib.contextmanager
+def deciding():
+    """Gives a function from a program to the decisions that compiling it makes."""
     from dtfuzz.inputs import runnable
     from dtfuzz.results.target import TargetName
     from dtfuzz.sandbox.prepare import prepare
     from dtfuzz.targets import decisions, registry, settings, shortcuts
     from dtfuzz.targets.base import CompileFailure, Unsupported
 
-    corpus = CorpusSource(make_scope())
+    def decisions_of(program):
+        target = registry.resolve(TargetName.parse("cpu"), patches_compiler=True)
+        target.reset()
+        decisions.take()
+        with contextlib.suppress(CompileFailure, Unsupported), runnable.grad_mode(program):
+            target.lower(prepare(program, "cpu").unit("cpu", program.options))
+            return decisions.take()
+        return frozenset()
+
     with tempfile.TemporaryDirectory() as folder, decisions.watched(), shortcuts.taken():
         settings.configure(folder)
-        for n, program in enumerate(filter(None, candidates(db))):
-            if n % 100 == 0:
-                target = registry.resolve(TargetName.parse("cpu"), patches_compiler=True)
-                target.reset()
-                print(f"{n} programs, {len(corpus.holders)} decisions", flush=True)
-            if len(program.nodes) > SHORT_PARENT:
-                continue
-            decisions.take()
-            with contextlib.suppress(CompileFailure, Unsupported), runnable.grad_mode(program):
-                target.lower(prepare(program, "cpu").unit("cpu", program.options))
-                corpus.offer(program, decisions.take())
+        yield decisions_of
+
+
+def distilled(db):
+    corpus = CorpusSource(make_scope())
+    with deciding() as decisions_of:
+        for program in filter(None, candidates(db)):
+            if len(program.nodes) <= SHORT_PARENT:
+                corpus.offer(program, decisions_of(program))
     for program in corpus.parents:
         yield CAMPAIGN, program, sorted(d for d, p in corpus.holders.items() if p is program)
 

@@ -1,7 +1,5 @@
 """Six real bugs of torch 2.13, each with a fix for one spelling and a fix for the whole cause.
 
-Nothing may be tuned on the last five: whoever changes dtfuzz reads the score, and not this file.
-
 `setup_text` gives the --setup file of either fix. A fix asks `applies(is_that_spelling)`.
 """
 

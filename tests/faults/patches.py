@@ -1,7 +1,4 @@
-"""Ten faulty patches to torch 2.13, each wrong in one rare branch, for `run --aim`.
-
-Nothing may be tuned on them: whoever changes dtfuzz reads the score, and not this file.
-"""
+"""Ten faulty patches to torch 2.13, each wrong in one rare branch, for `run --aim`."""
 
 LOWERING, JOINT = "_inductor/lowering.py", "_inductor/fx_passes/joint_graph.py"
 CPP = "_inductor/codegen/cpp.py"

@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 
 from dtfuzz.dtypes import DType
-from dtfuzz.generate import splicing
+from dtfuzz.generate import options, splicing
 from dtfuzz.generate.choices import Seeded
 from dtfuzz.generate.memory import programs
-from dtfuzz.generate.mutate import mutate
+from dtfuzz.generate.mutate import is_ordinary, mutate
 from dtfuzz.generate.mutations import Draft
 from dtfuzz.oracle import exactness
 from dtfuzz.oracle.method import choose_method
@@ -54,7 +54,9 @@ def test_a_donor_is_fitted_to_a_value_of_the_parent():
 
 
 def test_most_mutants_of_a_bug_at_odd_values_have_ordinary_ones():
-    made = [mutate(Seeded(seed), SCOPE, call("hypot", (3, 5))) for seed in range(40)]
+    made = [
+        mutate(Seeded(seed), SCOPE, call("hypot", (3, 5)), call("add", (2,))) for seed in range(40)
+    ]
     assert 0 < sum((96.0,) in (t.values for t in mutant.tensors) for mutant in made) < 12
 
 
@@ -73,3 +75,14 @@ def test_nor_is_such_a_write_judged_when_a_reducer_leaves_it():
     write = Node("t0", "custom_reverse_into", (Ref("x0"), Ref("x0")), parts=())
     with pytest.raises(exactness.Unjudgeable, match="reads its target"):
         choose_method(Program((x,), (write,), ()))
+
+
+def test_an_option_that_the_catalogue_lacks_comes_from_the_schema():
+    x = Tensor("x0", DType.FP32, (1, 6, 6), (1.0, 2.0, 3.0))
+    pool = Node("t0", "avg_pool2d", (Ref("x0"), Literal(2), Literal(0), Literal(False)))
+    passed = set()
+    for seed in range(30):
+        options.other_option(draft := Draft(Seeded(seed), SCOPE, Program((x,), (pool,), ("t0",))))
+        if is_ordinary(codec.loads(codec.dumps(draft.program))):
+            passed |= set(dict(draft.program.nodes[0].keywords))
+    assert passed >= {"divisor_override", "count_include_pad", "stride"}

@@ -139,3 +139,16 @@ def test_an_idle_setting_goes_even_if_it_stands_between_needed_ones():
     assert (
         shrunk(program, lambda p: set(settings[::2]) <= set(p.settings)).settings == settings[::2]
     )
+
+
+@pytest.mark.parametrize(("least", "left"), [(300, 1572), (9, 10)])
+def test_a_program_that_may_race_becomes_small_or_stays_as_it_is(least, left):
+    x = Tensor("x0", DType.INT8, (1572, 1572), recipe=Recipe(Draw.WHOLE, -4, 4, 1))
+    program = Program((x,), (Node("t0", "flip", (Ref("x0"), Literal(0))),), ("t0",))
+
+    def failure(p):
+        shape = p.tensors[0].shape
+        fails = p.ops == ("flip",) and len(shape) == 2 and min(shape) >= least
+        return Failure(p, bug(Kind.VALUE, "made up"), {"x0": p.tensors[0]}) if fails else None
+
+    assert reduced(program, failure).program.tensors[0].shape == (left, left)

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from dtfuzz.dtypes import Domain
-from dtfuzz.generate import graphs, operands, splicing
+from dtfuzz.dtypes import Domain, DType
+from dtfuzz.generate import graphs, operands, options, splicing  # noqa: F401  (it adds a mutation)
 from dtfuzz.generate.builder import Refused
 from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.mutations import MUTATIONS, Draft, Mutation
@@ -22,8 +22,9 @@ from dtfuzz.program.scope import Scope, admits
 
 TRIES, _TRIES_EACH = 4, 4
 _COUNTS, _JOINED_COUNTS = (1, 1, 2), (2, 3, 4, 5)  # of mutations that are made at once
-_OWN_VALUES_CHANCE, _WHOLE_CHANCE = 0.1, 0.7
-_SPREAD, _SEEDS = 4, 1000
+# On its own values a chain stays one, and is run on many more. The sweep has tried the corpus's.
+_OWN_VALUES_CHANCE, _SIBLINGS_OWN_VALUES_CHANCE, _WHOLE_CHANCE = 0.1, 0.4, 0.7
+_RANGES, _SEEDS = (*[(-4, 4)] * 4, (-9, -1), (1, 9)), 1000
 
 
 def mutate(
@@ -52,7 +53,11 @@ def mutate(
         }
     for _ in range(TRIES if _runs_on_cpu(parent) else 0):
         start, other = parent, donor if donor and _runs_on_cpu(donor) else None
-        if not is_near and not choices.chance(_OWN_VALUES_CHANCE):
+        keeps_values = choices.chance(_OWN_VALUES_CHANCE if donor else _SIBLINGS_OWN_VALUES_CHANCE)
+        if keeps_values and not is_near:
+            listed = edit.map_tensors(start, lambda t: operands.plain(t) if t.recipe else t)
+            start = listed if listed.is_chain else start
+        elif not is_near:
             draw = Draw.WHOLE if choices.chance(_WHOLE_CHANCE) else Draw.NORMAL
             start, other = _redrawn(choices, draw, start), other and _redrawn(choices, draw, other)
         mutant, left = start, choices.pick(_COUNTS if is_near or not donor else _JOINED_COUNTS)
@@ -104,17 +109,20 @@ def _redrawn(choices: Choices, draw: Draw, program: Program) -> Program:
     """
 
     def drawn(tensor: Tensor) -> Tensor:
-        if tensor.recipe or tensor.alias_of:
+        if tensor.alias_of or (tensor.recipe and tensor.recipe.draw is not Draw.WHOLE):
             return tensor
         if tensor.domain is not Domain.ANY:
-            return tensor if tensor.values else operands.plain(tensor)
+            return tensor if tensor.values or tensor.recipe else operands.plain(tensor)
         seed, dtype = choices.below(_SEEDS), tensor.dtype
-        if not dtype.is_float and len(set(tensor.values)) > 1 and choices.chance(0.5):
+        if (
+            not dtype.is_float
+            and (tensor.recipe or len(set(tensor.values)) > 1)
+            and choices.chance(0.5)
+        ):
             return tensor
-        whole = Recipe(
-            Draw.WHOLE, int(max(-_SPREAD, dtype.lowest)), min(_SPREAD, dtype.highest), seed
-        )
-        is_whole = draw is Draw.WHOLE or not dtype.is_float
+        low, high = (int(dtype.fit(end)) for end in choices.pick(_RANGES))
+        whole = Recipe(Draw.WHOLE, *((0, 1) if dtype is DType.BOOL else (low, high)), seed)
+        is_whole = draw is Draw.WHOLE or tensor.recipe or not dtype.is_float
         return replace(tensor, values=(), recipe=whole if is_whole else Recipe(draw, 0, 1, seed))
 
     return edit.map_tensors(program, drawn)

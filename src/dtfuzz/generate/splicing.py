@@ -6,6 +6,7 @@ there starts from a value that the statements around it use, since bugs lie betw
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,7 +17,7 @@ from dtfuzz.generate.builder import Builder, Refused, Value
 from dtfuzz.generate.memory import compute, opaque, views, writes
 from dtfuzz.generate.memory.moves import MOVES, Move
 from dtfuzz.generate.mutations import Draft, mutation, resized
-from dtfuzz.ops import CATALOGUE, FAMILIES
+from dtfuzz.ops import CATALOGUE, FAMILIES, spec
 from dtfuzz.oracle import exactness
 from dtfuzz.program import edit, names
 from dtfuzz.program.contexts import Context
@@ -28,6 +29,7 @@ _BOUNDARIES = (opaque.custom_function, opaque.custom_op, opaque.size_from_tensor
 _CONTEXTS = dict.fromkeys(Context, 1.0) | {Context.WHILE_LOOP: 0.5, Context.REGION: 0.5}
 _GIVE_SEVERAL = (Context.CHECKPOINT, Context.REGION, Context.COND)
 _LONGEST_BODY = 12
+_DIMENSIONS = re.compile(r"\dd")
 
 
 class _Copy:
@@ -98,11 +100,9 @@ class _Copy:
 def _lead(node: Node, values: dict[str, Value]) -> Value:
     """The tensor that a statement writes to or, failing that, the first that it reads."""
     tensors = (values[name] for name in (node.written, *node.refs) if name)
-    return next((value for value in tensors if value.dtype), None) or _refuse()
-
-
-def _refuse() -> Value:
-    raise Refused
+    if (lead := next((value for value in tensors if value.dtype), None)) is None:
+        raise Refused
+    return lead
 
 
 def _move_of(d: Draft, *modules: ModuleType) -> Move:
@@ -113,7 +113,20 @@ def _move_of(d: Draft, *modules: ModuleType) -> Move:
 def _call_of(d: Draft, ops: Sequence[str], in_place: bool = False) -> Move:
     op = d.choices.pick([op for op in ops if op in d.scope.ops])
     form = Form.IN_PLACE if in_place and CATALOGUE[op].in_place else Form.PLAIN
-    return partial(compute.catalogue, name=op, form=form)
+    lead = CATALOGUE[op].slots[CATALOGUE[op].lead]
+
+    def call(b: Builder) -> None:
+        while isinstance(lead, spec.Lead) and b.focus and b.focus.rank < lead.min_rank:
+            b.focus = b.call("expand", b.focus, d.choices.pick((3, 2, 4)))
+        compute.catalogue(b, op, form)
+
+    return call
+
+
+def _namesakes(op: str) -> list[str]:
+    """The catalogue's entries for this op, in any number of dimensions."""
+    stems = {entry: _DIMENSIONS.sub("", names.plain(entry)) for entry in (op, *CATALOGUE)}
+    return [entry for entry in CATALOGUE if stems[entry] == stems[op]]
 
 
 def _inserted(d: Draft, move: Move, feeding_chance: float) -> None:
@@ -149,9 +162,7 @@ def other_op(d: Draft) -> None:
     lead, family = _lead(node, copy.values), names.family(node.op)
     is_write = bool(node.written) or family == "indexing"
     if d.choices.chance(0.25):
-        move = _call_of(
-            d, names.entries_by_name().get(names.plain(node.op), ()), bool(node.written)
-        )
+        move = _call_of(d, _namesakes(node.op), bool(node.written))
     elif d.choices.chance(0.3 if is_write else 0.65):
         move = _call_of(d, FAMILIES.get(family, ()), bool(node.written))
     else:

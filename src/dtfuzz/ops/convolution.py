@@ -20,7 +20,8 @@ OPS = (
     *(
         op(name, f"F.{name}{_POOLED}", lead, _WINDOW, _PAD, FLAG, weight=0.7)
         for kind in ("avg", "max")
-        for name, lead in ((f"{kind}_pool1d", _SIGNAL), (f"{kind}_pool2d", _IMAGE))
+        for n, lead in enumerate((_SIGNAL, _IMAGE, _BATCH), 1)
+        for name in [f"{kind}_pool{n}d"]
     ),
     call("F.adaptive_avg_pool1d", _SIGNAL, _SIZE, weight=0.5),
     call("F.adaptive_avg_pool2d", _IMAGE, _SIZE, weight=0.5),

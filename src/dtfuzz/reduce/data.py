@@ -38,6 +38,7 @@ from dtfuzz.reduce.simplify import Edit
 from dtfuzz.results.verdict import Evidence, Method
 
 _SMALL = 2  # a window keeps two elements, so that a reduction still has something to combine
+_RACY = 2**20  # elements
 _NEAR = 3  # sizes this close to each other are probably one size and slices of it
 _FEW_ELEMENTS, _PRINTABLE = 512, 16
 
@@ -197,9 +198,14 @@ def tiny_sizes(failure: Failure) -> Iterator[Edit]:
 
 
 def halved_sizes(failure: Failure) -> Iterator[Edit]:
-    """Halve each of the largest sizes, which shows where a threshold lies, or drop a dimension."""
+    """Halve each of the largest sizes, which shows where a threshold lies, or drop a dimension.
+
+    A race shows ever less often as sizes fall. So a program that is large enough for one is made
+    small at once, or not at all.
+    """
+    may_race = any(tensor.numel >= _RACY for tensor in failure.program.tensors)
     for size in _largest_sizes(failure):
-        for new in {2, min(4, size - 1), (size + 1) // 2}:
+        for new in {2, min(4, size - 1), math.isqrt(size) if may_race else (size + 1) // 2}:
             yield partial(_resized, {size: new})
             near = range(max(size - new, size - _NEAR) + 1, size + _NEAR + 1)
             yield partial(_resized, {n: n - size + new for n in near})

@@ -86,7 +86,8 @@ def assign(b: Builder) -> None:
 def assign_where(b: Builder) -> None:
     x = target(b, 1)
     if b.choices.chance(0.5):
-        b.do("assign", x, [mask(b, x)], number(b, x))
+        rows = b.call("select", x, -1, 0, usable=False) if b.choices.chance(0.3) else x
+        b.do("assign", x, [mask(b, rows)], number(b, x))
     else:
         _apply(b, "masked_fill", x, mask(b, x), number(b, x))
 
