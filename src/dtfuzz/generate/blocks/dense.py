@@ -214,34 +214,6 @@ def scan(n: Net, x: Tensor) -> Tensor:
     return mix.to(x.dtype) @ x
 
 
-@block(Takes.TOKENS, 1)
-def token_mixing(n: Net, x: Tensor) -> Tensor:
-    match n.choices.below(3):
-        case 0:
-            before = F.pad(x, (0, 0, 1, -1)) if n.chance(0.5) else torch.roll(x, 1, 1)
-            return x + (before - x) * n.constant(x.size(-1), low=0.0, high=1.0)
-        case 1:
-            first = n.weight(1, 1, x.size(-1), std=1).expand(x.size(0), -1, -1)
-            return torch.cat([first.to(x.dtype), x], dim=1)
-    return project(n, x.transpose(1, 2), n.pick(*n.scale.lengths)).transpose(1, 2)
-
-
-@block(Takes.TOKENS, 1.2)
-def pooling(n: Net, x: Tensor) -> Tensor:
-    match n.choices.below(5):
-        case 0:
-            mask = n.given(*x.shape[:2], low=0, high=1, dtype=torch.int64).unsqueeze(-1)
-            return (x * mask).sum(1) / mask.sum(1).clamp(min=1)
-        case 1:
-            last = n.indices(x.size(0), limit=x.size(1))
-            return x[torch.arange(x.size(0), device=x.device), last]
-        case 2:
-            return torch.tanh(project(n, x[:, n.pick(0, -1)], x.size(-1)))
-        case 3:
-            return (project(n, x, 1).softmax(1) * x).sum(1)
-    return n.pick(torch.mean, torch.amax, torch.logsumexp)(x, 1)  # type: ignore[no-any-return,operator]
-
-
 @block(Takes.FEATURES, 1)
 def noise(n: Net, x: Tensor) -> Tensor:
     """Dropout, its variant that drops whole samples, and the masking of random places."""

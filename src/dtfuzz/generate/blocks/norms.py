@@ -48,14 +48,6 @@ def rms_norm(n: Net, x: Tensor) -> Tensor:
     return n.gain(width) * h.to(x.dtype)
 
 
-@block(Takes.FEATURES, 0.6)
-def unit_length(n: Net, x: Tensor) -> Tensor:
-    if n.chance(0.5):
-        return F.normalize(x, p=n.pick(2.0, 1.0), dim=n.pick(-1, 1)) * n.number(4.0, 1.0)
-    length: Tensor = x.norm(dim=-1, keepdim=True)
-    return x / (length + 1e-6)
-
-
 @block(Takes.FEATURES, 1.5)
 def softmax(n: Net, x: Tensor) -> Tensor:
     dim, heat = n.pick(-1, -1, 1, 0), n.number(0.7, 2.0, 0.125, -1.5)

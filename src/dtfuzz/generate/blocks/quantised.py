@@ -69,16 +69,6 @@ def int8_product(n: Net, x: Tensor) -> Tensor:
     return y.to(x.dtype).view(*x.shape[:-1], out)
 
 
-@block(Takes.FEATURES, 0.8)
-def fake_quantisation(n: Net, x: Tensor) -> Tensor:
-    scale, zero = n.number(0.05, 0.125, 0.02), n.pick(0, 128, 3)
-    low, high = (0, 255) if zero else (-128, 127)
-    steps = torch.clamp(torch.round(x / scale) + zero, low, high)
-    if n.chance(0.5):
-        steps = n.tap(steps.to(torch.uint8 if zero else torch.int8), 0.5).to(x.dtype)
-    return x + ((steps - zero) * scale - x).detach()
-
-
 class _Exported:
     """Static int8, as `torch.export`'s quantisers write it: each float op between two casts."""
 

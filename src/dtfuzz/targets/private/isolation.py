@@ -59,7 +59,8 @@ def leaving_transforms() -> Iterator[None]:
     try:
         yield
     except BaseException:
-        functorch.pop_dynamic_layer_stack_and_undo_to_depth(depth)
+        while functorch.get_dynamic_layer_stack_depth() > depth:
+            functorch.pop_dynamic_layer_stack()
         with contextlib.suppress(RuntimeError):  # it had not entered one
             torch._C._exit_dual_level(level=level + 1)
         torch._C._set_fwd_grad_enabled(had_tangents)
