@@ -24,6 +24,7 @@ from dtfuzz.program.source import case_file
 from dtfuzz.report.harness import harness
 from dtfuzz.results.finding import Replay, Setup
 from dtfuzz.sandbox.protocol import WorkerConfig
+from dtfuzz.sandbox.replay import Replayer
 from dtfuzz.workers.jobs import FuzzJob, ReduceJob
 from dtfuzz.workers.worker import Worker
 from tests.cli.invoke import dtfuzz
@@ -107,6 +108,23 @@ def test_a_backward_pass_that_draws_again_is_confirmed_through_the_public_api(ta
         (hit,) = worker.ask(target, [program])[0].result.hits
         ((case, _),) = worker.run(ReduceJob(((0, hit),))).resolutions[0].cases
     assert (case.judgement.evidence.part, case.confirmation) == ("gradient", Replay.FAILS)
+
+
+@pytest.mark.skipif(not torch.__version__.startswith("2.13"), reason="a bug of torch 2.13")
+def test_so_is_one_that_eagers_own_draws_would_cure_and_its_script_fails():
+    x = Tensor("x0", DType.FP32, (4, 8), requires_grad=True, recipe=Recipe(Draw.NORMAL, 0, 1, 1))
+    nodes = (Node("t0", "F.dropout", (Ref("x0"), Literal(0.5))),)
+    program = Program(
+        (x,), nodes, ("t0",), settings=(("functorch.aggressive_recomputation", True),)
+    )
+    with closing(Worker(WorkerConfig(("cpu",), make_scope(), coverage=False), 0)) as worker:
+        worker.start()
+        (hit,) = worker.ask("cpu", [program])[0].result.hits
+        ((case, _),) = worker.run(ReduceJob(((0, hit),))).resolutions[0].cases
+    cured = replace(case, program=replace(case.program, settings=()))
+    with Replayer() as here:
+        results = [case.confirmation, here.replay(case), here.replay(cured)]
+    assert results == [Replay.FAILS, Replay.FAILS, Replay.PASSES]
 
 
 def test_an_op_may_be_folded_into_frozen_16_bit_weights(tmp_path):

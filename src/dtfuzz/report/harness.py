@@ -20,7 +20,7 @@ from dtfuzz.report.witness import differentiated, relation, witness
 from dtfuzz.results.finding import Case, Environment
 from dtfuzz.results.switch import EAGERS_DRAWS
 from dtfuzz.results.target import INDUCTOR, TargetName
-from dtfuzz.results.verdict import Kind, Part
+from dtfuzz.results.verdict import DRAWS_AGAIN, Kind, Part
 from dtfuzz.store.records import Damaged
 
 AOTI = "aoti"
@@ -219,7 +219,13 @@ def _run_function(case: Case) -> str:
             "outs = [o for o in outputs if o.requires_grad]",
             f"incoming = [{_RANDOM if program.random_incoming_grad else _ONES} for o in outs]",
         ]
-        if evidence is None:
+        if case.judgement.reason == DRAWS_AGAIN:
+            device = TargetName.parse(case.target).device_type
+            owner = "torch" if device == "cpu" else f"torch.get_device_module({device!r})"
+            state = f"{owner}.get_rng_state()"
+            answer = f"return torch.equal(state, {state})  # the backward pass must draw nothing"
+            lines += [f"state = {state}", grads, answer]
+        elif evidence is None:
             lines += [f"grads = {grads} if outs else ()", "return [*outputs, *grads]"]
         else:
             lines.append(f"return {grads}[{wanted.index(evidence.position)}]")

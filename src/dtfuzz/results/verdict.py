@@ -9,6 +9,7 @@ from dtfuzz.dtypes import Number
 
 CALLED_BY = ", called by "  # between the frames in an error's source
 COMPILER_HANGS = "the compiler does not finish"
+DRAWS_AGAIN = "the backward pass draws other random numbers than its forward pass"
 SPOILS_HEAP = "spoils the heap"
 EAGER_REFUSES = "eager refuses every input"  # the reason for `unjudged` where neither side ran
 

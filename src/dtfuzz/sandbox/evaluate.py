@@ -28,7 +28,16 @@ from dtfuzz.oracle.tape import simulating
 from dtfuzz.program import edit
 from dtfuzz.program.graph import GradMode, Program
 from dtfuzz.results.switch import EAGERS_DRAWS
-from dtfuzz.results.verdict import COMPILER_HANGS, Blame, Judgement, Kind, Method, unjudged
+from dtfuzz.results.verdict import (
+    COMPILER_HANGS,
+    DRAWS_AGAIN,
+    Blame,
+    Judgement,
+    Kind,
+    Method,
+    bug,
+    unjudged,
+)
 from dtfuzz.sandbox import screening
 from dtfuzz.sandbox.prepare import NOT_ON_DEVICE, on_calls, on_values, prepare
 from dtfuzz.targets import taps, watch
@@ -270,11 +279,13 @@ class _Run:
             causes = map(first_line, eager.errors.values())
             return unjudged(": ".join(["eager refuses it", *causes]))
         is_random = not torch.equal(states[0], unused)
+        draws_once = torch.equal(states[0], _generator_state(device))
         with taps.recording() as recording:
             noted = partial(noting, compiled_fn)
             compiled = run_sets(noted, subject, [0], self.conditions.around_compiled)
         if compiled.errors:
             return explain(compiled.errors[0])
+        draws_again = draws_once and not torch.equal(states[1], _generator_state(device))
         draws_alike = self._options.get(EAGERS_DRAWS[0]) and torch.equal(*states)
 
         def traced() -> Results | None:
@@ -294,6 +305,8 @@ class _Run:
             bool(draws_alike),
         )
         found = decide(call).judgement
+        if draws_again and not found.is_bug and not self.target.patches_compiler:
+            found = bug(Kind.VALUE, DRAWS_AGAIN)  # all that the public API shows of it
         if self.target.keeps_layouts and not found.is_bug:
             found = wrong_layout(call) or found
         elements = sum(value.numel() for value in call.eager.values() if torch.is_tensor(value))

@@ -33,7 +33,7 @@ from dtfuzz.oracle.depth.shadow import Shadow
 from dtfuzz.oracle.depth.spread import HASTY_RUNS, is_same
 from dtfuzz.oracle.judge import structural_mismatch
 from dtfuzz.oracle.second_opinion import Sign
-from dtfuzz.results.verdict import Blame, Judgement, Kind, Part, bug
+from dtfuzz.results.verdict import DRAWS_AGAIN, Blame, Judgement, Kind, Part, bug
 from dtfuzz.targets.private import dispatch
 
 Claims = dict[fx.Node, Tensor]
@@ -83,8 +83,9 @@ def check_draws_are_kept(runs: list[KernelRun]) -> Fault | None:
                 taps = first.taps.get(name), run.taps.get(name)
                 if taps[0] is not None and taps[1] is not None and not _is_tap(taps[0], taps[1]):
                     place = place_of(earlier[node.name])
-                    reason = "the backward pass draws other random numbers than its forward pass"
-                    wrong = replace(bug(Kind.VALUE, reason), op=_name(node), source=place.source)
+                    wrong = replace(
+                        bug(Kind.VALUE, DRAWS_AGAIN), op=_name(node), source=place.source
+                    )
                     return Fault(wrong, "a random draw in the backward pass", place.module)
     return None
 
