@@ -4,7 +4,7 @@ A fault is found once the run has filed a case that passes on the healthy torch,
 then stopped. `aim` gives `run --aim` the diff of each of ten patches to torch 2.13, which break
 rarely taken branches. `like` gives `run --like` a small transformer, with a fault in one op.
 
-Nothing was tuned on the other two sets, which are numbered unless `--reveal` is given. `patches`
+The other two sets are numbered unless `--reveal` is given, so that new ones stay unseen. `patches`
 is `aim` on ten more patches. `siblings` gives `run --like` the reproducer of a real bug, under a
 fix for that spelling alone; a sibling is a filed case that the fix of the whole cause cures.
 """

@@ -96,3 +96,12 @@ def test_a_part_of_a_buffer_need_keep_only_the_order_of_its_strides():
     assert exact.difference(seen(x, part), seen(x, torch.ones(2, 3))) is None
     assert exact.difference(seen(x, part), seen(x, torch.ones(3, 2).T)).kind is Kind.STRIDE
     assert exact.difference(seen(x, torch.ones(2, 3)), seen(x, part)).kind is Kind.STRIDE
+
+
+def test_a_nan_on_both_sides_is_no_difference_and_on_one_side_is():
+    def results(*values):
+        return {(Part.INPUT, 0): torch.tensor(values)}
+
+    assert exact.value_difference(results(torch.nan, 1.0), results(torch.nan, 1.0)) is None
+    assert exact.value_difference(results(torch.nan), results(1.0)).is_bug
+    assert exact.value_difference(results(1.0), results(torch.nan)).is_bug

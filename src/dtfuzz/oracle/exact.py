@@ -97,10 +97,12 @@ def value_difference(eager: Results, compiled: Results, bitwise: bool = False) -
     for key, a in eager.items():
         if not isinstance(a, Tensor):
             continue
-        if not (differs := ~identical(a, compiled[key]) if bitwise else a != compiled[key]).any():
+        b = compiled[key]
+        # A write through a view of another dtype can leave a NaN.
+        if not (differs := ~identical(a, b) if bitwise else (a != b) & ((a == a) | (b == b))).any():
             continue
         index = index_of(int(differs.flatten().to(torch.uint8).argmax()), a.shape)
-        right, wrong = a[index].item(), compiled[key][index].item()
+        right, wrong = a[index].item(), b[index].item()
         is_either_zero = a.is_floating_point() and right == 0 and not bitwise
         low, high = (-0.0, 0.0) if is_either_zero else (right, right)
         evidence = replace(
