@@ -48,7 +48,7 @@ class InstantPool(Pool):
         program = Program((x,), (Node("t0", "abs", (Ref("x0"),)),), ("t0",))
         hits = (Hit("cpu", program, bug(Kind.VALUE, "wrong")),) * (len(self.orders) % 10 == 0)
         features = Features(
-            kernel=frozenset({str(order.seed)}), cells=frozenset({"abs|int64|tensor"})
+            decisions=frozenset({str(order.seed)}), cells=frozenset({"abs|int64|tensor"})
         )
         return GraphResult("cpu", program, Verdict.MATCH, features=features, hits=hits, order=n)
 
@@ -99,8 +99,8 @@ def test_a_resumed_campaign_repeats_no_graph_and_takes_up_corpus_and_backlog(tmp
     second = campaign(tmp_path / "a.db", graphs=60)
     assert not first.reduced and len(second.reduced) == 4 + 6
     assert {order.seed for order in first.orders}.isdisjoint(order.seed for order in second.orders)
-    parents = {order.parent.tensors[0].values[0] for order in second.orders if order.parent}
-    assert parents & {order.seed for order in first.orders}
+    parents = filter(None, (p for order in second.orders for p in (order.parent, order.donor)))
+    assert {p.tensors[0].values for p in parents} & {(order.seed,) for order in first.orders}
 
 
 def test_a_file_that_covers_no_cell_is_tried_once_and_not_in_every_campaign(tmp_path):

@@ -119,7 +119,7 @@ def test_the_guide_does_not_starve_int64():
 def test_the_guide_does_not_starve_ops_that_seldom_fuse():
     def share(knowledge):
         scope = ops_scope()
-        drawn = (graphs.generate(Seeded(n), scope, Guide(scope, knowledge)) for n in range(60))
+        drawn = (graphs.generate(Seeded(n), scope, Guide(scope, knowledge)) for n in range(250))
         families = [CATALOGUE[op].family for program in drawn for op in program.ops]
         return sum(f in ("convolution", "indexing", "product") for f in families) / len(families)
 

@@ -18,6 +18,7 @@ from dtfuzz.generate.request import ProgramRequest, graph_seed
 from dtfuzz.inputs import values
 from dtfuzz.oracle.runs import rule, run_sets
 from dtfuzz.program.scope import make_scope
+from dtfuzz.sandbox import screening
 from dtfuzz.targets.dynamo import explain
 from tests.generated import subject_of
 
@@ -136,6 +137,6 @@ def judge_graph(seed, index, scope=SCOPE):
     program = realise(order, scope, Guide(scope, None))
     sets = values.input_sets(program, order.seed)
     subject = subject_of(program, sets)
-    eager = run_sets(subject.fn, subject, range(len(sets)))
+    eager = screening.runs(program, subject, range(len(sets)))  # some kill the process
     compiled = run_sets(subject.fn, subject, eager.results, lambda n: Widening())
     return program, sets, rule(subject, eager, compiled, explain)
