@@ -72,7 +72,8 @@ def on_values(program: Program, device: str, sets: Sequence[Values] = ({},)) -> 
     """The program's last call on each set of values. An input that a set lacks keeps its own."""
     if device != "cpu":
         # One transfer for each input: every wait on a shared GPU costs a turn of its time.
-        movable = [t.name for t in program.tensors if t.name in sets[0] and not t.on_cpu]
+        names = (t.name for t in program.tensors if not t.on_cpu)
+        movable = [name for name in names if all(name in s for s in sets)]
         moved = {name: torch.stack([s[name] for s in sets]).to(device) for name in movable}
         sets = [{**s, **{name: moved[name][n] for name in movable}} for n, s in enumerate(sets)]
     return Subject(
