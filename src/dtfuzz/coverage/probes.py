@@ -13,7 +13,6 @@ import importlib
 import inspect
 import os
 import pkgutil
-import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -52,7 +51,6 @@ def install(aim: Aim, root: str, setup: Setup | None) -> ResolvedAim:
             if aimed := _aimed_statements(function, file.lines):
                 lines += (f"{name}:{line}" for line in aimed)
                 words |= _words(function) | _callers_words(function, functions)
-                words |= _spelt(file.text, aimed) if aim.hunks else set()
                 _add_probes(function, name)
         _swap(compile(ast.fix_missing_locations(tree), file.filename, "exec", dont_inherit=True))
     if not lines:
@@ -137,12 +135,6 @@ def _words(function: _Function) -> set[str]:
         return {n.attr.strip("_") for n in found if ast.unparse(n.value).endswith("aten")}
 
     return {function.name.strip("_")} | (ops(function.decorator_list) or ops(function.body))
-
-
-def _spelt(text: str, lines: Collection[int]) -> set[str]:
-    """The compound names on these lines, such as a C++ helper's in a string."""
-    aimed = (line for n, line in enumerate(text.split("\n"), 1) if n in lines)
-    return set(re.findall(r"[a-z]+(?:_[a-z]+)+", " ".join(aimed)))
 
 
 def _callers_words(helper: _Function, functions: list[_Function]) -> set[str]:

@@ -22,8 +22,7 @@ from dtfuzz.program.scope import Scope, admits
 
 TRIES, _TRIES_EACH = 4, 4
 _COUNTS, _JOINED_COUNTS = (1, 1, 2), (2, 3, 4, 5)  # of mutations that are made at once
-# On its own values a chain stays one, and is run on many more. The sweep has tried the corpus's.
-_OWN_VALUES_CHANCE, _SIBLINGS_OWN_VALUES_CHANCE, _WHOLE_CHANCE = 0.1, 0.4, 0.7
+_OWN_VALUES_CHANCE, _WHOLE_CHANCE = 0.1, 0.7
 _RANGES, _SEEDS = (*[(-4, 4)] * 4, (-9, -1), (1, 9)), 1000
 
 
@@ -53,11 +52,7 @@ def mutate(
         }
     for _ in range(TRIES if _runs_on_cpu(parent) else 0):
         start, other = parent, donor if donor and _runs_on_cpu(donor) else None
-        keeps_values = choices.chance(_OWN_VALUES_CHANCE if donor else _SIBLINGS_OWN_VALUES_CHANCE)
-        if keeps_values and not is_near:
-            listed = edit.map_tensors(start, lambda t: operands.plain(t) if t.recipe else t)
-            start = listed if listed.is_chain else start
-        elif not is_near:
+        if not choices.chance(_OWN_VALUES_CHANCE) and not is_near:
             draw = Draw.WHOLE if choices.chance(_WHOLE_CHANCE) else Draw.NORMAL
             start, other = _redrawn(choices, draw, start), other and _redrawn(choices, draw, other)
         mutant, left = start, choices.pick(_COUNTS if is_near or not donor else _JOINED_COUNTS)
