@@ -82,6 +82,7 @@ def test_a_gpu_also_gets_large_cells_in_small_packs_of_their_own():
     assert [pack for pack in more if pack not in added] == usual
     assert max(map(len, added)) == listing.LARGE_PACK_SIZE
     assert {cell.op for pack in added for cell in pack} == set(ops)
+    assert any("back:add" in cell.choices for pack in added for cell in pack)
     assert all(listing.program_of(c).tensors[0].numel > 2**21 for pack in added for c in pack)
 
 
@@ -93,6 +94,14 @@ def test_a_gpu_also_gets_large_cells_in_small_packs_of_their_own():
         ("values/exp>to:int64/fp16/forward/x", ["torch.exp(x0)", "t0.to(torch.int64)"]),
         ("values/add/fp32/forward/x/zeros", ["torch.zeros_like(x0)", "torch.add(x0, t0)"]),
         ("arguments/sum/bf16/backward/3x37/x:mT/0/True", ["torch.sum(x0, 0, True)"]),
+        (
+            "arguments/cumsum_dtype/bool/forward/5x7/full/-1/bf16",
+            ["torch.full_like(x0, 2)", "torch.cumsum(t0, -1, dtype=torch.bfloat16)"],
+        ),
+        (
+            "memory/cumsum/fp32/forward/6/back:add/result/x/0",
+            ["torch.cumsum(x0, 0)", "x0.add_(t0)"],
+        ),
         (
             "memory/cumsum/fp32/forward/5200x1024/1/across",
             ["torch.cumsum(x0, 1)", "torch.sum(x0, 0, False)"],

@@ -21,6 +21,7 @@ _ROWS = (
     (("fp32", *HALVES), Mode.BACKWARD),
 )
 _MAIN = ("bf16", "fp32", "int64")
+_FOLDED = ("bf16", "int64", "bool")
 _AUTOCAST_FAMILIES = ("convolution", "loss", "normalisation", "product")
 # The last sizes of a lead: under the vector width, past it with a tail, and as small as can be.
 _SIZES: tuple[Shape, ...] = ((2, 3, 5, 7), (2, 2, 3, 37), (1, 1, 1, 2))
@@ -31,7 +32,7 @@ _DTYPES = ("fp32", "bf16", "int64")
 
 def rows() -> Iterator[Row]:
     for op in CATALOGUE.values():
-        axes = [_shapes(op), *(_words(op, slot) for slot in op.slots)]
+        axes = [_shapes(_rank(op)), *(words(op, slot) for slot in op.slots)]
         if is_elementwise(op) and op.family != "loss":
             # The `values` table has tried its dtypes, which leaves shapes and layouts.
             if not op.same_as:
@@ -40,32 +41,56 @@ def rows() -> Iterator[Row]:
         yield from (Row(((op.name,), dtypes, (mode,), *axes)) for dtypes, mode in _ROWS)
         plainest = [axis[:1] for axis in axes]
         yield Row(((op.name,), ("fp32", "int64"), (Mode.DYNAMIC,), *plainest))
-        if len(options := [n for n, s in enumerate(op.slots, 1) if isinstance(s, spec.Choice)]) > 1:
-            # Options such as a window's size and padding act together, so all are crossed.
-            crossed = [axes[n] if n in options else axis for n, axis in enumerate(plainest)]
-            yield Row(((op.name,), ("fp32",), (Mode.BACKWARD,), *crossed), len(options))
+        yield _on_a_constant(op, axes)
+        yield from _crossed(op, axes)
         if op.family in _AUTOCAST_FAMILIES:
             yield Row(((op.name,), ("fp32",), (Mode.AUTOCAST,), *plainest))
 
 
+def _on_a_constant(op: spec.Op, axes: list[Axis]) -> Row:
+    """The compiler works out what it can of such a call, by rules of its own."""
+    shapes, *operands = axes
+    kept = [
+        axis if isinstance(slot, spec.AnyDType) else axis[:1]
+        for slot, axis in zip(op.slots, operands, strict=True)
+    ]
+    kept[op.lead] = ("full",)
+    return Row(((op.name,), _FOLDED, (Mode.FORWARD,), shapes[:1], *kept), 2)
+
+
+def _crossed(op: spec.Op, axes: list[Axis]) -> Iterator[Row]:
+    """Options such as a window's size and padding act together, so all are crossed."""
+    options = [n for n, slot in enumerate(op.slots, 1) if isinstance(slot, spec.Choice)]
+    _, *crossed = (axis if n in options else axis[:1] for n, axis in enumerate(axes))
+    # A signal and an image have kernels of their own.
+    ranks = {_rank(op), _lead(op).max_rank if op.family == "convolution" else _rank(op)}
+    for rank in sorted(ranks) if len(options) > 1 else ():
+        shapes = _shapes(rank)[:1]
+        yield Row(((op.name,), ("fp32",), (Mode.BACKWARD,), shapes, *crossed), len(options))
+
+
 def program(cell: Cell) -> Program:
-    sizes, *words = cell.choices
+    sizes, *given = cell.choices
     draft, shape = Draft(cell), tuple(map(int, sizes.split("x")))
-    result = draft.apply(CATALOGUE[cell.op], tuple(words), shape)
+    result = draft.apply(CATALOGUE[cell.op], tuple(given), shape)
     return draft.program(result, random_incoming_grad=True)
 
 
-def _shapes(op: spec.Op) -> Axis:
-    return ["x".join(map(str, sizes[-_rank(op) :])) for sizes in _SIZES]
+def _shapes(rank: int) -> Axis:
+    return ["x".join(map(str, sizes[-rank:])) for sizes in _SIZES]
+
+
+def _lead(op: spec.Op) -> spec.Lead:
+    lead = op.slots[op.lead]
+    assert isinstance(lead, spec.Lead)
+    return lead
 
 
 def _rank(op: spec.Op) -> int:
-    lead = op.slots[op.lead]
-    assert isinstance(lead, spec.Lead)
-    return min(max(_USUAL_RANK, lead.min_rank), lead.max_rank)
+    return min(max(_USUAL_RANK, _lead(op).min_rank), _lead(op).max_rank)
 
 
-def _words(op: spec.Op, slot: spec.Slot) -> Axis:
+def words(op: spec.Op, slot: spec.Slot) -> Axis:
     match slot:
         case spec.Lead():
             apart = "x:mT" if _rank(op) > 1 else "x:step"

@@ -15,7 +15,7 @@ import torch
 
 from dtfuzz.dtypes import DType
 from dtfuzz.generate.op_calls import kills_eager
-from dtfuzz.generate.sweep import arguments, memory, opinfo, values
+from dtfuzz.generate.sweep import arguments, memory, opinfo, values, written_back
 from dtfuzz.generate.sweep.covering import Picks, Row, cover
 from dtfuzz.inputs import runnable
 from dtfuzz.ops import op_of
@@ -30,7 +30,7 @@ PACK_SIZE, LARGE_PACK_SIZE = 16, 4
 _ROWS: dict[Table, Callable[[], Iterator[Row]]] = {
     Table.VALUES: values.rows,
     Table.ARGUMENTS: lambda: chain(arguments.rows(), opinfo.rows()),
-    Table.MEMORY: memory.rows,
+    Table.MEMORY: lambda: chain(memory.rows(), written_back.rows()),
 }
 
 
@@ -71,7 +71,8 @@ def packs(
     with warnings.catch_warnings(action="ignore"):
         rows = [(table, row) for table in tables for row in _ROWS[table]()]
         if for_gpu and Table.MEMORY in tables:
-            rows += ((Table.MEMORY, row) for row in memory.large_rows())
+            large = chain(memory.large_rows(), written_back.rows((memory.LARGE_SIDE,)))
+            rows += ((Table.MEMORY, row) for row in large)
         found = dict(item for row in rows for item in _cells(*row, level, scope, may_try))
     filling: dict[object, list[Cell]] = defaultdict(list)
     made: list[list[Cell]] = []
@@ -91,7 +92,8 @@ def program_of(cell: Cell) -> Program | None:
     if cell.table is Table.VALUES:
         return values.program(cell)
     if cell.table is Table.MEMORY:
-        return memory.program(cell)
+        is_back = cell.choices[1].startswith(written_back.PREFIX)
+        return written_back.program(cell) if is_back else memory.program(cell)
     is_sample = cell.choices[0].startswith(opinfo.PREFIX)
     return opinfo.program(cell) if is_sample else arguments.program(cell)
 

@@ -46,7 +46,7 @@ from dtfuzz.results.cell import Cell, Table
 
 CHAIN = "views"  # the op of a cell that is a chain of views
 WHOLE = "x"  # the view that is the tensor itself
-_SIDES = ("6", "36")  # of the square inputs: under the vector width, and past it with a tail
+SIDES = ("6", "36")  # of the square inputs: under the vector width, and past it with a tail
 _DTYPES = ("fp32", "bf16", "int64")
 _SPREAD = 9
 _SPANS = ("1:", ":-1", "::2", "1::2", "1:-1", "0:")
@@ -55,10 +55,10 @@ _COPIES = ("clone", "double", "none")  # what becomes of the read before it is w
 _DESTINATIONS = ("self", "other", "clone")
 # A further write to the input, or to part of it, between the read and the write or after both.
 _UPDATES = ("none", "between", "after", "part-between", "part-after")
-# A large cell's update may also come first, or store through an index.
-_LARGE_UPDATES = (*_UPDATES, "before", "part-before", "rows-before", "rows-between", "rows-after")
+# It may also come first, or store through an index.
+_ALL_UPDATES = (*_UPDATES, "before", "part-before", "rows-before", "rows-between", "rows-after")
 # More blocks than a GPU runs at once: in fewer, all have read before any writes.
-_LARGE_SIDE = "1572"
+LARGE_SIDE = "1572"
 # Reductions are split along the long side, and two that cross are fused from 5 x 2^20 elements.
 _OBLONGS = ("5200x1024", "8200x650", "3x1750001", "1750001x3")
 _REDUCTIONS = ("sum", "cumsum")
@@ -74,18 +74,22 @@ def rows() -> Iterator[Row]:
     reads, views = _by_shape()
     for shape, through in views.items():
         if len(reads[shape]) > 1:
-            choices = (_SIDES, reads[shape], _COPIES, through, _DESTINATIONS, _UPDATES, _RETURNS)
+            choices = (SIDES, reads[shape], _COPIES, through, _DESTINATIONS, _UPDATES, _RETURNS)
             strength = 3 if len(reads[shape]) <= _FEW_READS else 2
             yield Row((_writes(), _DTYPES, (Mode.FORWARD,), *choices), strength)
             if len(reads[shape]) <= _FEW_READS:  # and each write with nothing around it
                 bare = (axis if axis in (reads[shape], through) else axis[:1] for axis in choices)
                 yield Row((_writes(), _DTYPES[:1], (Mode.FORWARD,), *bare), strength)
+    # Every read, straight back into the tensor, around every kind of update.
+    square = reads[(int(SIDES[0]),) * 2]
+    direct = (SIDES[:1], square, ("none",), (WHOLE,), ("self",), _ALL_UPDATES, ("input",))
+    yield Row((("add", "copy"), _DTYPES[:1], (Mode.FORWARD,), *direct), 2)
     every = [view for alike in views.values() for view in alike]
     by_op = {view.partition(":")[0] if view[0].isalpha() else view: view for view in every}
     links = (list(by_op.values()),) * _CHAIN_LENGTH
     for mode in (Mode.FORWARD, Mode.BACKWARD, Mode.DYNAMIC):
         strength = 2 if mode is Mode.FORWARD else 1
-        yield Row(((CHAIN,), _DTYPES, (mode,), _SIDES, *links, _CHAIN_ENDS), strength)
+        yield Row(((CHAIN,), _DTYPES, (mode,), SIDES, *links, _CHAIN_ENDS), strength)
 
 
 def large_rows() -> Iterator[Row]:
@@ -93,19 +97,19 @@ def large_rows() -> Iterator[Row]:
     reads, views = _by_shape()
     for shape, through in views.items():
         if len(shape) > 1 and len(reads[shape]) > 1:
-            choices = (reads[shape], _COPIES, through, ("self",), _LARGE_UPDATES, _RETURNS)
-            yield Row((_writes(), _DTYPES, (Mode.FORWARD,), (_LARGE_SIDE,), *choices), 2)
+            choices = (reads[shape], _COPIES, through, ("self",), _ALL_UPDATES, _RETURNS)
+            yield Row((_writes(), _DTYPES, (Mode.FORWARD,), (LARGE_SIDE,), *choices), 2)
     modes = (Mode.FORWARD, Mode.DYNAMIC)
     yield Row((_REDUCTIONS, ("fp32", "int64"), modes, _OBLONGS, ("0", "1"), _BESIDE), 3)
 
 
 def is_large(cell: Cell) -> bool:
-    return cell.table is Table.MEMORY and cell.choices[0] not in _SIDES
+    return cell.table is Table.MEMORY and cell.choices[0] not in SIDES
 
 
 def shrunk(cell: Cell) -> Cell:
     """Eager takes a large cell if it takes this one."""
-    return replace(cell, choices=(_SIDES[0], *cell.choices[1:])) if is_large(cell) else cell
+    return replace(cell, choices=(SIDES[0], *cell.choices[1:])) if is_large(cell) else cell
 
 
 def program(cell: Cell) -> Program | None:
@@ -159,11 +163,15 @@ def _reduction(draft: Draft, cell: Cell) -> Program:
 
 
 def _square(draft: Draft, cell: Cell, side: str, seed: int) -> Ref:
-    learns, drawn = cell.mode is Mode.BACKWARD, Recipe(Draw.WHOLE, -_SPREAD, _SPREAD, seed)
-    shape = (int(side),) * 2
-    if side == _LARGE_SIDE:  # drawing so many would take as long as compiling the cell
-        return draft.declare(Tensor("", cell.dtype, shape, tuple(range(-_SPREAD, _SPREAD + 1))))
-    return draft.declare(Tensor("", cell.dtype, shape, requires_grad=learns, recipe=drawn))
+    square = Tensor("", cell.dtype, (int(side),) * 2, requires_grad=cell.mode is Mode.BACKWARD)
+    return draft.declare(whole(square, seed))
+
+
+def whole(tensor: Tensor, seed: int) -> Tensor:
+    """Filled with small whole numbers. Drawing millions would take as long as compiling."""
+    if tensor.numel >= int(LARGE_SIDE) ** 2:
+        return replace(tensor, values=tuple(range(-_SPREAD, _SPREAD + 1)))
+    return replace(tensor, values=(), recipe=Recipe(Draw.WHOLE, -_SPREAD, _SPREAD, seed))
 
 
 def _copied(draft: Draft, value: Ref, how: str) -> Ref:
@@ -230,7 +238,7 @@ def _reads() -> dict[str, tuple[str, tuple[Operand, ...]]]:
 def _options(slot: spec.Slot) -> tuple[spec.Value, ...]:
     if isinstance(slot, spec.Choice):
         return slot.values
-    return tuple(map(int, words_for(slot, (int(_SIDES[0]),) * 2)))
+    return tuple(map(int, words_for(slot, (int(SIDES[0]),) * 2)))
 
 
 @cache
@@ -255,7 +263,7 @@ def _tried(read: str) -> tuple[Shape, bool, bool] | None:
     """Its shape, whether it is a view, and whether its elements lie apart. None if it fails."""
     cell = Cell(Table.MEMORY, CHAIN, DType.FP32, Mode.FORWARD)
     draft = Draft(cell)
-    x = _square(draft, cell, _SIDES[0], 0)
+    x = _square(draft, cell, SIDES[0], 0)
     result = _through(draft, x, read)
     made = draft.program(result)
     live = runnable.make(made.inputs, "cpu")
@@ -273,7 +281,7 @@ def _writes() -> tuple[str, ...]:
     """The ops of the catalogue that write one tensor into another, exactly."""
 
     def is_exact(op: spec.Op) -> bool:
-        choices = (_SIDES[0], WHOLE, "clone", WHOLE, "other", "none", "written")
+        choices = (SIDES[0], WHOLE, "clone", WHOLE, "other", "none", "written")
         made = program(Cell(Table.MEMORY, op.name, DType.FP32, Mode.FORWARD, choices))
         return made is not None and exactness.objection(made) is None
 

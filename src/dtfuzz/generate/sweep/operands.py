@@ -2,6 +2,7 @@
 
 x, x:fp32        a tensor of the cell's dtype, or of the one named
 fused            a tensor that is computed in the graph, as `maximum(x, x)`, which is `x`
+full             a tensor of twos that is made in the graph
 x:mT, x:step     a tensor that is transposed in memory, or has gaps
 x:in-place       a tensor that the op writes its result to
 x:row            a tensor that is broadcast along all but the last dimension
@@ -152,4 +153,6 @@ class Draft:
             tensor, shape=shape[-1:] if detail == "row" else shape, requires_grad=learns
         )
         made = self.declare(plain(tensor))
+        if kind == "full":
+            return self.call("full_like", made, Literal(2))
         return self.call("maximum", made, made) if kind == "fused" else made
