@@ -143,6 +143,13 @@ def test_a_title_never_shows_a_fraction_as_a_whole_number(eager, compiled, text)
     assert make_case("cpu", failure, None).title == f"exp(fp32): returns {text}, at 1.0"
 
 
+@pytest.mark.parametrize(
+    ("op", "call"), [("div", "div(fp32, 3)"), ("div_trunc", "div(fp32, 3, 'trunc')")]
+)
+def test_a_title_tells_the_modes_of_one_function_apart(op, call):
+    assert make_case("cpu", failure_of((op, 3)), None).title.startswith(f"{call}:")
+
+
 def test_a_title_has_torchs_names_and_says_what_goes_wrong():
     failure = failure_of(("permute", (0,)), ("sum_all",), judgement=bug(Kind.CRASH, "it aborts"))
     failure = replace(failure, program=replace(failure.program, fullgraph=True))

@@ -166,7 +166,8 @@ def _call(program: Program, node: Node) -> str:
         return f"{'0-d ' if not item.shape else '' if item.numel else 'empty '}{item.dtype}"
 
     dtypes = [a for a in node.args if isinstance(a, Literal) and isinstance(a.value, DType)]
-    return f"{_op_name(node)}({', '.join(map(show, (*_operands(node), *dtypes)))})"
+    modes = re.findall(r"mode=('\w+')", op_of(node.op).template)
+    return f"{_op_name(node)}({', '.join((*map(show, (*_operands(node), *dtypes)), *modes))})"
 
 
 def _number(value: object) -> str:
