@@ -208,6 +208,23 @@ def test_an_accelerator_may_fuse_one_use_of_a_product(monkeypatch, cancel, power
     assert judged(cancelled, fused, FP32, FP32.flip(0)).is_bug == is_bug
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_it_may_fuse_a_product_that_meets_its_own_maximum(monkeypatch, sign):
+    def fused(x):
+        product = x.double() * torch.tensor(0.7).double()
+        return sign * (product - (x * 0.7).amax(-1, keepdim=True)).float()
+
+    def shared(x):
+        top = (t := x * 0.7).amax(-1, keepdim=True)
+        return t - top if sign > 0 else top - t
+
+    x = torch.linspace(0.3, 9, 96).reshape(12, 8)
+    assert judged(shared, fused, x).is_bug
+    on_accelerator(monkeypatch)
+    assert not judged(shared, fused, x).is_bug
+    assert judged(shared, lambda x: fused(x) + 1e-4, x).is_bug
+
+
 @pytest.mark.parametrize(
     ("fn", "x"), [(lambda x: (t := x * x) // t, FP32), (torch.sigmoid, torch.tensor([INF]))]
 )

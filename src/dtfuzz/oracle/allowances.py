@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dtfuzz.inputs.dtypes import HALVES
-from dtfuzz.oracle.batch import map_stacked
+from dtfuzz.oracle.batch import aligned, map_stacked
 from dtfuzz.oracle.bounds import BASIC_ULPS, DIVIDE_ULPS, INNER_ULPS
 from dtfuzz.oracle.cases import Effect, Site, SpecialCase
 from dtfuzz.oracle.library import PRODUCTS
@@ -115,11 +115,19 @@ def _mixed_mean(at: Site) -> Tensor | None:
 def _one_use_fused(at: Site) -> Tensor | None:
     """Only equal operands need this: any others have had errors of their own added."""
     writers = filter(None, (at.memory.writer.get(w.storage) for w in at.plan.operands))
-    twins = [other.abs() for other in at.earlier if other.shape == at.value.shape]
-    if not twins or not any(w.bound.ulps and w.name not in ("add", "sub") for w in writers):
+    met = [
+        other for other in at.earlier if at.plan.bound.pointwise or other.shape == at.value.shape
+    ]
+    if not met or not any(w.bound.ulps and w.name not in ("add", "sub") for w in writers):
         return None
-    is_twin = (torch.stack(twins) == at.value.abs()).any(0)
+    is_twin = torch.stack([_meets_its_equal(at.value, other) for other in met]).any(0)
     return torch.where(is_twin, at.value * (1 + at.plan.limits.eps * at.moves()), at.value)
+
+
+def _meets_its_equal(values: Tensor, other: Tensor) -> Tensor:
+    """An element that is broadcast, as a row's maximum is, meets many."""
+    own, other = (aligned(t.abs(), max(values.dim(), other.dim())) for t in (values, other))
+    return (own == other).sum_to_size(own.shape).reshape(values.shape) > 0
 
 
 def _truncated_quotient(at: Site) -> Tensor:
