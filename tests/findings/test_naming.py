@@ -7,7 +7,7 @@ from dtfuzz.dtypes import DType
 from dtfuzz.findings.culprit import FixingSwitch
 from dtfuzz.findings.naming import make_case, make_trigger
 from dtfuzz.findings.resolve import Resolver, known_in
-from dtfuzz.findings.signing import cure_signature, front_end_signature
+from dtfuzz.findings.signing import cure_signature, front_end_signature, spelling_signature
 from dtfuzz.program import codec
 from dtfuzz.program.graph import Form, Layout, Literal, Node, Program, Ref, Scalar, Tensor
 from dtfuzz.reduce.failure import Failure
@@ -210,7 +210,20 @@ def test_an_alias_and_wrong_strides_from_one_pass_are_one_finding():
     assert alias == stride != value
 
 
-def test_a_broad_switch_merges_nothing_but_the_strides_that_it_chooses():
+def test_one_broad_switch_merges_wrong_values_that_need_the_same_ops():
+    def signed(*calls, part="fusion", dtype=DType.FP32):
+        case = make_case("cpu", failure_of(*calls, dtype=dtype), None)
+        cure = FixingSwitch(Diagnosis(Culprit("scheduler", part)))
+        return spelling_signature("cpu", case, cure, None)
+
+    drop, add = ("F.dropout",), ("add", 2)
+    assert signed(drop, add) == signed(("add_operator", 1), drop, dtype=DType.BF16)
+    others = signed(drop, ("mul", 2)), signed(drop, add, add), signed(drop, add, part="tiling")
+    assert len({signed(drop, add), *others} - {None}) == 4
+    assert signed(add) is None
+
+
+def test_a_broad_switch_alone_merges_nothing_but_the_strides_that_it_chooses():
     layout = FixingSwitch(Diagnosis(Culprit(LAYOUT, "stride padding")))
     tracing = FixingSwitch(Diagnosis(Culprit("aot-autograd", "tracing")))
     merging = [

@@ -136,6 +136,8 @@ class Confirmer:
             places = [place, f"portable {self._backend}"] if alike or is_early else [place]
             signed = (signing.cure_signature(at, case.judgement, cure, setup) for at in places)
             shared += filter(None, signed)
+        if cure and not cure.mark:
+            shared += filter(None, [signing.spelling_signature(place, case, cure, setup)])
         if not (cure and cure.mark):
             if is_early and case.judgement.blame is not Blame.EAGER:
                 shared.append(signing.front_end_signature(case, setup))

@@ -130,6 +130,20 @@ def cure_signature(
     return digest("cure", place, family, symptom, *mark, setup_digest)
 
 
+def spelling_signature(
+    place: str, case: Case, cure: FixingSwitch, setup_digest: str | None
+) -> str | None:
+    """The signature of the cases of several ops that one broad switch cures, and that need the
+    same ops. Their spelling, order, shapes and numbers are only where the reducer stopped.
+    """
+    program, judgement, part = case.program, case.judgement, cure.diagnosis.culprit
+    if judgement.kind is not Kind.VALUE or is_plain_chain(program):
+        return None
+    ops = sorted((op_of(n.op).same_as or n.op, bool(n.written)) for n in program.nodes)
+    needs = (judgement.is_in_gradient, *_circumstances(program))
+    return digest("spelling", place, part.stage, part.name, ops, *needs, setup_digest)
+
+
 def portable_signatures(
     backend: str, failure: Failure, setup_digest: str | None
 ) -> tuple[str, ...]:
