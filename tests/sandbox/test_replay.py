@@ -107,6 +107,12 @@ def test_the_drafts_script_tells_the_same(replayer, tmp_path, name):
     assert 'File "repro.py"' in faulty.output and "passes here" in sound.doubt
 
 
+def test_the_log_of_a_crash_holds_only_the_scripts_own_frames(replayer):
+    result, log = replayer.run("import os\nos.abort()\n")
+    assert result is Replay.FAILS
+    assert log.strip().splitlines()[-1] == '  File "repro.py", line 2 in <module>'
+
+
 def test_legal_rounding_may_remain(replayer):
     assert replay(replayer, "plus_one", program(), judgement(high=7.0)) is Replay.PASSES
 

@@ -45,10 +45,13 @@ class Replayer:
         self._folder = tempfile.TemporaryDirectory(prefix="dtfuzz-replay-")
         self._files = 0
         self._machines: dict[str, str] = {}
+        # A copy, since a script's folder goes on the module path, and this one holds ours.
+        copy = self._write(Path(runner.__file__).read_text("utf-8"))
+        # After a crash, Python lists the runner's frames, and every module that is loaded.
+        self._noise = (f'  File "{copy}"', "Extension modules: ")
         self._runner = runner.Runner(
             self._python,
-            # A copy, since a script's folder goes on the module path, and this one holds ours.
-            str(self._write(Path(runner.__file__).read_text("utf-8"))),
+            str(copy),
             "" if setup is None else str(self._write(setup.source)),
             timeout,
             runner.environ_for(self._python),
@@ -97,7 +100,9 @@ class Replayer:
             raise self._unusable(error) from error
         finally:
             script.unlink()
-        return _RESULTS.get(code, Replay.FAILS), output.replace(str(script), "repro.py")
+        lines = output.replace(str(script), "repro.py").splitlines(keepends=True)
+        log = "".join(line for line in lines if not line.startswith(self._noise))
+        return _RESULTS.get(code, Replay.FAILS), log
 
     def _write(self, text: str) -> Path:
         self._files += 1
