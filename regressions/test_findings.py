@@ -279,6 +279,7 @@ FINDINGS = [
     pytest.param("a0eee45966", marks=still_open('select, add, add_ (fp32): 3.0, not 2.0')),
     pytest.param("a20498d5c7", marks=still_open('unfold, add_ (fp32): leaves an input 0.0, not 3.0')),
     pytest.param("a26cd391d9", marks=still_open('batch_norm (fp32): eager gives strides (64, 8, 1), compiled (64, 1, 8)')),
+    pytest.param("a2f14835e3", marks=still_open('softmax(div(uint8, 2)): returns 0.0, not 0.999999642')),
     pytest.param("a66f88f65e", marks=still_open('chunk, reshape, reshape, reshape, reshape, stack (fp32) [pre_grad_fusion_options.move_reshape_out_of_split_stack_pass]: -0.75, not 0.0')),
     pytest.param("a9c8aa5f48", marks=still_open('index_add(bool, int64, bool, 2): CppCompileError: no match for \u2018operator+\u2019 (operand types are \u2018at::vec::CPU_CAPABILITY::VecMask<long int, 2>\u2019 and \u2018at::vec::CPU_CAPABILITY::Vectorized<bool>\u2019)')),
     pytest.param("abdc5d1466", marks=still_open('bitwise_left_shift(bool, 7): RuntimeError: lshift: Expected input tensor to have an integral dtype. Got torch.bool')),
