@@ -7,7 +7,7 @@ from dtfuzz.generate import options, splicing
 from dtfuzz.generate.choices import Seeded
 from dtfuzz.generate.memory import programs
 from dtfuzz.generate.mutate import is_ordinary, mutate
-from dtfuzz.generate.mutations import Draft
+from dtfuzz.generate.mutations import Draft, other_dtype
 from dtfuzz.oracle import exactness
 from dtfuzz.oracle.method import choose_method
 from dtfuzz.program import codec
@@ -86,3 +86,10 @@ def test_an_option_that_the_catalogue_lacks_comes_from_the_schema():
         if is_ordinary(codec.loads(codec.dumps(draft.program))):
             passed |= set(dict(draft.program.nodes[0].keywords))
     assert passed >= {"divisor_override", "count_include_pad", "stride"}
+
+
+def test_an_input_that_becomes_unsigned_is_drawn_as_such():
+    x = Tensor("x0", DType.FP32, (64,), recipe=Recipe(Draw.NORMAL, 0, 1, 7))
+    program = Program((x,), (Node("t0", "neg", (Ref("x0"),)),), ("t0",))
+    other_dtype(draft := Draft(Seeded(0), make_scope(dtypes=["uint8"]), program))
+    assert draft.program.tensors[0].recipe == Recipe(Draw.WHOLE, 0, 4, 7)

@@ -24,6 +24,7 @@ from dtfuzz.program.graph import (
     Node,
     Operand,
     Program,
+    Recipe,
     Ref,
     Role,
     Scalar,
@@ -34,7 +35,7 @@ from dtfuzz.program.scope import Scope
 _FLOATS = (DType.BF16, DType.FP16, DType.FP32)
 _LAYOUTS = (Layout.CONTIGUOUS, Layout.TRANSPOSED, Layout.SLICED, Layout.CHANNELS_LAST)
 _BETWEEN = ("torch.relu", "torch.tanh", "torch.neg", "F.silu", "F.gelu", "Tensor.contiguous")
-_SEEDS, _LARGE, _ROOM = 10_000, 1536, 2**14
+_SEEDS, _LARGE, _ROOM, _SPREAD = 10_000, 1536, 2**14, 4
 
 
 @dataclass
@@ -89,6 +90,10 @@ def _retype(d: Draft, one: Tensor, new: DType) -> None:
         if t.dtype is not one.dtype or t.domain is Domain.INDEX or (alone and t.name != one.name):
             return t
         learns = t.requires_grad and new.is_float
+        if t.recipe and t.recipe.draw is not Draw.WHOLE and not new.is_float:
+            # A negative float has no defined unsigned value.
+            ends = max(new.lowest, -_SPREAD), min(new.highest, _SPREAD)
+            t = replace(t, recipe=Recipe(Draw.WHOLE, *ends, t.recipe.seed))
         return replace(t, dtype=new, values=tuple(map(new.fit, t.values)), requires_grad=learns)
 
     d.program = edit.map_tensors(d.program, change)
