@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from hypothesis import HealthCheck, Phase, assume, find, given, settings
+from hypothesis import HealthCheck, Phase, find, given, settings
 
 from dtfuzz import strategies
 from dtfuzz.coverage.cells import cells
@@ -163,8 +163,6 @@ def test_a_strategys_graph_runs_as_its_own_source_does(graph):
 @settings(QUICK, max_examples=6, phases=[Phase.generate])
 @given(strategies.graphs(programs=["memory", "blocks"]))
 def test_a_strategy_gives_long_programs_too(graph):
-    # A second definition of a custom op would replace the fuzzer's own.
-    assume("custom_op" not in graph.source)
     case = {}
     exec(graph.source, case)
     results = []

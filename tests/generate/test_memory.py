@@ -5,13 +5,14 @@ import pytest
 import torch
 
 from dtfuzz.capture.loading import CaseFile
+from dtfuzz.dtypes import DType
 from dtfuzz.generate.choices import Seeded
 from dtfuzz.generate.memory import programs
 from dtfuzz.generate.orders import blind_case
 from dtfuzz.inputs import runnable
 from dtfuzz.oracle import exactness
 from dtfuzz.program import codec, edit, source
-from dtfuzz.program.graph import Mode
+from dtfuzz.program.graph import Mode, Node, Program, Ref, Tensor
 from dtfuzz.program.scope import admits, make_scope
 from tests.oracle.reordering_compiler import judge_program
 
@@ -42,13 +43,24 @@ def test_a_compiler_that_takes_every_liberty_raises_no_alarm(sample):
 def test_json_and_the_case_file_give_the_very_calls_that_the_fuzzer_made(sample):
     for program in sample:
         assert repr(codec.loads(codec.dumps(program))) == repr(program)
-        if source.preludes(program):
-            continue  # a second definition of a custom op would replace the fuzzer's own
         exec(source.case_file(program), names := {})
         case = CaseFile.of(names)
         theirs = [*case.earlier_calls("cpu"), case.inputs("cpu")]
         ours = [call[: len(program.arguments)] for call in runnable.calls(program, "cpu")]
         torch.testing.assert_close(theirs, ours, rtol=0, atol=0, check_stride=True)
+
+
+def test_a_loaded_program_calls_the_newest_definition_of_its_custom_op():
+    """torch frees the older one, so a call of that would crash now and then."""
+    node = Node("t0", "custom_shifted", (Ref("x0"),))
+    program = Program((Tensor("x0", DType.FP32, (3,), (1, 2, 3)),), (node,), ("t0",))
+    fn, text, x = runnable.load(program, "cpu"), source.case_file(program), torch.arange(3.0)
+    try:
+        exec(text.replace("x.roll(1)", "x.roll(2)"), {})
+        assert fn(x).tolist() == [1, 2, 0]
+    finally:
+        exec(text, {})
+    assert fn(x).tolist() == [2, 0, 1]
 
 
 def test_they_keep_to_the_scope():

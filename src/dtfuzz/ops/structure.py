@@ -8,6 +8,8 @@ from dtfuzz.ops.spec import statement
 
 FAMILY = "structure"
 _FOREACH = ("add", "sub", "mul", "maximum")
+# These are called through torch.ops. A case file that runs in the same process defines its op
+# again, and a call of the older definition would then read freed memory.
 _CUSTOM_OP = """\
 @torch.library.custom_op("dtfuzz::{name}", mutates_args={mutates})
 def {name}({signature}:
@@ -94,7 +96,7 @@ OPS = (
     ),
     statement(
         "custom_shifted",
-        "shifted({0})",
+        "torch.ops.dtfuzz.shifted({0})",
         means="{0}.roll(1).contiguous()",
         prelude=_CUSTOM_OP.format(
             name="shifted",
@@ -106,7 +108,7 @@ OPS = (
     ),
     statement(
         "custom_reverse_into",
-        "reverse_into({0}, {1})",
+        "torch.ops.dtfuzz.reverse_into({0}, {1})",
         writes=True,
         prelude=_CUSTOM_OP.format(
             name="reverse_into",
@@ -117,7 +119,7 @@ OPS = (
     ),
     statement(
         "custom_bump_both",
-        "bump_both({0}, {1})",
+        "torch.ops.dtfuzz.bump_both({0}, {1})",
         writes=True,
         prelude=_CUSTOM_OP.format(
             name="bump_both",
