@@ -77,3 +77,25 @@ def test_programs_run_in_a_fork_even_if_compiling_would_give_autograd_threads():
         ["crash"],
         0,
     )
+
+
+KILLED_ONCE = """
+import pathlib
+from torch._inductor import cpp_builder
+
+def run(command, cwd, right=cpp_builder.run_compile_cmd):
+    if "-shared" in command and not (mark := pathlib.Path({mark!r})).exists():
+        mark.touch()
+        command = "sh -c 'kill -9 $$'"
+    right(command, cwd)
+
+cpp_builder.run_compile_cmd = run
+"""
+
+
+def test_a_worker_starts_again_if_the_compiler_is_killed_in_its_first_build(tmp_path):
+    setup = Setup("host.py", KILLED_ONCE.format(mark=str(tmp_path / "killed")))
+    config = WorkerConfig(("cpu",), make_scope(), setup=setup, coverage=False)
+    with closing(Worker(config, 0)) as worker:
+        assert worker.start().targets == ("cpu",)
+    assert (tmp_path / "killed").exists()

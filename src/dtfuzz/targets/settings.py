@@ -122,7 +122,8 @@ def warm_up(target: Target) -> None:
         target.link()
         lowered.load()
     except (CompileFailure, MachineFault) as error:
-        raise UserError(
+        # The sandbox is started again after a machine's fault, such as a killed C++ compiler.
+        raise (MachineFault if isinstance(error, MachineFault) else UserError)(
             f"torch.compile cannot build even `x + 1` for {target.name}: {error} "
             "(is the C++ compiler working, and are Python's headers installed?)"
         ) from error
