@@ -13,6 +13,7 @@ from dtfuzz.results.verdict import Verdict
 
 MAX_LEVEL = 3
 FEEDS = ">"  # between the two ops of a cell in which one feeds the other
+IDIOM = "idiom"  # the first choice of a cell whose ops the compiler may rewrite as one
 
 
 class Table(StrEnum):
@@ -35,6 +36,10 @@ class Cell:
     def name(self) -> str:
         """Such as `values/remainder/bf16/forward/x/1.7`. Users keep these: none may change."""
         return "/".join((self.table, self.op, self.dtype, self.mode, *self.choices))
+
+    @property
+    def is_idiom(self) -> bool:
+        return self.choices[:1] == (IDIOM,)
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,7 @@ def _judged(target: str, screened: CellResult, outcome: Outcome) -> CellResult:
     """The cell once its first suspect has been judged."""
     cell = screened.cell
     is_pack = screened.suspects[0].fullgraph
-    is_of_one_op = cell.table is not Table.MEMORY and not is_pack
+    is_of_one_op = cell.table is not Table.MEMORY and not (is_pack or cell.is_idiom)
     op = CATALOGUE[cell.op].same_as if cell.op in CATALOGUE else None
     if hit := _hit(target, outcome, op or cell.op if is_of_one_op else None):
         side = ": eager is the wrong side" if hit.judgement.blame is Blame.EAGER else ""

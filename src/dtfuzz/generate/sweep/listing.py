@@ -15,7 +15,7 @@ import torch
 
 from dtfuzz.dtypes import DType
 from dtfuzz.generate.op_calls import kills_eager
-from dtfuzz.generate.sweep import arguments, memory, opinfo, values, written_back
+from dtfuzz.generate.sweep import arguments, idioms, memory, opinfo, values, written_back
 from dtfuzz.generate.sweep.covering import Picks, Row, cover
 from dtfuzz.inputs import runnable
 from dtfuzz.ops import op_of
@@ -29,7 +29,7 @@ Pack = tuple[Cell, ...]
 PACK_SIZE, LARGE_PACK_SIZE = 16, 4
 _ROWS: dict[Table, Callable[[], Iterator[Row]]] = {
     Table.VALUES: values.rows,
-    Table.ARGUMENTS: lambda: chain(arguments.rows(), opinfo.rows()),
+    Table.ARGUMENTS: lambda: chain(arguments.rows(), idioms.rows(), opinfo.rows()),
     Table.MEMORY: lambda: chain(memory.rows(), written_back.rows()),
 }
 
@@ -94,6 +94,8 @@ def program_of(cell: Cell) -> Program | None:
     if cell.table is Table.MEMORY:
         is_back = cell.choices[1].startswith(written_back.PREFIX)
         return written_back.program(cell) if is_back else memory.program(cell)
+    if cell.is_idiom:
+        return idioms.program(cell)
     is_sample = cell.choices[0].startswith(opinfo.PREFIX)
     return opinfo.program(cell) if is_sample else arguments.program(cell)
 
