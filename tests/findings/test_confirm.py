@@ -28,7 +28,9 @@ def confirmed(target, failures):
         )
 
     found = Resolution(0, ((make_case(target, failures[target], None), ()),))
-    confirmer = Confirmer(target, [other for other in failures if other != target], ask, None)
+    confirmer = Confirmer(
+        target, [other for other in failures if other != target], ask, None, "2.13.0"
+    )
     (resolution,) = confirmer.confirmed([found], frozenset())
     return resolution.cases[0][0]
 
@@ -88,7 +90,7 @@ def test_each_experiment_keeps_the_settings_that_it_does_not_try():
         return [Outcome(0, wrong if fails else match) for fails in fail]
 
     found = Resolution(0, ((make_case("cpu", replace(failure, program=program), None), ()),))
-    (resolution,) = Confirmer("cpu", [], ask, None).confirmed([found], frozenset())
+    (resolution,) = Confirmer("cpu", [], ask, None, "2.13.0").confirmed([found], frozenset())
     case = resolution.cases[0][0]
     assert dict(case.ablation)["inductor"] is Replay.FAILS
     assert case.diagnosis.culprit == Culprit("setting", needed[0])
@@ -99,7 +101,9 @@ def test_a_case_that_passes_through_the_public_api_is_named_and_not_filed():
         return [Outcome(0, GraphResult(kind, program, Verdict.MATCH)) for program in programs]
 
     case = make_case("cpu", failure_of(("exp",)), None)
-    (left,) = Confirmer("cpu", [], ask, None).confirmed([Resolution(0, ((case, ()),))], frozenset())
+    (left,) = Confirmer("cpu", [], ask, None, "2.13.0").confirmed(
+        [Resolution(0, ((case, ()),))], frozenset()
+    )
     assert (left.cases, left.refuted) == ((), (case.title,))
 
 
@@ -112,7 +116,7 @@ def test_under_a_patch_a_case_is_known_only_if_it_fails_without_it(monkeypatch, 
         result = GraphResult(kind, failure.program, Verdict.BUG if hits else Verdict.MATCH)
         return [Outcome(0, replace(result, hits=hits))] * len(programs)
 
-    monkeypatch.setattr("dtfuzz.findings.upstream.report_of", lambda _: "org/repo#1")
+    monkeypatch.setattr("dtfuzz.findings.upstream.report_of", lambda *_: "org/repo#1")
     found = Resolution(0, ((make_case("cpu", failure, "patch"), ()),))
-    (resolution,) = Confirmer("cpu", [], ask, "patch").confirmed([found], frozenset())
+    (resolution,) = Confirmer("cpu", [], ask, "patch", "2.13.0").confirmed([found], frozenset())
     assert resolution.cases[0][0].upstream == ("org/repo#1" if fails_on_stock else None)

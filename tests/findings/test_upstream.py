@@ -35,7 +35,7 @@ def test_every_report_has_a_case_and_signatures_of_its_own():
     cases += [f"pytorch/pytorch#{path.stem}" for path in seeds.rglob("*.json")]
     assert all(re.fullmatch(r"pytorch/\w+#\d+", report) for report in TABLE)
     assert [report for report in TABLE if report not in " ".join(cases)] == []
-    signatures = [signature for own in TABLE.values() for signature in own]
+    signatures = [signature for own in TABLE.values() for signature in own["signatures"]]
     assert len(set(signatures)) == len(signatures) > len(TABLE)
 
 
@@ -56,7 +56,8 @@ def test_a_reported_bug_is_known_in_another_spelling_and_a_patchs_own_bug_is_not
 
 
 def test_stored_findings_learn_of_reports_unless_a_patch_may_be_their_cause(tmp_path):
-    (report, own), (_, others) = list(TABLE.items())[:2]
+    alive = [(r, entry["signatures"]) for r, entry in TABLE.items() if not entry["passes_from"]]
+    (report, own), (_, others) = alive[:2]
     known, db = replace(samples.case(), signatures=(own[0],)), tmp_path / "a.db"
     patched = replace(samples.ENVIRONMENT, setup="patch.py", setup_digest="1")
     first, _ = samples.campaign(db, known, samples.case())
@@ -65,3 +66,19 @@ def test_stored_findings_learn_of_reports_unless_a_patch_may_be_their_cause(tmp_
         writer.link_reports(upstream.report_of)
     linked = {found.id: found.upstream for found in samples.listed(db) if found.upstream}
     assert linked == {first.finding_id: report}
+
+
+@pytest.mark.parametrize(
+    ("target", "version", "is_known"),
+    [
+        ("cpu", "2.13.0+cpu", True),
+        ("cpu", "2.16.0+cu132", False),
+        ("cpu", "2.17.0a0+git1234567", False),
+        ("cuda", "2.16.0+cu132", True),
+    ],
+)
+def test_a_report_labels_nothing_where_its_own_case_passes(target, version, is_known):
+    fixed = {"cpu": "2.16.0"}
+    report, entry = next(item for item in TABLE.items() if item[1]["passes_from"] == fixed)
+    found = upstream.report_of(entry["signatures"], target, version)
+    assert found == (report if is_known else None)

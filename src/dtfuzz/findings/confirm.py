@@ -31,6 +31,7 @@ class Confirmer:
     others: Sequence[str]  # the campaign's other targets
     ask: RunPrograms
     setup_digest: str | None
+    torch_version: str
 
     def confirmed(self, resolved: list[Resolution], known: frozenset[str]) -> list[Resolution]:
         """Confirm and diagnose the cases that are new. One that does not reproduce is refuted."""
@@ -56,11 +57,14 @@ class Confirmer:
 
     def _labelled(self, case: Case) -> Case:
         """Add the known upstream report. Under --setup, the case must fail without it too."""
-        report = upstream.report_of(case.signatures) or case.upstream
+        report = self._report_of(case.signatures) or case.upstream
         if report and self.setup_digest:
             (stock,) = self.ask(self.kind, [case.program], patches_compiler=False, is_stock=True)
             report = report if replay_of(case, stock) is Replay.FAILS else None
         return replace(case, upstream=report)
+
+    def _report_of(self, signatures: Sequence[str]) -> str | None:
+        return upstream.report_of(signatures, self.kind, self.torch_version)
 
     def _examine(self, cases: list[Case]) -> list[Case]:
         confirmed = list(map(self._confirmed, cases))
@@ -119,7 +123,7 @@ class Confirmer:
         return replace(
             case,
             signatures=(*case.signatures, *shared),
-            upstream=upstream.report_of(self._shared(case, found, alike, real, None)),
+            upstream=self._report_of(self._shared(case, found, alike, real, None)),
             ablation=tuple(found.ablation.items()),
             elsewhere=tuple((other, replay_of(case, at)) for other, at in elsewhere.items()),
             diagnosis=_with_frame(cure.diagnosis, case.judgement) if cure else None,

@@ -284,14 +284,18 @@ class CampaignWriter:
         with self.transaction():
             filing.link_report(self._db, finding_id, report)
 
-    def link_reports(self, report_of: Callable[[Sequence[str]], str | None]) -> None:
+    def link_reports(self, report_of: Callable[[Sequence[str], str, str], str | None]) -> None:
         """A later release knows of more reports than the one that filed a finding."""
         with self.transaction():
             for summary in list_findings(self._db, Filter(new=True)):
                 with suppress(records.Damaged):
                     variants = load_finding(self._db, summary.id).variants
-                    plain = (v.case.signatures for v in variants if not v.environment.setup_digest)
-                    if report := next(filter(None, map(report_of, plain)), None):
+                    reports = (
+                        report_of(v.case.signatures, v.case.target, v.environment.torch_version)
+                        for v in variants
+                        if not v.environment.setup_digest
+                    )
+                    if report := next(filter(None, reports), None):
                         filing.link_report(self._db, summary.id, report)
 
     def upstream(self, finding_id: str) -> str | None:

@@ -61,6 +61,7 @@ class Worker:
         self._targets: dict[str, str] = {}  # the one this worker uses, for each kind of target
         self._sandboxes: dict[tuple[str, bool, bool], Sandbox] = {}
         self._setup_digest: str | None = None
+        self.torch_version = ""
         self._spent = 0.0
         self._cpu: defaultdict[str, float] = defaultdict(float)
         self._stopped = False
@@ -85,7 +86,7 @@ class Worker:
         answers = [self._sandbox(kind).start() for kind in self._targets]
         devices = tuple(dict.fromkeys(d for ready in answers for d in ready.environment.devices))
         environment = replace(answers[0].environment, devices=devices)
-        self._setup_digest = environment.setup_digest
+        self._setup_digest, self.torch_version = environment.setup_digest, environment.torch_version
         self._charge("start")
         batch_size = max(ready.batch_size for ready in answers)
         first, kinds = answers[0], tuple(self._targets)
@@ -185,7 +186,7 @@ class Worker:
             ]
             self._charge("reduce")
             others = [other for other in self._targets if other != kind]
-            confirmer = Confirmer(kind, others, self.ask, self._setup_digest)
+            confirmer = Confirmer(kind, others, self.ask, self._setup_digest, self.torch_version)
             resolutions += confirmer.confirmed(resolved, job.knowledge.signatures)
             if not TargetName.parse(kind).runs_on_cpu:
                 # It cannot fork, so it is clean only once.
