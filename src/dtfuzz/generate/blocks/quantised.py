@@ -79,12 +79,22 @@ class _Exported:
             raise Refused
 
     def grid(self) -> tuple[float, int, int, int, torch.dtype]:
-        return self.n.pick(0.05, 0.03125, 0.11), self.n.pick(128, 100, 0), 0, 255, torch.uint8
+        top = self.n.pick(255, 255, 127)  # quantisers keep to seven bits where sums may overflow
+        return (
+            self.n.pick(0.05, 0.03125, 0.11),
+            self.n.pick(top // 2 + 1, 100, 0),
+            0,
+            top,
+            torch.uint8,
+        )
 
     def snapped(self, x: Tensor, grid: tuple[object, ...] | None = None) -> Tensor:
-        grid = grid or self.grid()
-        small = self.ops.quantize_per_tensor.default(x, *grid)
-        return self.ops.dequantize_per_tensor.default(small, *grid)  # type: ignore[no-any-return]
+        n, (scale, zero, *limits), overload = self.n, grid or self.grid(), "default"
+        if not grid and n.chance(0.15):  # as dynamic quantisation passes them
+            scale = n.given(low=0.01, high=0.1, dtype=torch.float32)
+            zero, overload = n.given(low=0, high=127, dtype=torch.int64), "tensor"
+        small = getattr(self.ops.quantize_per_tensor, overload)(x, scale, zero, *limits)
+        return getattr(self.ops.dequantize_per_tensor, overload)(small, scale, zero, *limits)  # type: ignore[no-any-return]
 
     def layer(self, function: Any, x: Tensor, *shape: int, **options: Any) -> Tensor:
         n, out = self.n, shape[0]
