@@ -45,6 +45,13 @@ def run(monkeypatch):
     return run
 
 
+def test_a_bug_in_a_users_own_code_is_not_labelled_as_a_fuzzers(tmp_path, run):
+    (recorded,) = campaign(tmp_path / "db", case(), arguments={"check": "train.py"})
+    found = finding(tmp_path / "db", recorded.finding_id)
+    text = draft(found, "", tried(found, run))
+    assert "Reduced by `dtfuzz check`" in text and "fuzzer" not in text
+
+
 def test_it_has_what_pytorch_asks_of_a_fuzzer_report(tmp_path, run):
     text = drafted(tmp_path, case(), run=run)
     same = "assert torch._dynamo.utils.same(eager, compiled, fp64_ref=fp64, equal_nan=True)"

@@ -68,10 +68,10 @@ def result(verdict=Verdict.MATCH, reason=None):
     return GraphResult("cpu", program(), verdict, reason, 64, 128, 1, Features(cells=cells))
 
 
-def campaign(path, *cases, environment=ENVIRONMENT, graphs=()):
+def campaign(path, *cases, environment=ENVIRONMENT, graphs=(), arguments=None):
     """Run a campaign that finds `cases`, and return what each was recorded as."""
     with CampaignWriter(path) as writer:
-        writer.begin(1, {}, environment)
+        writer.begin(1, arguments or {}, environment)
         writer.record_graphs(graphs)
         recorded = [writer.record_case(one, [TRIGGER]) for one in cases]
         writer.end()

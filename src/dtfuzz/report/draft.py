@@ -132,6 +132,8 @@ def _description(finding: Finding) -> str:
         text += " It is not clear which side is wrong."
     if op:
         text += f" The first op that goes wrong is {code_span(names.plain(op))}."
+    if any(variant.is_checked for variant in finding.variants):
+        return f"{text} Reduced by `dtfuzz check`."
     label = "" if history.is_on_own_backend(finding) else " (label: `topic: fuzzer`)"
     return f"{text} Found and reduced by the dtfuzz fuzzer{label}."
 

@@ -146,6 +146,7 @@ class Variant:
     environment: Environment
     campaign: str
     found: float
+    is_checked: bool = False  # `check` filed it, so it comes from a user's own code
 
 
 @dataclass(frozen=True)
@@ -176,6 +177,7 @@ class Finding:
         return tuple((found | tried | found).items())
 
 
+_IS_CHECKED = "CASE WHEN json_valid(arguments) THEN json_type(arguments, '$.check') IS NOT NULL END"
 _BEST_DIAGNOSIS = f"""(
     SELECT {DIAGNOSIS} FROM cases WHERE finding = f.id AND {DIAGNOSIS} IS NOT NULL
     ORDER BY {CASE_ORDER} LIMIT 1
@@ -329,7 +331,8 @@ def load_finding(db: sqlite3.Connection, prefix: str) -> Finding:
         return db.execute(query, [summary.id]).fetchall()
 
     cases = rows(
-        f"SELECT details, environment, campaign, found, {', '.join(CASE_COLUMNS)} FROM cases"
+        f"SELECT details, environment, campaign, found, {_IS_CHECKED}, {', '.join(CASE_COLUMNS)}"
+        " FROM cases"
         f" JOIN campaigns ON campaigns.id = campaign WHERE finding = ? ORDER BY {CASE_ORDER}"
     )
     if not cases:
@@ -350,11 +353,14 @@ def load_finding(db: sqlite3.Connection, prefix: str) -> Finding:
     )
 
 
-def _variant(details: str, environment: str, campaign: str, found: float, *row: object) -> Variant:
+def _variant(
+    details: str, environment: str, campaign: str, found: float, is_checked: int, *row: object
+) -> Variant:
     fields = records.load(dict[str, Any], details) | dict(zip(CASE_COLUMNS, row, strict=True))
     return Variant(
         records.build(Case, fields | {"target": records.target(fields["target"])}),
         records.load(Environment, environment),
         records.text(campaign),
         records.timestamp(found),
+        bool(is_checked),
     )

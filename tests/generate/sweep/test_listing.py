@@ -125,3 +125,16 @@ def test_a_gpu_also_gets_large_cells_in_small_packs_of_their_own():
 def test_a_name_keeps_its_meaning(name, statements):
     lines = function(listing.program_of(named(name))).splitlines()[1:-1]
     assert [line.partition(" = ")[2] for line in lines] == statements
+
+
+def test_each_idiom_meets_every_choice_and_its_name_says_what_it_does(cells):
+    idioms = [cell for cell in cells if cell.is_idiom]
+    assert len({cell.op for cell in idioms}) >= 6
+    assert {cell.choices[-1] for cell in idioms} >= {"none", "source", "result", "all"}
+    program = listing.program_of(named("arguments/split>cat/fp32/forward/idiom/sizes/0/source"))
+    assert function(program).splitlines()[1:] == [
+        "    p0, p1 = x0.split((2, 4), 0)",
+        "    t1 = torch.cat((p0, p1), 0)",
+        "    t2 = x0.add_(1)",
+        "    return t1",
+    ]
