@@ -113,6 +113,11 @@ def test_the_log_of_a_crash_holds_only_the_scripts_own_frames(replayer):
     assert log.strip().splitlines()[-1] == '  File "repro.py", line 2 in <module>'
 
 
+def test_a_log_does_not_say_where_torch_is_installed(replayer):
+    _, log = replayer.run("import torch\ntorch.testing.assert_close(1, 2)\n")
+    assert 'File "torch/testing/_comparison.py"' in log
+
+
 def test_legal_rounding_may_remain(replayer):
     assert replay(replayer, "plus_one", program(), judgement(high=7.0)) is Replay.PASSES
 

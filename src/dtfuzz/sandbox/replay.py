@@ -22,6 +22,8 @@ import torch
 name = getattr(torch.get_device_module({0!r}), "get_device_name", lambda: {0!r})
 print("\\nmachine:", torch.backends.cpu.get_cpu_capability() if {0!r} == "cpu" else name())
 """
+# A log goes into a draft for the public, and this part of a path may hold its user's name.
+_INSTALLED_IN = re.compile(r'(?<=File ")[^"\n]*/(site|dist)-packages/')
 _RESULTS = {runner.GONE: Replay.PASSES, runner.CANNOT_RUN: Replay.SKIPPED}
 
 
@@ -100,7 +102,8 @@ class Replayer:
             raise self._unusable(error) from error
         finally:
             script.unlink()
-        lines = output.replace(str(script), "repro.py").splitlines(keepends=True)
+        output = _INSTALLED_IN.sub("", output.replace(str(script), "repro.py"))
+        lines = output.splitlines(keepends=True)
         log = "".join(line for line in lines if not line.startswith(self._noise))
         return _RESULTS.get(code, Replay.FAILS), log
 

@@ -134,7 +134,7 @@ def test_each_idiom_meets_every_choice_and_its_name_says_what_it_does(cells):
     program = listing.program_of(named("arguments/split>cat/fp32/forward/idiom/sizes/0/source"))
     assert function(program).splitlines()[1:] == [
         "    p0, p1 = x0.split((2, 4), 0)",
-        "    t1 = torch.cat((p0, p1), 0)",
+        "    t1 = torch.cat([p0, p1], 0)",
         "    t2 = x0.add_(1)",
         "    return t1",
     ]
