@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
-import importlib
 import os
+import pkgutil
 import re
 import signal
 import subprocess
@@ -26,7 +26,7 @@ from unittest.mock import patch
 GONE, PRESENT, CANNOT_RUN = 0, 1, 125  # as `git bisect run` reads them
 TIMEOUT = 300  # seconds; a first compile on a cold, busy machine can take over a minute
 _LOG_BYTES = 8000  # enough for a traceback
-_ASSIGNMENT = re.compile(r"^(torch\.\w+\.config)\.(\w+) = ", re.MULTILINE)
+_ASSIGNMENT = re.compile(r"^(torch(?:\.\w+)+)\.(\w+) = ", re.MULTILINE)
 # A reproducer has a kernel or two: a pool of compile workers would only cost its start-up.
 _SETTINGS = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
 
@@ -125,8 +125,8 @@ class Runner:
         return output
 
 
-def _load(path: str) -> types.ModuleType:
-    module = types.ModuleType(f"dtfuzz_script_{len(sys.modules)}")
+def _load(path: str, name: str = "") -> types.ModuleType:
+    module = types.ModuleType(name or f"dtfuzz_script_{len(sys.modules)}")
     module.__file__ = path
     sys.modules[module.__name__] = module
     exec(compile(Path(path).read_text("utf-8"), path, "exec", dont_inherit=True), vars(module))
@@ -136,10 +136,14 @@ def _load(path: str) -> types.ModuleType:
 @contextlib.contextmanager
 def _keeping_settings(path: str) -> Iterator[None]:
     """What one script sets must not reach the next."""
+    import torch
+
     with contextlib.ExitStack() as stack:
-        for module, key in _ASSIGNMENT.findall(Path(path).read_text("utf-8")):
-            config = importlib.import_module(module)
-            stack.callback(setattr, config, key, getattr(config, key))
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        for name, key in _ASSIGNMENT.findall(Path(path).read_text("utf-8")):
+            owner = pkgutil.resolve_name(name)
+            stack.callback(setattr, owner, key, getattr(owner, key))
         yield
 
 
@@ -165,11 +169,14 @@ def _run_script(path: str) -> int:
     torch.compiler.reset()
     try:
         with _keeping_settings(path), _without_old_graphs(path):
-            _load(path).main()
+            vars(_load(path)).get("main", lambda: None)()  # a draft's script has none
     except SystemExit as stop:
         return stop.code if stop.code in (GONE, CANNOT_RUN) else PRESENT
-    except Exception:
-        traceback.print_exc()
+    except Exception as error:
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename == __file__:
+            frames = frames.tb_next
+        traceback.print_exception(error.with_traceback(frames))
         if torch.cuda.is_initialized() or torch.xpu.is_initialized():
             os._exit(PRESENT)  # the error may have poisoned the device's context
         return PRESENT
@@ -187,7 +194,7 @@ def serve() -> None:
         import torch
 
         if setup:
-            _load(setup)
+            _load(setup, "dtfuzz_setup")
         for number, request in enumerate(requests):
             faulthandler.dump_traceback_later(timeout, exit=True)
             answer = _run_script(request.rstrip("\n")) if number else torch.__version__
@@ -213,18 +220,20 @@ FINDINGS = [
     pytest.param("0fa0e5393e", marks=still_open('max_all(isclose(fp32, fp32)): CppCompileError: no matching function for call to \u2018max_masked_reduce(at::vec::CPU_CAPABILITY::VecMask<float, 1>&, at::vec::CPU_CAPABILITY::VecMask<int, 1>&, int64_t)\u2019')),
     pytest.param("1512314d2f", marks=still_open("arange, roll, flip, index_fill (fp32) [dynamic]: AttributeError: 'StrictLessThan' object has no attribute 'diff'")),
     pytest.param("17a53cec3b", marks=still_open('linspace(-inf, 3.8, fp32): AssertionError: sympy expression is NaN')),
+    pytest.param("2019998ea6", marks=still_open('quantized_decomposed.quantize_per_tensor (fp32, int64): returns -20, not -8')),
     pytest.param("2178738ee6", marks=still_open("div, mul, add (fp32): AttributeError: 'float' object has no attribute 'meta'")),
     pytest.param("224a6ee514", marks=still_open('transpose, matmul, div, softmax, to (fp32): eager gives fp16, compiled fp32')),
     pytest.param("2479160f67", marks=still_open('add(bool, bool, 2): crashes: compiled code spoils the heap')),
     pytest.param("2673a50d6a", marks=still_open('log_softmax(einsum(bf16, bf16)): inf, not -3.28833e+09')),
     pytest.param("27e09352a0", marks=still_open('addmv(fp32, fp32, fp32, 1.5, 0.0): nan, not 3.0')),
-    pytest.param("2a7813e14d", marks=still_open('lerp(int8, int8, 0-d fp32): -33.5, not -97.5, at -65, 65, -0.25')),
+    pytest.param("2891078f90", marks=still_open('cat, split (fp64, fp32): eager gives fp64, compiled fp32')),
     pytest.param("2ba3a09411", marks=still_open('prod_dtype(fp32, bool): AssertionError: expected reduction_type in ("min", "max", "any", "sum")')),
-    pytest.param("2cca267ed7", marks=still_open('transpose, div, matmul, full, eq, ..., softmax (fp32): 0.0, not -0.298824')),
+    pytest.param("2c82f452a4", marks=still_open('copy_(movedim(fp32), clone(fp32)): returns 72.0, not 8.0')),
     pytest.param("2e149eb7d9", marks=still_open('addmm(int64, int64, int64, 2, 1.5): 5, not 4, at 1, 1, 1, 2, 1.5')),
     pytest.param("31a6dc87d1", marks=still_open('soft_margin_loss(bf16, fp32): eager gives bf16, compiled fp32')),
     pytest.param("350302d115", marks=still_open('index, clone, setitem (fp16) [dynamic,second call]: leaves an input 3.0, not 5.0')),
     pytest.param("362a911567", marks=still_open('clone, add_ (bf16) [dynamic,second call]: 3.0, not 2.0')),
+    pytest.param("3793f22e71", marks=still_open('cat (uint8, fp32): eager gives fp32, compiled uint8')),
     pytest.param("3ba6623d96", marks=still_open('conv2d, batch_norm, flatten, transpose, Tensor.unflatten, ..., stack (fp32) [efficient_conv_bn_eval_fx_passes]: RuntimeError: stack expects each tensor to be equal size, but got [3, 72, 1] at entry 0 and [3, 48, 1] at entry 1')),
     pytest.param("3eeb0d2654", marks=still_open('index, mul, add_ (fp32): 2.0, not 1.0')),
     pytest.param("3f4551ae8a", marks=still_open('isin(fp32, fp32): False, not True')),
@@ -251,9 +260,9 @@ FINDINGS = [
     pytest.param("6b1f7e6e09", marks=still_open('ldexp(int64, bf16): eager gives bf16, compiled fp32')),
     pytest.param("6dd0544a49", marks=still_open('add_, unfold (fp32): AssertionError: incorrect out shape after application of ViewMeta sequence: (49, 2) (actual) vs (4, 6, 2) (expected)')),
     pytest.param("71942abe1b", marks=still_open('addcdiv(bf16, full(0.5, bf16), full(2.0, bf16), 13.1): scalar rounded to bf16')),
-    pytest.param("74d81cfe8a", marks=still_open('chunk, cat (fp32): an output shares memory with an input only in compiled')),
     pytest.param("7704c6bd7c", marks=still_open('rsub, neg, softmax (bf16, fp32): nan, not 1.0')),
     pytest.param("770a63cafb", marks=still_open('to(frexp_exponent(fp64), fp32): CppCompileError: no matching function for call to \u2018convert<float>(at::vec::CPU_CAPABILITY::VectorizedN<int, 2>&)\u2019')),
+    pytest.param("78503c4df1", marks=still_open('avg_pool3d(fp32) backward: gives a gradient of 0.037037, not 0.0833333, at 1.0')),
     pytest.param("7991332a54", marks=still_open('transpose, div, matmul, softmax, to (fp32) backward: RuntimeError: expected scalar type torch.fp32 but found torch.fp16')),
     pytest.param("7bee305360", marks=still_open('chunk, add_ (fp32) [dynamic]: 1.0, not 3.0')),
     pytest.param("7c06fd407f", marks=still_open('F.conv_transpose2d, add (fp32) [freezing]: RuntimeError: The size of tensor a (2) must match the size of tensor b (32) at non-singleton dimension 0')),
@@ -261,22 +270,24 @@ FINDINGS = [
     pytest.param("81d3f5dc7a", marks=still_open('setitem, clone (fp32, bool): eager gives strides (1, 2), compiled (2, 1)')),
     pytest.param("842d6bcbbb", marks=still_open('huber_loss(bf16, fp32, 1.0): eager gives bf16, compiled fp32')),
     pytest.param("87a42ea084", marks=still_open('select, add_ (fp32): 1.0, not 4.0')),
-    pytest.param("8a71eee6f7", marks=still_open('min_all(int8): 1, not 36, at 36')),
     pytest.param("8cccf07ffe", marks=still_open('clone, foreach_copy_ (fp32) backward: RuntimeError: derivative for _foreach_copy_ is not implemented')),
     pytest.param("8d983b777e", marks=still_open('floor_divide(fp32, fp32): -0.0, not -1.0, at -2.58845e-30, 7.3787e+19')),
     pytest.param("8dc23c55b8", marks=still_open('index_select(pad_mode(repeat_interleave(fp32)), int64): AssertionError: sympy expression is NaN')),
     pytest.param("8e8ee8e9a8", marks=still_open("flatten, clone, sub_ (fp32): RuntimeError: shape '[16400]' is invalid for input of size 32802")),
     pytest.param("8ea4801993", marks=still_open('F.dropout, F.dropout (fp32) [pre_grad_fusion_options.batch_dropout.min_fuse_set_size]: an output shares memory with an input only in eager')),
+    pytest.param("8f94c19c8e", marks=still_open('lerp(uint8, uint8, 0-d fp32): returns 214.25, not 150.25, at 200, 1, 0.25')),
     pytest.param("90320d701a", marks=still_open('to(logical_not(arange(fp32)), fp32): CppCompileError: \u2018struct at::vec::CPU_CAPABILITY::Vectorized<bool>\u2019 has no member named \u2018to\u2019')),
     pytest.param("92507fa6b7", marks=still_open('index, add_ (fp32): RuntimeError: more than one element of the written-to tensor refers to a single memory location')),
-    pytest.param("94a9bd57d9", marks=still_open('clamp_min(uint8, -1): 255, not 1, at 1, -1')),
+    pytest.param("94234f954f", marks=still_open('cat, split, add_ (fp32): returns 2.0, not 1.0')),
     pytest.param("954e756fff", marks=still_open('conv2d, add, index (fp32, int64) [dynamo.capture_scalar_outputs]: returns 1.9375, not 0.0625')),
     pytest.param("989b86f038", marks=still_open('conv2d (fp32) [freezing]: -0.6875, not -0.4375')),
+    pytest.param("99da867acb", marks=still_open('_unsafe_view, bmm, div, add, softmax (bf16, fp32): returns -0.271484, not 0.166016')),
     pytest.param("9b881a08c9", marks=still_open('mm, div, mm, div (fp32) [freezing,enable_linear_binary_folding]: -0.458333, not 0.34375')),
     pytest.param("9bca49a860", marks=still_open('reciprocal(var_all(fp16)) backward [emulate-casts]: scalar rounded to fp16')),
     pytest.param("9f3e411325", marks=still_open('max_pool2d(fp32) backward: RuntimeError: index out of bounds: 0 <= tmp10 < 2L')),
     pytest.param("9f599ddd97", marks=still_open('atanh(fp32): 0.0, not -0.0, at -0.0')),
     pytest.param("a0eee45966", marks=still_open('select, add, add_ (fp32): 3.0, not 2.0')),
+    pytest.param("a1b140dfb9", marks=still_open('div, amax, sub (fp32): returns 0.0, not -5.0')),
     pytest.param("a20498d5c7", marks=still_open('unfold, add_ (fp32): leaves an input 0.0, not 3.0')),
     pytest.param("a26cd391d9", marks=still_open('batch_norm (fp32): eager gives strides (64, 8, 1), compiled (64, 1, 8)')),
     pytest.param("a2f14835e3", marks=still_open('softmax(div(uint8, 2)): returns 0.0, not 0.999999642')),
@@ -284,10 +295,10 @@ FINDINGS = [
     pytest.param("a9c8aa5f48", marks=still_open('index_add(bool, int64, bool, 2): CppCompileError: no match for \u2018operator+\u2019 (operand types are \u2018at::vec::CPU_CAPABILITY::VecMask<long int, 2>\u2019 and \u2018at::vec::CPU_CAPABILITY::Vectorized<bool>\u2019)')),
     pytest.param("abdc5d1466", marks=still_open('bitwise_left_shift(bool, 7): RuntimeError: lshift: Expected input tensor to have an integral dtype. Got torch.bool')),
     pytest.param("b1a132da3b", marks=still_open('linspace(2, -2.5, int64): 0, not 1, at 2, -2.5')),
+    pytest.param("b453afa371", marks=still_open('sub(to(mul(fp32, 2), int64), amax(to(mul(fp32, 2), int64))): returns -4, not -5')),
     pytest.param("b6b6e366bd", marks=still_open('var(fp32): nan, not 0.0, at -3.83346e+19')),
     pytest.param("b941170982", marks=still_open('index, lt, masked_fill_ (fp32): IndexError: Dimension out of range (expected to be in range of [-1, 0], but got 1)')),
     pytest.param("bb1f0938c6", marks=still_open('sum_dtype(int64, bool): CppCompileError: no matching function for call to \u2018sum_masked_reduce(at::vec::CPU_CAPABILITY::VecMask<float, 1>&, at::vec::CPU_CAPABILITY::VecMask<long int, 2>&, int64_t)\u2019')),
-    pytest.param("bb580b6f4b", marks=still_open('std_all(fp32): nan, not 1.74125e+32')),
     pytest.param("be910c9c7e", marks=still_open("permute, to, mm, mul (int8, bf16) [freezing]: AssertionError: <class 'torch._inductor.ir.Pointwise'>")),
     pytest.param("bee59a754f", marks=still_open('any(uint8): eager gives uint8, compiled bool')),
     pytest.param("c1d0d9b03e", marks=still_open('sum, index_fill_, index, copy (fp32, int64): an output shares memory with an input only in compiled')),
@@ -295,12 +306,11 @@ FINDINGS = [
     pytest.param("c363e65b8e", marks=still_open('conv2d, batch_norm (fp32) [efficient_conv_bn_eval_fx_passes]: eager gives (2, 6, 4, 6), compiled (2, 6, 5, 7)')),
     pytest.param("c58e63ecd0", marks=still_open('custom_bump_both, clone, add_ (fp32): 1.0, not 0.0')),
     pytest.param("cb93bf08d4", marks=still_open('fmod(bf16, 30.7): scalar not rounded to bf16')),
-    pytest.param("d02345f1bc", marks=still_open('std_mean(fp32): nan, not 0.0, at -6.61131e+23')),
     pytest.param("d073ca2819", marks=still_open('clamp_max(int8, 1000): -24, not 2, at 2, 1000')),
-    pytest.param("d3d6be9adf", marks=still_open('sum_dtype(fp32, int8): -128, not 32, at 1.0')),
+    pytest.param("d344a141c1", marks=still_open('split, cat, add_ (fp32): returns 2.0, not 1.0')),
     pytest.param("d41a55d0a9", marks=still_open('amin(uint8): 1, not 30, at 30')),
-    pytest.param("d4e58fc982", marks=still_open('sub(fp32, -0.0): -0.0, not 0.0, at -0.0, -0.0')),
     pytest.param("d5ec14fb49", marks=still_open('max_values(ge(fp32, bf16)): CppCompileError: no matching function for call to \u2018maximum(const at::vec::CPU_CAPABILITY::VecMask<float, 2>&, const at::vec::CPU_CAPABILITY::VecMask<float, 2>&)\u2019')),
+    pytest.param("dcce8b633d", marks=still_open('scatter(full(1.5, fp64), int64, 0.7): returns 0.699999988079071, not 0.7, at 1.5, 0, 0.7')),
     pytest.param("dd6bb00a69", marks=still_open('quantized_decomposed.quantize_per_tensor, quantized_decomposed.dequantize_per_tensor, max_pool2d, quantized_decomposed.quantize_per_tensor (fp32): AssertionError: Expected OrderedSet(range(len(sizes))) == OrderedSet(order)')),
     pytest.param("e0e4587600", marks=still_open('mul (fp32): an output shares memory with an input only in compiled')),
     pytest.param("e4fa9a2485", marks=still_open("transpose, matmul, div, softmax, matmul (fp32) backward: AssertionError: Guard failed on the same frame it was created. This is a bug - please create an issue.Guard fail reason: 5/0: name 'sym_3' is not defined")),
@@ -308,14 +318,13 @@ FINDINGS = [
     pytest.param("effd77cec4", marks=still_open('pow(fp32, -0.5): inf, not -inf, at -0.0, -0.5')),
     pytest.param("f17f13e5b1", marks=still_open('threshold(int64, -2.5, 2): -2, not 2, at -2, -2.5, 2')),
     pytest.param("f26eb3821e", marks=still_open("index_add(int64, int64, int64, 1.5): RuntimeError: alpha argument of type <class 'float'> cannot be safely cast to type <class 'int'>!")),
+    pytest.param("f63e2d09f1", marks=still_open('bucketize (fp64): returns 3, not 2')),
     pytest.param("f6863a014a", marks=still_open('isin(int32, fp32): eager is wrong: True, not False')),
     pytest.param("f805047902", marks=still_open('fmod(angle(fp32), fp32): nan, not 0.0, at 3.14159, 9.18355e-41')),
     pytest.param("f912824054", marks=still_open('clone, cond (fp32, bool): AssertionError: expected size 2==2, stride 1==2 at dim=0; expected size 2==2, stride 2==1 at dim=1')),
     pytest.param("f934fe4d2e", marks=still_open('remainder(fp32, fp32): 16.0, not 6.0, at -2.39577e+08, 10.0')),
-    pytest.param("f966393c40", marks=still_open('div_trunc(1.46, bf16): scalar not rounded to bf16')),
     pytest.param("fb7f6c5b30", marks=still_open('conv2d, batch_norm (bf16, fp32) [efficient_conv_bn_eval_fx_passes]: RuntimeError: Input type (c10::BFloat16) and bias type (float) should be the same')),
     pytest.param("fb9ff5ea43", marks=still_open('transpose, cat (fp32): eager gives strides (8, 4, 2, 1), compiled (8, 2, 4, 1)')),
-    pytest.param("fe315b6409", marks=still_open('threshold(int64, 2, 1.5): -9223372036854775808, not 9223372036854775807, at 9223372036854775807, 2, 1.5')),
     pytest.param("fe37670f83", marks=still_open('sub_alpha(bf16, bf16, -2.79): scalar not rounded to bf16')),
     pytest.param("fea94aaaa6", marks=still_open('conv2d (fp32) [freezing,layout_optimization]: eager gives strides (18, 9, 3, 1), compiled (18, 1, 6, 2)')),
 ]
@@ -324,7 +333,10 @@ FINDINGS = [
 @pytest.fixture(scope="module")
 def runner():
     with contextlib.closing(Runner()) as runner:
+        runner.ran = False
         yield runner
+    if not runner.ran:
+        pytest.fail("no finding could run here")
 
 
 @pytest.mark.parametrize("finding", FINDINGS)
@@ -333,6 +345,7 @@ def test_finding(runner, finding):
     code, output = runner.run(script)
     if code == CANNOT_RUN:
         pytest.skip(output.strip().rpartition("\n")[2])
+    runner.ran = True
     assert code == GONE, output
 
 

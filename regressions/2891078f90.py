@@ -3,46 +3,49 @@
 Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 """
 
-# clamp_min(uint8, -1): 255, not 1, at 1, -1
-# Finding 94a9bd57d9, on cpu with torch 2.16.0+cu132.
-# Same cause as pytorch/pytorch#198071
+# cat, split (fp64, fp32): eager gives fp64, compiled fp32
+# Finding 2891078f90, on cpu with torch 2.16.0+cu132.
 
 import multiprocessing
 import sys
 
 try:
     import torch
-except (ImportError, OSError) as error:
+except Exception as error:
     print("cannot run here:", repr(error))
     sys.exit(125)
 
 
-def fn(x0):
-    t0 = torch.clamp_min(x0, -1)
-    return t0
+torch.set_num_threads(1)  # kernels differ with the number of threads
+
+
+def fn(x0, x1):
+    t0 = torch.cat([x0, x1], -1)
+    t1, t2 = t0.split((2, 2), -1)
+    return t2
 
 
 def make_inputs(device):
-    x0 = torch.full((32,), 1, dtype=torch.uint8, device=device)
-    return (x0,)
+    x0 = torch.tensor([1.0, 2.0, 3.0, 4.0], dtype=torch.float64, device=device).reshape(2, 2)
+    x1 = torch.tensor([1.0, 2.0, 3.0, 4.0], dtype=torch.float32, device=device).reshape(2, 2)
+    return (x0, x1)
 
 
 def main(device="cpu"):
     try:
         eager = fn(*make_inputs(device))
-        torch.set_num_threads(1)  # kernels differ with the number of threads
-        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
         inputs = make_inputs(device)
         compiled_fn = torch.compile(fn, dynamic=False)
+        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
     except Exception as error:
         print("cannot run here:", repr(error))
         sys.exit(125)
-    print("eager:   ", eager, flush=True)
+    print("eager:   ", repr(eager), flush=True)
     compiled = compiled_fn(*inputs)
-    print("compiled:", compiled)
-    got, want = compiled[0].item(), eager[0].item()
-    print("the output [0] is", got, "and may be 1")
-    sys.exit(0 if repr(got) == repr(want) or got == 1 else 1)
+    print("compiled:", repr(compiled))
+    if not (compiled.dtype == eager.dtype):
+        print(f"{compiled.dtype}, not {eager.dtype}")
+        sys.exit(1)
 
 
 if __name__ == "__main__":

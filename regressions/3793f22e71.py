@@ -3,47 +3,49 @@
 Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 """
 
-# lerp(int8, int8, 0-d fp32): -33.5, not -97.5, at -65, 65, -0.25
-# Finding 2a7813e14d, on cpu with torch 2.16.0+cu132.
+# cat (uint8, fp32): eager gives fp32, compiled uint8
+# Finding 3793f22e71, on cpu with torch 2.16.0+cu132.
 
 import multiprocessing
 import sys
 
 try:
     import torch
-except (ImportError, OSError) as error:
+except Exception as error:
     print("cannot run here:", repr(error))
     sys.exit(125)
 
 
+torch.set_num_threads(1)  # kernels differ with the number of threads
+
+
 def fn(x0, x1, x2):
-    t0 = torch.lerp(x0, x1, x2)
+    t0 = torch.cat([x2, x0, x1], -1)
     return t0
 
 
 def make_inputs(device):
-    x0 = torch.full((32,), -65, dtype=torch.int8, device=device)
-    x1 = torch.full((32,), 65, dtype=torch.int8, device=device)
-    x2 = torch.tensor(-0.25, dtype=torch.float32, device=device)
+    x0 = torch.tensor([1, 2, 3], dtype=torch.uint8, device=device).repeat(2)[:4].reshape(2, 2)
+    x1 = torch.tensor([1, 2, 3], dtype=torch.uint8, device=device).repeat(2)[:4].reshape(2, 2)
+    x2 = torch.full((0,), 0.0, dtype=torch.float32, device=device)
     return (x0, x1, x2)
 
 
 def main(device="cpu"):
     try:
         eager = fn(*make_inputs(device))
-        torch.set_num_threads(1)  # kernels differ with the number of threads
-        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
         inputs = make_inputs(device)
         compiled_fn = torch.compile(fn, dynamic=False)
+        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
     except Exception as error:
         print("cannot run here:", repr(error))
         sys.exit(125)
-    print("eager:   ", eager, flush=True)
+    print("eager:   ", repr(eager), flush=True)
     compiled = compiled_fn(*inputs)
-    print("compiled:", compiled)
-    got, want = compiled[0].item(), eager[0].item()
-    print("the output [0] is", got, "and may be -97.50027465820312 to -97.49972534179688")
-    sys.exit(0 if repr(got) == repr(want) or -97.50027465820312 <= got <= -97.49972534179688 else 1)
+    print("compiled:", repr(compiled))
+    if not (compiled.dtype == eager.dtype):
+        print(f"{compiled.dtype}, not {eager.dtype}")
+        sys.exit(1)
 
 
 if __name__ == "__main__":

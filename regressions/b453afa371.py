@@ -3,46 +3,51 @@
 Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 """
 
-# threshold(int64, 2, 1.5): -9223372036854775808, not 9223372036854775807, at 9223372036854775807, 2, 1.5
-# Finding fe315b6409, on cpu with torch 2.16.0+cu132.
+# sub(to(mul(fp32, 2), int64), amax(to(mul(fp32, 2), int64))): returns -4, not -5
+# Finding b453afa371, on cpu with torch 2.16.0+cu132.
 
 import multiprocessing
 import sys
 
 try:
     import torch
-    import torch.nn.functional as F
-except (ImportError, OSError) as error:
+except Exception as error:
     print("cannot run here:", repr(error))
     sys.exit(125)
 
 
+torch.set_num_threads(1)  # kernels differ with the number of threads
+
+
 def fn(x0):
-    t0 = F.threshold(x0, 2, 1.5)
-    return t0
+    t0 = torch.mul(x0, 2)
+    t1 = t0.to(torch.int64)
+    t2 = torch.amax(t1, -1, True)
+    t3 = torch.sub(t1, t2)
+    return t3
 
 
 def make_inputs(device):
-    x0 = torch.full((32,), 9223372036854775807, dtype=torch.int64, device=device)
+    x0 = torch.tensor([0.25, 1.5, 0.75, 2.5], dtype=torch.float32, device=device).reshape(1, 4)
     return (x0,)
 
 
 def main(device="cpu"):
     try:
         eager = fn(*make_inputs(device))
-        torch.set_num_threads(1)  # kernels differ with the number of threads
-        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
         inputs = make_inputs(device)
         compiled_fn = torch.compile(fn, dynamic=False)
+        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
     except Exception as error:
         print("cannot run here:", repr(error))
         sys.exit(125)
-    print("eager:   ", eager, flush=True)
+    print("eager:   ", repr(eager), flush=True)
     compiled = compiled_fn(*inputs)
-    print("compiled:", compiled)
-    got, want = compiled[0].item(), eager[0].item()
-    print("the output [0] is", got, "and may be 9223372036854775807")
-    sys.exit(0 if repr(got) == repr(want) or got == 9223372036854775807 else 1)
+    print("compiled:", repr(compiled))
+    got, want = compiled[0, 0].item(), eager[0, 0].item()
+    if not (repr(got) == repr(want) or got == -5):
+        print(f"the output [0, 0] is {got}, and may be -5")
+        sys.exit(1)
 
 
 if __name__ == "__main__":

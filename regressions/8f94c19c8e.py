@@ -3,46 +3,50 @@
 Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 """
 
-# std_mean(fp32): nan, not 0.0, at -6.61131e+23
-# Finding d02345f1bc, on cpu with torch 2.16.0+cu132.
-# Same cause as pytorch/pytorch#197089
+# lerp(uint8, uint8, 0-d fp32): returns 214.25, not 150.25, at 200, 1, 0.25
+# Finding 8f94c19c8e, on cpu with torch 2.16.0+cu132.
 
 import multiprocessing
 import sys
 
 try:
     import torch
-except (ImportError, OSError) as error:
+except Exception as error:
     print("cannot run here:", repr(error))
     sys.exit(125)
 
 
-def fn(x0):
-    t0 = torch.stack(torch.std_mean(x0, -1))
+torch.set_num_threads(1)  # kernels differ with the number of threads
+
+
+def fn(x0, x1, x2):
+    t0 = torch.lerp(x0, x1, x2)
     return t0
 
 
 def make_inputs(device):
-    x0 = torch.full((35,), -6.611313e+23, dtype=torch.float32, device=device)
-    return (x0,)
+    x0 = torch.full((32,), 200, dtype=torch.uint8, device=device)
+    x1 = torch.full((32,), 1, dtype=torch.uint8, device=device)
+    x2 = torch.tensor(0.25, dtype=torch.float32, device=device)
+    return (x0, x1, x2)
 
 
 def main(device="cpu"):
     try:
         eager = fn(*make_inputs(device))
-        torch.set_num_threads(1)  # kernels differ with the number of threads
-        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
         inputs = make_inputs(device)
         compiled_fn = torch.compile(fn, dynamic=False)
+        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
     except Exception as error:
         print("cannot run here:", repr(error))
         sys.exit(125)
-    print("eager:   ", eager, flush=True)
+    print("eager:   ", repr(eager), flush=True)
     compiled = compiled_fn(*inputs)
-    print("compiled:", compiled)
+    print("compiled:", repr(compiled))
     got, want = compiled[0].item(), eager[0].item()
-    print("the output [0] is", got, "and may be -0.0 to 1.0500058418574787e+18")
-    sys.exit(0 if repr(got) == repr(want) or -0.0 <= got <= 1.0500058418574787e+18 else 1)
+    if not (repr(got) == repr(want) or 150.2495880126953 <= got <= 150.2504119873047):
+        print(f"the output [0] is {got}, and may be 150.2495880126953 to 150.2504119873047")
+        sys.exit(1)
 
 
 if __name__ == "__main__":

@@ -3,45 +3,48 @@
 Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
 """
 
-# sum_dtype(fp32, int8): -128, not 32, at 1.0
-# Finding d3d6be9adf, on cpu with torch 2.16.0+cu132.
+# bucketize (fp64): returns 3, not 2
+# Finding f63e2d09f1, on cpu with torch 2.16.0+cu132.
 
 import multiprocessing
 import sys
 
 try:
     import torch
-except (ImportError, OSError) as error:
+except Exception as error:
     print("cannot run here:", repr(error))
     sys.exit(125)
 
 
+torch.set_num_threads(1)  # kernels differ with the number of threads
+
+
 def fn(x0):
-    t0 = torch.sum(x0, 0, dtype=torch.int8)
+    t0 = torch.ops.aten.bucketize.Scalar(0.3, x0)
     return t0
 
 
 def make_inputs(device):
-    x0 = torch.full((32,), 1.0, dtype=torch.float32, device=device)
+    x0 = torch.tensor([0.1, 0.2, 0.3, 0.4], dtype=torch.float64, device=device)
     return (x0,)
 
 
 def main(device="cpu"):
     try:
         eager = fn(*make_inputs(device))
-        torch.set_num_threads(1)  # kernels differ with the number of threads
-        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
         inputs = make_inputs(device)
         compiled_fn = torch.compile(fn, dynamic=False)
+        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
     except Exception as error:
         print("cannot run here:", repr(error))
         sys.exit(125)
-    print("eager:   ", eager, flush=True)
+    print("eager:   ", repr(eager), flush=True)
     compiled = compiled_fn(*inputs)
-    print("compiled:", compiled)
+    print("compiled:", repr(compiled))
     got, want = compiled.item(), eager.item()
-    print("the output is", got, "and may be 32")
-    sys.exit(0 if repr(got) == repr(want) or got == 32 else 1)
+    if not (repr(got) == repr(want) or got == 2):
+        print(f"the output is {got}, and may be 2")
+        sys.exit(1)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,58 @@
+"""Written by dtfuzz. It needs only torch.
+
+Exits 0 if the bug is gone, 1 if it is there, and 125 if it cannot run here.
+"""
+
+# cat, split, add_ (fp32): returns 2.0, not 1.0
+# Finding 94234f954f, on cpu with torch 2.16.0+cu132.
+
+import multiprocessing
+import sys
+
+try:
+    import torch
+except Exception as error:
+    print("cannot run here:", repr(error))
+    sys.exit(125)
+
+
+torch.set_num_threads(1)  # kernels differ with the number of threads
+
+
+def fn(x0, x1):
+    t0 = torch.cat([x0, x1], 0)
+    t1, t2 = t0.split((2, 2), 0)
+    t3 = x0.add_(1)
+    return t1
+
+
+def make_inputs(device):
+    x0 = torch.tensor([1.0, 2.0, 3.0], dtype=torch.float32, device=device).repeat(2)[:4].reshape(2, 2)
+    x1 = torch.tensor([1.0, 2.0, 3.0], dtype=torch.float32, device=device).repeat(2)[:4].reshape(2, 2)
+    return (x0, x1)
+
+
+def main(device="cpu"):
+    try:
+        eager = fn(*make_inputs(device))
+        inputs = make_inputs(device)
+        compiled_fn = torch.compile(fn, dynamic=False)
+        torch.compile(lambda x: x.cos())(torch.ones(2, device=device))  # a test run
+    except Exception as error:
+        print("cannot run here:", repr(error))
+        sys.exit(125)
+    print("eager:   ", repr(eager), flush=True)
+    compiled = compiled_fn(*inputs)
+    print("compiled:", repr(compiled))
+    got, want = compiled[0, 0].item(), eager[0, 0].item()
+    if not (repr(got) == repr(want) or got == 1.0):
+        print(f"the output [0, 0] is {got}, and may be 1.0")
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    child = multiprocessing.Process(target=main)  # so that a crash or a hang exits 1 too
+    child.start()
+    child.join(300)
+    child.kill()
+    sys.exit(child.exitcode if child.exitcode in (0, 125) else 1)
