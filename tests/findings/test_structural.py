@@ -93,10 +93,16 @@ def worker():
         yield made
 
 
-def resolved(worker, backend, program):
+def resolved(worker, backend, program, **limit):
     graphs = worker.run(FuzzJob((ProgramRequest(0, program, verbatim=True),))).graphs
     (hit,) = (hit for graph in graphs for hit in graph.hits if hit.target == f"{backend}:cpu")
-    return [case for case, _ in worker.run(ReduceJob(((0, hit),))).resolutions[0].cases]
+    return [case for case, _ in worker.run(ReduceJob(((0, hit),), **limit)).resolutions[0].cases]
+
+
+def test_a_hit_that_is_too_dear_to_reduce_is_filed_as_far_as_it_got(worker):
+    (case,) = resolved(worker, "drops_clones", PROGRAM, seconds=0)
+    assert (case.judgement.kind, case.confirmation) == ("value", Replay.FAILS)
+    assert len(case.program.nodes) > 2
 
 
 def test_a_program_with_no_single_right_answer_is_not_judged(worker):

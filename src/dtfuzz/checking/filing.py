@@ -117,7 +117,8 @@ class Filer:
             if (failure := _first_failure(worker, kind, result, leads)) is None:
                 return (), f"not reduced: {leads.obstacle or _NEEDS_CONTEXT}"
             hit = Hit(kind, failure.program, failure.judgement)
-            (resolution,) = worker.run(ReduceJob(((0, hit),), frozenset({0}))).resolutions
+            job = ReduceJob(((0, hit),), frozenset({0}), seconds=self.timeout)
+            (resolution,) = worker.run(job).resolutions
             why = _REFUTED if resolution.refuted else resolution.dropped
             return resolution.cases, why and f"not reduced: {why}"
         except Stopped:

@@ -35,6 +35,7 @@ Filed = tuple[Case, tuple[Trigger, ...]]
 MAX_BUGS_PER_GRAPH = 3
 _ERRORS = (Kind.CRASH, Kind.COMPILE_ERROR)
 _PASSES = "it did not fail again"
+_INSIDE = "a value inside it is wrong, but none of its results"
 _FEW_VALUES = 8
 _SMALL = 1024  # elements; a larger case is too dear to take apart
 ENOUGH_TRIGGERS = 40  # an error met in so many ways is not reduced to learn yet another
@@ -122,6 +123,34 @@ class Resolver:
             excused=None if leads else "its op raises the error when its result is used",
         )
 
+    def rationed(
+        self,
+        hit_id: int,
+        failure: Failure,
+        search: Resolving[Resolution],
+        is_spent: Callable[[list[Candidate]], bool],
+    ) -> Resolving[Resolution]:
+        """Once what `search` has tried `is_spent`, file the shortest failure so far."""
+        tried: list[Candidate] = []
+        try:
+            asked = next(search)
+            while not is_spent(tried):
+                answers = yield asked
+                tried += asked
+                for candidate, found in zip(asked, answers, strict=True):
+                    is_alike = found and self._same_bug(failure.judgement, found.judgement)
+                    if found and is_alike and isinstance(candidate, Program):
+                        failure = min(found, failure, key=lambda each: len(each.program.nodes))
+                asked = search.send(answers)
+        except StopIteration as finished:
+            resolution: Resolution = finished.value
+            return resolution
+        if failure.judgement.is_inside:
+            return Resolution(hit_id, dropped=_INSIDE)
+        return Resolution(
+            hit_id, ((naming.make_case(self.target, failure, self.setup_digest), ()),)
+        )
+
     def _resolve_whole(
         self, hit_id: int, failure: Failure, thorough: bool
     ) -> Resolving[Resolution]:
@@ -136,7 +165,7 @@ class Resolver:
         if reduced.judgement.is_unseen:
             reduced = (yield from self._with_eagers_draws(reduced)) or reduced
         if reduced.judgement.is_inside:
-            return Resolution(hit_id, dropped="a value inside it is wrong, but none of its results")
+            return Resolution(hit_id, dropped=_INSIDE)
         # What is left may be an ordinary bug of one op, and must then meet its like.
         if len(reduced.program.nodes) == 1:
             is_chain = is_plain_chain(reduced.program)

@@ -178,14 +178,14 @@ class Trial:
 
     def _outcome(self, evaluation: Evaluation) -> Outcome:
         """The result with its coverage while fuzzing, and otherwise with what describes a bug."""
-        program, result = self.program, self._result(evaluation)
+        program, result = self.program, replace(self._result(evaluation), seconds=self.seconds)
         kernels = self.lowered.kernels if self.lowered else ()
         if self.request.fuzzing:
             # Only a chain tries its ops on many values.
             tried = cells(program, triggers.types_of(self.tensors()) if program.is_chain else {})
             aimed = self.aimed | probes.take()
             reached = Features(self.code, features(kernels), tried, aimed, self.decisions)
-            return Outcome(self.number, replace(result, features=reached, seconds=self.seconds))
+            return Outcome(self.number, replace(result, features=reached))
         if not result.hits:
             return Outcome(self.number, result)
         ops, launches = describe.aten_ops(program), self.lowered.launches if self.lowered else ()

@@ -28,6 +28,8 @@ class ReduceJob:
     hits: tuple[tuple[int, Hit], ...]  # each with its id in the backlog
     thorough: frozenset[int] = frozenset()  # the ids of those to reduce even if they look known
     knowledge: KnownFindings = field(default_factory=KnownFindings)
+    # Of compiling, for each hit. Most take under a tenth; without it, one could hold a worker.
+    seconds: float = 240
 
 
 @dataclass(frozen=True)

@@ -205,13 +205,18 @@ class Worker:
     def _resolved(self, kind: str, hits: list[tuple[int, Hit]], job: ReduceJob) -> list[Resolution]:
         resolver = Resolver(kind, job.knowledge, self._setup_digest, partial(self._parts, kind))
         described = self.ask(kind, [hit.program for _, hit in hits], want=Want.TENSORS)
-        searches = [
-            _contained(
-                n, resolver.resolve(n, o.failure(hit.program, hit.judgement), n in job.thorough)
-            )
-            for (n, hit), o in zip(hits, described, strict=True)
-        ]
-        return run_together(searches, partial(self._failures, kind), _key)
+        costs: dict[object, float] = {}
+
+        def is_spent(tried: list[Candidate]) -> bool:
+            is_possible = sum(costs.values()) > job.seconds  # and keys take time to make
+            return is_possible and sum(costs.get(k, 0) for k in set(map(_key, tried))) > job.seconds
+
+        searches = []
+        for (n, hit), outcome in zip(hits, described, strict=True):
+            failure = outcome.failure(hit.program, hit.judgement)
+            search = resolver.resolve(n, failure, n in job.thorough)
+            searches.append(_contained(n, resolver.rationed(n, failure, search, is_spent)))
+        return run_together(searches, partial(self._failures, kind, costs), _key)
 
     def _at_o0(self, hit: Hit, dropped: Resolution, job: ReduceJob) -> Resolution:
         """Settle a hit that fails only at -O0. It is a bug if its code has undefined behaviour."""
@@ -264,11 +269,15 @@ class Worker:
     def _parts(self, kind: str, program: Program) -> tuple[Program, ...]:
         return self.ask(kind, [program], want=Want.PARTS)[0].parts
 
-    def _failures(self, kind: str, candidates: list[Candidate]) -> list[Failure | None]:
+    def _failures(
+        self, kind: str, costs: dict[object, float], candidates: list[Candidate]
+    ) -> list[Failure | None]:
+        """Notes in `costs` how long each took to compile."""
         asked, failures = list(map(_split, candidates)), {}
         for backend in dict.fromkeys(backend for backend, _ in asked):
             own = {n: program for n, (to, program) in enumerate(asked) if to == backend}
             for n, o in zip(own, self.ask(kind, list(own.values()), backend=backend), strict=True):
+                costs[_key(candidates[n])] = o.result.seconds if o.result else 0
                 if o.result and o.result.hits:
                     failures[n] = o.failure(own[n], o.result.hits[0].judgement)
         return list(map(failures.get, range(len(asked))))
