@@ -14,3 +14,13 @@ def test_an_op_whose_meaning_hangs_on_its_dtype_keeps_it(op, suffix, start, othe
     with Shadow([x, *rest]) as shadow:
         result = getattr(x.clone(), op + suffix)(*rest)
     assert shadow.value(result).item() == right
+
+
+def test_a_scan_keeps_the_shadows_of_its_rows_and_of_its_results():
+    x = torch.linspace(0.1, 3, 24).view(3, 8).bfloat16()
+    with Shadow([x]) as shadow:
+        rows = x / 3
+        _, y = torch.ops.higher_order.scan(lambda c, v: [c + v, c * v], [x[0]], [rows], ())
+    rows = x.double() / 3
+    expected = (x[0].double() + rows.cumsum(0) - rows) * rows
+    torch.testing.assert_close(shadow.value(y), expected, rtol=1e-12, atol=0)

@@ -9,7 +9,7 @@ With a `Noise`, it also keeps track of how coarsely each value may have been rou
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -218,6 +218,9 @@ class Shadow(dispatch.EagerDispatchMode):
     def _higher_order(self, call: AtenCall) -> Any:
         if not call.func.name().startswith(_CONTROL_FLOW):
             return self._natively(call)
+        if call.func.name() == "scan" and call.args[2] and len(call.args[2][0]):
+            with self:
+                return _scan(*call.args[:4])
 
         def followed(body: Any) -> Any:
             def run(*operands: Any) -> Any:
@@ -303,6 +306,17 @@ class Shadow(dispatch.EagerDispatchMode):
         self.sources.add(value)
         noise = self._noise
         return noise.constant(value, dtype) if isinstance(noise, RewriteNoise) else value
+
+
+def _scan(body: Any, carry: Any, xs: Sequence[Tensor], others: Any) -> tuple[Any, ...]:
+    """torch's own copies rows and results where no mode sees it, which would lose their shadows."""
+    count, turns = len(carry), []
+    for row in zip(*(x.unbind() for x in xs), strict=True):
+        results = tree_leaves(body(*carry, *row, *others))
+        carry = results[:count]
+        turns.append(results[count:])
+    columns = zip(*turns, strict=True)
+    return *carry, *(torch.stack(c) if isinstance(c[0], Tensor) else None for c in columns)
 
 
 def _has_shadow(tensor: Tensor) -> bool:
