@@ -6,6 +6,7 @@ from dataclasses import replace
 from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.finding import Setup
+from dtfuzz.sandbox.handle import MAX_SETBACKS
 from dtfuzz.sandbox.protocol import WorkerConfig
 from dtfuzz.workers.jobs import FuzzJob
 from dtfuzz.workers.worker import Worker
@@ -99,3 +100,31 @@ def test_a_worker_starts_again_if_the_compiler_is_killed_in_its_first_build(tmp_
     with closing(Worker(config, 0)) as worker:
         assert worker.start().targets == ("cpu",)
     assert (tmp_path / "killed").exists()
+
+
+KILLED_IN_EACH = """
+import os, pathlib, signal, torch
+
+@torch._dynamo.register_backend
+def unlucky(module, inputs):
+    compiler = os.getpid()
+
+    def run(*args):
+        mark = pathlib.Path({folder!r}, str(len(args[0])))
+        if os.getpid() != compiler and not mark.exists():
+            mark.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return module(*args)
+
+    return run
+"""
+
+
+def test_kills_from_outside_end_no_campaign_while_programs_get_through(tmp_path):
+    setup = Setup("host.py", KILLED_IN_EACH.format(folder=str(tmp_path)))
+    config = WorkerConfig(("unlucky:cpu",), make_scope(), setup=setup, coverage=False)
+    programs = [program(values=(1.0,) * (n + 2)) for n in range(MAX_SETBACKS + 1)]
+    with closing(Worker(config, 0)) as worker:
+        worker.start()
+        verdicts = [outcome.result.verdict for outcome in worker.ask("unlucky:cpu", programs)]
+    assert verdicts == ["match"] * len(programs) == ["match"] * len(list(tmp_path.iterdir()))

@@ -83,6 +83,7 @@ class Sandbox:
         while waiting := tuple(t for number, t in trials.items() if number not in outcomes):
             if self._child is None:
                 self.start()
+            answered = self.answered
             try:
                 self._exchange(replace(request, trials=waiting), outcomes)
                 # Trials are left only if one broke the device, at a call that is not known yet.
@@ -90,6 +91,7 @@ class Sandbox:
                 continue
             except (_TransientError, Gone, TimeoutError) as error:
                 trouble = error
+            retries = retries if self.answered == answered else 0
             code = trouble.code if isinstance(trouble, Gone) else None
             is_deleted = self._folder and not self._folder.is_whole()
             position = Position(0, Stage.IDLE, 0) if is_deleted else self._marker.read()
