@@ -120,6 +120,29 @@ def unlucky(module, inputs):
 """
 
 
+KILLED_AFTER_THREE = """
+import itertools, os, signal, torch
+
+compiled = itertools.count(1)
+
+@torch._dynamo.register_backend
+def short_lived(module, inputs):
+    if next(compiled) > 3:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return module
+"""
+
+
+def test_a_batch_that_outlasts_every_sandbox_is_done_in_parts():
+    setup = Setup("host.py", KILLED_AFTER_THREE)
+    config = WorkerConfig(("short_lived:cpu",), make_scope(), setup=setup, coverage=False)
+    programs = [program(values=(1.0,) * (n + 2)) for n in range(4)]
+    with closing(Worker(config, 0)) as worker:
+        worker.start()
+        outcomes = worker.ask("short_lived:cpu", programs)
+    assert [outcome.result and outcome.result.verdict for outcome in outcomes] == ["match"] * 4
+
+
 def test_kills_from_outside_end_no_campaign_while_programs_get_through(tmp_path):
     setup = Setup("host.py", KILLED_IN_EACH.format(folder=str(tmp_path)))
     config = WorkerConfig(("unlucky:cpu",), make_scope(), setup=setup, coverage=False)

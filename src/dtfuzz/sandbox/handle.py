@@ -83,11 +83,14 @@ class Sandbox:
         while waiting := tuple(t for number, t in trials.items() if number not in outcomes):
             if self._child is None:
                 self.start()
-            answered = self.answered
+            # All are compiled before any is answered, so fewer get through where many did not.
+            answered, asked = self.answered, waiting[: max(1, len(waiting) >> retries)]
             try:
-                self._exchange(replace(request, trials=waiting), outcomes)
+                self._exchange(replace(request, trials=asked), outcomes)
                 # Trials are left only if one broke the device, at a call that is not known yet.
-                request = replace(request, cautious=True)
+                is_broken = any(trial.number not in outcomes for trial in asked)
+                request = replace(request, cautious=request.cautious or is_broken)
+                retries, troubled = 0, None
                 continue
             except (_TransientError, Gone, TimeoutError) as error:
                 trouble = error
