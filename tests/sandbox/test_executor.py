@@ -3,6 +3,9 @@
 from contextlib import closing
 from dataclasses import replace
 
+import pytest
+
+from dtfuzz.errors import UserError
 from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.program.scope import make_scope
 from dtfuzz.results.finding import Setup
@@ -151,3 +154,10 @@ def test_kills_from_outside_end_no_campaign_while_programs_get_through(tmp_path)
         worker.start()
         verdicts = [outcome.result.verdict for outcome in worker.ask("unlucky:cpu", programs)]
     assert verdicts == ["match"] * len(programs) == ["match"] * len(list(tmp_path.iterdir()))
+
+
+def test_a_worker_that_is_killed_at_every_start_names_the_likely_cause():
+    setup = Setup("host.py", "import os\nos.kill(os.getpid(), 9)\n")
+    config = WorkerConfig(("eager:cpu",), make_scope(), setup=setup, coverage=False)
+    with closing(Worker(config, 0)) as worker, pytest.raises(UserError, match="lack of memory"):
+        worker.start()

@@ -32,6 +32,7 @@ MAX_SETBACKS = 5  # machine faults in a row, before the campaign stops
 # Wall-clock backstops for what the CPU timer cannot see: a deadlock, or a hung C++ compiler.
 _PATIENCE = {Stage.IDLE: 900, Stage.LINK: 900, Stage.LOWER: 900}
 _DEFAULT_PATIENCE = 120
+_KILLED = (-signal.SIGKILL, 255)  # the second if its template was
 
 
 class _TransientError(Exception):
@@ -40,6 +41,12 @@ class _TransientError(Exception):
 
 class _OwnFault(_TransientError):
     """An error in dtfuzz. One in a rare path must not end a campaign of days."""
+
+
+def _cause(trouble: Exception) -> str:
+    if isinstance(trouble, Gone) and trouble.code in _KILLED:
+        return "killed from outside, perhaps for lack of memory"
+    return str(trouble) or "it hangs"
 
 
 class Sandbox:
@@ -72,7 +79,7 @@ class Sandbox:
             except (_TransientError, Gone, TimeoutError) as trouble:
                 self.close()
                 if attempt == 1:
-                    raise UserError(f"a worker cannot start: {trouble or 'it hangs'}") from trouble
+                    raise UserError(f"a worker cannot start: {_cause(trouble)}") from trouble
         raise AssertionError
 
     def ask(self, request: Request) -> dict[int, Outcome]:
@@ -109,7 +116,9 @@ class Sandbox:
                     self.notices.append(f"a program was lost in the {stage} stage, to {how}")
                 trials[trial.number] = replace(trial, death=Death(position, code))
             elif (retries := retries + 1) == MAX_SETBACKS:
-                raise UserError(f"workers keep failing, through no fault of torch: {trouble}")
+                raise UserError(
+                    f"workers keep failing, through no fault of torch: {_cause(trouble)}"
+                )
             elif position.stage not in (Stage.IDLE, Stage.LINK):
                 if isinstance(trouble, _OwnFault) or position.trial == troubled:
                     outcomes.setdefault(position.trial, Outcome(position.trial))
