@@ -225,6 +225,36 @@ def test_it_may_fuse_a_product_that_meets_its_own_maximum(monkeypatch, sign):
     assert judged(shared, lambda x: fused(x) + 1e-4, x).is_bug
 
 
+@pytest.mark.parametrize("step", [torch.Tensor.float, lambda t: t.float().clone()])
+def test_exact_steps_do_not_keep_a_product_from_being_fused(monkeypatch, step):
+    def shared(x, y):
+        return (t := step(x / y)) - t.amax(-1, keepdim=True)
+
+    def fused(x, y):
+        exact = x.double() * y.float().reciprocal()
+        return (exact - exact.float().amax(-1, keepdim=True)).float()
+
+    x, y = (torch.linspace(*ends, 96).bfloat16().reshape(12, 8) for ends in ((0.3, 9), (3, 2)))
+    assert judged(shared, fused, x, y).is_bug
+    on_accelerator(monkeypatch)
+    assert not judged(shared, fused, x, y).is_bug
+    assert judged(shared, lambda x, y: fused(x, y) + 0.5, x, y).is_bug
+
+
+def test_a_fused_exponential_need_not_overflow(monkeypatch):
+    def difference(x, y):
+        return x.exp() - y
+
+    def fused(x, y):
+        return difference(x.double(), y).float()
+
+    x, y = torch.full((32,), 127.0), torch.full((32,), INF)
+    assert judged(difference, fused, x, y).is_bug
+    on_accelerator(monkeypatch)
+    assert not judged(difference, fused, x, y).is_bug
+    assert judged(torch.exp, torch.zeros_like, x).is_bug
+
+
 @pytest.mark.parametrize(
     ("fn", "x"), [(lambda x: (t := x * x) // t, FP32), (torch.sigmoid, torch.tensor([INF]))]
 )

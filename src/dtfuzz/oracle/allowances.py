@@ -114,11 +114,10 @@ def _mixed_mean(at: Site) -> Tensor | None:
 
 def _one_use_fused(at: Site) -> Tensor | None:
     """Only equal operands need this: any others have had errors of their own added."""
-    writers = filter(None, (at.memory.writer.get(w.storage) for w in at.plan.operands))
     met = [
         other for other in at.earlier if at.plan.bound.pointwise or other.shape == at.value.shape
     ]
-    if not met or not any(w.bound.ulps and w.name not in ("add", "sub") for w in writers):
+    if not met or not any(map(at.memory.may_be_product, at.plan.operands)):
         return None
     is_twin = torch.stack([_meets_its_equal(at.value, other) for other in met]).any(0)
     return torch.where(is_twin, at.value * (1 + at.plan.limits.eps * at.moves()), at.value)

@@ -13,7 +13,6 @@ from dtfuzz.oracle.allowances import FP32_TINY
 from dtfuzz.oracle.batch import Stacked
 from dtfuzz.oracle.cases import Effect, Site, SpecialCase
 from dtfuzz.oracle.library import Attention
-from dtfuzz.oracle.plan import Plan
 
 _SCATTERED_INTEGER = 16  # samples this far apart cannot be trusted to hit every value between
 _SCATTERED_FLOAT = 0.1  # likewise, as a share of the value
@@ -77,8 +76,11 @@ def _shifts_too_far(at: Site) -> Tensor:
     return masks.shifts_too_far(at.operand("other"), at.plan.dtype)
 
 
-def _is_product(op: Plan) -> bool:
-    return op.name == "mul" or (op.name == "pow" and op.args.get("exponent") == 2)
+def _product_overflows(at: Site) -> Tensor | None:
+    """Other ops also have poles, and what is returned of them is held to its infinity."""
+    if at.plan.name == "mul" or (at.plan.name == "pow" and at.plan.args.get("exponent") == 2):
+        return at.value.isinf() & ~at.reached_by(_not_finite)
+    return None if at.is_claimed else at.value.isinf() & at.unrounded.isfinite()
 
 
 EXEMPTIONS = (
@@ -158,8 +160,8 @@ EXEMPTIONS = (
         "overflow in a fused product",
         "The product inside an accelerator's FMA does not overflow.",
         Effect.WIDE,
-        lambda op: op.is_float and op.on_accelerator and _is_product(op),
-        lambda at: at.value.isinf() & ~at.reached_by(_not_finite),
+        lambda op: op.is_float and op.on_accelerator and op.may_end_in_product,
+        _product_overflows,
     ),
     SpecialCase(
         "overflow of powers",

@@ -29,6 +29,7 @@ class Memory:
         self._masks: dict[int, Tensor] = {}
         self.writer: dict[int, Plan] = {}  # the step that last wrote each storage
         self._unsettled: dict[int, torch.dtype | None] = {}
+        self._products: dict[int, bool] = {}
 
     def read(self, view: StorageView) -> Tensor:
         dtype, _ = self._tape.storages[view.storage]
@@ -51,12 +52,18 @@ class Memory:
         """The 16-bit dtype to which a computed value may or may not have been rounded."""
         return self._unsettled.get(view.storage)
 
+    def may_be_product(self, view: StorageView) -> bool:
+        """Exact steps since the product, such as a cast that is skipped, do not hide it."""
+        return self._products.get(view.storage, False)
+
     def is_bit_cast(self, view: StorageView) -> bool:
         return view.dtype != self._tape.storages[view.storage][0]
 
     def write(self, view: StorageView, values: Tensor, mask: Tensor | None, writer: Plan) -> None:
         _, length = self._tape.storages[view.storage]
         self.writer[view.storage] = writer
+        passes_one_on = not writer.bound.ulps and any(map(self.may_be_product, writer.operands))
+        self._products[view.storage] = writer.may_end_in_product or passes_one_on
         if view.dtype in HALVES:
             self._unsettled[view.storage] = view.dtype
         elif source := writer.step.cast_source:

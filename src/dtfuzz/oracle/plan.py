@@ -68,6 +68,11 @@ class Plan:
         return self.is_float and self.bound.ulps > DIVIDE_ULPS
 
     @property
+    def may_end_in_product(self) -> bool:
+        """Whether an FMA may take in its last step: a quotient and `exp` end in one too."""
+        return bool(self.bound.ulps) and self.name not in ("add", "sub")
+
+    @property
     def is_padded(self) -> bool:
         args = self.args
         return self.name.startswith("convolution") and (any(args["padding"]) or args["transposed"])
