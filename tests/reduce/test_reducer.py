@@ -56,6 +56,17 @@ def test_long_programs_come_down_to_the_two_statements_and_one_plain_write():
         assert (small.earlier, small.settings, small.modes) == ((), (), ("forward",))
 
 
+@pytest.mark.parametrize("dtype", list(DType))
+def test_a_program_of_any_dtype_is_reduced(dtype):
+    nodes = (Node("t0", "clone", (Ref("x0"),)), Node("t1", "clone", (Ref("t0"),)))
+    program = Program((Tensor("x0", dtype, (2,), (dtype.fit(1),)),), nodes, ("t1",))
+
+    def failure(p):
+        return Failure(p, bug(Kind.VALUE, "made up"), {t.name: t for t in p.tensors})
+
+    assert len(reduced(program, failure).program.nodes) == 1
+
+
 def test_edits_that_clash_make_no_invalid_program():
     x, y, z = (Tensor(f"x{n}", DType.FP32, (2,), (1.0, 2.0)) for n in range(3))
     nodes = (

@@ -35,6 +35,7 @@ FEW_VALUES = 7  # a prime, so that the values repeat out of step with the rows
 _DTYPE_ORDER = (
     *(DType.FP32, DType.INT64, DType.BF16, DType.FP16, DType.FP64),
     *(DType.INT32, DType.INT8, DType.UINT8, DType.INT16, DType.BOOL),
+    *(DType.FP8_E4M3, DType.FP8_E5M2),
 )
 
 
