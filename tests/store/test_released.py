@@ -18,6 +18,7 @@ from pathlib import Path
 import pytest
 
 from dtfuzz.program import codec
+from dtfuzz.results.verdict import Method
 from dtfuzz.store import progress, schema
 from dtfuzz.store.connection import reading
 from dtfuzz.store.writer import CampaignWriter
@@ -129,6 +130,18 @@ def test_what_it_holds_is_not_stored_twice_when_the_digest_changes(version, tmp_
     assert_keeps(ask("corpus list", path), released_answers(version)["corpus list"])
     for old in findings:
         assert repr(finding(path, old.summary.id).variants) == repr(old.variants)  # NaN != NaN
+
+
+@every_store
+def test_a_program_that_is_now_signed_otherwise_joins_its_finding(version, tmp_path):
+    path = unpacked(version, tmp_path)
+    findings = [finding(path, row["id"]) for row in ask("triage --status all", path)]
+    with CampaignWriter(path) as writer:
+        writer.begin(1, {}, findings[0].environment)
+        for old in (one for one in findings if not one.case.judgement.method):
+            judgement = replace(old.case.judgement, method=Method.RANGE)
+            again = replace(old.case, judgement=judgement, signatures=(f"new {old.summary.id}",))
+            assert not writer.record_case(again, []).new
 
 
 @every_store

@@ -39,7 +39,7 @@ def holder(db: Connection, case: Case, programs: Iterable[Program]) -> str | Non
     """
     query = (
         "SELECT finding, program FROM cases WHERE target = ? AND kind = ? AND ops = ?"
-        " AND json_valid(details) AND json_extract(details, '$.judgement.method') IS NULL"
+        """ AND NOT instr(details, '"method":"')"""  # as text, since SQLite refuses NaN in JSON
     )
     for program in programs:
         key = (case.target, case.judgement.kind, " ".join(program.ops))
