@@ -77,6 +77,8 @@ def test_a_setting_that_the_build_lacks_is_skipped(models, monkeypatch):
 
 def test_nothing_is_threaded_that_runs_while_it_is_compiled(models):
     assert "cpp.threads" not in keys(settled(models, settings=(("cpp_wrapper", True),)))
+    with torch._inductor.config.patch(max_autotune=True):
+        assert "cpp.threads" not in keys(settled(models))
 
 
 @pytest.mark.skipif(not torch.__version__.startswith("2.13"), reason="settings come and go")

@@ -42,8 +42,8 @@ _TUNING = (
 _STRICT = ("strict", "strict_pointwise")  # `numerics` that round after each pointwise op
 _USER_STACK = "from user code:"
 
-# In eager, `torch.cond` and `flex_attention` have Dynamo trace them, and run the graph as it is.
 _OURS = ("suppress_errors", "enable_autograd_cache")  # settings that `check` changes for itself
+# In eager, `torch.cond` and `flex_attention` have Dynamo trace them, and run the graph as it is.
 _SELF_COMPILING = ("torch/_higher_order_ops/", "torch/nn/attention/flex_attention.py")
 
 
@@ -270,9 +270,8 @@ def _held_by(config: Any, kinds: tuple[type, ...]) -> dict[str, Any]:
 
 def _in_effect(options: Mapping[str, Any]) -> dict[str, Any]:
     config = torch._inductor.config
-    settings = {
-        name: getattr(config, name, None) for name in ("emulate_precision_casts", "numerics")
-    }
+    names = ("emulate_precision_casts", "numerics", *_TUNING)
+    settings = {name: getattr(config, name, None) for name in names}
     settings["triton.cudagraphs"] = config.triton.cudagraphs
     return settings | {name.replace("-", "_"): value for name, value in options.items()}
 
