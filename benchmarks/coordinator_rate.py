@@ -17,8 +17,8 @@ from pathlib import Path
 
 from dtfuzz.campaign.coordinator import Coordinator
 from dtfuzz.campaign.progress import Observer, RunOptions
-from dtfuzz.cli.narrowing import scope_from
 from dtfuzz.generate.request import ProgramRequest
+from dtfuzz.program.scope import make_scope
 from dtfuzz.results.outcome import Resolution
 from dtfuzz.sandbox.protocol import WorkerConfig
 from dtfuzz.store.writer import CampaignWriter
@@ -34,7 +34,7 @@ NOVEL_SHARE = 0.02  # of graphs, which bring a new feature and so join the corpu
 FAMILIAR_SHARE = 0.9  # of hits
 NEW_FINDING_SHARE = 0.05  # of the hits that are reduced
 FUZZ_SECONDS, REDUCE_SECONDS = 0.5, 5.0  # a worker's CPU time for a graph, and for a hit
-SCOPE = scope_from(None, None, None, None)
+SCOPE = make_scope()
 
 
 def record_sample():

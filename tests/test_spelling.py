@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from dtfuzz import spelling
-from dtfuzz.cli.narrowing import scope_from
 from dtfuzz.dtypes import DType
 from dtfuzz.errors import UserError
 from dtfuzz.ops import CATALOGUE
 from dtfuzz.program.names import dtype_named, resolve
+from dtfuzz.program.scope import make_scope
 from dtfuzz.results.target import TargetName
 from tests.cli.invoke import dtfuzz
 from tests.store.samples import campaign, case
@@ -63,7 +63,7 @@ def test_ops_go_by_their_names_in_torch():
 def test_narrowing_flags():
     typed = ["aten.add, torch.mul"], ["Division"], ["BF16 double,"], ["Emulate_Casts"], ["OPS"]
     clean = ["add", "mul"], ["division"], ["bf16,fp64"], ["emulate-casts"], ["ops"]
-    assert scope_from(*typed) == scope_from(*clean)
+    assert make_scope(*typed) == make_scope(*clean)
 
 
 def test_targets_ignore_case_but_for_a_users_own_back_end():

@@ -16,8 +16,9 @@ from dtfuzz.program.scope import make_scope
 from dtfuzz.results.finding import Environment, Hit
 from dtfuzz.results.outcome import Features, GraphResult, Resolution
 from dtfuzz.results.verdict import Kind, Verdict, bug
+from dtfuzz.sandbox.protocol import Greeting
 from dtfuzz.store.writer import CampaignWriter
-from dtfuzz.workers.jobs import FuzzJob, Greeting, JobResult
+from dtfuzz.workers.jobs import FuzzJob, JobResult
 from dtfuzz.workers.pool import Finished, Joined, Pool
 from tests.cli.invoke import dtfuzz
 from tests.store import samples

@@ -167,7 +167,7 @@ def test_duplicates_count_towards_their_original_until_undone(db):
     dtfuzz("triage", "dup", B, A)
     assert dtfuzz("triage", "dup", A, C).refused("already a duplicate")
     (recorded,) = campaign(db, case("c"))
-    assert (recorded.finding_id, recorded.signature, recorded.new) == (A, "a", False)
+    assert (recorded.finding_id, recorded.new) == (A, False)
     assert [(f.id, f.hits) for f in listed(db)] == [(A, 4), (D, 1)]
     dtfuzz("triage", "mark", B, "open")
     assert [(f.id, f.hits) for f in listed(db)] == [(A, 3), (B, 1), (D, 1)]

@@ -1,9 +1,6 @@
 import subprocess
 import sys
 
-from dtfuzz.coverage.reached import Coverage
-from dtfuzz.results.outcome import Features
-
 WATCHER = """
 import os, watched, ignored
 from dtfuzz.coverage.lines import watch
@@ -22,10 +19,3 @@ def test_a_line_is_reported_once_and_only_in_watched_files(tmp_path):
         [sys.executable, "main.py"], cwd=tmp_path, capture_output=True, text=True, check=True
     )
     assert run.stdout.splitlines() == ["['watched.py:2', 'watched.py:3']", "[]", "['watched.py:4']"]
-
-
-def test_a_feature_is_new_once():
-    coverage = Coverage({"code": set(), "kernel": set(), "cells": set()})
-    for n in range(80):
-        new = coverage.add(Features(kernel=frozenset({"common", f"rare {n}"})))
-    assert new == {"code": set(), "kernel": {"rare 79"}, "cells": set()}

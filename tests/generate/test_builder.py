@@ -9,7 +9,6 @@ from dtfuzz.generate.memory import programs, views, writes
 from dtfuzz.generate.memory.operands import fresh
 from dtfuzz.generate.op_calls import add_call
 from dtfuzz.oracle import exactness
-from dtfuzz.program import edit
 from dtfuzz.program.graph import Form, Program, Tensor
 from dtfuzz.program.scope import make_scope
 
@@ -79,5 +78,5 @@ def test_a_memory_program_can_be_built_from_given_moves():
     builder = programs.exact_builder(Seeded(0), make_scope(), EMPTY)
     fresh(builder, DType.FP32, [(6, 6)])
     program = programs.grown(builder, 10, among=(views.permute, writes.copy_into))
-    assert {node.op for node in program.nodes if edit.written(node)} == {"copy"}
+    assert {node.op for node in program.nodes if node.written} == {"copy"}
     assert exactness.objection(program) is None

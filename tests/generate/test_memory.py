@@ -11,7 +11,7 @@ from dtfuzz.generate.memory import programs
 from dtfuzz.generate.orders import blind_case
 from dtfuzz.inputs import runnable
 from dtfuzz.oracle import exactness
-from dtfuzz.program import codec, edit, source
+from dtfuzz.program import codec, source
 from dtfuzz.program.graph import Mode, Node, Program, Ref, Tensor
 from dtfuzz.program.scope import admits, make_scope
 from tests.oracle.reordering_compiler import judge_program
@@ -31,7 +31,7 @@ def sample():
 
 def test_they_are_long_write_often_and_vary_their_calls(sample):
     assert all(6 <= len(program.nodes) <= 40 for program in sample)
-    assert sum(any(map(edit.written, program.nodes)) for program in sample) > 45
+    assert sum(any(node.written for node in program.nodes) for program in sample) > 45
     assert {mode for program in sample for mode in program.modes} >= {Mode.BACKWARD, Mode.DYNAMIC}
     assert any(program.earlier for program in sample)
 

@@ -8,7 +8,7 @@ from dtfuzz.dtypes import DType
 from dtfuzz.generate.orders import blind_case
 from dtfuzz.inputs import runnable
 from dtfuzz.oracle import exactness
-from dtfuzz.program import codec, edit
+from dtfuzz.program import codec
 from dtfuzz.program.graph import Draw, Form, Literal, Node, Program, Recipe, Ref, Tensor
 from dtfuzz.program.scope import make_scope
 from dtfuzz.program.validate import validate
@@ -40,7 +40,7 @@ def writes_what_was_flipped(program):
     flipped = set()
     for node in program.nodes:
         flipped |= set(node.refs[:1]) if node.op == "flip" else set()
-        if edit.written(node) in flipped:
+        if node.written in flipped:
             return True
     return False
 
@@ -50,7 +50,7 @@ def test_long_programs_come_down_to_the_two_statements_and_one_plain_write():
     drawn = (blind_case(1, n, scope) for n in range(200))
     for _, program in zip(range(2), filter(writes_what_was_flipped, drawn), strict=False):
         small = shrunk(program, writes_what_was_flipped)
-        assert (small.ops[0], edit.written(small.nodes[-1])) == ("flip", small.tensors[0].name)
+        assert (small.ops[0], small.nodes[-1].written) == ("flip", small.tensors[0].name)
         assert len(small.nodes) == 2
         assert [(t.dtype, t.recipe) for t in small.tensors] == [(DType.FP32, None)]
         assert (small.earlier, small.settings, small.modes) == ((), (), ("forward",))

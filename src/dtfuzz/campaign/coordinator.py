@@ -15,9 +15,10 @@ from dtfuzz.campaign.seeds import Seed
 from dtfuzz.campaign.sweep import Sweep
 from dtfuzz.findings import upstream
 from dtfuzz.report.text import counted, length_of_time
+from dtfuzz.sandbox.protocol import Greeting
 from dtfuzz.store.progress import SWALLOWED, WorkerHealth
 from dtfuzz.store.writer import CampaignWriter
-from dtfuzz.workers.jobs import FuzzJob, Greeting, Job, JobResult, ReduceJob, SweepJob
+from dtfuzz.workers.jobs import FuzzJob, Job, JobResult, ReduceJob, SweepJob
 from dtfuzz.workers.pool import Event, Finished, Joined, Pool
 
 _POLL_SECONDS = 0.25

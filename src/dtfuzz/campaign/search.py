@@ -19,13 +19,13 @@ from dtfuzz.campaign.schedule import Schedule, stored_sources
 from dtfuzz.campaign.seed_budget import SeedBudget
 from dtfuzz.campaign.seeds import Seed
 from dtfuzz.campaign.sources import BlindSource, RandomSource, Source
-from dtfuzz.coverage.reached import Coverage
 from dtfuzz.generate.request import ProgramRequest, graph_seed
 from dtfuzz.results.finding import Hit
 from dtfuzz.results.outcome import GraphResult, KnownFindings
 from dtfuzz.results.verdict import Verdict
+from dtfuzz.sandbox.protocol import Greeting
 from dtfuzz.store.corpus import CAMPAIGN, TRIED
-from dtfuzz.workers.jobs import FuzzJob, Greeting, Job, JobResult, ReduceJob
+from dtfuzz.workers.jobs import FuzzJob, Job, JobResult, ReduceJob
 
 MAX_BARREN = 200  # requests in a row without a program, before the scope is taken to allow none
 _STEER_SECONDS = 1.0
@@ -43,8 +43,8 @@ class Search:
         self._ordered = self._barren = 0
         self._recent_cpu: defaultdict[str, float] = defaultdict(float)
         self._tried_cells, self._steered = frozenset[str](), 0.0
-        self._coverage = Coverage(writer.features())
-        if not self._coverage.known["cells"]:
+        self._reached = writer.features()  # by signal
+        if not self._reached["cells"]:
             writer.retry_files()
         writer.add_seeds([(seed.origin, seed.program) for seed in seeds])
         self._seed_budget = SeedBudget(seeds)
@@ -115,7 +115,7 @@ class Search:
             return [LikeSource(plan.like, plan.reproducers)]
         if plan.blind:
             return [files, seeds, BlindSource()]
-        decisions, seed = self._coverage.known["decisions"], graph_seed(plan.seed, -1 - index)
+        decisions, seed = self._reached["decisions"], graph_seed(plan.seed, -1 - index)
         fresh = RandomSource(plan.scope, greeting.motifs, decisions, seed)
         if not greeting.resolved_aim:
             return [files, seeds, self._corpus, fresh]
@@ -167,7 +167,7 @@ class Search:
 
     def _knowledge(self) -> KnownFindings:
         if time.monotonic() - self._steered >= _STEER_SECONDS:
-            self._tried_cells = frozenset(self._coverage.known["cells"])
+            self._tried_cells = frozenset(self._reached["cells"])
             self._steered = time.monotonic()
         return replace(self._filer.known(), cells=self._tried_cells)
 
@@ -195,9 +195,10 @@ class Search:
         if graph.verdict is not Verdict.UNJUDGED:
             progress.judged[graph.target] += 1
             progress.ops.update(graph.program.ops)
-        for signal, names in self._coverage.add(graph.features).items():
-            if names:
-                writer.add_features(signal, names)
+        for signal, names in self._reached.items():
+            if new := getattr(graph.features, signal) - names:
+                names.update(new)
+                writer.add_features(signal, new)
         self._schedule.note(request, graph)
         if not self._plan.like:  # the user's model stays out of the corpus
             self._keep(request, graph)
@@ -215,5 +216,4 @@ class Search:
             self._writer.add_to_corpus(graph.program, won, CAMPAIGN)
 
     def _count_coverage(self) -> None:
-        known = self._coverage.known
-        self._progress.coverage = {signal: len(names) for signal, names in known.items()}
+        self._progress.coverage = {signal: len(names) for signal, names in self._reached.items()}

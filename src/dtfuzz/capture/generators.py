@@ -15,10 +15,10 @@ class RandomState:
 
     def __init__(self, others: Iterable[Source] = ()) -> None:
         sources = {torch.device("cpu"), *others} - {torch.device("meta")}
-        self._states = {source: _state_of(source) for source in sources}
+        self._states = {source: state_of(source) for source in sources}
 
     def has_moved(self) -> bool:
-        return not all(torch.equal(_state_of(s), state) for s, state in self._states.items())
+        return not all(torch.equal(state_of(s), state) for s, state in self._states.items())
 
     def restore(self, seed: int | None = None) -> None:
         """Put them back or, given a seed, seed them. Unlike `torch.manual_seed`, only them."""
@@ -44,7 +44,7 @@ class RandomState:
             now.restore()
 
 
-def _state_of(source: Source) -> torch.Tensor:
+def state_of(source: Source) -> torch.Tensor:
     if isinstance(source, torch.Generator):
         return source.get_state()
     if source.type == "cpu":

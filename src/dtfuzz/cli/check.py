@@ -27,8 +27,7 @@ from dtfuzz.cli.options import (
 )
 from dtfuzz.errors import UserError
 from dtfuzz.report import witness
-from dtfuzz.report.text import counted, one_line
-from dtfuzz.results.target import TargetName
+from dtfuzz.report.text import counted, notice, one_line
 from dtfuzz.results.verdict import Verdict
 
 LABEL_WIDTH = 12
@@ -75,21 +74,19 @@ def check(
 
     if no_reduce and (out or db):
         raise UserError("--out and --db take reduced cases, so they cannot go with --no-reduce")
-    names = list(dict.fromkeys(str(TargetName.parse(target)) for target in targets or ()))
-    patch, seconds = (
-        read_setup(setup) if setup else None,
-        spelling.duration(timeout or FILE_TIMEOUT),
-    )
+    names = targets or []
+    patch = read_setup(setup) if setup else None
+    seconds = spelling.duration(timeout or FILE_TIMEOUT)
     if (command := command_in(paths)) and (targets or workers):
         raise UserError("a command picks its own devices, so it takes no --target or --workers")
     paths = [] if command else files.expand(paths)
-    with contextlib.closing(Filer(patch, seconds, out, db, _show_progress)) as filer:
+    with contextlib.closing(Filer(patch, seconds, out, db, notice)) as filer:
         reducer = None if no_reduce else filer
         if command:
             results = check_command(command, patch, seconds if timeout else None, reducer, as_json)
         else:
             workers = workers or default_workers(names)
-            checks = check_files(paths, names, patch, seconds, workers, _show_progress, reducer)
+            checks = check_files(paths, names, patch, seconds, workers, notice, reducer)
             with contextlib.closing(checks) as found:
                 results = [*itertools.chain(*found)] if as_json else _shown(found)
     counts = Counter(result.verdict for result in results)
@@ -137,10 +134,6 @@ def _summary(results: list[CheckResult]) -> str:
 def _places(result: CheckResult) -> list[str]:
     rank = None if result.rank is None else f"rank {result.rank}"
     return list(filter(None, [rank, result.test]))
-
-
-def _show_progress(line: str) -> None:
-    print(one_line(line), file=sys.stderr, flush=True)
 
 
 def _shown(results: Iterable[list[CheckResult]]) -> list[CheckResult]:

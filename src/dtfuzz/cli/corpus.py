@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -25,7 +24,7 @@ from dtfuzz.cli.check import PATHS_OR_COMMAND, PATHS_OR_COMMAND_HELP, command_in
 from dtfuzz.cli.options import DEFAULT_DB, Db, Exit, Json, print_json
 from dtfuzz.errors import UserError
 from dtfuzz.report.table import table
-from dtfuzz.report.text import counted, one_line
+from dtfuzz.report.text import counted, notice, one_line
 from dtfuzz.store.connection import reading, require_store
 from dtfuzz.store.corpus import list_corpus
 from dtfuzz.store.writer import CampaignWriter
@@ -95,7 +94,7 @@ def _harvested(command: list[str], timeout: float | None, as_json: bool) -> list
             form = piece.nodes, tuple((t.dtype, t.shape, t.requires_grad) for t in piece.tensors)
             pieces.setdefault(form, Imported(name, piece))
         for remark in remarks if kept else ():
-            print(one_line(f"{name}: {remark}"), file=sys.stderr)
+            notice(f"{name}: {remark}")
         if remarks and not kept:
             pieces[name] = Imported(name, error=remarks[0])
     return [*pieces.values(), *(Imported(Path(command[0]), error=text) for text in problems)]

@@ -10,6 +10,7 @@ import typer
 
 from dtfuzz.cli import narrowing, options
 from dtfuzz.errors import UserError
+from dtfuzz.program.scope import make_scope
 
 
 def generate(
@@ -24,7 +25,7 @@ def generate(
     json: options.Json = False,
 ) -> None:
     """Write as case files the graphs that `run --blind --no-seeds` would try."""
-    scope = narrowing.scope_from(ops, skip_ops, dtypes, modes, programs)
+    scope = make_scope(ops, skip_ops, dtypes, modes, programs)
     chosen = narrowing.seed_or_drawn(seed)
 
     from dtfuzz.generate.orders import blind_case

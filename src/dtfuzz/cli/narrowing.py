@@ -7,8 +7,6 @@ from typing import Annotated
 
 import typer
 
-from dtfuzz.program.scope import Scope, make_scope
-
 _SEED_BITS = 32
 Ops = Annotated[
     list[str] | None,
@@ -35,11 +33,6 @@ Programs = Annotated[
 Seed = Annotated[
     int | None, typer.Option("--seed", metavar="N", help="Default: one is drawn, and shown.")
 ]
-
-
-def scope_from(*flags: list[str] | None) -> Scope:
-    """The scope that --ops, --skip-ops, --dtypes, --modes and --programs give, in that order."""
-    return make_scope(*(flag or () for flag in flags))
 
 
 def seed_or_drawn(seed: int | None) -> int:

@@ -13,8 +13,8 @@ from dtfuzz import spelling
 from dtfuzz.cli import campaign, narrowing, options
 from dtfuzz.cli.options import Exit
 from dtfuzz.errors import UserError
-from dtfuzz.program.scope import ProgramKind, admits
-from dtfuzz.report.text import counted, one_line
+from dtfuzz.program.scope import ProgramKind, admits, make_scope
+from dtfuzz.report.text import counted, notice
 from dtfuzz.sandbox.protocol import WorkerConfig
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ def run(
         raise UserError("--aim and --like each choose the programs, so only one can be given")
     if aim and blind:
         raise UserError("--aim steers by feedback, so it cannot go with --blind")
-    scope = narrowing.scope_from(ops, skip_ops, dtypes, modes, programs)
+    scope = make_scope(ops, skip_ops, dtypes, modes, programs)
     settings = options.parse_settings(inductor)
     scope = replace(scope, settings=settings, draws_settings=not default_settings)
     config = WorkerConfig(
@@ -158,9 +158,6 @@ def run(
 
 def _like(path: Path, config: WorkerConfig, plan: RunOptions) -> tuple[WorkerConfig, RunOptions]:
     from dtfuzz.campaign.like import pieces_of
-
-    def notice(message: str) -> None:
-        print(one_line(message), file=sys.stderr)
 
     pieces, short, setup = pieces_of(path, config.setup, notice)
     scope = replace(plan.scope, kinds=tuple(ProgramKind))

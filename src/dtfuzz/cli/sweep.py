@@ -15,6 +15,7 @@ from dtfuzz import spelling
 from dtfuzz.cli import campaign, narrowing, options
 from dtfuzz.cli.options import Exit
 from dtfuzz.errors import UserError
+from dtfuzz.program.scope import make_scope
 from dtfuzz.report import cell_file, cell_table
 from dtfuzz.report.text import counted
 from dtfuzz.results.cell import MAX_LEVEL, Table
@@ -72,7 +73,7 @@ def sweep(
 
     named = {spelling.member(Table, word, "table") for word in spelling.words(tables)}
     settings = options.parse_settings(inductor)
-    scope = replace(narrowing.scope_from(ops, skip_ops, dtypes, modes), settings=settings)
+    scope = replace(make_scope(ops, skip_ops, dtypes, modes), settings=settings)
     bitwise = bitwise or campaign.promises_bits(settings)
     config = WorkerConfig(
         tuple(target or ()),

@@ -14,7 +14,6 @@ from collections.abc import Iterator
 from dtfuzz.findings.culprit import FixingSwitch
 from dtfuzz.kernels.signature import canonical_kernel, canonical_message, digest
 from dtfuzz.ops import op_of
-from dtfuzz.program import edit
 from dtfuzz.program.graph import GradMode, Layout, Mode, Program, Scalar
 from dtfuzz.program.value_classes import ZERO, classes_of
 from dtfuzz.reduce.failure import Failure
@@ -226,5 +225,5 @@ def _needs(program: Program) -> Iterator[str]:
     """What the reducer could not take away, and the compiler handles apart from any op."""
     if any(isinstance(item, Scalar) for item in program.inputs):
         yield "scalar argument"
-    if any(map(edit.written, program.nodes)):
+    if any(node.written for node in program.nodes):
         yield "mutation"

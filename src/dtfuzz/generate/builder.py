@@ -162,7 +162,7 @@ class Builder:
 
         torch leaves the result of such a write undefined.
         """
-        if (written := edit.written(node)) is None:
+        if (written := node.written) is None:
             return
         held, names = self.operands(node), list(node.refs)
         names.remove(written)

@@ -115,8 +115,8 @@ class Chain:
         most = min(self.max_ops, _MAX_OPS_IF_LARGE) if is_large else self.max_ops
         return len(self.builder.nodes) >= most
 
-    def grow(self, op: str | None = None, lead: str | None = None) -> str | None:
-        """Add a call of `op`, or of any op, and return the name of its result.
+    def grow(self, op: str | None = None) -> None:
+        """Add a call of `op`, or of any op.
 
         Several valid calls are tried, as many as the guide asks for, and its favourite is kept.
         """
@@ -124,15 +124,14 @@ class Chain:
         favourites: list[_Candidate] = []
         for _ in range(guide.candidates):
             name = op or builder.choices.weighted(guide.weights)
-            if uses := list(islice(self._candidates(start, name, lead), guide.uses)):
+            if uses := list(islice(self._candidates(start, name), guide.uses)):
                 favourites.append(max(uses, key=lambda u: (u.appeal >= 0, u.appeal + u.fusions)))
         # Fusions do not count between ops: those that need a fresh operand would always lose.
         best = max(favourites, key=lambda use: use.appeal, default=None)
         if best is None or (best.appeal < 0 and op is None):
             builder.restore(start)
-            return None
-        builder.restore(best.state)
-        return builder.nodes[-1].name
+        else:
+            builder.restore(best.state)
 
     def finish(self) -> Program | None:
         """Choose the outputs, and return the program if eager runs the whole of it."""
@@ -145,7 +144,7 @@ class Chain:
         used = {name for node in readers for name in node.refs}
         # A write to an argument shows in it, and returning it changes how it is compiled.
         inputs = {item.name for item in builder.inputs}
-        used |= {node.name for node in nodes[:-1] if edit.written(node) in inputs}
+        used |= {node.name for node in nodes[:-1] if node.written in inputs}
         outputs = [
             Value(n.name)
             for n in nodes
@@ -161,13 +160,13 @@ class Chain:
             program = varied if eager_accepts(varied) else program
         return program
 
-    def _candidates(self, start: Snapshot, op: str, lead: str | None) -> Iterator[_Candidate]:
+    def _candidates(self, start: Snapshot, op: str) -> Iterator[_Candidate]:
         builder = self.builder
         for attempt in range(ATTEMPTS):
             if len(builder.nodes) > len(start.nodes):  # it still holds the last candidate
                 builder.restore(start)
             call = OpCall(builder, self.backward, self.max_ops)
-            if builder.attempt(partial(call.add, CATALOGUE[op], lead, attempt)):
+            if builder.attempt(partial(call.add, CATALOGUE[op], attempt)):
                 yield self._rated()
 
     def _rated(self) -> _Candidate:

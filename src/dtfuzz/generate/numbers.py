@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from dtfuzz.dtypes import DType, Number
+from dtfuzz.dtypes import Number
 from dtfuzz.generate.choices import Choices
 from dtfuzz.inputs.numbers import INTEGER_EDGES
 from dtfuzz.ops.spec import Num
@@ -34,4 +34,4 @@ def draw_number(choices: Choices, slot: Num, for_integers: bool, folded: bool = 
         value = choices.pick(pools[kind])
     if slot.positive:
         value = abs(value) if 0 < abs(value) < math.inf else 1.0
-    return DType.INT64.fit(value) if slot.integer else value
+    return value

@@ -15,7 +15,6 @@ from dtfuzz.generate.builder import Builder, Refused, Value
 from dtfuzz.generate.numbers import draw_number
 from dtfuzz.ops import CATALOGUE, FAMILIES, spec
 from dtfuzz.ops.spec import Op
-from dtfuzz.program import edit
 from dtfuzz.program.graph import LARGE, Form, Literal, Role, Scalar, Tensor
 
 ATTEMPTS = 12  # draws of operands before an op is given up; most rejections are for a dtype
@@ -53,7 +52,7 @@ def add_call(builder: Builder, op: str, *args: object, form: Form = Form.PLAIN) 
     result = builder.call(op, *args, form=form)
     node = builder.nodes[-1]
     builder.refuse_overlapping_write(node)
-    targets = (value for value in builder.values if value.name == edit.written(node))
+    targets = (value for value in builder.values if value.name == node.written)
     # torch deprecates resizing an `out=` tensor.
     if result.dtype is None or any(target.shape != result.shape for target in targets):
         raise Refused
@@ -69,18 +68,18 @@ class OpCall:
         # Inputs that are made for one slot of this call are not offered to the next.
         self._earlier_values, self._earlier_inputs = tuple(builder.values), tuple(builder.inputs)
 
-    def add(self, op: Op, lead: str | None, attempt: int) -> Value:
-        """Apply `op` to the value named `lead`, if that fits, or else to one that is drawn."""
+    def add(self, op: Op, attempt: int) -> Value:
+        """Apply `op` to a lead that is drawn. A write favours what the last statement read."""
         choices, nodes, lead_slot = self._choices, self._builder.nodes, op.slots[op.lead]
         assert isinstance(lead_slot, spec.Lead)
         form = Form.PLAIN
         if self._scope.mutates and op.in_place and not attempt:
-            form = choices.weighted(_MORE_FORMS if any(map(edit.written, nodes)) else _FORMS)
-        if form is Form.IN_PLACE and lead is None and nodes and choices.chance(_OVERWRITE_CHANCE):
-            lead = choices.pick(nodes[-1].refs)
+            form = choices.weighted(_MORE_FORMS if any(n.written for n in nodes) else _FORMS)
+        overwrites = form is Form.IN_PLACE and nodes and choices.chance(_OVERWRITE_CHANCE)
+        wanted = choices.pick(nodes[-1].refs) if overwrites else None
         # Late attempts start afresh, for an op that takes none of the dtypes at hand.
-        first = self._lead(lead_slot, lead, fresh=attempt >= ATTEMPTS // 2)
-        if lead is None and form is Form.PLAIN and op.family != "constructor":
+        first = self._lead(lead_slot, wanted, fresh=attempt >= ATTEMPTS // 2)
+        if form is Form.PLAIN and op.family != "constructor":
             first = self._maybe_constant(first, _CONSTANT_LEAD_CHANCE) or first
         dim = -1 if choices.chance(0.5) else choices.below(max(first.rank, 1))
         args = [

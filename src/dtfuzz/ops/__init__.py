@@ -52,9 +52,7 @@ CATALOGUE: dict[str, Op] = {
 FAMILIES: dict[str, tuple[str, ...]] = {
     table.FAMILY: tuple(op.name for op in table.OPS) for table in _TABLES
 }
-STATEMENTS: dict[str, Op] = {
-    op.name: replace(op, family=table.FAMILY) for table in (structure,) for op in table.OPS
-}
+STATEMENTS: dict[str, Op] = {op.name: replace(op, family=structure.FAMILY) for op in structure.OPS}
 _FUNCTION_WORDS = functions.words(CATALOGUE)
 # A name is only ever looked up under `torch.ops`, and Python's own attributes are out of its reach.
 _WORD = r"(?!__)\w+"

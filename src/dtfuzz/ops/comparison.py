@@ -1,15 +1,14 @@
 """Comparisons and predicates."""
 
-from dtfuzz.ops.spec import PEER, VECTOR, Y_OR_NUM, Lead, X, Y, call, op
+from dtfuzz.ops.spec import EITHER, PEER, VECTOR, Y_OR_NUM, X, Y, call, op
 
 FAMILY = "comparison"
 _SYMBOLS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _PREDICATES = "isnan isinf isfinite isposinf isneginf signbit logical_not"
-_EITHER = Lead(scalar_ok=True)
 OPS = (
     *(call(f"torch.{name}", X, Y_OR_NUM, weight=1.5) for name in _SYMBOLS),
     *(
-        op(f"{name}_operator", f"{{0}} {sign} {{1}}", _EITHER, Y_OR_NUM, same_as=name, weight=0.5)
+        op(f"{name}_operator", f"{{0}} {sign} {{1}}", EITHER, Y_OR_NUM, same_as=name, weight=0.5)
         for name, sign in _SYMBOLS.items()
     ),
     *(call(f"torch.{name}", X) for name in _PREDICATES.split()),

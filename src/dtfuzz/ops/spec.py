@@ -56,7 +56,6 @@ class Num:
     """A Python number, as a literal or as an argument of the function."""
 
     positive: bool = False
-    integer: bool = False
 
 
 @dataclass(frozen=True)
@@ -175,6 +174,7 @@ def size_of_dim(shape: Shape, dim: int) -> int:
 X = Lead()
 VECTOR = Lead(min_rank=1)  # or more dimensions
 MATRIX = Lead(min_rank=2)
+EITHER = Lead(scalar_ok=True)
 Y = Other()
 Y_OR_NUM = Other(scalar_ok=True)
 PEER = Other(typed=Typed.AS_LEAD)

@@ -109,7 +109,7 @@ class Attention:
         groups = query.shape[-3] // args["key"].shape[-3]
         key, value = (args[name].repeat_interleave(groups, -3) for name in ("key", "value"))
         scores = query @ key.mT * _scale(args)
-        if (bias := _bias(args)) is not None:
+        if (bias := args.get("attn_mask", args.get("attn_bias"))) is not None:
             scores = scores + bias
         if args.get("is_causal"):
             rows, columns = scores.shape[-2:]
@@ -117,11 +117,6 @@ class Attention:
             later = later.triu(1 + (columns - rows if self.causal_from_the_end else 0))
             scores = scores.masked_fill(later, -torch.inf)
         return scores, query, key, value
-
-
-def _bias(args: Args) -> Tensor | None:
-    bias: Tensor | None = args.get("attn_mask", args.get("attn_bias"))
-    return bias
 
 
 def _scale(args: Args) -> float:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from dtfuzz.program.graph import Input, Node, Operand, Program, Ref, Role, Scalar, Tensor
+from dtfuzz.program.graph import Input, Operand, Program, Ref, Role, Scalar, Tensor
 
 _LETTERS = {Role.ARGUMENT: "x", Role.STORAGE: "m"}
 
@@ -67,11 +67,6 @@ def without_regions(program: Program) -> Program:
     """With no autocast region and no context."""
     nodes = tuple(replace(node, autocast=None, context=None) for node in program.nodes)
     return replace(program, nodes=nodes)
-
-
-def written(node: Node) -> str | None:
-    """The name of the tensor that a node writes to, or of the first of several."""
-    return node.written
 
 
 def prune(program: Program) -> Program:

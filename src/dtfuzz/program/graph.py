@@ -203,8 +203,11 @@ class Node:
                 return type(arg)(tuple(map(changed, arg.items)))
             return change(arg) if isinstance(arg, Ref) else arg
 
-        keywords = tuple((key, changed(operand)) for key, operand in self.keywords)
-        return replace(self, args=tuple(map(changed, self.args)), keywords=keywords)
+        return self.with_operands(changed)
+
+    def with_operands(self, change: Callable[[Operand], Operand]) -> Node:
+        keywords = tuple((key, change(operand)) for key, operand in self.keywords)
+        return replace(self, args=tuple(map(change, self.args)), keywords=keywords)
 
 
 def _refs(operands: tuple[Operand, ...]) -> Iterator[str]:

@@ -34,11 +34,11 @@ class ProgramKind(StrEnum):
 
 
 def make_scope(
-    ops: Iterable[str] = (),
-    skip_ops: Iterable[str] = (),
-    dtypes: Iterable[str] = (),
-    modes: Iterable[str] = (),
-    programs: Iterable[str] = (),
+    ops: Iterable[str] | None = None,
+    skip_ops: Iterable[str] | None = None,
+    dtypes: Iterable[str] | None = None,
+    modes: Iterable[str] | None = None,
+    programs: Iterable[str] | None = None,
 ) -> Scope:
     skipped = set(resolve(words(skip_ops)))
     # Skipping an op skips its other spellings too.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +11,7 @@ from dtfuzz.program.graph import Setting
 from dtfuzz.recheck.trend import Trend, speaks_for, trend
 from dtfuzz.report import history
 from dtfuzz.report.harness import needs, portable
-from dtfuzz.report.text import one_line
+from dtfuzz.report.text import notice
 from dtfuzz.results.finding import Environment, Replay
 from dtfuzz.sandbox.replay import Replayer
 from dtfuzz.store import filing, findings, marks
@@ -55,8 +54,7 @@ def replay_all(
                 marks.reopen(store, summary.id, time.time())
             row.versions = history.by_version(findings.load_finding(store, summary.id))
         why = _explanation(finding.environment, result, replayer.output, name)
-        line = f"[{number}/{len(rows)}] {summary.id} {result} on torch {here}{why}"
-        print(one_line(line), file=sys.stderr)
+        notice(f"[{number}/{len(rows)}] {summary.id} {result} on torch {here}{why}")
 
 
 def _explanation(environment: Environment, result: Replay, output: str, column: str) -> str:
@@ -75,7 +73,4 @@ def mark_if_fixed(row: Row, options: str, db: Path) -> None:
         with editing(db) as store:
             marks.mark(store, summary.id, Status.FIXED, None, None, time.time())
     else:
-        print(
-            one_line(f"{summary.id} is not marked: it was not found with {options}"),
-            file=sys.stderr,
-        )
+        notice(f"{summary.id} is not marked: it was not found with {options}")

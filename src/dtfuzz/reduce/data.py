@@ -21,7 +21,6 @@ from dtfuzz.program.graph import (
     Group,
     Layout,
     Literal,
-    Node,
     Operand,
     Program,
     Recipe,
@@ -249,11 +248,7 @@ def _resized(sizes: dict[int, int], program: Program) -> Program:
                 return Literal(int(math.copysign(sizes.get(abs(n), abs(n)), n)))
         return arg
 
-    def resized(node: Node) -> Node:
-        keywords = tuple((key, operand(arg)) for key, arg in node.keywords)
-        return replace(node, args=tuple(map(operand, node.args)), keywords=keywords)
-
-    nodes = tuple(map(resized, program.nodes))
+    nodes = tuple(node.with_operands(operand) for node in program.nodes)
     last = {t.name: tensor(t) for t in program.tensors}
     return replace(program, nodes=nodes, inputs=tuple(last.get(i.name, i) for i in program.inputs))
 

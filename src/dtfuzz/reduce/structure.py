@@ -59,7 +59,7 @@ def keeping(names: Collection[str], tensors: Tensors, program: Program) -> Progr
     read = {name for node in nodes for name in node.refs}
     # A write that nothing read or returned stays so: returning it changes how it is compiled.
     ever_read = {name for node in program.nodes for name in node.refs}
-    read |= {node.name for node in nodes[:-1] if edit.written(node)} - ever_read
+    read |= {node.name for node in nodes[:-1] if node.written} - ever_read
     results = (name for node in nodes for name in node.results)
     outputs = (n for n in results if n in program.outputs or n not in read)
     others = {node.name for node in program.nodes} - set(names)
@@ -135,7 +135,7 @@ def bypasses(failure: Failure) -> Iterator[Edit]:
     shapes = {name: tensor.shape for name, tensor in failure.tensors.items()}
     is_model = not failure.program.is_chain and failure.judgement.method is not Method.EQUALITY
     keeps_shapes = is_model and len(failure.program.nodes) > 2
-    for node in (node for node in failure.program.nodes if not edit.written(node)):
+    for node in (node for node in failure.program.nodes if not node.written):
         for result in node.results:
             for operand in list(dict.fromkeys(node.refs))[:2]:
                 if operand in shapes and not (
@@ -189,7 +189,7 @@ def memory_stand_ins(failure: Failure) -> Iterator[Edit]:
     """Write with `add_(1)` and compute with a copy or a sum; pass fewer tensors and keywords."""
     for node in failure.program.nodes:
         lead = next((Ref(name) for name in node.refs if name in failure.tensors), None)
-        if target := edit.written(node):
+        if target := node.written:
             bump = Node(node.name, "add", (Ref(target), Literal(1)), Form.IN_PLACE, node.parts)
             yield partial(_replaced, replace(bump, no_grad=node.no_grad))
         elif lead and node.parts is None:

@@ -11,7 +11,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from dtfuzz.program import edit, source
+from dtfuzz.program import source
 from dtfuzz.program.graph import GradMode, Program, Setting
 from dtfuzz.program.validate import SETTING_KEY
 from dtfuzz.report import foreign
@@ -163,7 +163,7 @@ def _caught(name: str, steps: list[str]) -> list[str]:
 
 def _is_frozen(program: Program) -> bool:
     """Its weights are constants, and in eager a second call would give what the first gave."""
-    writes = program.state or any(map(edit.written, program.nodes))
+    writes = program.state or any(node.written for node in program.nodes)
     return bool(program.captured and program.options.get("freezing") and not writes)
 
 

@@ -69,14 +69,7 @@ def _fp64_run(program: Program, parts: Harness) -> tuple[list[str], list[str]]:
     lines = ["", 'inputs = [to_fp64(x) for x in make_inputs("cpu")]']
     if not all(tensor.dtype.is_float for tensor in program.tensors):
         lines.append("torch.set_default_dtype(torch.float64)")
-    nodes = tuple(
-        replace(
-            n,
-            args=tuple(map(_widened, n.args)),
-            keywords=tuple((k, _widened(a)) for k, a in n.keywords),
-        )
-        for n in program.nodes
-    )
+    nodes = tuple(node.with_operands(_widened) for node in program.nodes)
     if nodes != program.nodes:
         function = "fn_fp64"
         text = source.function(replace(program, nodes=nodes, autocast=None))

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import json
 import re
+import sys
 from datetime import UTC, datetime
 
 
 def one_line(text: str) -> str:
     """Without line breaks, and with control and direction characters spelt out."""
     return _spelt_out(" ".join(text.split()))
+
+
+def notice(message: str) -> None:
+    print(one_line(message), file=sys.stderr, flush=True)
 
 
 def block(text: str) -> str:

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from dtfuzz.capture.generators import state_of
 from dtfuzz.capture.observe import Results, Subject
 from dtfuzz.errors import first_line
 from dtfuzz.inputs import runnable, values
@@ -262,15 +263,15 @@ class _Run:
 
     def _judge_last_call(self, compiled_fn: Function) -> Judgement:
         """Record the compiled call through its taps, and have it decided as `check` would."""
-        device = self.target.device
+        device, generator = self.target.device, torch.device(self.target.device)
         subject = _seeded(self._subject(device))
         torch.manual_seed(0)
-        unused = _generator_state(device)
+        unused = state_of(generator)
         states: list[torch.Tensor] = []  # after each forward pass: a backward one may draw again
 
         def noting(fn: Function, *args: Any) -> Any:
             results = fn(*args)
-            states.append(_generator_state(device))
+            states.append(state_of(generator))
             return results
 
         noted = partial(noting, subject.fn)
@@ -279,13 +280,13 @@ class _Run:
             causes = map(first_line, eager.errors.values())
             return unjudged(": ".join(["eager refuses it", *causes]))
         is_random = not torch.equal(states[0], unused)
-        draws_once = torch.equal(states[0], _generator_state(device))
+        draws_once = torch.equal(states[0], state_of(generator))
         with taps.recording() as recording:
             noted = partial(noting, compiled_fn)
             compiled = run_sets(noted, subject, [0], self.conditions.around_compiled)
         if compiled.errors:
             return explain(compiled.errors[0])
-        draws_again = draws_once and not torch.equal(states[1], _generator_state(device))
+        draws_again = draws_once and not torch.equal(states[1], state_of(generator))
         draws_alike = self._options.get(EAGERS_DRAWS[0]) and torch.equal(*states)
 
         def traced() -> Results | None:
@@ -383,9 +384,3 @@ def _seeded(subject: Subject) -> Subject:
 
 def _only(judgement: Judgement, input_set: int) -> Ruling:
     return Ruling(judgement, ((input_set, judgement),) if judgement.is_bug else ())
-
-
-def _generator_state(device: str) -> torch.Tensor:
-    if device == "cpu":
-        return torch.get_rng_state()
-    return torch.get_device_module(device).get_rng_state(device)  # type: ignore[no-any-return]

@@ -43,8 +43,8 @@ from dtfuzz.sandbox.child import FAULTS
 from dtfuzz.sandbox.protocol import (
     Death,
     Done,
+    Greeting,
     Marker,
-    Ready,
     Refusal,
     Request,
     Stage,
@@ -132,7 +132,7 @@ class _Executor:
         gc.freeze()
         gc.set_threshold(*_GC_THRESHOLDS)
 
-    def ready(self) -> Ready:
+    def ready(self) -> Greeting:
         setup, names = self._config.setup, self._config.targets or registry.present()
         scope = self._config.scope
         offered = motifs.offered(scope) if self._new_lines and not self._config.blind else {}
@@ -148,7 +148,7 @@ class _Executor:
             digest(setup.source) if setup else None,
             self._config.settings,
         )
-        return Ready(
+        return Greeting(
             environment,
             names,
             max((t.batch_size for t in self._targets.values()), default=1),
@@ -229,7 +229,9 @@ class _Executor:
         cells = [cell for cell in task.order.cells if cell not in left_out]
         members, settled = pack.sorted_out(cells, target, scope, self._config.bitwise)
         settled += (CellResult(cell, Verdict.UNJUDGED, reason=_FOR_GPUS) for cell in left_out)
-        made = pack.Pack.of(task.number, members, settled, target, request, guide, self._options)
+        program = pack.program_of(members)
+        rest = target, request, guide, True, self._options
+        made = pack.Pack(task.number, 0, program, *rest, members=members, settled=settled)
         if members and not task.death:
             return [made]
         self._connection.send(made.write_up(task.death) if task.death else made.done([]))

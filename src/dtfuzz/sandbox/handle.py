@@ -14,9 +14,9 @@ from dtfuzz.sandbox.child import CONTEXT, POLL_SECONDS, Child, Gone, Stopped, Su
 from dtfuzz.sandbox.protocol import (
     Death,
     Done,
+    Greeting,
     Marker,
     Position,
-    Ready,
     Refusal,
     Request,
     Stage,
@@ -72,7 +72,7 @@ class Sandbox:
     def memory(self) -> int:
         return child.memory() if (child := self._child) else 0
 
-    def start(self) -> Ready:
+    def start(self) -> Greeting:
         for attempt in range(MAX_SETBACKS, 0, -1):
             try:
                 return self._start()
@@ -148,7 +148,7 @@ class Sandbox:
         self._cpu_before, self._cpu_now = self.cpu_seconds, 0.0
         self._trials = self._first_memory = 0
 
-    def _start(self) -> Ready:
+    def _start(self) -> Greeting:
         self._folder = Folder(self._config.scratch)
         self._folder.require_space()
         self._marker.move(0, Stage.IDLE)
@@ -164,7 +164,7 @@ class Sandbox:
         except (EOFError, OSError) as error:
             raise _TransientError(f"the template process ended: {error}") from error
         ready = self._receive()
-        assert isinstance(ready, Ready)
+        assert isinstance(ready, Greeting)
         self._cpu_now = ready.cpu_seconds
         return ready
 

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 from dtfuzz.capture.observe import Results
 from dtfuzz.errors import first_line
 from dtfuzz.findings.outcome import Outcome
 from dtfuzz.generate import graphs
-from dtfuzz.generate.guide import Guide
 from dtfuzz.inputs import runnable, values
 from dtfuzz.inputs.runnable import Values
 from dtfuzz.oracle.runs import run_sets
@@ -24,7 +22,7 @@ from dtfuzz.results.outcome import GraphResult
 from dtfuzz.results.verdict import Judgement, Kind, Part, Verdict, bug, unjudged
 from dtfuzz.sandbox.member import MAX_SETS, Member
 from dtfuzz.sandbox.prepare import NOT_ON_DEVICE, on_values
-from dtfuzz.sandbox.protocol import Death, Marker, Request, Stage
+from dtfuzz.sandbox.protocol import Death, Marker, Stage
 from dtfuzz.sandbox.trial import Trial
 from dtfuzz.targets import watch
 from dtfuzz.targets.base import CompileFailure, Target, Unit, Unsupported
@@ -53,38 +51,17 @@ def sorted_out(
     return members, others
 
 
+def program_of(members: Sequence[Member]) -> Program:
+    """After a graph break, Dynamo may run the other cells in eager, so a pack allows none."""
+    program = packed([member.program for member in members]) if members else Program((), (), ())
+    return replace(program, fullgraph=len(members) > 1)
+
+
 @dataclass
 class Pack(Trial):
     hang_seconds = 1  # a cell that seems to hang gets the full time when it is judged alone
     members: Sequence[Member] = ()
     settled: Sequence[CellResult] = field(default_factory=list)  # of cells that were left out
-
-    @classmethod
-    def of(
-        cls,
-        number: int,
-        members: Sequence[Member],
-        settled: Sequence[CellResult],
-        target: Target,
-        request: Request,
-        guide: Guide,
-        options: Mapping[str, Any],
-    ) -> Pack:
-        """After a graph break, Dynamo may run the other cells in eager, so a pack allows none."""
-        program = packed([member.program for member in members]) if members else Program((), (), ())
-        program = replace(program, fullgraph=len(members) > 1)
-        return cls(
-            number,
-            0,
-            program,
-            target,
-            request,
-            guide,
-            True,
-            options,
-            members=members,
-            settled=settled,
-        )
 
     def unit(self, marker: Marker) -> Unit:
         program, device = self.program, self.target.device

@@ -87,11 +87,13 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Ready:
+class Greeting:
+    """What a sandbox says once it has started. A worker says the same, for all of its own."""
+
     environment: Environment
-    targets: tuple[str, ...]
+    targets: tuple[str, ...]  # as resolved; a worker's have no device indices
     batch_size: int
-    cpu_seconds: float
+    cpu_seconds: float = 0.0  # that one sandbox took to start
     resolved_aim: ResolvedAim | None = None
     motifs: dict[Motif, float] = field(default_factory=dict)
     leads: dict[Motif, float] = field(default_factory=dict)  # those that may reach the aim

@@ -37,7 +37,6 @@ _OPEN_ENDED = (Topic.COUNTER, Topic.UNJUDGED, Topic.ROUNDING, Topic.UNDEFINED)
 @dataclass(frozen=True)
 class Recorded:
     finding_id: str
-    signature: str  # the finding's first
     new: bool
     reopened: bool
 
@@ -221,8 +220,7 @@ class CampaignWriter:
             reopened = filing.add_hit(db, finding, self._campaign, now)
             rows = ((self._build, records.dump(trigger), finding) for trigger in triggers)
             self._write("INSERT OR IGNORE INTO triggers VALUES (?, ?, ?)", rows)
-            (first,) = db.execute("SELECT signature FROM findings WHERE id = ?", [finding])
-            return Recorded(finding, records.text(first[0]), known is None, reopened)
+            return Recorded(finding, known is None, reopened)
 
     def record_attributed(self, signature: str) -> str | None:
         """Count a hit of the finding that has this signature. Returns its id."""

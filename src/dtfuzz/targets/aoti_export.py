@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
+from dtfuzz.capture.copies import tensors_in
 from dtfuzz.errors import first_line
 from dtfuzz.targets.base import Function, MachineFault, Unit, Unsupported
 
@@ -44,7 +45,7 @@ def export_calls(unit: Unit) -> Sequence[Export]:
     """Python scalars are baked in, so calls that differ in one need an export each."""
     exports: list[Export] = []
     for args in reversed(unit.calls):
-        if any(tensor.requires_grad for tensor in _tensors(args)):
+        if any(tensor.requires_grad for tensor in tensors_in(args)):
             raise Unsupported("AOTInductor compiles no backward pass")
         export = next((e for e in exports if unit.dynamic and _admits(e, args)), None)
         if export is not None:
@@ -57,7 +58,7 @@ def export_calls(unit: Unit) -> Sequence[Export]:
 def _export(unit: Unit, args: Arguments) -> torch.export.ExportedProgram:
     module = unit.fn if isinstance(unit.fn, torch.nn.Module) else _Module(unit.fn)
     shapes: Any = torch.export.ShapesCollection()
-    for tensor in _tensors(args):
+    for tensor in tensors_in(args):
         shapes[tensor] = dict.fromkeys(range(tensor.dim()), torch.export.Dim.AUTO)
     try:
         with torch.no_grad():
@@ -72,7 +73,7 @@ def _export(unit: Unit, args: Arguments) -> torch.export.ExportedProgram:
 
 def _admits(export: Export, args: Arguments) -> bool:
     # The exported module checks sizes and scalars, but not strides.
-    if not all(tensor.is_contiguous() for tensor in _tensors((export.example, args))):
+    if not all(tensor.is_contiguous() for tensor in tensors_in((export.example, args))):
         return False
     if _scalars(export.example) != _scalars(args):
         return False
@@ -81,10 +82,6 @@ def _admits(export: Export, args: Arguments) -> bool:
     except Exception:
         return False
     return True
-
-
-def _tensors(args: Arguments) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor)]
 
 
 def _scalars(args: Arguments) -> list[str]:

@@ -79,7 +79,7 @@ class Target(ABC):
     @property
     def device(self) -> str:
         """Where inputs live and eager runs."""
-        return self.name.device
+        return "cpu" if self.name.lacks_device else self.name.device
 
     def narrow(self, scope: Scope) -> Scope:
         """The part of `scope` that this target can take."""

@@ -11,7 +11,7 @@ import ctypes
 import os
 import re
 import subprocess
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -21,6 +21,7 @@ from torch._dynamo.output_graph import OutputGraph
 from torch._inductor import cpp_builder
 from torch._inductor.codecache import CppPythonBindingsCodeCache
 
+from dtfuzz.capture.modes import holding
 from dtfuzz.results.switch import UNOPTIMISED
 from dtfuzz.targets.base import CompileFailure, Function, MachineFault, Unsupported
 from dtfuzz.targets.dynamo import NotBuilt, failure_from
@@ -102,15 +103,10 @@ def build(kernels: Sequence[Kernel], optimised: bool = True) -> None:
             _build(list(groups.values()), optimised)
 
 
-@contextlib.contextmanager
-def sanitising(is_on: bool) -> Iterator[None]:
+def sanitising(is_on: bool) -> contextlib.AbstractContextManager[None]:
     """Kernels that are built inside this context fail at undefined behaviour."""
     flags = [_SANITISER, _PATTERN] if is_on else []
-    token = _extra_flags.set(" ".join(filter(compiler_takes, flags)))
-    try:
-        yield
-    finally:
-        _extra_flags.reset(token)
+    return holding(_extra_flags, " ".join(filter(compiler_takes, flags)))
 
 
 @cache

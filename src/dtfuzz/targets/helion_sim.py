@@ -25,10 +25,6 @@ class HelionSimulator(HelionTarget):
         super().__init__(name, patches_compiler=patches_compiler)
         self._made: list[Tuned] = []
 
-    @property
-    def device(self) -> str:
-        return "cpu"
-
     def lower(self, unit: Unit) -> Lowered:
         made = self._made = []
         lowered = super().lower(unit)

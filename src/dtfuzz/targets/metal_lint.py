@@ -27,10 +27,6 @@ class MetalLintTarget(Target):
         self._checker = _TypeChecker(name, patches_compiler=patches_compiler)
         self.batch_size = self._checker.batch_size
 
-    @property
-    def device(self) -> str:
-        return "cpu"
-
     def narrow(self, scope: Scope) -> Scope:
         return self._checker.narrow(scope)
 

@@ -132,10 +132,6 @@ class Simulator(DynamoTarget):
     def build(self, kernels: Sequence[Kernel]) -> None:
         """Give each kernel its `launch` or its `problem`."""
 
-    @property
-    def device(self) -> str:
-        return "cpu"
-
     def narrow(self, scope: Scope) -> Scope:
         return replace(
             narrow_to_device(scope, self.device_type),

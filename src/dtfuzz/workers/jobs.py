@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from dtfuzz.coverage.aim import ResolvedAim
-from dtfuzz.generate.request import Motif, ProgramRequest
+from dtfuzz.generate.request import ProgramRequest
 from dtfuzz.results.cell import Cell, CellResult
-from dtfuzz.results.finding import Environment, Hit
+from dtfuzz.results.finding import Hit
 from dtfuzz.results.outcome import GraphResult, KnownFindings, Resolution
 
 
@@ -56,18 +55,6 @@ class JobResult:
     @property
     def working_seconds(self) -> float:
         return sum(seconds for phase, seconds in self.cpu_seconds.items() if phase != "start")
-
-
-@dataclass(frozen=True)
-class Greeting:
-    """What a worker says once it has started."""
-
-    environment: Environment
-    targets: tuple[str, ...]  # as resolved, without device indices
-    batch_size: int
-    resolved_aim: ResolvedAim | None = None
-    motifs: dict[Motif, float] = field(default_factory=dict)
-    leads: dict[Motif, float] = field(default_factory=dict)  # those that may reach the aim
 
 
 Job = FuzzJob | SweepJob | ReduceJob

@@ -9,8 +9,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from dtfuzz.sandbox.handle import Stopped
-from dtfuzz.sandbox.protocol import WorkerConfig
-from dtfuzz.workers.jobs import Greeting, Job, JobResult
+from dtfuzz.sandbox.protocol import Greeting, WorkerConfig
+from dtfuzz.workers.jobs import Job, JobResult
 from dtfuzz.workers.worker import Worker
 
 _STOP_SECONDS = 5

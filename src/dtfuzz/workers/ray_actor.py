@@ -11,7 +11,8 @@ from typing import Any
 
 import dtfuzz
 from dtfuzz.errors import UserError
-from dtfuzz.workers.jobs import Greeting, Job, JobResult
+from dtfuzz.sandbox.protocol import Greeting
+from dtfuzz.workers.jobs import Job, JobResult
 from dtfuzz.workers.worker import Worker
 
 _COORDINATOR_ONLY = ("cli", "seeds", "store", "web")

@@ -27,9 +27,9 @@ from dtfuzz.results.outcome import GraphResult, Resolution
 from dtfuzz.results.switch import UNOPTIMISED, Switch
 from dtfuzz.results.target import TargetName
 from dtfuzz.sandbox.handle import Sandbox, Stopped
-from dtfuzz.sandbox.protocol import Request, Task, Want, WorkerConfig
+from dtfuzz.sandbox.protocol import Greeting, Request, Task, Want, WorkerConfig
 from dtfuzz.workers.baseline import Baseline
-from dtfuzz.workers.jobs import FuzzJob, Greeting, Job, JobResult, ReduceJob, SweepJob, Swept
+from dtfuzz.workers.jobs import FuzzJob, Job, JobResult, ReduceJob, SweepJob, Swept
 from dtfuzz.workers.sweeping import sweep
 
 _AT_O0 = "it fails only at -O0, and the sanitiser finds nothing"
@@ -89,10 +89,8 @@ class Worker:
         self._setup_digest, self.torch_version = environment.setup_digest, environment.torch_version
         self._charge("start")
         batch_size = max(ready.batch_size for ready in answers)
-        first, kinds = answers[0], tuple(self._targets)
-        return Greeting(
-            environment, kinds, batch_size, first.resolved_aim, first.motifs, first.leads
-        )
+        kinds = tuple(self._targets)
+        return replace(answers[0], environment=environment, targets=kinds, batch_size=batch_size)
 
     def run(self, job: Job) -> JobResult:
         """Raises Stopped after `stop`, and UserError if the machine cannot go on."""

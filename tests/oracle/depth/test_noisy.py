@@ -60,7 +60,8 @@ def test_roundings_may_be_left_out_unless_they_were_promised(is_promised, is_kep
     claim = chain(x.float(), lambda value: value.bfloat16().float() if is_kept else value)
 
     def run(**settings):
-        with Shadow([x], emulates_casts=is_promised, **settings) as shadow:
+        with Shadow([x], **settings) as shadow:
+            shadow.emulates_casts = is_promised
             result = chain(x)
         return shadow, {0: shadow.value(result)}
 

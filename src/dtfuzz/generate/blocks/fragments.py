@@ -12,7 +12,6 @@ from dtfuzz.generate.builder import Refused
 from dtfuzz.generate.memory import compute, opaque, views, writes
 from dtfuzz.generate.memory.moves import Move
 from dtfuzz.ops import CATALOGUE
-from dtfuzz.program import edit
 
 # The moves whose result does not depend on the strides or the last bits of a block's result.
 _MOVES: tuple[Move, ...] = (
@@ -47,7 +46,7 @@ def _defined(n: Net, step: Callable[[], object]) -> None:
     """Make the move, and refuse it if it writes where it may not, or with no defined result."""
     start = len(n.nodes)
     step()
-    for node in filter(edit.written, n.nodes[start:]):
+    for node in (node for node in n.nodes[start:] if node.written):
         if not n.may_write:
             raise Refused
         n.refuse_overlapping_write(node)

@@ -116,7 +116,7 @@ class _Tree:
             return [self.built(item) for item in part]
         if isinstance(part, PatternStep) and part not in self._made:
             self._made[part] = (
-                self.n.tap(made, 0.02) if _is_tensor(made := self._run(part)) else made
+                self.n.tap(made, 0.02) if torch.is_tensor(made := self._run(part)) else made
             )
         return self._made[part] if isinstance(part, PatternStep) else part
 
@@ -154,7 +154,7 @@ class _Tree:
         if len(args) > len(kinds):
             raise Refused
         known = (bound.get(a.name or "") if isinstance(a, Hole) else a for a in tree_leaves(args))
-        near = list(filter(_is_tensor, known))
+        near = list(filter(torch.is_tensor, known))
 
         def filled(name: str, part: Any) -> Any:
             if isinstance(part, list):
@@ -169,8 +169,8 @@ class _Tree:
                 value = self._named(op, part.name or name, near[0] if near else None)
             if value is None:
                 value = self._operand(name, kind, near[0] if near else None)
-            fillings.update({(op, name): value} if _is_tensor(value) else {})
-            near.extend(filter(_is_tensor, [value]))
+            fillings.update({(op, name): value} if torch.is_tensor(value) else {})
+            near.extend(filter(torch.is_tensor, [value]))
             bound.update({part.name: value} if part.name else {})
             return value
 
@@ -273,7 +273,3 @@ def _swaps(rank: int) -> Iterator[list[int]]:
             order[first], order[second] = second, first
             yield order
     yield [*range(1, rank), 0]
-
-
-def _is_tensor(value: object) -> bool:
-    return isinstance(value, Tensor)

@@ -176,7 +176,7 @@ def _piece(model: Program, stretch: range, live: dict[str, Any]) -> Program:
             scalars.append(Scalar(name, value))
     if not renamed:
         renamed[""] = Ref(inputs.add(torch.zeros(1), Role.ARGUMENT))  # to tell it its device
-    written = {renamed[n].name for n in map(edit.written, nodes) if n in renamed}
+    written = {renamed[node.written].name for node in nodes if node.written in renamed}
     piece = replace(
         model,
         inputs=(*inputs.described(model.backward, written), *scalars),

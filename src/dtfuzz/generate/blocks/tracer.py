@@ -22,7 +22,6 @@ from dtfuzz.generate.builder import Builder, Refused, Value
 from dtfuzz.generate.choices import Choices
 from dtfuzz.inputs.dtypes import DTYPES
 from dtfuzz.ops import functions, is_known
-from dtfuzz.program import edit
 from dtfuzz.program.graph import DEVICE, Node, Program, Symbol
 from dtfuzz.program.scope import Scope
 from dtfuzz.targets.private.dispatch import OpOverload, OpOverloadPacket
@@ -166,7 +165,7 @@ class Tracer(Builder):
         return self.record(_INFIX[op] if is_infix else op, *args, **keywords)
 
     def _add(self, node: Node) -> None:
-        writes = edit.written(node) or (node.op == "F.batch_norm" and node.keywords)
+        writes = node.written or (node.op == "F.batch_norm" and node.keywords)
         if self._region.get("context") and (writes or node.op == "graph_break"):
             raise Refused  # it would happen again in the backward pass
         super()._add(replace(node, **self._region))

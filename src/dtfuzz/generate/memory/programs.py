@@ -16,7 +16,6 @@ from dtfuzz.generate.choices import Choices
 from dtfuzz.generate.memory import compute, moves, views, writes
 from dtfuzz.generate.memory.operands import fresh, recipe
 from dtfuzz.oracle import exactness
-from dtfuzz.program import edit
 from dtfuzz.program.graph import GradMode, Layout, Mode, Program, Role, Tensor
 from dtfuzz.program.scope import Scope
 
@@ -68,7 +67,7 @@ def generate(choices: Choices, scope: Scope, most: int = MAX_STATEMENTS) -> Prog
         shape, backward = _draw_shape(choices, scope), _is_backward(choices, scope)
         header, calls = _draw_header(choices, scope, backward, math.prod(shape) <= _ROOM)
         room = max(_ROOM, (1 if _is_large(shape) else 4) * math.prod(shape))
-        b = exact_builder(choices, scope, header, calls, room)
+        b = Builder(choices, scope, header, calls, room, exactness.watching)
         if not b.attempt(partial(_declare_inputs, b, shape, backward)):
             continue
         longest = choices.pick((_USUAL_STATEMENTS,) * 4 + (MAX_STATEMENTS,))
@@ -77,13 +76,6 @@ def generate(choices: Choices, scope: Scope, most: int = MAX_STATEMENTS) -> Prog
         if program and program.backward == backward:
             return program
     return None
-
-
-def exact_builder(
-    choices: Choices, scope: Scope, header: Program, calls: int = 1, room: int = _ROOM
-) -> Builder:
-    """A builder that refuses any statement with more than one right answer."""
-    return Builder(choices, scope, header, calls, room, exactness.watching)
 
 
 def grown(
@@ -120,7 +112,7 @@ def _huge(choices: Choices, scope: Scope) -> Program | None:
     whole = Tensor("x0", DType.INT8, choices.pick(_HUGE), (1, -2, 3, 0, 2, -1, -3))
     (small,) = exactness.scaled_down(Program((whole,), (), ())).tensors
     other = replace(small, shape=tuple(2 * n if n == max(small.shape) else n for n in small.shape))
-    b = exact_builder(choices, scope, Program((), (), ()), 2, 2 * other.numel)
+    b = Builder(choices, scope, Program((), (), ()), 2, 2 * other.numel, exactness.watching)
     b.declare([other, small])
     program = grown(b, MIN_STATEMENTS, among=_AT_ANY_SIZE)
     if program is None or [getattr(item, "values", None) for item in program.inputs] != [
@@ -227,7 +219,7 @@ def _window_on(choices: Choices, item: Tensor, pool: str | None) -> Tensor:
 
 def _outputs(b: Builder) -> list[Value]:
     """The values that no statement reads, and a few others, views and inputs among them."""
-    read = {n for node in b.nodes for n in node.refs if n != edit.written(node)}
+    read = {n for node in b.nodes for n in node.refs if n != node.written}
     made = {name for node in b.nodes for name in node.results}
     unread = [v for v in b.values if v.name in made - read and not b.choices.chance(0.1)]
     others = [

@@ -62,12 +62,8 @@ class Shadow(dispatch.EagerDispatchMode):
         *,
         fixes_draws: bool = False,
         scaled: tuple[int, float] | None = None,
-        emulates_casts: bool = False,
     ) -> None:
-        """Only `given` tensors are exact. `scaled` multiplies the results of one step.
-
-        If it `emulates_casts`, a pointwise op or a cast that gives 16 bits really rounds to them.
-        """
+        """Only `given` tensors are exact. `scaled` multiplies the results of one step."""
         super().__init__()  # type: ignore[no-untyped-call]
         self.steps: list[torch.dtype] = []  # of each float result that an op computed
         self.choices: list[Tensor] = []  # the integers and booleans that came from floats
@@ -75,8 +71,9 @@ class Shadow(dispatch.EagerDispatchMode):
         self.drew_freely = False  # it holds a random draw that is not a fixed one
         self.met_tie = False  # an op chose among equal elements, which no noise tells apart
         self.shifted_too_far = False  # by a count for which the result is undefined
+        self.emulates_casts = False  # once set, pointwise ops and casts really round to 16 bits
         self._noise, self._fixes_draws, self._scaled = noise, fixes_draws, scaled
-        self._made_integers, self.emulates_casts = False, emulates_casts
+        self._made_integers = False
         self._entries: WeakKeyDictionary[UntypedStorage, _Entry] = WeakKeyDictionary()
         for tensor in filter(_has_shadow, given):
             self._entries[tensor.untyped_storage()] = _Entry(tensor.dtype, None, 0.0)
