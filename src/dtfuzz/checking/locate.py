@@ -30,7 +30,7 @@ from dtfuzz.checking.result import Phase, Suspect, is_like
 from dtfuzz.oracle.bounds import BOUNDS
 from dtfuzz.oracle.depth.faults import Fault
 from dtfuzz.oracle.depth.judge import Decision
-from dtfuzz.oracle.depth.noisy import judge_by_noise
+from dtfuzz.oracle.depth.noisy import TooNoisy, judge_by_noise
 from dtfuzz.oracle.depth.shadow import Shadow
 from dtfuzz.oracle.depth.spread import is_same
 from dtfuzz.oracle.evidence import dtype_name
@@ -175,8 +175,11 @@ def _wrong_alone(piece: Piece, claims: dict[int, Tensor]) -> Judgement | None:
         eager = dict(enumerate(piece.fn(*_copied_arguments(piece))))
         alike = {k: v for k, v in claims.items() if v.shape == eager[k].shape}
         differing = {k: v for k, v in alike.items() if not is_same(v, eager[k])}
-        outlier = judge_by_noise(run, differing, eager, []) if differing else None
-        if outlier is None or run()[0].met_tie:
+        try:
+            outlier = judge_by_noise(run, differing, eager, []) if differing else None
+        except TooNoisy:
+            return None
+        if outlier is None or run()[0].undefined:
             return None
     wrong = outlier.as_bug(Part.INTERMEDIATE, outlier.key, f"compiled alone, {outlier.reason}")
     return replace(wrong, method=Method.DEPTH)

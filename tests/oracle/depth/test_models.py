@@ -139,3 +139,27 @@ def test_emulated_casts_round_each_op_but_not_its_decomposition(monkeypatch, is_
     inputs = torch.linspace(-1, 1, 4096).view(64, 64).bfloat16(), torch.ones(64, 64).bool()
     result = dtfuzz.check(fn, inputs, options={"emulate_precision_casts": True})
     assert result.verdict == verdict, result
+
+
+def test_a_quantised_value_is_judged_even_at_the_top_of_its_range(monkeypatch):
+    op = torch.ops.aten.clamp_max.default
+    sound = lowering.lowerings[op]
+    monkeypatch.setitem(lowering.lowerings, op, lambda x, top: sound(x, top - 1))
+    monkeypatch.setattr(method, "SHORT_CALLS", -1)
+    x = torch.arange(-64.0, 64)
+    result = dtfuzz.check(lambda x: (x * 4.1).round().clamp(-128, 127).to(torch.int8), x)
+    assert (result.verdict, result.evidence.eager) == ("bug", 127), result
+
+
+def test_results_that_may_hang_on_a_tie_are_no_bug_end_to_end(monkeypatch):
+    @torch._dynamo.register_backend
+    def last_tie_first(graph, _):
+        def run(x):
+            *values, order = graph(x.flip(0))
+            return *values, 63 - order
+
+        return run
+
+    monkeypatch.setattr(method, "SHORT_CALLS", -1)
+    result = dtfuzz.check(lambda x: x.sort().indices, torch.arange(64) % 4, "last_tie_first:cpu")
+    assert result.verdict == "unjudged" and "equal elements" in result.reason, result

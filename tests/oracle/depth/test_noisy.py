@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from dtfuzz.oracle.depth.noisy import judge_by_noise
+from dtfuzz.oracle.depth.noisy import TooNoisy, judge_by_noise
 from dtfuzz.oracle.depth.shadow import Shadow
 from dtfuzz.oracle.depth.spread import Spread
 
@@ -93,3 +93,13 @@ def test_a_fault_no_larger_than_a_chains_roundings_shows_by_its_shape(scale, see
     claims = {0: fn(x.float(), lambda value: value * scale).bfloat16()}
     found = judge_by_noise(run, claims, {0: fn(x)}, [], seeks_bias=True)
     assert seen in found.reason if seen else found is None
+
+
+def test_a_result_does_not_pass_for_want_of_a_noisy_run():
+    table, x = torch.arange(256.0), torch.full((64,), 2.0)
+
+    def looked_up(x):
+        return table[((x * 1.1).clamp(0, 1) * 255).ceil().long()]
+
+    with pytest.raises(TooNoisy):
+        outlier(looked_up, x, torch.zeros(64))

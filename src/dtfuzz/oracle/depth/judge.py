@@ -199,6 +199,9 @@ def _end_to_end(call: Call, claims: Results, tally: Tally) -> Fault | None:
     except Exception as error:
         tally.doubts.append(f"it could not be run in fp64: {first_line(error)}")
         return None
+    if outlier and (cause := run()[0].undefined):
+        tally.doubts.append(f"its results differ, but may hang on {cause}")
+        return None
     return Fault(outlier.as_bug(*outlier.key)) if outlier else None
 
 

@@ -227,8 +227,7 @@ def _check(piece: _Piece, claims: Claims, tally: Tally) -> Fault | None:
         outlier = judge_by_noise(piece.shadowed, specified, eager, [], runs=tally.runs)
     if outlier is None:
         return None
-    if (shadow := piece.shadowed()[0]).met_tie or shadow.shifted_too_far:
-        cause = "the order of equal elements" if shadow.met_tie else "an undefined shift"
+    if cause := piece.shadowed()[0].undefined:
         tally.remarks.append(f"values that hang on {cause} went unchecked")
         return None
     sign = _against_eager(piece, outlier, differing[outlier.key], eager[outlier.key])
@@ -273,9 +272,17 @@ def _specified(piece: _Piece, claims: Claims, eager: Claims) -> Claims | None:
     finally:
         torch.use_deterministic_algorithms(was_on, warn_only=only_warned)
     unwritten = {node: _is_filler(filled[node]) for node in claims}
+    if not any(map(_may_leave_gaps, piece.nodes)):  # a result may just have the filler's value
+        unwritten = {node: where & ~_is_filler(eager[node]) for node, where in unwritten.items()}
     if not any(where.any() for where in unwritten.values()):
         return None
     return {node: torch.where(unwritten[node], eager[node], claims[node]) for node in claims}
+
+
+def _may_leave_gaps(node: fx.Node) -> bool:
+    """Where it does, eager's result may hold a filler too, from the memory's last use."""
+    is_one_of_several = node.target is operator.getitem and not _is_view(node.all_input_nodes[0])
+    return is_one_of_several or "empty" in _name(node)
 
 
 def _is_filler(tensor: Tensor) -> Tensor:

@@ -33,6 +33,10 @@ _BIAS_SHARE = 0.25  # of the error, that the bias has to explain
 _BIAS_ELEMENTS, _BIAS_STEPS, _BIAS_RUNS = 512, 40, 8
 
 
+class TooNoisy(Exception):
+    pass
+
+
 @dataclass(frozen=True)
 class Outlier(Generic[K]):
     key: K
@@ -67,10 +71,13 @@ def judge_by_noise(
     seeks_bias: bool = False,
     runs: int = MOST_RUNS,
 ) -> Outlier[K] | None:
-    """The first claim that no rounding explains. Appends the resolution of each that passes."""
+    """The first claim that no rounding explains. Appends the resolution of each that passes.
+
+    Raises TooNoisy if no comparison could be made.
+    """
     plain, exact = run()
     spreads = {key: Spread(claim, exact[key], eager[key]) for key, claim in claims.items()}
-    is_smooth = True
+    is_smooth, done = True, 0
     pending, excesses = dict(spreads), {}
     for seed in range(runs):
         try:
@@ -83,12 +90,14 @@ def judge_by_noise(
         is_smooth &= all(n >= claim.numel() for n in flipped for claim in claims.values())
         for key, spread in pending.items():
             spread.add(noisy[key])
-        if seed + 1 == FIRST_RUNS:
+        if (done := done + 1) == FIRST_RUNS:
             resolutions += filter(None, (spread.resolution() for spread in spreads.values()))
-        if seed + 1 >= FIRST_RUNS:
+        if done >= FIRST_RUNS:
             excesses = {k: e for k, spread in pending.items() if (e := spread.excess(is_smooth))}
             if not (pending := {key: spreads[key] for key in excesses}):
                 break
+    if done < FIRST_RUNS:
+        raise TooNoisy("it fails whenever its values are moved by a rounding error")
     for key, excess in excesses.items():
         return Outlier(key, spreads[key], excess)
     if not (seeks_bias and is_smooth):

@@ -21,6 +21,7 @@ MOVES = frozenset(
     | {"relu", "scatter", "lift_fresh_copy", "inductor_force_stride_order"}
 )
 CASTS = frozenset({"_to_copy", "convert_element_type"})
+_WHOLE = frozenset({"round", "floor", "ceil", "trunc"})
 # A GPU may add these up in the result's own dtype, rounding after each term.
 _RUNNING_SUMS = frozenset({"scatter_add", "index_add", "scatter_reduce", "cumsum"})
 
@@ -41,6 +42,11 @@ def inner_rounding(call: AtenCall, operand: torch.Tensor) -> float:
     bits = operand_bits(call.name, not operand.is_cpu) if limits.bits == 32 else None
     reduced = 2.0**-bits if bits else 0.0  # TF32 may truncate, which costs a whole ulp
     return max(reduced, limits.eps / 2 * _SUMMED_ROUNDINGS)
+
+
+def gives_whole_numbers(call: AtenCall) -> bool:
+    """Its operand's error may change which number that is, but leaves no fraction in it."""
+    return call.name.removesuffix("_") in _WHOLE and not call.named.get("decimals")
 
 
 def is_running_sum(name: str, args: dict[str, Any]) -> bool:

@@ -69,8 +69,7 @@ class Shadow(dispatch.EagerDispatchMode):
         self.choices: list[Tensor] = []  # the integers and booleans that came from floats
         self.sources: set[Hashable] = set()  # constants, and ops without an fp64 form
         self.drew_freely = False  # it holds a random draw that is not a fixed one
-        self.met_tie = False  # an op chose among equal elements, which no noise tells apart
-        self.shifted_too_far = False  # by a count for which the result is undefined
+        self.undefined: str | None = None  # a choice that torch leaves open, and no noise varies
         self.emulates_casts = False  # once set, pointwise ops and casts really round to 16 bits
         self._noise, self._fixes_draws, self._scaled = noise, fixes_draws, scaled
         self._made_integers = False
@@ -114,7 +113,8 @@ class Shadow(dispatch.EagerDispatchMode):
         written += [key for key in STATISTICS if key in named and "functional" not in name]
         floats = list(filter(_has_shadow, call.tensors))
         wide = self._operands(call, floats, written)
-        self.met_tie |= name in _ORDERS and not self._noise and _has_tie(named)
+        if name in _ORDERS and not self._noise and _has_tie(named):
+            self.undefined = "the order of equal elements"
         wide_result = None
         if floats and not is_random and not is_attention(name):
             wide_result = self._widely(call, wide)
@@ -124,7 +124,8 @@ class Shadow(dispatch.EagerDispatchMode):
         outs = tree_leaves(result)
         if name in masks.SHIFTS:
             count = torch.as_tensor(named["other"])
-            self.shifted_too_far |= bool(masks.shifts_too_far(count, outs[0].dtype).any())
+            if masks.shifts_too_far(count, outs[0].dtype).any():
+                self.undefined = "an undefined shift"
         if is_attention(name):
             wide_result = draws.attention(name, wide)
         elif is_random:
@@ -252,7 +253,8 @@ class Shadow(dispatch.EagerDispatchMode):
         out.copy_(value)
         rounding = 0.0
         if noise and not is_rounded:
-            rounding = max((self._entry(t).rounding for t in floats), default=0.0)
+            inexact = [] if precision.gives_whole_numbers(call) else floats
+            rounding = max((self._entry(t).rounding for t in inexact), default=0.0)
             if not moves and (rounding or not torch.equal(out.double(), value)):
                 rounding = _FINEST
                 if isinstance(noise, KernelNoise):
