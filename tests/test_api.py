@@ -88,6 +88,15 @@ def test_tensors_inside_a_returned_object_are_compared():
     assert dtfuzz.check(lambda x: Output(x.sin()), [torch.ones(2)], "wrong_sin:cpu").is_bug
 
 
+@pytest.mark.parametrize(("eager", "compiled"), [(1e20, 2e20), (1.0, torch.nan), (torch.inf, 1.0)])
+def test_any_python_float_in_a_result_is_judged(eager, compiled):
+    def fn(x):
+        return x + 1, compiled if torch.compiler.is_compiling() else eager
+
+    result = dtfuzz.check(fn, [torch.ones(2)], "eager:cpu")
+    assert result.kind in ("value", "special-value"), result
+
+
 def test_inputs_are_left_alone_and_any_number_of_checks_compiles():
     def mutating(x):
         return x.add_(1)

@@ -303,7 +303,7 @@ def _opened(output: Any, depth: int = _MAX_DEPTH) -> Any:
     def open_one(leaf: Any) -> Any:
         if isinstance(leaf, Tensor | type | torch.nn.Module) or callable(leaf):
             return leaf
-        if type(leaf) in _NUMBERS and abs(leaf) < _INT64_LIMIT:
+        if type(leaf) is float or (type(leaf) in _NUMBERS and abs(leaf) < _INT64_LIMIT):
             return torch.tensor(leaf, dtype=_NUMBERS[type(leaf)], device="cpu")
         if hasattr(leaf, "__array_interface__") and leaf.dtype.kind in "biuf":
             return torch.tensor(leaf.copy())
