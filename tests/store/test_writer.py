@@ -176,6 +176,14 @@ def test_the_store_does_not_grow_with_graphs_or_time(path, writer, monkeypatch):
         assert db.execute("SELECT count(*) FROM hits").fetchone() == (1,)
 
 
+def test_a_full_backlog_keeps_the_hits_that_stand_for_cells(writer, monkeypatch):
+    monkeypatch.setattr(backlog, "MAX_BACKLOG", 2)
+    writer.push_hit(replace(samples.hit(1.0), group="one"))
+    writer.push_hit(replace(samples.hit(2.0), group="another"))
+    drawn = writer.push_hit(samples.hit(op="rare"))
+    assert writer.trim_backlog() == {drawn}
+
+
 def test_a_full_backlog_sheds_familiar_hits_then_the_commonest_and_counts_them(writer, monkeypatch):
     monkeypatch.setattr(backlog, "MAX_BACKLOG", 3)
     rare = writer.push_hit(samples.hit(op="rare"))

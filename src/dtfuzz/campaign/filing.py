@@ -36,7 +36,7 @@ class Filer:
         """Returns whether the hit is done with. `report` is the one that its seed came from.
 
         A hit is passed over if another of its job is just like it. One that stands for cells must
-        still learn its finding, so it stays in the store.
+        still learn its finding, so it stays in the store. So does one whose like was not filed.
         """
         writer = self.writer
         findings = [writer.record_attributed(signature) for signature in resolution.attributed]
@@ -47,8 +47,10 @@ class Filer:
             if report and not self._is_patched:  # a seed may then fail for the patch's own fault
                 writer.link_report(recorded.finding_id, report)
             self._announce(case, recorded)
-        self._count(resolution)
         losses = _losses(hit, resolution)
+        if findings and not any(findings) and not losses:
+            return False
+        self._count(resolution)
         for loss in losses:
             self.say(loss)
         if hit.group:
@@ -56,7 +58,16 @@ class Filer:
                 return False
             writer.settle_cells(hit.group, finding, "; ".join(losses))
         writer.drop_hit(resolution.hit_id)
+        self.announce_reopened()
         return True
+
+    def announce_reopened(self) -> None:
+        while self.writer.reopened:
+            self.progress.new.append(finding := self.writer.reopened.pop())
+            self._known = None
+            if known_as := self.writer.upstream(finding):
+                self.progress.known[finding] = known_as
+            self._observer.notice(f"regressed {finding}: it was marked fixed, and has failed again")
 
     @property
     def _is_patched(self) -> bool:

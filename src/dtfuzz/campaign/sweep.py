@@ -170,6 +170,7 @@ class Sweep:
         firsts = [r.hit for r in swept.cells if writer.record_cell(swept.target, self._bitwise, r)]
         for hit in filter(None, (*firsts, *swept.hits)):
             self.add_hit(writer.push_hit(hit), hit)
+        self._filer.announce_reopened()
         for name, amount in swept.counts.items():
             writer.count(name, amount)
         progress.cells += len(swept.cells)

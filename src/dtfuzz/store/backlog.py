@@ -10,6 +10,7 @@ from dtfuzz.results.finding import Hit
 from dtfuzz.store import records
 
 MAX_BACKLOG = 20_000  # a day or two of reducing on one core; past it, hits are counted as dropped
+_OF_CELLS = "cells"  # the bucket of hits that stand for cells, which no sweep would give again
 
 
 def push(db: sqlite3.Connection, build: str, hit: Hit, hit_id: int) -> int:
@@ -17,7 +18,7 @@ def push(db: sqlite3.Connection, build: str, hit: Hit, hit_id: int) -> int:
     stored = records.dump(hit)
     digest = hashlib.sha256(stored.encode()).hexdigest()
     bucket = records.dump((hit.target, hit.judgement.kind, hit.judgement.op, hit.familiar))
-    row = (hit_id, build, digest, bucket, stored)
+    row = (hit_id, build, digest, _OF_CELLS if hit.group else bucket, stored)
     db.execute("INSERT OR IGNORE INTO backlog VALUES (?, ?, ?, ?, ?)", row)
     query = "SELECT id FROM backlog WHERE build = ? AND digest = ?"
     return records.whole(db.execute(query, [build, digest]).fetchone()[0])
@@ -38,8 +39,8 @@ def trim(db: sqlite3.Connection, build: str) -> set[int]:
     for _ in range(size(db) - MAX_BACKLOG):
         (oldest,) = db.execute(
             "SELECT min(id) FROM backlog GROUP BY build, bucket"
-            " ORDER BY build = ?, bucket NOT LIKE '%true]', count(*) DESC LIMIT 1",
-            [build],
+            " ORDER BY bucket = ?, build = ?, bucket NOT LIKE '%true]', count(*) DESC LIMIT 1",
+            [_OF_CELLS, build],
         ).fetchone()
         db.execute("DELETE FROM backlog WHERE id = ?", [oldest])
         dropped.add(oldest)

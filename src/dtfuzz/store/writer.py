@@ -65,6 +65,7 @@ class CampaignWriter:
         self._build = ""
         self._names: dict[Topic, set[str]] = {topic: set() for topic in _OPEN_ENDED}
         self._last_hit = 0
+        self.reopened: list[str] = []  # fixed findings that a hit was counted towards, unreduced
         self._last_sample = 0.0
         self._sample_seconds = FIRST_SAMPLE_SECONDS
 
@@ -259,7 +260,8 @@ class CampaignWriter:
     def _count_hits(self, finding: str, count: int) -> str:
         finding = filing.original(self._db, finding)
         for _ in range(count):
-            filing.add_hit(self._db, finding, self._campaign, time.time())
+            if filing.add_hit(self._db, finding, self._campaign, time.time()):
+                self.reopened.append(finding)
         return finding
 
     def knowledge(self) -> tuple[frozenset[str], tuple[tuple[Trigger, str], ...]]:
