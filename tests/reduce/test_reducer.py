@@ -12,6 +12,7 @@ from dtfuzz.program import codec
 from dtfuzz.program.graph import Draw, Form, Literal, Node, Program, Recipe, Ref, Tensor
 from dtfuzz.program.scope import make_scope
 from dtfuzz.program.validate import validate
+from dtfuzz.reduce.data import tiny_sizes
 from dtfuzz.reduce.failure import Failure
 from dtfuzz.reduce.reducer import reduce
 from dtfuzz.reduce.search import run_together
@@ -163,3 +164,12 @@ def test_a_program_that_may_race_becomes_small_or_stays_as_it_is(least, left):
         return Failure(p, bug(Kind.VALUE, "made up"), {"x0": p.tensors[0]}) if fails else None
 
     assert reduced(program, failure).program.tensors[0].shape == (left, left)
+
+
+def test_a_smaller_size_leaves_the_largest_integer_as_it_is():
+    end = Literal(2**63 - 1)
+    node = Node("t0", "aten.slice.Tensor", (Ref("x0"), Literal(0), Literal(1), end))
+    x = Tensor("x0", DType.FP32, (500,), recipe=Recipe(Draw.WHOLE, 0, 9, 0))
+    program = Program((x,), (node,), ("t0",))
+    (edit,) = tiny_sizes(Failure(program, bug(Kind.VALUE, "made up"), {"x0": x}))
+    assert (edit(program).tensors[0].shape, edit(program).nodes) == ((2,), (node,))

@@ -244,8 +244,8 @@ def _resized(sizes: dict[int, int], program: Program) -> Program:
                 return type(arg)(tuple(map(operand, items)))
             case Literal(tuple(shape)):
                 return Literal(tuple(sizes.get(n, n) for n in shape))
-            case Literal(int(n)) if abs(n) > _NEAR:
-                return Literal(int(math.copysign(sizes.get(abs(n), abs(n)), n)))
+            case Literal(int(n)) if abs(n) > _NEAR and abs(n) in sizes:
+                return Literal(sizes[n] if n > 0 else -sizes[-n])
         return arg
 
     nodes = tuple(node.with_operands(operand) for node in program.nodes)

@@ -99,7 +99,7 @@ def around(radius: int, failure: Failure) -> Iterator[Edit]:
     }
     near = [node for node in program.nodes if node in before | after]
     read = {name for node in near for name in node.refs}
-    ends = (n for node in near for n in node.results if n in failure.tensors and n not in read)
+    ends = [n for node in near for n in node.results if n in failure.tensors and n not in read]
     yield lambda p: without(gone, failure.tensors, replace(p, outputs=tuple(ends)))
 
 
