@@ -92,3 +92,9 @@ def test_what_counts_as_a_change(before, after, change):
         {(PAD, "cpu"): Verdict(before)}, [replace(ROW, verdict=Verdict(after))]
     )
     assert (bool(found.worse), bool(found.better)) == (change == "worse", change == "better")
+
+
+def test_a_back_end_may_have_capitals_in_its_name(path):
+    row = replace(ROW, target="MyBackend:cpu")
+    cell_file.write(path, [row])
+    assert cell_file.compare(cell_file.read(path), [replace(row, verdict=Verdict.BUG)]).worse

@@ -98,7 +98,7 @@ def compare(expected: Mapping[tuple[str, str], Verdict], rows: Iterable[CellRow]
     """A bug that can no longer be judged has not got better."""
     found = Comparison([], [], [])
     for row in rows:
-        if (before := expected.get((row.cell, row.target))) is None:
+        if (before := expected.get((row.cell, row.target.lower()))) is None:
             found.unexpected.append(row)
         elif _BADNESS[row.verdict] > _BADNESS[before]:
             found.worse.append(Change(row, before))
