@@ -71,6 +71,11 @@ def test_they_keep_to_the_scope():
     assert not {"cat", "cat_all", "clone", "clone_as"} & {op for p in some for op in p.ops}
 
 
+@pytest.mark.parametrize("mode", ["autocast", "emulate-casts"])
+def test_a_mode_that_rounds_is_left_to_other_kinds_of_program(mode):
+    assert drawn(2, modes=[mode])[1] == [None, None]
+
+
 def test_an_op_that_rounds_is_left_to_other_kinds_of_program():
     assert drawn(1, ops=["erf"])[1] == [None]
     scope = make_scope(["erf"])

@@ -62,6 +62,11 @@ def test_narrowing_only_leaves_cells_out(cells):
     assert {(c.dtype, c.mode) for c in narrowed} == {("bf16", "forward")}
 
 
+def test_either_op_of_an_idiom_asks_for_it():
+    packs = listing.packs([Table.ARGUMENTS], 1, make_scope(ops=["amax"], dtypes=["fp32"]))
+    assert {"amax", "mul>amax", "div>amax"} <= {cell.op for pack in packs for cell in pack}
+
+
 def test_a_pack_has_one_mode_and_its_programs_can_be_stored(packs):
     assert all(len({cell.mode for cell in pack}) == 1 for pack in packs)
     for program in (listing.program_of(pack[0]) for pack in packs[::4]):

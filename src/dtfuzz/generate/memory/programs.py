@@ -65,6 +65,8 @@ def generate(choices: Choices, scope: Scope, most: int = MAX_STATEMENTS) -> Prog
         return huge
     for _ in range(TRIES):
         shape, backward = _draw_shape(choices, scope), _is_backward(choices, scope)
+        if not backward and {Mode.FORWARD, Mode.DYNAMIC}.isdisjoint(scope.modes):
+            return None
         header, calls = _draw_header(choices, scope, backward, math.prod(shape) <= _ROOM)
         room = max(_ROOM, (1 if _is_large(shape) else 4) * math.prod(shape))
         b = Builder(choices, scope, header, calls, room, exactness.watching)

@@ -124,17 +124,19 @@ def _cells(
                 if runs
                 else None
             )
-            is_wanted = _is_asked_for(op, scope) and admits(replace(scope, required=()), program)
-            kept[picks] = (cell, key) if is_wanted else None
+            is_admitted = admits(replace(scope, required=()), program)
+            kept[picks] = (cell, key) if is_admitted and _is_asked_for(table, op, scope) else None
         return program is not None
 
-    if any(_is_asked_for(op, scope) for op in row.axes[0]):
+    if any(_is_asked_for(table, op, scope) for op in row.axes[0]):
         yield from filter(None, (kept[picks] for picks in cover(row, level, accepts)))
 
 
-def _is_asked_for(op: str, scope: Scope) -> bool:
-    name = op.partition(FEEDS)[0]
-    return not scope.required or not {name, op_of(name).same_as}.isdisjoint(scope.required)
+def _is_asked_for(table: Table, op: str, scope: Scope) -> bool:
+    """Both ops of an idiom are tested. In other tables, the second only looks at the first."""
+    names = op.split(FEEDS)[: None if table is Table.ARGUMENTS else 1]
+    spellings = (spelling for name in names for spelling in (name, op_of(name).same_as))
+    return not scope.required or any(spelling in scope.required for spelling in spellings)
 
 
 def _tried(cell: Cell) -> tuple[Program | None, bool]:
