@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import psutil
 import torch
 
 from dtfuzz.capture.observe import Subject
+from dtfuzz.capture.repeatable import free_memory
 from dtfuzz.generate import graphs
 from dtfuzz.inputs import runnable, values
 from dtfuzz.inputs.runnable import Values
@@ -105,10 +105,4 @@ def _has_room(program: Program, device: str) -> bool:
     """Both sides hold the inputs and, at worst, a result of twice that size for each statement."""
     sizes = [tensor.numel * tensor.dtype.bits // 8 for tensor in program.tensors]
     needed = 2 * (sum(sizes) + 2 * max(sizes) * len(program.nodes))
-    if needed < _ALWAYS_FITS:
-        return True
-    return needed < (
-        psutil.virtual_memory().available
-        if device == "cpu"
-        else torch.get_device_module(device).mem_get_info(device)[0]
-    )
+    return needed < _ALWAYS_FITS or needed < free_memory(torch.device(device))

@@ -15,13 +15,14 @@ from dtfuzz.sandbox.protocol import Greeting
 from dtfuzz.workers.jobs import Job, JobResult
 from dtfuzz.workers.worker import Worker
 
-_COORDINATOR_ONLY = ("cli", "seeds", "store", "web")
+_COORDINATOR_ONLY = ("cli", "seeds", "web")
+_SOURCES = ("py", "json", "jsonl", "h", "cpp")
 
 
 def code_digest() -> str:
     """Of the code that workers run. A version number would not tell two checkouts apart."""
     root, digest = Path(dtfuzz.__file__).parent, hashlib.sha256()
-    for path in sorted(root.rglob("*.py")):
+    for path in sorted(path for suffix in _SOURCES for path in root.rglob(f"*.{suffix}")):
         if path.relative_to(root).parts[0] not in _COORDINATOR_ONLY:
             digest.update(path.read_bytes())
     return digest.hexdigest()
