@@ -28,6 +28,7 @@ from dtfuzz.program.graph import GradMode
 from dtfuzz.program.scope import make_scope
 from dtfuzz.program.source import case_file
 from dtfuzz.results.cell import Table
+from dtfuzz.results.target import TargetName
 from dtfuzz.results.verdict import Judgement, unjudged
 from dtfuzz.sandbox.evaluate import Build, Conditions, evaluate
 from dtfuzz.sandbox.member import Member
@@ -42,7 +43,9 @@ from tests.oracle.correct_compiler import Widening, judge_graph
 from tests.oracle.reordering_compiler import judge_program
 
 COUNTS = {"ops": 1100, "memory": 5000, "blocks": 2000, "cells": None}
-STAND_IN = SimpleNamespace(patches_compiler=False, device="cpu", keeps_layouts=True)
+STAND_IN = SimpleNamespace(
+    name=TargetName.parse("cpu"), patches_compiler=False, device="cpu", keeps_layouts=True
+)
 
 
 def judge_widened(program):
