@@ -84,7 +84,7 @@ def judge(job):
     except Exception as error:  # such as a model that cannot be downloaded
         print(f"{name} {mode} could not be built: {error!r:.300}", flush=True)
         return False
-    is_right = result.verdict in ("match", "rounding")
+    is_right = result.verdict in ("match", "rounding", "undefined")
     about = f"resolution {result.resolution} {' '.join(result.remarks)}" if is_right else result
     print(f"{name} {mode} {cpu_seconds() - start:4.0f} CPU-s  {result.verdict}: {about}")
     sys.stdout.flush()

@@ -368,3 +368,14 @@ def test_no_product_need_overflow_inside_an_fma(monkeypatch, fn, x):
     on_accelerator(monkeypatch)
     y = torch.full_like(x, INF)
     assert not judged(lambda x, y: y - fn(x), lambda x, y: y, x, y, samples=SAMPLES).is_bug
+
+
+def test_tf32_may_truncate_every_operand_of_two_large_products(monkeypatch):
+    def chained(x, a, b):
+        return with_tf32(F.gelu(with_tf32(x, a)), b)
+
+    def cut(x, a, b):
+        return truncated(F.gelu(truncated(x) @ truncated(a))) @ truncated(b)
+
+    on_accelerator(monkeypatch)
+    assert not judged(chained, cut, *(normal(512, 512, seed=n) for n in range(3))).is_bug

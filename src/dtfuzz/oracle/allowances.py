@@ -13,7 +13,7 @@ from dtfuzz.oracle.bounds import BASIC_ULPS, DIVIDE_ULPS, INNER_ULPS
 from dtfuzz.oracle.cases import Effect, Site, SpecialCase
 from dtfuzz.oracle.library import PRODUCTS
 from dtfuzz.oracle.plan import Plan, half_eps
-from dtfuzz.oracle.rules import RARE
+from dtfuzz.oracle.rules import RARE, per_row
 from dtfuzz.oracle.tape import views_in
 
 FP32_TINY = torch.finfo(torch.float32).tiny
@@ -74,7 +74,8 @@ def _cut_short(at: Site) -> Tensor:
     """A move of +1 is what truncation does; rounding to nearest does less."""
     dropped = 52 - (at.plan.step.precision.operand_bits or 0)
     cut = (at.value.view(torch.int64) >> dropped << dropped).view(torch.float64)
-    return at.value + (cut - at.value).nan_to_num(0, 0, 0) * at.moves()
+    moves = at.moves().masked_fill(per_row(at.rows.truncates, at.value), 1)
+    return at.value + (cut - at.value).nan_to_num(0, 0, 0) * moves
 
 
 def _stored_sums(at: Site) -> Tensor:

@@ -52,6 +52,8 @@ class Rows:
         self._generator = torch.Generator().manual_seed(samples.start)
         sample = torch.tensor(samples).repeat_interleave(sets)
         self.as_eager = sample == AS_EAGER
+        # Hardware that truncates does so in every product, which separate draws would seldom do.
+        self.truncates = sample % round(1 / RARE) == FIXED_SAMPLES
         self.random = sample >= FIXED_SAMPLES
         self.any_random = samples.stop > FIXED_SAMPLES
         self._keep_chance = _KEEP_CHANCES[self.pick(len(_KEEP_CHANCES))]

@@ -103,3 +103,21 @@ def test_a_result_does_not_pass_for_want_of_a_noisy_run():
 
     with pytest.raises(TooNoisy):
         outlier(looked_up, x, torch.zeros(64))
+
+
+@pytest.mark.parametrize(("scale", "is_bug"), [(1, False), (1.25, True)])
+def test_atomic_adds_of_one_sign_may_leave_whole_rows_off(scale, is_bug):
+    torch.manual_seed(0)
+    terms = (torch.rand(64, 256, 1) * 0.25).bfloat16().expand(-1, -1, 32)
+
+    def summed(terms):
+        total = torch.zeros(1, 256, 32, dtype=terms.dtype)
+        return total.index_put((torch.zeros(64, dtype=torch.int64),), terms, accumulate=True)
+
+    def run(**settings):
+        with Shadow([terms], **settings) as shadow:
+            result = summed(terms)
+        return shadow, {0: shadow.value(result)}
+
+    one_by_one, eager = sum(terms)[None] * scale, summed(terms.float()).bfloat16()
+    assert bool(judge_by_noise(run, {0: one_by_one}, {0: eager}, [])) == is_bug

@@ -7,7 +7,7 @@ for that. A noise serves one run, and its seed settles every move.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
 import torch
@@ -81,8 +81,11 @@ class KernelNoise(Noise):
         """An op's `value`, with the errors that no relative change of an operand stands for."""
         limits = torch.finfo(dtype)
         if limits.bits < 32 and precision.is_running_sum(name, args):
-            sizes = tree_map_only(Tensor, lambda t: t.abs() if t.is_floating_point() else t, args)
-            error = func(**sizes) * limits.eps / 2 * self._moves(value)
+            size = func(**_with_floats(Tensor.abs, args))
+            if name != "cumsum":  # terms of one sign round a large sum each, one after another
+                terms = func(**_with_floats(torch.ones_like, args)).abs()
+                size = size + terms.sqrt() * value.abs() / 2
+            error = size * limits.eps / 2 * self._moves(value)
             value = value + error.nan_to_num(0, 0, 0)
         is_huge = value.abs() > limits.max * (1 + limits.eps / 4)
         return torch.where(is_huge, value * torch.inf, value) if limits.bits > 8 else value
@@ -100,3 +103,7 @@ class RewriteNoise(Noise):
         if value in self.familiar:
             return value
         return value * (1 + precision.rounding(dtype) * _AMPLITUDE * self._pick(1, -1))
+
+
+def _with_floats(change: Callable[[Tensor], Tensor], args: dict[str, Any]) -> Any:
+    return tree_map_only(Tensor, lambda t: change(t) if t.is_floating_point() else t, args)
