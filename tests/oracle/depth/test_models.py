@@ -163,3 +163,19 @@ def test_results_that_may_hang_on_a_tie_are_no_bug_end_to_end(monkeypatch):
     monkeypatch.setattr(method, "SHORT_CALLS", -1)
     result = dtfuzz.check(lambda x: x.sort().indices, torch.arange(64) % 4, "last_tie_first:cpu")
     assert result.verdict == "unjudged" and "equal elements" in result.reason, result
+
+
+def test_a_library_kernel_gets_its_layout_from_a_buffer_that_has_another(monkeypatch):
+    @torch.library.custom_op("depth_tests::doubled_rows", mutates_args=())
+    def doubled_rows(x: torch.Tensor) -> torch.Tensor:
+        if x.stride(-1) != 1:
+            raise RuntimeError("the last stride must be 1")
+        return x * 2
+
+    doubled_rows.register_fake(torch.empty_like)
+    monkeypatch.setattr(method, "SHORT_CALLS", -1)
+    convolution = nn.Conv2d(8, 8, 1)
+    with torch.no_grad():
+        x = torch.randn(2, 8, 4, 4)
+        result = dtfuzz.check(lambda x: (doubled_rows(convolution(x)).sin() * 1.1).sum(1), x)
+    assert (result.verdict, result.remarks) == ("rounding", ()), result

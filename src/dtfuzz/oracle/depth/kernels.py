@@ -35,6 +35,7 @@ from dtfuzz.oracle.judge import structural_mismatch
 from dtfuzz.oracle.second_opinion import Sign
 from dtfuzz.results.verdict import DRAWS_AGAIN, Blame, Judgement, Kind, Part, bug
 from dtfuzz.targets.private import dispatch
+from dtfuzz.targets.private.pytree import tree_map_only
 
 Claims = dict[fx.Node, Tensor]
 _INSIDE = Part.INTERMEDIATE, 0
@@ -194,7 +195,11 @@ class _Piece:
             args, kwargs = map_arg((node.args, dict(node.kwargs)), values.__getitem__)
             if _writes_to_operand(node):
                 args = (values[node.all_input_nodes[0]].clone(), *args[1:])
-            values[node] = call_node(node, args, kwargs)
+            try:
+                values[node] = call_node(node, args, kwargs)
+            except RuntimeError:  # Inductor lays buffers out its own way, and copies for a library
+                args, kwargs = tree_map_only(Tensor, Tensor.contiguous, (args, kwargs))
+                values[node] = call_node(node, args, kwargs)
         return {root: values[root] for root in self.roots}
 
     def shadowed(self, **settings: Any) -> tuple[Shadow, Claims]:
