@@ -75,7 +75,7 @@ def test_an_out_tensor_is_neither_resized_nor_an_operand(shape, is_added):
 
 
 def test_a_memory_program_can_be_built_from_given_moves():
-    builder = programs.exact_builder(Seeded(0), make_scope(), EMPTY)
+    builder = Builder(Seeded(0), make_scope(), EMPTY, 1, 4096, exactness.watching)
     fresh(builder, DType.FP32, [(6, 6)])
     program = programs.grown(builder, 10, among=(views.permute, writes.copy_into))
     assert {node.op for node in program.nodes if node.written} == {"copy"}

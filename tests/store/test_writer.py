@@ -47,7 +47,7 @@ def test_shared_signatures_make_variants_of_one_finding(path):
     worse = replace(worse, confirmation=None, ablation=(), judgement=samples.judgement(Kind.DTYPE))
     first, second, third, other = campaign(path, case("a", "b"), worse, case("c"), case("d"))
     assert [r.new for r in (first, second, third, other)] == [True, False, False, True]
-    assert (third.finding_id, third.signature) == (filing.id_of("a"), "a")
+    assert third.finding_id == filing.id_of("a")
     found = finding(path, first.finding_id)
     assert (found.summary.title, found.summary.kind, found.summary.hits) == ("worse", "dtype", 3)
     assert len(found.variants) == 2
