@@ -29,7 +29,7 @@ from dtfuzz.program.scope import make_scope
 from dtfuzz.program.source import case_file
 from dtfuzz.results.cell import Table
 from dtfuzz.results.target import TargetName
-from dtfuzz.results.verdict import Judgement, unjudged
+from dtfuzz.results.verdict import Judgement, Kind, unjudged
 from dtfuzz.sandbox.evaluate import Build, Conditions, evaluate
 from dtfuzz.sandbox.member import Member
 from dtfuzz.sandbox.prepare import on_values
@@ -55,7 +55,8 @@ def judge_widened(program):
     program = replace(program, emulate_casts=False)
     build = Build(Lowered((), lambda: runnable.load(program, "cpu")), choose_method(program))
     conditions = Conditions(around_compiled=lambda _: Widening())
-    return evaluate(program, STAND_IN, conditions, build).judgement
+    found = evaluate(program, STAND_IN, conditions, build).judgement
+    return unjudged(f"the stand-in fails: {found.reason}") if found.kind is Kind.CRASH else found
 
 
 @cache

@@ -30,6 +30,8 @@ SCOPE = make_scope(programs=["ops"], modes=["forward", "backward", "autocast"])
 
 
 class Widening(TorchDispatchMode):
+    supports_higher_order_operators = True  # their bodies run as in eager
+
     def __init__(self):
         super().__init__()
         self.unrounded = {}  # by id, with the tensor itself so that the id stays its own
@@ -44,6 +46,8 @@ class Widening(TorchDispatchMode):
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         kwargs = kwargs or {}
         own = op(*args, **kwargs)
+        if isinstance(op, torch._ops.HigherOrderOperator):
+            return own
         if op._schema.is_mutable:
             self.unrounded.clear()
         if not isinstance(own, torch.Tensor) or not can_widen(op, own, tree_leaves((args, kwargs))):
