@@ -45,12 +45,14 @@ compiler:
 			"or xcode-select --install), or set CXX." >&2; exit 2; }
 
 # An interpreter that has torch lends its packages to the environment, so pip leaves torch alone.
+# Once the environment is activated it is that interpreter, and must not lend to itself.
 $(VENV)/.product: pyproject.toml | compiler
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "dtfuzz needs Python 3.11 or newer: pass PYTHON=")'
 	$(PYTHON) -m venv $(VENV)
 	@own=$$($(PYTHON) -c 'import importlib.util as u, site; print(site.getsitepackages()[0] if u.find_spec("torch") else "")'); \
 	if [ -n "$$own" ] && [ "$(origin TORCH)" = file ]; then \
 		echo "using the torch of $(PYTHON)"; \
+		[ "$$own" -ef "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')" ] || \
 		$(BIN)/python -c 'import site, sys; open(site.getsitepackages()[0] + "/zz_own_torch.pth", "w").write(f"import site; site.addsitedir({sys.argv[1]!r})\n")' "$$own"; \
 	else echo "installing $(TORCH)"; $(PIP) '$(TORCH)'; fi
 	$(PIP) --editable .
